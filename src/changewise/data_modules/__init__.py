@@ -1,0 +1,1 @@
+"""Datasets on disk, turned into batches of pairs."""

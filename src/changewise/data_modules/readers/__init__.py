@@ -1,0 +1,5 @@
+"""One module a dataset layout, chosen by `data.reader`.
+
+A reader has a `Config` class, which is `DataConfig` or a subclass, and a function
+`read(config, tasks) -> Corpus`. It lists files and reads text, and decodes no image.
+"""

@@ -1,0 +1,29 @@
+"""The errors that commands print without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ChangewiseError(Exception):
+    """Bad input or usage. The message names the file or key, the cause and the fix."""
+
+    exit_status = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Name the choice that a mistyped word most resembles, or else all of them."""
+    options = sorted(choices)
+    if close := get_close_matches(word, options, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(options)}."
+
+
+def check_format_version(found: object, newest: int, source: object) -> None:
+    """Refuse a stored file that a later release wrote, or that has no version."""
+    if not isinstance(found, int):
+        raise ChangewiseError(f"{source} has no format_version, so changewise did not write it.")
+    if found > newest:
+        raise ChangewiseError(
+            f"{source} has format version {found}, and this release reads up to {newest}. "
+            "Upgrade changewise to open it."
+        )

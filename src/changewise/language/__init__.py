@@ -1,0 +1,1 @@
+"""Direction words, facts read off a mask, claims read off a text, and text by rule."""

@@ -1,0 +1,1 @@
+"""Scores on plain data, on the 0 to 100 scale."""

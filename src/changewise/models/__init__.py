@@ -1,0 +1,1 @@
+"""Plain modules: the encoder, the heads and the model folder."""

@@ -1,0 +1,70 @@
+"""The plain data that readers yield and models predict."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+Task = Literal["mask", "caption", "qa"]
+Origin = Literal["dataset", "rule", "model", "reviewed"]
+
+TASKS: tuple[Task, ...] = ("mask", "caption", "qa")
+
+#: The mask value of a pixel with no label. It counts in neither losses nor scores.
+IGNORE = 255
+
+
+@dataclass(frozen=True, slots=True)
+class Caption:
+    text: str
+    origin: Origin = "dataset"
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A question with its reference answer.
+
+    `kind` groups questions in scores. JL1's eight are existence, location, description,
+    magnitude, temporal, causation, comparison and detail; rules also ask for a count.
+    """
+
+    id: str
+    text: str
+    answer: str
+    kind: str = "other"
+    origin: Origin = "dataset"
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """Two dates of one place, with whatever labels they have.
+
+    `id` is unique within a dataset. Pairs that share a `scene` stay on one side of a carved split.
+    """
+
+    id: str
+    scene: str
+    before: Path
+    after: Path
+    mask: Path | None = None
+    captions: tuple[Caption, ...] = ()
+    questions: tuple[Question, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Corpus:
+    """A dataset's pairs by split (train, val, test), and the caveats its results must carry."""
+
+    name: str
+    splits: dict[str, list[Pair]]
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Prediction:
+    """What a model says about one pair: a boolean (H, W) mask, a caption, an answer a question."""
+
+    mask: np.ndarray | None = None
+    caption: str | None = None
+    answers: list[str] = field(default_factory=list)

@@ -1,0 +1,49 @@
+"""Checked settings, and the lookup that turns a name in a config into a module."""
+
+import importlib
+import pkgutil
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from changewise.errors import ChangewiseError, suggest
+
+
+class Settings(BaseModel):
+    """A section of the config. Defaults live in `conf/`; the classes hold types and ranges."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], section: str = "") -> Self:
+        """Check `values`, naming each wrong one by the key that overrides it."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [_describe(problem, section) for problem in error.errors()]
+            raise ChangewiseError("\n".join(problems)) from error
+
+
+def _describe(problem: Mapping[str, Any], section: str) -> str:
+    key = ".".join(str(part) for part in (section, *problem["loc"]) if part != "")
+    if problem["type"] == "missing":
+        return f"{key} is not set. Add +{key}=VALUE."
+    if problem["type"] == "extra_forbidden":
+        return f"{key} is not a setting. Remove it."
+    reason = problem["msg"].removeprefix("Value error, ")
+    return f"{key}={problem['input']} is not valid. {reason}."
+
+
+def find_module(package: str, name: object, key: str) -> ModuleType:
+    """Import `package.name`.
+
+    Stored configs name modules this way, never by import path, so that opening someone
+    else's run cannot run code of their choosing.
+    """
+    found = pkgutil.iter_modules(importlib.import_module(package).__path__)
+    names = [module.name for module in found if not module.name.startswith("_")]
+    if name not in names:
+        raise ChangewiseError(f"{key}={name} is unknown. {suggest(str(name), names)}")
+    return importlib.import_module(f"{package}.{name}")
