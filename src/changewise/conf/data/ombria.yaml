@@ -1,0 +1,7 @@
+# Floods seen by Sentinel-2, from github.com/geodrak/OMBRIA. It has masks only: rules write its text.
+defaults: [_base, _self_]
+
+reader: ombria
+root: ${oc.env:CHANGEWISE_DATA,data}/ombria   # OmbriaS2, OmbriaS1, or their parent for OmbriaS2
+subject: flooding
+budget: {epochs: 8, minutes: 26}

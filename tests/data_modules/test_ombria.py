@@ -1,0 +1,57 @@
+import logging
+
+import pytest
+
+from changewise.data_modules.readers import ombria
+from changewise.errors import ChangewiseError
+from changewise.records import TASKS
+
+
+def read(root):
+    return ombria.read(ombria.Config.model_construct(root=root), TASKS)
+
+
+@pytest.fixture
+def root(tmp_path):
+    for sensor in ("S1", "S2"):
+        for split, numbers in {"train": (1, 4), "test": (13,)}.items():
+            for part in ("before", "after", "mask"):
+                folder = tmp_path / f"Ombria{sensor}" / split / part.upper()
+                folder.mkdir(parents=True)
+                for number in numbers:
+                    (folder / f"{sensor}_{part}_{number:04d}.png").touch()
+    return tmp_path
+
+
+def test_tiles_pair_by_number(root):
+    corpus = read(root / "OmbriaS1")
+    assert [pair.id for pair in corpus.splits["train"]] == ["train/0001", "train/0004"]
+    (pair,) = corpus.splits["test"]
+    names = [path.name for path in (pair.before, pair.after, pair.mask)]
+    assert names == ["S1_before_0013.png", "S1_after_0013.png", "S1_mask_0013.png"]
+    assert pair.scene == pair.id
+    assert "within known floods" in corpus.notes[0]
+
+
+def test_the_parent_folder_means_sentinel_2_and_says_so(root, caplog):
+    caplog.set_level(logging.INFO)
+    assert read(root) == read(root / "OmbriaS2")
+    assert "Sentinel-2" in caplog.text
+    assert f"data.root={root / 'OmbriaS1'}" in caplog.text
+
+
+def test_a_missing_mask_is_named(root):
+    (root / "OmbriaS2/train/MASK/S2_mask_0004.png").unlink()
+    with pytest.raises(ChangewiseError, match="MASK has no partner for BEFORE/S2_before_0004"):
+        read(root)
+
+
+def test_a_missing_folder_says_where_to_get_it(tmp_path):
+    with pytest.raises(ChangewiseError, match=r"does not exist.*github\.com/geodrak/OMBRIA"):
+        read(tmp_path / "absent")
+
+
+@pytest.mark.real_data
+def test_the_published_set(real_data):
+    splits = read(real_data / "ombria").splits
+    assert {split: len(pairs) for split, pairs in splits.items()} == {"train": 624, "test": 70}
