@@ -5,8 +5,9 @@ from changewise.data_modules.generated.wording import Writer
 _CHANGED = (
     "{event}, {mainly} in the {place}, covering {amount} of the {scene}, while {rest}.",
     "{event} {between}, {mainly} in the {place}, and the change takes up {amount} of the {scene}.",
-    "{event} across {amount} of the {scene}, {mainly} in the {place}, where {old} has become {new}.",
-    "{later} shows {noun}, {mainly} in the {place}, which affects {amount} of the {scene}.",
+    "{event} across {amount} of the {scene}, {mainly} in the {place}, where {old} has "
+    "given way to {new}.",
+    "{later} shows {noun}, {mainly} in the {place}, which has affected {amount} of the {scene}.",
     "{noun} has altered {amount} of the {scene}, {mainly} in the {place}, while {rest}.",
     "{old} has turned into {new}, {mainly} in the {place}, over {amount} of the {scene}, "
     "and {rest}.",

@@ -78,5 +78,5 @@ def _in_place(writer: Writer, yes: bool) -> tuple[str, str]:
 def _denial(writer: Writer) -> str:
     return writer.write(
         "No, nothing has changed on the ground, and the two images differ only in {conditions}.",
-        "No, the land cover is the same on both dates, although {conditions} make it look different.",
+        "No, the land cover is the same on both dates, although {conditions} alter its look.",
     )

@@ -34,7 +34,7 @@ def _location(writer: Writer) -> Exchange:
     )
     if not writer.plan.kind:
         answer = writer.write(
-            "Nowhere, because the land cover is the same on both dates and only {conditions} differ."
+            "Nowhere, as the land cover is the same on both dates and only {conditions} differ."
         )
         # Asked every time, "nowhere" would be a commoner answer than any one place.
         return (question, answer) if writer.rng.random() < 0.5 else None

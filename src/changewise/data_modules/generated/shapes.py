@@ -19,7 +19,7 @@ def rotation(angle: float) -> np.ndarray:
 def outline(shape: Shape, area: float, angle: float, rng: np.random.Generator) -> np.ndarray:
     """An (N, 2) polygon of about `area` around the origin, its long axis at `angle`."""
     if shape == "strip":
-        length = min(area / rng.uniform(0.035, 0.055), 1.3)
+        length = np.clip(area / rng.uniform(0.035, 0.055), np.sqrt(5 * area), 1.3)
         points = ribbon(length, area / length, rng)
     else:
         stretch = rng.uniform(1.0, 1.35)

@@ -104,7 +104,10 @@ class Terrain:
         length, width, storeys = rng.random((3, count), np.float32).take(lots, axis=1)
         inset = np.minimum(0.27 + 0.16 * length - abs(x), 0.24 + 0.12 * width - abs(y))
         house = np.clip(inset * _LOT * self.size + 0.5, 0, 1)
-        tiles = np.where(rng.random((count, 1)) < 0.8, _ROOFS[roof], (0.58, 0.56, 0.55))
+        coloured = rng.random((count, 1)) < 0.8
+        # The text names this colour, and the house at the origin may be the only new one.
+        coloured[lots.flat[np.argmin(abs(self.along) + abs(self.across))]] = True
+        tiles = np.where(coloured, _ROOFS[roof], (0.58, 0.56, 0.55))
         tiles = (tiles * rng.uniform(0.82, 1.1, (count, 1))).astype(np.float32)
         yards = _tint(1 + 0.06 * self.mottle + 0.07 * self.grain, _YARD)
         colour = yards + (tiles.take(lots, axis=0) - yards) * house[..., None]

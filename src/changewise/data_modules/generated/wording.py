@@ -16,7 +16,7 @@ NO_CHANGE_LABEL = "No change."
 
 @dataclass(frozen=True, slots=True)
 class Words:
-    """`event` is a clause and `noun` a singular noun phrase. `asked` is a yes/no question's start."""
+    """`event` is a clause, `noun` a singular noun phrase, `asked` a yes/no question."""
 
     label: str
     event: tuple[str, ...]
@@ -120,7 +120,7 @@ _COMMON = {
 
 
 class Writer:
-    """Fills templates such as "{event} in the {place}" with a fresh wording of one scene's facts."""
+    """Fills templates such as "{event} in the {place}" with fresh wordings of a scene's facts."""
 
     def __init__(self, plan: Plan, facts: MaskFacts, rng: Random) -> None:
         self.plan, self.facts, self.rng = plan, facts, rng
