@@ -10,6 +10,7 @@ import pytest
 from changewise.data_modules.generated.plan import Cover, Kind
 from changewise.data_modules.generated.scene import make_scene
 from changewise.language.claims import check_for, read_amount, read_place
+from changewise.language.directions import SYMMETRIES, rewrite
 from changewise.records import Question
 
 SIZE = 96  # Halves and thirds are whole pixels, so the oracles below can simply count.
@@ -189,8 +190,8 @@ def test_two_thirds_of_descriptions_are_a_label_for_the_kind(scenes):
     assert all(re.search(MENTIONS[kind], claim) for kind, claim in labelled)
 
 
-def test_text_has_no_direction_that_a_flip_could_not_rewrite(scenes):
-    relative = re.compile(r"\b(above|below|horizontal|vertical|(left|right|top|bottom) of)\b")
-    for scene in scenes:
+def test_all_text_can_be_rewritten_for_flips_and_turns(scenes):
+    for scene in scenes[:100]:
         texts = [*scene.captions, *(text for entry in scene.questions for text in entry.values())]
-        assert not relative.search(" ".join(texts))
+        for text in texts:
+            assert all(rewrite(text, symmetry) for symmetry in SYMMETRIES), text

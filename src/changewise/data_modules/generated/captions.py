@@ -21,7 +21,7 @@ _UNCHANGED = (
     "Nothing has changed on the ground {between}: the fields, trees and buildings stay in place, "
     "although {conditions} differ.",
     "No real change can be seen in the {scene}, since {later} shows the same land cover as "
-    "{earlier} under different {conditions}.",
+    "{earlier} despite different {conditions}.",
     "The scene is unchanged {between}, with every field and building in its earlier position "
     "and only {conditions} setting the images apart.",
     "No difference in land cover appears {between}; nothing was built, cleared or flooded, "

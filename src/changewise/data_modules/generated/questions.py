@@ -167,7 +167,7 @@ def _season(writer: Writer) -> Exchange:
 def _unchanged(writer: Writer, opening: str) -> str:
     return writer.write(
         "{opening}, because the land cover is the same on both dates and only {conditions} differ.",
-        "{opening}, as the two images show the same ground under different {conditions}.",
+        "{opening}, as the two images show the same ground despite different {conditions}.",
         opening=opening,
     )
 
