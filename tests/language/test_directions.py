@@ -199,7 +199,10 @@ def test_any_jumble_gives_text_or_a_refusal(words, symmetry):
 def test_levir_captions_follow_the_marker_and_few_are_refused(real_data):
     pairs = json.loads((real_data / "levir-cc" / "LevirCCcaptions.json").read_text())["images"]
     captions = {each["raw"] for pair in pairs[::3] for each in pair["sentences"]}
-    misread = re.compile("higher|right.angle|on top of")  # by the claim reader, the oracle here
+    # The claim reader, the oracle here, misreads these wordings before or after a move.
+    misread = re.compile(
+        "higher|right.angle|on top of|(top|bottom|upper|lower|left|right) (next|beside|by|along)"
+    )
     placed = [
         text
         for text in sorted(captions)

@@ -137,8 +137,8 @@ def _replacement(match: re.Match[str], symmetry: Symmetry) -> str:
 def _moved(match: re.Match[str], symmetry: Symmetry) -> str | None:
     """A phrase's new wording in lower case, or None to leave it as it is."""
     if match["initials"]:
-        row, column = match["initials"].lower()
-        return _corner(row, column, "", symmetry)
+        initials = match["initials"].lower()
+        return _corner(initials[0], initials[1], "", symmetry)
     if match["axis"]:
         return _axis(match, symmetry)
     words = [word.lower() for word in match.group("first", "second") if word]
