@@ -1,0 +1,97 @@
+"""A run's report: one HTML page that needs no network and no other file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from changewise.files import write_text
+from changewise.reports.curves import curves
+from changewise.reports.pictures import COLOURS, image_uri, paint_errors, paint_truth
+from changewise.reports.tables import CONTROLS, format_score, score_tables
+
+#: The scores at the head of the page, one a task.
+HEADLINES = {
+    "mask/iou": "Change IoU",
+    "caption/cider_d": "Caption CIDEr-D",
+    "qa/accuracy": "Answer accuracy",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """`correct` is None where the reference makes no claim that can be checked."""
+
+    question: str
+    answer: str
+    reference: str
+    correct: bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A pair to show: uint8 (H, W, 3) images, a truth of 0, 1 and `IGNORE`, a boolean mask."""
+
+    id: str
+    before: np.ndarray
+    after: np.ndarray
+    truth: np.ndarray | None
+    mask: np.ndarray | None
+    caption: str | None
+    references: Sequence[str]
+    answers: Sequence[Answer]
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """`notes` are caveats that head the page. A `history` row has "step" and any logged values."""
+
+    title: str
+    metrics: dict[str, float | None]
+    notes: Sequence[str]
+    details: dict[str, str]
+    history: Sequence[dict[str, float]]
+    samples: Sequence[Sample]
+
+
+def write_report(path: Path, report: Report) -> None:
+    """Write the page, replacing an earlier one only once the new one is whole."""
+    environment = Environment(
+        loader=PackageLoader("changewise.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(score=format_score, panels=_panels)
+    page = environment.get_template("run.html").render(
+        report=report,
+        headlines=HEADLINES,
+        tables=score_tables(report.metrics),
+        controls=CONTROLS,
+        curves=curves(report.history),
+        colours=COLOURS,
+        has_errors=any(s.mask is not None and s.truth is not None for s in report.samples),
+    )
+    write_text(path, page)
+
+
+def overlay(sample: Sample) -> np.ndarray:
+    """What was found, missed and falsely marked, over the after image: uint8 (H, W, 3).
+
+    With no predicted mask, this is the after image.
+    """
+    if sample.mask is None:
+        return sample.after.copy()
+    return paint_errors(sample.after, sample.mask, sample.truth)
+
+
+def _panels(sample: Sample) -> dict[str, str]:
+    pictures = {"Before": sample.before, "After": sample.after}
+    if sample.truth is not None:
+        pictures["True change"] = paint_truth(sample.truth)
+    if sample.mask is not None:
+        pictures["Predicted change"] = overlay(sample)
+    return {title: image_uri(pixels) for title, pixels in pictures.items()}
