@@ -1,11 +1,14 @@
 """Messages and progress, on standard error so that standard output stays machine-readable."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from operator import length_hint
 from typing import TypeVar
 
-from rich import progress
 from rich.console import Console
+from rich.progress import Progress
 
 T = TypeVar("T")
 
@@ -22,8 +25,16 @@ class ConsoleHandler(logging.Handler):
             console.print(record.getMessage())
 
 
+@contextmanager
+def progress_bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Show a bar on a terminal while the block runs. Yields the function that advances it."""
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        yield partial(bar.advance, bar.add_task(description, total=total))
+
+
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """Iterate under a progress bar that shows on a terminal and then disappears."""
-    if not console.is_terminal:
-        return iter(items)
-    return iter(progress.track(items, description, total, console=console, transient=True))
+    """Iterate under a progress bar."""
+    with progress_bar(description, total or length_hint(items) or None) as advance:
+        for item in items:
+            yield item
+            advance(1)

@@ -1,0 +1,80 @@
+"""`changewise evaluate`."""
+
+import argparse
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from changewise.cli.overrides import amend, split_overrides
+from changewise.errors import ChangewiseError
+
+_EXAMPLES = """examples:
+  changewise evaluate runs/flood split=test
+  changewise evaluate runs/flood evaluation.beams=3 --json
+  changewise evaluate runs/flood/model data=ombria data.root=OmbriaS2 out=results
+
+keys: split, out, evaluation.beams, trainer.accelerator, trainer.precision, data and data.*"""
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "evaluate",
+        help="score a trained model on a held-out split",
+        description="Score a trained model on one split, beside two controls, and write a report.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "path", type=Path, metavar="RUN", help="run folder, model folder or checkpoint"
+    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="see the keys below")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    overrides, path = split_overrides(arguments.overrides), arguments.path.expanduser()
+    if not path.exists():
+        raise ChangewiseError(
+            f"{path} does not exist. Give a run folder, model folder or checkpoint."
+        )
+
+    from changewise.cli.output import print_result
+    from changewise.data_modules.corpus import load_corpus, parse_data_config, split_of
+    from changewise.evaluation.held_out import REPORT, EvaluationConfig, evaluate
+    from changewise.models.precision import Hardware
+    from changewise.training.config import HardwareConfig
+    from changewise.training.loggers import read_history
+    from changewise.training.stored import open_stored
+
+    stored, source, run_folder = open_stored(path)
+    recorded = run_folder.read_config()[0] if run_folder else {}
+    defaults = {
+        "split": "test",
+        "out": None,
+        "data": recorded.get("data", stored.data),
+        "evaluation": recorded.get("evaluation", {"beams": 1}),
+        "trainer": {"accelerator": "auto", "precision": "auto"},
+    }
+    values = amend(defaults, overrides)
+    data, split = parse_data_config(values["data"]), values["split"]
+    config = EvaluationConfig.parse(values["evaluation"], "evaluation")
+    hardware = Hardware.choose(**dict(HardwareConfig.parse(values["trainer"], "trainer")))
+    corpus = load_corpus(data, stored.blueprint.config.tasks)
+    split_of(corpus, split)
+
+    about = {"weights": str(source), "seed": recorded.get("seed")}
+    result = evaluate(stored.build(hardware, source), corpus, split, data, config, hardware, about)
+    home = run_folder.path if run_folder else Path("runs") / path.resolve().stem
+    name = _folder_name(split, source, overrides)
+    out = Path(values["out"]).expanduser() if values["out"] else home / "evaluations" / name
+    history = read_history(run_folder.history) if run_folder else []
+    result.save(out, f"{home.resolve().name}: {split}", history)
+    print_result(result.summary, out / REPORT, arguments.json)
+
+
+def _folder_name(split: str, source: Path, overrides: dict[str, str]) -> str:
+    """The split, and a mark of whatever else differs, so that no other result is replaced."""
+    others = sorted((key, value) for key, value in overrides.items() if key != "split")
+    mark = hashlib.sha256(repr(others).encode()).hexdigest()[:6] if others else None
+    return "-".join(filter(None, [split, source.stem if source.is_file() else None, mark]))

@@ -1,0 +1,24 @@
+defaults:
+  - _self_
+  - data: auto
+  - model: small
+  - loss: joint
+  - trainer: auto
+  - logger: csv
+  - experiment: joint_cd_cc_qa
+
+seed: 0
+run_dir: null   # null: a new folder under runs/
+resume: null    # a run folder to continue
+
+optimizer:      # AdamW
+  lr:
+    heads: 1.5e-3      # everything that starts from random weights
+    adapters: 5.0e-4   # the encoder's LoRA
+    backbones: 5.0e-5  # pretrained weights tuned in full: the detail branch, or tune=full
+    llm: 1.0e-3        # the language model's LoRA
+  weight_decay: 0.01
+  warmup: 0.04  # share of the budget; a cosine decay follows
+
+evaluation:
+  beams: 1      # 1 is greedy decoding

@@ -1,0 +1,2 @@
+# Every run writes log.csv.
+wandb: null

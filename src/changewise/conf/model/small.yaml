@@ -1,0 +1,45 @@
+# The default: trains on a laptop. The other presets change only what differs.
+architecture: joint
+
+encoder:
+  backend: transformers   # or timm
+  name: facebook/dinov2-small   # a hub id or a folder
+  revision: null          # null: the latest, which the run then records
+  pretrained: true        # false: `name` is an architecture, built at random from `options`
+  options: {}
+  tune: lora              # frozen, lora or full
+  lora: {rank: 16, alpha: 32}
+  lora_blocks: 4          # the last blocks that get adapters
+  depths: 4               # evenly spaced blocks to read: 3, 6, 9 and 12 of 12
+  stride: 16              # input pixels a patch; images are resized to match
+
+detail:                   # null turns the branch off
+  name: timm/resnet18.a1_in1k
+  revision: null
+  pretrained: true
+  options: {}
+
+width: 192                # of the fused features, which all heads share
+token_grid: 3             # change tokens a side
+vocabulary_size: 4096     # at most; learned from the training text
+
+mask:
+  width: 48
+
+caption:
+  width: 192
+  layers: 3
+  heads: 6
+  dropout: 0.0
+  max_tokens: 80
+
+qa:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  revision: null
+  pretrained: true
+  options: {}
+  lora: {rank: 16, alpha: 32}
+  lora_targets: [q_proj, v_proj, down_proj]   # or all-linear
+  context: ""             # text that precedes every pair, such as which changes matter
+  max_question_tokens: 128
+  max_tokens: 64

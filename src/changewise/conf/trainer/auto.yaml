@@ -1,0 +1,16 @@
+accelerator: auto   # cuda if there is one, else cpu; or name cpu, cuda or mps
+precision: auto     # bf16 where the hardware has it, else fp32; or name one
+
+# Training ends at the first limit reached. With none set, data.budget applies.
+max_steps: null
+max_epochs: null
+max_time: null      # days:hours:minutes:seconds, quoted in YAML
+
+accumulate_grad_batches: 1   # passes of data.batch_size pairs in one step
+gradient_clip_val: 1.0
+
+val_every_n_steps: null   # null: each epoch, and at least three times under a step budget
+val_pairs: 256            # the most that one validation during training looks at
+patience: null            # stop after this many validations with no new best
+checkpoint_minutes: 5
+log_every_n_steps: 10

@@ -1,0 +1,83 @@
+"""Augmentation that keeps a pair's two dates, its mask and its text true of each other."""
+
+import os
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or the import goes online
+
+import albumentations as A
+
+from changewise.data_modules.config import AugmentConfig
+from changewise.data_modules.images import Pixels
+from changewise.language.directions import Symmetry, rewrite
+
+# OpenCV's threads only compete with torch's on images this small.
+cv2.setNumThreads(0)
+
+_SYMMETRY_OF = {
+    "e": Symmetry(False, 0),
+    "r90": Symmetry(False, 1),
+    "r180": Symmetry(False, 2),
+    "r270": Symmetry(False, 3),
+    "h": Symmetry(True, 0),
+    "t": Symmetry(True, 1),
+    "v": Symmetry(True, 2),
+    "hvt": Symmetry(True, 3),
+}
+
+
+@dataclass
+class Sample:
+    """One pair's pixels, with the captions and (question, answer) tuples drawn for a step."""
+
+    id: str
+    pixels: Pixels
+    captions: list[str]
+    questions: list[tuple[str, str]]
+
+
+class Augment:
+    def __init__(self, config: AugmentConfig) -> None:
+        self.config = config
+        self.geometry = A.Compose(
+            [A.D4(p=1)], additional_targets={"after": "image"}, save_applied_params=True
+        )
+        spread = config.colour
+        self.colour = A.Compose(
+            [
+                A.RandomBrightnessContrast(brightness_limit=spread / 5, contrast_limit=spread),
+                A.RandomGamma(gamma_limit=(100 / (1 + spread), 100 * (1 + spread))),
+            ]
+        )
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        # albumentations ignores global seeds, and would repeat itself in every loader worker.
+        for pipeline in (self.geometry, self.colour):
+            pipeline.set_random_seed(int(rng.integers(2**31)))
+        if self.config.flips:
+            sample = self._move(sample)
+        if self.config.colour:
+            pixels = sample.pixels
+            before, after = (self.colour(image=x)["image"] for x in (pixels.before, pixels.after))
+            sample = replace(sample, pixels=Pixels(before, after, pixels.mask))
+        return sample
+
+    def _move(self, sample: Sample) -> Sample:
+        """Flip and turn, unless that changes the shape or some text cannot surely follow."""
+        pixels = sample.pixels
+        mask = {} if pixels.mask is None else {"mask": pixels.mask}
+        moved = self.geometry(image=pixels.before, after=pixels.after, **mask)
+        symmetry = _SYMMETRY_OF[moved["applied_transforms"][0][1]["group_element"]]
+        texts = [*sample.captions, *(text for pair in sample.questions for text in pair)]
+        new = {text: found for text in texts if (found := rewrite(text, symmetry)) is not None}
+        if moved["image"].shape != pixels.before.shape or new.keys() != set(texts):
+            return sample
+        return Sample(
+            sample.id,
+            Pixels(moved["image"], moved["after"], moved.get("mask")),
+            [new[caption] for caption in sample.captions],
+            [(new[question], new[answer]) for question, answer in sample.questions],
+        )

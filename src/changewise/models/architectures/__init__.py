@@ -1,0 +1,4 @@
+"""One module a whole model, chosen by `model.architecture`.
+
+Each has a `Config`, a `ModelConfig` subclass, and a `Model`, a `ChangeModel` subclass.
+"""

@@ -1,0 +1,106 @@
+"""One Siamese encoder under a mask head, a caption decoder and a question-answering LLM."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from changewise.models.base import ChangeModel, ModelConfig, Normalisation, Outputs
+from changewise.models.encoder import DetailBranch, Encoder, EncoderConfig
+from changewise.models.fusion import Neck
+from changewise.models.mask_head import MaskConfig, MaskHead
+from changewise.models.pretrained import Source
+from changewise.models.text.caption_head import CaptionConfig, CaptionHead
+from changewise.models.text.qa_head import QAConfig, QAHead
+from changewise.models.text.vocabulary import Vocabulary
+from changewise.models.visual_tokens import ChangeTokens, Visual
+from changewise.records import Prediction
+
+
+class Config(ModelConfig):
+    encoder: EncoderConfig
+    detail: Source | None
+    width: int = Field(gt=0, multiple_of=8)
+    token_grid: PositiveInt
+    mask: MaskConfig | None
+    caption: CaptionConfig | None
+    qa: QAConfig | None
+
+    @property
+    def needs_vocabulary(self) -> bool:
+        return self.caption is not None or (self.qa is not None and not self.qa.pretrained)
+
+
+class Model(ChangeModel):
+    def __init__(
+        self, config: Config, normalisation: Normalisation, vocabulary: Vocabulary | None
+    ) -> None:
+        super().__init__(config, normalisation)
+        bands = len(normalisation.mean)
+        self.encoder = Encoder(config.encoder, bands)
+        self.neck = Neck(self.encoder.backbone.width, config.encoder.depths, config.width)
+        self.detail = self.mask_head = self.tokens = self.caption_head = self.qa_head = None
+        if config.mask:
+            self.detail = DetailBranch(config.detail, bands) if config.detail else None
+            detail_width = self.detail.width if self.detail else None
+            self.mask_head = MaskHead(config.mask, config.width, detail_width)
+        if config.caption or config.qa:
+            self.tokens = ChangeTokens(config.width, config.token_grid, config.mask is not None)
+            if config.caption and vocabulary:
+                self.caption_head = CaptionHead(config.caption, self.tokens, vocabulary)
+            if config.qa:
+                self.qa_head = QAHead(config.qa, self.tokens, vocabulary)
+
+    def part_of(self, parameter_name: str) -> str:
+        if "lora_" in parameter_name:
+            return "llm" if parameter_name.startswith("qa_head.") else "adapters"
+        return "backbones" if parameter_name.startswith(("encoder.", "detail.")) else "heads"
+
+    def encode(self, before: Tensor, after: Tensor) -> tuple[Tensor | None, Visual | None]:
+        """Look at each pair once: mask logits (B, H, W), and the tokens for all its texts."""
+        images = self.stack_dates(before, after)
+        fused = self.neck(self.encoder(images))
+        logits = None
+        if self.mask_head:
+            detail = self.detail(images) if self.detail else None
+            logits = self.mask_head(fused, detail, images.shape[-2:])
+        return logits, self.tokens(fused, logits) if self.tokens else None
+
+    def forward(
+        self,
+        before: Tensor,
+        after: Tensor,
+        captions: Sequence[Sequence[str]] = (),
+        questions: Sequence[Sequence[tuple[str, str]]] = (),
+    ) -> Outputs:
+        logits, visual = self.encode(before, after)
+        outputs = Outputs(mask_logits=logits)
+        if self.caption_head and any(captions):
+            outputs.caption_losses = self.caption_head(visual, captions)
+        if self.qa_head and any(questions):
+            outputs.qa_losses = self.qa_head(visual, questions)
+        return outputs
+
+    @torch.no_grad()
+    def predict(
+        self,
+        before: Tensor,
+        after: Tensor,
+        questions: Sequence[Sequence[str]] = (),
+        beams: int = 1,
+    ) -> list[Prediction]:
+        logits, visual = self.encode(before, after)
+        predictions = [Prediction() for _ in before]
+        if logits is not None:
+            for prediction, mask in zip(predictions, (logits > 0).cpu().numpy(), strict=True):
+                prediction.mask = mask
+        if visual and self.caption_head:
+            captions = self.caption_head.describe(visual, beams)
+            for prediction, caption in zip(predictions, captions, strict=True):
+                prediction.caption = caption
+        if visual and self.qa_head and any(questions):
+            rows = self.qa_head.answer(visual, questions, beams)
+            for prediction, answers in zip(predictions, rows, strict=True):
+                prediction.answers = answers
+        return predictions

@@ -1,0 +1,130 @@
+"""What training, evaluation and model folders need from any model.
+
+Axes, here and in the other model files: B pairs, C bands, H x W pixels, h x w patches,
+D features, T visual tokens, L text tokens.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+
+from changewise.errors import ChangewiseError
+from changewise.records import TASKS, Prediction, Task
+from changewise.settings import Settings
+
+
+class Normalisation(Settings):
+    """Each band's mean and deviation over the training images, on a 0 to 1 scale."""
+
+    mean: list[float]
+    std: list[PositiveFloat]
+
+
+class ModelConfig(Settings):
+    """The `model` section. A head's settings stand under its task's name; null leaves it out."""
+
+    architecture: str
+    vocabulary_size: int = Field(ge=256)
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return tuple(task for task in TASKS if getattr(self, task, None) is not None)
+
+    @property
+    def needs_vocabulary(self) -> bool:
+        return "caption" in self.tasks
+
+
+@dataclass
+class Outputs:
+    """Mask logits (B, H, W), and a mean token loss for each caption and each answer given."""
+
+    mask_logits: Tensor | None = None
+    caption_losses: Tensor | None = None
+    qa_losses: Tensor | None = None
+
+
+class BaseNetwork(nn.Module):
+    """A part built on another's network. If that is pretrained, its frozen tensors go unsaved."""
+
+    network: nn.Module
+    pretrained: bool
+
+
+class ChangeModel(nn.Module, ABC):
+    """Takes two dates, each (B, C, H, W) on a 0 to 1 scale."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: ModelConfig, normalisation: Normalisation) -> None:
+        super().__init__()
+        self.tasks = config.tasks
+        for name, values in normalisation:
+            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+
+    @abstractmethod
+    def part_of(self, parameter_name: str) -> str:
+        """The key under `optimizer.lr` that a parameter learns at."""
+
+    @abstractmethod
+    def forward(
+        self,
+        before: Tensor,
+        after: Tensor,
+        captions: Sequence[Sequence[str]] = (),
+        questions: Sequence[Sequence[tuple[str, str]]] = (),
+    ) -> Outputs:
+        """Predict masks, and score each pair's captions and (question, answer) tuples."""
+
+    @abstractmethod
+    def predict(
+        self,
+        before: Tensor,
+        after: Tensor,
+        questions: Sequence[Sequence[str]] = (),
+        beams: int = 1,
+    ) -> list[Prediction]:
+        """A mask, a caption and the answers to its questions for each pair."""
+
+    def stack_dates(self, before: Tensor, after: Tensor) -> Tensor:
+        """Normalise both dates into one batch (2B, C, H, W), the earlier date first."""
+        if before.shape[1] != len(self.mean):
+            raise ChangewiseError(
+                f"The model was trained on images with {len(self.mean)} bands, and these have "
+                f"{before.shape[1]}. Use data with the same bands."
+            )
+        images = (torch.cat([before, after]) - self.mean) / self.std
+        return images.contiguous(memory_format=torch.channels_last)
+
+    def trained_state(self) -> dict[str, Tensor]:
+        """Every tensor that cannot be had again from a base model."""
+        borrowed = {name for name, _ in self._borrowed_tensors()}
+        return {name: value for name, value in self.state_dict().items() if name not in borrowed}
+
+    def load_trained_state(self, state: dict[str, Tensor], source: object) -> None:
+        """Load what `trained_state` gave. A missing, extra or misshapen tensor is an error."""
+        expected = {name: value.shape for name, value in self.trained_state().items()}
+        found = {name: value.shape for name, value in state.items()}
+        if wrong := sorted({name for name, _ in expected.items() ^ found.items()}):
+            raise ChangewiseError(
+                f"{source} does not fit its model: {len(wrong)} tensors are missing, extra or of "
+                f"another shape, such as {wrong[0]}. Use the weights saved with this config."
+            )
+        self.load_state_dict(state, strict=False)
+
+    def hold_frozen_weights_in(self, dtype: torch.dtype) -> None:
+        """Keep frozen matrices in the compute format, so that autocast need not copy them."""
+        for _, tensor in self._borrowed_tensors():
+            if tensor.is_floating_point():
+                tensor.data = tensor.data.to(dtype if tensor.ndim == 2 else torch.float32)
+
+    def _borrowed_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        for prefix, part in self.named_modules():
+            if isinstance(part, BaseNetwork) and part.pretrained:
+                state = part.network.state_dict(prefix=f"{prefix}.network.", keep_vars=True)
+                yield from ((name, x) for name, x in state.items() if not x.requires_grad)

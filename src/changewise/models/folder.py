@@ -1,0 +1,101 @@
+"""Building a model from plain data, and the model folder that stores one.
+
+A folder holds `config.json`, `model.safetensors` and, where a head learned one,
+`vocabulary.json`. Frozen pretrained weights are named in the config, not copied.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from changewise.errors import ChangewiseError, check_format_version
+from changewise.files import atomic_path, read_json, write_json, write_text
+from changewise.models.base import ChangeModel, ModelConfig, Normalisation
+from changewise.models.precision import Hardware
+from changewise.models.text.vocabulary import Vocabulary
+from changewise.settings import find_module
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "vocabulary.json"
+
+
+def _architecture(name: object) -> ModuleType:
+    return find_module("changewise.models.architectures", name, "model.architecture")
+
+
+def parse_model_config(values: Mapping[str, Any]) -> ModelConfig:
+    return _architecture(values.get("architecture")).Config.parse(values, "model")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a model is built from, short of its trained tensors."""
+
+    config: ModelConfig
+    normalisation: Normalisation
+    vocabulary: Vocabulary | None
+
+    def build(self, hardware: Hardware) -> ChangeModel:
+        model_class = _architecture(self.config.architecture).Model
+        model: ChangeModel = model_class(self.config, self.normalisation, self.vocabulary)
+        model.hold_frozen_weights_in(hardware.dtype)
+        return model.to(hardware.device)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            "model": self.config.model_dump(mode="json"),
+            "normalisation": self.normalisation.model_dump(),
+            "vocabulary": self.vocabulary.serialised if self.vocabulary else None,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        return cls(
+            parse_model_config(plain["model"]),
+            Normalisation.parse(plain["normalisation"], "normalisation"),
+            Vocabulary(plain["vocabulary"]) if plain["vocabulary"] else None,
+        )
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A blueprint, its trained tensors, and the `data` section of the run that trained it."""
+
+    blueprint: Blueprint
+    state: dict[str, Tensor]
+    data: dict[str, Any]
+
+    def build(self, hardware: Hardware, source: Path) -> ChangeModel:
+        model = self.blueprint.build(hardware)
+        model.load_trained_state(self.state, source)
+        return model.eval()
+
+    def save(self, folder: Path) -> None:
+        plain = self.blueprint.to_plain()
+        if vocabulary := plain.pop("vocabulary"):
+            write_text(folder / VOCABULARY, vocabulary)
+        write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **plain, "data": self.data})
+        # Within a run only this file changes, so replacing it alone keeps the folder whole.
+        tensors = {name: value.cpu().contiguous().clone() for name, value in self.state.items()}
+        with atomic_path(folder / WEIGHTS) as scratch:
+            scratch.write_bytes(save(tensors))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        plain = read_json(folder / CONFIG)
+        check_format_version(plain.get("format_version"), FORMAT_VERSION, folder / CONFIG)
+        try:
+            needed = parse_model_config(plain["model"]).needs_vocabulary
+            vocabulary = (folder / VOCABULARY).read_text(encoding="utf-8") if needed else None
+            blueprint = Blueprint.from_plain({**plain, "vocabulary": vocabulary})
+            return cls(blueprint, load_file(folder / WEIGHTS), plain["data"])
+        except (OSError, KeyError, ValueError, SafetensorError) as error:
+            raise ChangewiseError(
+                f"The model folder {folder} is damaged: {error}. Restore it from a copy."
+            ) from error

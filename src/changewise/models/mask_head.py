@@ -1,0 +1,40 @@
+"""The change mask, from fused features and fine detail."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from changewise.models.fusion import Fusion, conv_block
+from changewise.settings import Settings
+
+
+class MaskConfig(Settings):
+    width: int = Field(gt=0, multiple_of=8)
+
+
+class MaskHead(nn.Module):
+    """A light pyramid that doubles the resolution twice, taking in the detail at the top."""
+
+    def __init__(self, config: MaskConfig, features: int, detail_features: int | None) -> None:
+        super().__init__()
+        width = config.width
+        self.reduce = conv_block(features, width, 1)
+        self.middle = conv_block(width, width)
+        self.detail = Fusion(detail_features, width) if detail_features else None
+        self.top = nn.Sequential(conv_block(width, width), conv_block(width, width))
+        self.classify = nn.Conv2d(width, 1, 1)
+        # Change is the rarer class: starting there saves the first steps from learning it.
+        nn.init.constant_(self.classify.get_parameter("bias"), -2.0)
+
+    def forward(self, fused: Tensor, detail: Tensor | None, size: Sequence[int]) -> Tensor:
+        """Map fused (B, D, h, w) and detail (2B, H/4, W/4, D) to float32 logits (B, H, W)."""
+        x = self.middle(F.interpolate(self.reduce(fused), scale_factor=2, mode="bilinear"))
+        if self.detail is None or detail is None:
+            x = F.interpolate(x, scale_factor=2, mode="bilinear")
+        else:
+            x = F.interpolate(x, detail.shape[1:3], mode="bilinear") + self.detail(detail)
+        logits = self.classify(self.top(x)).to(torch.float32)
+        return F.interpolate(logits, tuple(size), mode="bilinear")[:, 0]

@@ -1,0 +1,100 @@
+"""Where pretrained weights come from: a pinned Hugging Face hub revision, or a folder."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import LocalEntryNotFoundError
+from safetensors import SafetensorError
+
+from changewise.errors import ChangewiseError
+from changewise.settings import Settings
+
+log = logging.getLogger(__name__)
+S = TypeVar("S", bound=Settings)
+
+#: Weights, configs and tokenizers. Neither pickles nor Python files are ever fetched.
+_FILES: dict[str, Any] = {
+    "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model"],
+    "ignore_patterns": ["*/*"],
+}
+#: Arguments that keep transformers from unpickling weights or running a model's own code.
+SAFE_LOADING = {"trust_remote_code": False, "use_safetensors": True, "attn_implementation": "sdpa"}
+
+
+class Source(Settings):
+    """A base network.
+
+    With `pretrained`, `name` is a hub id or a folder. Without, it is the name of an
+    architecture, which is built at random from `options`.
+    """
+
+    name: str
+    revision: str | None
+    pretrained: bool
+    options: dict[str, bool | int | float]
+
+    def folder(self) -> Path:
+        """The folder that holds the model's files, downloaded on first use."""
+        local = Path(self.name).expanduser()
+        if local.is_absolute() and not local.is_dir():
+            raise ChangewiseError(f"The base model's folder {local} does not exist.")
+        folder = local.absolute() if local.is_dir() else self._download()
+        if not any(folder.glob("*.safetensors")):
+            raise ChangewiseError(
+                f"{self.name} has no .safetensors weights, and other formats can run code when "
+                "loaded. Convert them with save_pretrained, or choose another model."
+            )
+        return folder
+
+    def _download(self) -> Path:
+        if self.revision and re.fullmatch(r"[0-9a-f]{40}", self.revision):
+            try:
+                cached = self._snapshot(local_files_only=True)
+                if any(cached.glob("*.safetensors")):
+                    return cached
+            except (LocalEntryNotFoundError, ValueError):
+                log.info("Downloading %s", self.name)
+        try:
+            return self._snapshot(local_files_only=False)
+        except Exception as error:  # the hub client passes on its HTTP library's own errors
+            cause = str(error).strip().partition("\n")[0]
+            raise ChangewiseError(
+                f"Cannot download the model {self.name}: {cause}\n"
+                "Check the name and the connection, give a folder that holds the model in place "
+                "of the name, or use model=tiny, which needs no download."
+            ) from error
+
+    def _snapshot(self, local_files_only: bool) -> Path:
+        return Path(
+            snapshot_download(
+                self.name, revision=self.revision, local_files_only=local_files_only, **_FILES
+            )
+        )
+
+    @contextmanager
+    def explain_failure(self, role: str) -> Iterator[None]:
+        """Turn a library's complaint about this model into one message."""
+        try:
+            yield
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise ChangewiseError(
+                f"Cannot load {self.name} as {role}: {cause}\nCheck its name under model."
+            ) from error
+
+
+def pin_revisions(config: S) -> S:
+    """Fetch every base model in `config`, and record the revision or folder that was found."""
+    pinned: dict[str, Any] = {
+        key: pin_revisions(value) for key, value in config if isinstance(value, Settings)
+    }
+    if isinstance(config, Source) and config.pretrained:
+        folder = config.folder()
+        is_local = Path(config.name).expanduser().is_dir()
+        pinned |= {"name": str(folder)} if is_local else {"revision": folder.name}
+    return config.model_copy(update=pinned)

@@ -1,0 +1,1 @@
+"""The language heads, and the packing and decoding that they share."""

@@ -1,0 +1,98 @@
+"""Loss and generation for any head that can score the next token of packed texts.
+
+Axes: B pairs, Q texts a pair, K beams, L new tokens, S tokens so far (cached and new).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from changewise.models.text.beams import Beams
+from changewise.models.text.packing import NO_TARGET, Example, pack
+from changewise.models.text.vocabulary import Codec
+from changewise.models.visual_tokens import LAYOUT_WORDS, Visual, VisualPrompt
+
+#: Attention over a packed row grows with its square, so longer lists are answered in turns.
+TEXTS_PER_ROW = 16
+
+
+class TextHead(nn.Module, ABC):
+    codec: Codec
+    max_tokens: int
+    visual_prompt: VisualPrompt
+
+    @abstractmethod
+    def new_cache(self) -> Any:
+        """An empty store of keys and values for `next_logits` to fill."""
+
+    @abstractmethod
+    def next_logits(
+        self,
+        scene: Tensor,
+        ids: Tensor,
+        positions: Tensor,
+        visible: Tensor,
+        wanted: Tensor,
+        cache: Any = None,
+    ) -> Tensor:
+        """Score the token that follows each `wanted` one: (wanted, vocabulary).
+
+        `scene` is (B, T, D), from `visual_prompt`. `ids`, `positions` and the boolean `wanted`
+        are (B, L). The boolean `visible` is (B, L, S) and covers text tokens only.
+        """
+
+    def embed_layout_words(self, embedding: nn.Module) -> Tensor:
+        """The mean embedding of each layout word's tokens: (words, D)."""
+        spelt = (torch.tensor(self.codec.encode(f" {word}")) for word in LAYOUT_WORDS)
+        return torch.stack([embedding(ids).detach().float().mean(0) for ids in spelt])
+
+    def target(self, text: str) -> list[int]:
+        """A text's ids. One cut short at `max_tokens` gets no end token, since it did not end."""
+        return [*self.codec.encode(f" {text.strip()}"), self.codec.end][: self.max_tokens]
+
+    def losses(self, visual: Visual, rows: Sequence[Sequence[Example]]) -> Tensor:
+        """Each example's mean loss over its target tokens, pair by pair: (examples,)."""
+        scene = self.visual_prompt(visual)
+        with_text = [i for i, row in enumerate(rows) if row]
+        packed = pack([rows[i] for i in with_text], scene.device)
+        wanted = packed.targets != NO_TARGET
+        logits = self.next_logits(
+            scene[with_text], packed.ids, packed.positions, packed.visible(), wanted
+        )
+        losses = F.cross_entropy(logits.float(), packed.targets[wanted], reduction="none")
+        lengths = [len(example.target) for row in rows for example in row]
+        return torch.stack([tokens.mean() for tokens in losses.split(lengths)])
+
+    @torch.no_grad()
+    def generate(
+        self, visual: Visual, prompts: Sequence[Sequence[list[int]]], beams: int
+    ) -> list[list[str]]:
+        """Continue each pair's prompts. One beam is greedy decoding."""
+        scene = self.visual_prompt(visual)
+        texts: list[list[str]] = [[] for _ in prompts]
+        for start in range(0, max(map(len, prompts)), TEXTS_PER_ROW):
+            pairs = [i for i, row in enumerate(prompts) if len(row) > start]
+            rows = [prompts[i][start : start + TEXTS_PER_ROW] for i in pairs]
+            for i, found in zip(pairs, self._search(scene[pairs], rows, beams), strict=True):
+                texts[i] += [self.codec.decode(ids) for ids in found]
+        return texts
+
+    def _search(
+        self, scene: Tensor, prompts: Sequence[Sequence[list[int]]], width: int
+    ) -> list[list[list[int]]]:
+        packed = pack(
+            [[Example(p, [self.codec.end]) for p in row] for row in prompts], scene.device
+        )
+        cache, last = self.new_cache(), packed.targets != NO_TARGET
+        logits = self.next_logits(
+            scene, packed.ids, packed.positions, packed.visible(), last, cache
+        )
+        beams = Beams(packed.texts, width, self.codec.end)
+        beams.extend(logits)
+        while beams.length < self.max_tokens and beams.live.any():
+            beams.extend(self.next_logits(scene, *beams.next_inputs(), cache))
+        return [found[: len(row)] for found, row in zip(beams.best(), prompts, strict=True)]

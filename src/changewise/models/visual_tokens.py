@@ -1,0 +1,73 @@
+"""What the language heads see of a pair."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from changewise.models.layout import TOKEN_WORDS, layout_weights
+
+LAYOUT_WORDS = [word for words in TOKEN_WORDS for word in words]
+
+
+@dataclass
+class Visual:
+    """Change tokens (B, T, D), and layout weights (B, words) if there is a mask."""
+
+    change: Tensor
+    layout: Tensor | None
+
+
+class ChangeTokens(nn.Module):
+    """A grid pooled from the fused features, and one token pooled under the predicted mask."""
+
+    def __init__(self, width: int, grid: int, with_mask: bool) -> None:
+        super().__init__()
+        self.width, self.grid, self.with_mask = width, grid, with_mask
+        self.count = grid**2 + with_mask
+        self.embed = nn.Sequential(nn.Linear(width, width), nn.GELU())
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, fused: Tensor, mask_logits: Tensor | None) -> Visual:
+        """Pool fused (B, D, h, w), given logits (B, H, W) where the model has a mask head."""
+        features = self.embed(fused.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).float()
+        tokens = F.adaptive_avg_pool2d(features, self.grid).flatten(2).mT
+        if mask_logits is None:
+            return Visual(self.norm(tokens), None)
+        # A small change is lost in a grid cell's mean, and this token keeps what it looks like.
+        size = (fused.shape[2], fused.shape[3])
+        focus = F.adaptive_avg_pool2d(mask_logits.detach().sigmoid()[:, None], size) ** 2 + 1e-6
+        changed = (features * focus).sum((2, 3)) / focus.sum((2, 3))
+        tokens = torch.cat([tokens, changed[:, None]], dim=1)
+        return Visual(self.norm(tokens), layout_weights(mask_logits))
+
+
+class VisualPrompt(nn.Module):
+    """Puts a pair's change and layout tokens into one language head's embedding space."""
+
+    scale: Tensor
+    token_of_word: Tensor
+
+    def __init__(self, tokens: ChangeTokens, word_embeddings: Tensor) -> None:
+        """`word_embeddings` (words, D) are the head's own embeddings of `LAYOUT_WORDS`."""
+        super().__init__()
+        width = word_embeddings.shape[1]
+        # Parameters are kept at unit scale, so that one learning rate suits any language model.
+        self.register_buffer("scale", word_embeddings.std())
+        self.project = nn.Linear(tokens.width, width)
+        self.change_slots = nn.Parameter(0.3 * torch.randn(tokens.count, width))
+        self.words = self.layout_slots = None
+        if tokens.with_mask:
+            self.words = nn.Parameter(word_embeddings / self.scale)
+            self.layout_slots = nn.Parameter(0.1 * torch.randn(len(TOKEN_WORDS), width))
+        owners = torch.tensor([i for i, words in enumerate(TOKEN_WORDS) for _ in words])
+        self.register_buffer("token_of_word", F.one_hot(owners).T.float(), persistent=False)
+
+    def forward(self, visual: Visual) -> Tensor:
+        """Give (B, T, D): the change tokens, then the layout tokens."""
+        tokens = self.project(visual.change) + self.change_slots
+        if visual.layout is not None and self.words is not None:
+            layout = (visual.layout[:, None] * self.token_of_word) @ self.words + self.layout_slots
+            tokens = torch.cat([tokens, layout], dim=1)
+        return self.scale * tokens

@@ -1,0 +1,55 @@
+"""How far through its steps or its time a run is, and the learning rate that follows."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from changewise.training.config import RunConfig, seconds_in
+
+#: Given both limits, the clock steers only once it is this share of the run ahead of the steps.
+_CLOCK_LEAD = 0.15
+_FINAL_RATE = 0.02
+
+
+@dataclass(frozen=True)
+class Budget:
+    steps: int | None
+    seconds: float | None
+
+    @classmethod
+    def of(cls, config: RunConfig, train_pairs: int) -> Self:
+        """The trainer's limits or, if it sets none, the dataset's own."""
+        trainer = config.trainer
+        epochs = trainer.max_epochs
+        seconds = seconds_in(trainer.max_time) if trainer.max_time else None
+        if not (trainer.max_steps or epochs or seconds):
+            epochs, minutes = config.data.budget.epochs, config.data.budget.minutes
+            seconds = 60 * minutes if minutes else None
+        by_epochs = math.ceil(epochs * train_pairs / config.pairs_per_step) if epochs else None
+        return cls(min(filter(None, [trainer.max_steps, by_epochs]), default=None), seconds)
+
+    def progress(self, step: int, elapsed: float) -> float:
+        """The share that is spent, from 0 to 1.
+
+        A machine that keeps pace follows the steps alone, so its runs repeat exactly. A slower
+        one follows the clock, so its learning rate still decays in full.
+        """
+        by_steps = step / self.steps if self.steps else 0.0
+        by_time = elapsed / self.seconds if self.seconds else 0.0
+        if self.steps:
+            by_time = (by_time - _CLOCK_LEAD) / (1 - _CLOCK_LEAD)
+        return min(1.0, max(by_steps, by_time))
+
+    def __str__(self) -> str:
+        steps = f"{self.steps:,} steps" if self.steps else None
+        minutes = f"{self.seconds / 60:.3g} minutes" if self.seconds else None
+        return " or ".join(filter(None, [steps, minutes]))
+
+
+def rate_factor(progress: float, warmup: float) -> float:
+    """A linear rise over the `warmup` share of the run, then a cosine fall."""
+    if progress < warmup:
+        shape = progress / warmup
+    else:
+        shape = (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2
+    return _FINAL_RATE + (1 - _FINAL_RATE) * shape

@@ -1,0 +1,80 @@
+"""`last.ckpt`: trained tensors, optimiser and progress, written whole or not at all."""
+
+import pickle
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from changewise.errors import ChangewiseError, check_format_version
+from changewise.files import atomic_path
+from changewise.models.folder import Blueprint, StoredModel
+
+FORMAT_VERSION = 1
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Read tensors and plain data only, so that a checkpoint cannot run code."""
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError) as error:
+        raise ChangewiseError(
+            f"Cannot read {path}: it is damaged, or holds more than tensors and plain data. "
+            "Give a checkpoint, model folder or run folder that changewise wrote."
+        ) from error
+    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
+    check_format_version(version, FORMAT_VERSION, path)
+    return checkpoint
+
+
+def model_in(checkpoint: Mapping[str, Any]) -> StoredModel:
+    blueprint = Blueprint.from_plain(checkpoint["blueprint"])
+    return StoredModel(blueprint, checkpoint["state_dict"], checkpoint["data"])
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        # Given a file object, torch lets a full disk surface as the OSError that it is.
+        with atomic_path(Path(path)) as scratch, scratch.open("wb") as file:
+            torch.save(checkpoint, file)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+
+class Checkpoints(Callback):
+    """Saves at the start, after each epoch, every few minutes, and whenever asked."""
+
+    def __init__(
+        self, path: Path, contents: Mapping[str, Any], minutes: float, steps_per_epoch: int
+    ) -> None:
+        self.path, self.contents = path, contents
+        self.seconds, self.steps_per_epoch = 60 * minutes, steps_per_epoch
+        self._saved_at = time.monotonic()
+
+    def save(self, trainer: Trainer) -> None:
+        # Finite gradients can still overflow the weights, and the last good file must survive.
+        trained = (p for p in trainer.lightning_module.parameters() if p.requires_grad)
+        if all(parameter.isfinite().all() for parameter in trained):
+            for logger in trainer.loggers:
+                logger.save()
+            trainer.save_checkpoint(self.path, weights_only=False)
+        self._saved_at = time.monotonic()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self.path.exists():
+            self.save(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+        overdue = time.monotonic() - self._saved_at >= self.seconds
+        if overdue or trainer.global_step % self.steps_per_epoch == 0:
+            self.save(trainer)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint.update(self.contents, format_version=FORMAT_VERSION)

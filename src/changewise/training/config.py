@@ -1,0 +1,121 @@
+"""A run's whole config, checked before anything is loaded."""
+
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+)
+
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.corpus import parse_data_config
+from changewise.errors import ChangewiseError
+from changewise.evaluation.held_out import EvaluationConfig
+from changewise.models.base import ModelConfig
+from changewise.models.folder import parse_model_config
+from changewise.models.precision import Accelerator, Precision
+from changewise.records import TASKS
+from changewise.settings import Settings
+
+
+def seconds_in(duration: str) -> float:
+    if not re.fullmatch(r"\d+:\d+:\d+:\d+", duration) or not duration.strip("0:"):
+        raise ValueError("Give days:hours:minutes:seconds, such as 00:00:20:00 for 20 minutes")
+    days, hours, minutes, seconds = map(int, duration.split(":"))
+    return timedelta(days, seconds, hours=hours, minutes=minutes).total_seconds()
+
+
+def _checked_duration(duration: object) -> str:
+    seconds_in(str(duration))
+    return str(duration)
+
+
+Duration = Annotated[Any, AfterValidator(_checked_duration)]
+
+
+class Weights(Settings):
+    mask: NonNegativeFloat
+    caption: NonNegativeFloat
+    qa: NonNegativeFloat
+
+
+class LossConfig(Settings):
+    weights: Weights
+    dice: NonNegativeFloat
+
+
+class LearningRates(Settings):
+    heads: NonNegativeFloat
+    adapters: NonNegativeFloat
+    backbones: NonNegativeFloat
+    llm: NonNegativeFloat
+
+
+class OptimizerConfig(Settings):
+    lr: LearningRates
+    weight_decay: NonNegativeFloat
+    warmup: float = Field(ge=0, lt=1)
+
+
+class HardwareConfig(Settings):
+    accelerator: Accelerator
+    precision: Precision
+
+
+class TrainerConfig(HardwareConfig):
+    max_steps: PositiveInt | None
+    max_epochs: PositiveFloat | None
+    max_time: Duration | None
+    accumulate_grad_batches: PositiveInt
+    gradient_clip_val: PositiveFloat | None
+    val_every_n_steps: PositiveInt | None
+    val_pairs: PositiveInt
+    patience: PositiveInt | None
+    checkpoint_minutes: NonNegativeFloat
+    log_every_n_steps: PositiveInt
+
+
+class WandbConfig(Settings):
+    project: str
+    entity: str | None
+    group: str | None
+    mode: Literal["auto", "online", "offline"]
+
+
+class LoggerConfig(Settings):
+    wandb: WandbConfig | None
+
+
+class RunConfig(Settings):
+    seed: int = Field(ge=0, lt=2**32)
+    data: SerializeAsAny[DataConfig]
+    model: SerializeAsAny[ModelConfig]
+    loss: LossConfig
+    optimizer: OptimizerConfig
+    trainer: TrainerConfig
+    evaluation: EvaluationConfig
+    logger: LoggerConfig
+
+    @classmethod
+    def from_plain(cls, values: Mapping[str, Any]) -> Self:
+        """Check a composed config, and leave out each head whose loss has no weight."""
+        weights = LossConfig.parse(values["loss"], "loss").weights
+        removed = {task: None for task in TASKS if not getattr(weights, task)}
+        model = parse_model_config({**values["model"], **removed})
+        if not model.tasks:
+            raise ChangewiseError(
+                "Every head is turned off. Give one of loss.weights.mask, loss.weights.caption "
+                "and loss.weights.qa a weight above 0."
+            )
+        return cls.parse({**values, "model": model, "data": parse_data_config(values["data"])})
+
+    @property
+    def pairs_per_step(self) -> int:
+        return self.data.batch_size * self.trainer.accumulate_grad_batches

@@ -1,0 +1,128 @@
+"""Where losses and scores go: always a CSV file, and Weights & Biases on request."""
+
+import csv
+import hashlib
+import io
+import logging
+import netrc
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning.loggers import Logger, WandbLogger
+
+from changewise.errors import ChangewiseError
+from changewise.files import write_text
+from changewise.reports.run import Sample, overlay
+from changewise.training.config import WandbConfig
+
+log = logging.getLogger(__name__)
+
+
+def read_history(path: Path) -> list[dict[str, float]]:
+    """The rows of a run's CSV log, without their empty cells."""
+    if not path.exists():
+        return []
+    try:
+        rows = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig")))
+        return [
+            {**{key: float(cell) for key, cell in row.items() if cell}, "step": int(row["step"])}
+            for row in rows
+        ]
+    except (ValueError, TypeError, KeyError, csv.Error):
+        # Only the curves depend on it, which is no reason to refuse a run or an evaluation.
+        log.warning("%s was edited, and is left out of the curves.", path)
+        return []
+
+
+class CsvLog(Logger):
+    """One row a step. Lightning's own CSV logger would erase the file on resuming."""
+
+    def __init__(self, path: Path, resumed_step: int) -> None:
+        super().__init__()
+        self.path = path
+        self.rows = {row["step"]: row for row in read_history(path) if row["step"] <= resumed_step}
+
+    @property
+    def name(self) -> str:
+        return "csv"
+
+    @property
+    def version(self) -> int:
+        return 0
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The run's config.yaml holds them."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.rows.setdefault(step or 0, {"step": step or 0}).update(metrics)
+
+    def save(self) -> None:
+        columns = dict.fromkeys(["step", *(key for row in self.rows.values() for key in row)])
+        text = io.StringIO()
+        writer = csv.DictWriter(text, columns)
+        writer.writeheader()
+        writer.writerows(self.rows.values())
+        write_text(self.path, text.getvalue())
+
+
+def start_wandb(config: WandbConfig, folder: Path, identity: str, run: dict[str, Any]) -> Logger:
+    """Open the wandb run of one run folder. `identity` stays the same when that is resumed."""
+    import wandb
+
+    offline = config.mode == "offline" or (config.mode == "auto" and not _wandb_is_online())
+    if offline:
+        log.info("wandb is logging offline. Upload with: wandb sync %s/wandb/offline-*", folder)
+    logger = WandbLogger(
+        name=folder.name,
+        save_dir=folder,
+        id=hashlib.sha256(identity.encode()).hexdigest()[:12],
+        offline=offline,
+        project=config.project,
+        entity=config.entity,
+        group=config.group,
+        config=run,
+        resume=None if offline else "allow",
+        settings=wandb.Settings(silent=True, console="off"),
+    )
+    try:
+        _ = logger.experiment
+    except wandb.Error as error:
+        raise ChangewiseError(
+            f"wandb could not start: {error}\nRun `wandb login`, or set logger.wandb.mode=offline."
+        ) from error
+    return logger
+
+
+def _wandb_is_online() -> bool:
+    """Whether a key is stored. Without one, wandb would prompt for it or wait for the network."""
+    if os.environ.get("WANDB_MODE") in ("offline", "disabled"):
+        return False
+    try:
+        hosts = list(netrc.netrc(os.environ.get("NETRC")).hosts)
+    except (OSError, netrc.NetrcParseError):
+        hosts = []
+    return bool(os.environ.get("WANDB_API_KEY")) or any("wandb" in host for host in hosts)
+
+
+def log_samples(logger: Logger, samples: Sequence[Sample], step: int) -> None:
+    """Add a table of predictions, where the logger can hold pictures."""
+    if not isinstance(logger, WandbLogger):
+        return
+    import wandb
+
+    columns = ["pair", "before", "after", "mask", "caption", "reference", "answers"]
+    rows = [
+        [
+            sample.id,
+            *map(wandb.Image, (sample.before, sample.after, overlay(sample))),
+            sample.caption or "",
+            next(iter(sample.references), ""),
+            "\n".join(
+                f"{a.question} {a.answer} (reference: {a.reference})" for a in sample.answers
+            ),
+        ]
+        for sample in samples
+    ]
+    logger.log_table("val/samples", columns, rows, step=step)

@@ -1,0 +1,112 @@
+"""A run's folder: its files' names, its recorded config, and the guard against overwriting."""
+
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from changewise import __version__
+from changewise.errors import ChangewiseError, check_format_version
+from changewise.files import write_text
+
+FORMAT_VERSION = 1
+_PACKAGES = (
+    "torch", "pytorch-lightning", "timm", "transformers", "peft", "tokenizers", "albumentations",
+    "numpy", "hydra-core",
+)  # fmt: skip
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "last.ckpt"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def history(self) -> Path:
+        return self.path / "log.csv"
+
+    def refuse_to_overwrite(self) -> None:
+        if self.config.exists():
+            raise ChangewiseError(
+                f"run_dir={self.path} already holds a run. Continue it with resume={self.path}, "
+                "or choose another run_dir."
+            )
+        if self.path.is_file() or any(not p.name.startswith(".") for p in self.path.glob("*")):
+            raise ChangewiseError(f"run_dir={self.path} is not empty. Choose a new folder.")
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Keep other processes out. The system drops the lock if this one is killed."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / _LOCK).acquire(blocking=False)
+        except Timeout:
+            raise ChangewiseError(
+                f"Another process is training in {self.path}. Stop it, or choose another run_dir."
+            ) from None
+        with held:
+            yield
+
+    def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
+        recorded = {"format_version": FORMAT_VERSION, **config, "provenance": dict(provenance)}
+        write_text(self.config, yaml.safe_dump(recorded, sort_keys=False, allow_unicode=True))
+
+    def read_config(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The recorded config, and its provenance."""
+        if not self.config.is_file():
+            raise ChangewiseError(
+                f"{self.path} is not a run folder: it has no config.yaml. Give a run's run_dir."
+            )
+        try:
+            recorded = dict(yaml.safe_load(self.config.read_bytes()))
+        except (yaml.YAMLError, TypeError, ValueError) as error:
+            raise ChangewiseError(
+                f"{self.config} is not valid YAML. Undo the edit: {error}"
+            ) from error
+        check_format_version(recorded.pop("format_version", None), FORMAT_VERSION, self.config)
+        return recorded, recorded.pop("provenance", {})
+
+
+def describe_environment() -> dict[str, Any]:
+    """When a run began, and with which code."""
+    return {
+        "started": datetime.now(UTC).isoformat(),
+        "changewise": __version__,
+        "commit": _commit(),
+        "packages": {name: metadata.version(name) for name in _PACKAGES},
+    }
+
+
+def _commit() -> str | None:
+    """The commit of a checkout, or the one that pip installed from."""
+    checkout = Path(__file__).parents[3]
+    if (checkout / ".git").exists() and (checkout / "src" / "changewise").is_dir():
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        try:
+            return (
+                subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout.strip()
+                or None
+            )
+        except OSError:
+            return None
+    origin = metadata.distribution("changewise").read_text("direct_url.json") or "{}"
+    return yaml.safe_load(origin).get("vcs_info", {}).get("commit_id")

@@ -1,0 +1,107 @@
+"""Validation between steps: it keeps the best weights and decides when the run ends."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+
+from changewise.data_modules.corpus import spread
+from changewise.evaluation.predict import predict_split
+from changewise.evaluation.samples import to_samples
+from changewise.evaluation.scores import SELECTION, Scores, score, selection_score
+from changewise.models.folder import StoredModel
+from changewise.models.precision import Hardware
+from changewise.records import Pair
+from changewise.training.interrupts import Interrupts
+from changewise.training.loggers import log_samples
+from changewise.training.module import JointTraining
+
+log = logging.getLogger(__name__)
+
+_LOGGED_PAIRS = 8
+
+
+@dataclass
+class Standing:
+    last_step: int = 0
+    best_step: int = 0
+    best_score: float | None = None
+    since_best: int = 0
+
+
+class Validation(Callback):
+    """Runs the code of `changewise evaluate`, without its controls.
+
+    It is a callback, not Lightning's validation loop, so that it can follow the clock, stop for
+    a signal, and make up on resuming for a validation that was cut short.
+    """
+
+    def __init__(
+        self,
+        pairs: Sequence[Pair],
+        every: int,
+        stored: StoredModel,
+        folder: Path,
+        hardware: Hardware,
+        interrupts: Interrupts,
+    ) -> None:
+        self.pairs, self.every, self.stored, self.folder = pairs, every, stored, folder
+        self.hardware, self.interrupts = hardware, interrupts
+        self.standing = Standing()
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self.standing)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.standing = Standing(**state_dict)
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._advance(trainer, module)
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:  # type: ignore[override]
+        self._advance(trainer, module)
+
+    def _advance(self, trainer: Trainer, module: JointTraining) -> None:
+        step, spent = trainer.global_step, module.progress >= 1
+        if step > self.standing.last_step and (spent or step % self.every == 0):
+            self._validate(trainer, module)
+            self.interrupts.checkpoints.save(trainer)
+        patience = module.config.trainer.patience
+        stale = patience is not None and self.standing.since_best >= patience
+        if stale and not spent:
+            log.info("Stopping early: %d validations in a row were not the best.", patience)
+        trainer.should_stop = spent or stale
+
+    def _validate(self, trainer: Trainer, module: JointTraining) -> None:
+        shown = {pair.id for pair in spread(self.pairs, _LOGGED_PAIRS)}
+        outcomes = predict_split(
+            module.model.eval(),
+            self.pairs,
+            module.config.data,
+            self.hardware,
+            keep_masks=shown,
+            on_batch=lambda _: self.interrupts.check(trainer),
+        )
+        module.model.train()
+        scores, step = score(outcomes, module.model.tasks), trainer.global_step
+        scores["score"] = overall = selection_score(scores)
+        best = self.standing.best_score
+        if improved := best is None or overall > best:
+            replace(self.stored, state=module.model.trained_state()).save(self.folder)
+            self.standing = Standing(step, step, overall, 0)
+        else:
+            self.standing.last_step = step
+            self.standing.since_best += 1
+        log.info("step %d  validation  %s%s", step, _headline(scores), "  (best)" * improved)
+        logged = {f"val/{k}": v for k, v in scores.items() if v is not None and k.count("/") < 2}
+        for logger in trainer.loggers:
+            logger.log_metrics(logged, step)
+            log_samples(logger, to_samples(outcomes, shown), step)
+
+
+def _headline(scores: Scores) -> str:
+    names = [*(keys[0] for keys in SELECTION), "score"]
+    return "  ".join(f"{name} {scores[name]:.1f}" for name in names if scores.get(name) is not None)
