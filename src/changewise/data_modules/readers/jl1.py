@@ -1,0 +1,154 @@
+"""JL1-CC&QA: JL1-CD's 5,000 Jilin-1 pairs, with captions and questions (arXiv 2606.31745).
+
+The images are `{train,test}/{A,B,label}/<name>.png`. This reader was written without the
+published annotation files, so it infers their fields and prints what it inferred.
+"""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from changewise.data_modules import folders
+from changewise.data_modules.annotations import Annotations, Fields, read_annotations
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.generated import MARKER
+from changewise.errors import ChangewiseError
+from changewise.records import Corpus, Pair, Task
+
+log = logging.getLogger(__name__)
+
+GET_ANNOTATIONS = "The annotation files are linked from github.com/circleLZY/JL1-CD."
+HOW_TO_GET = (
+    "To get JL1, run `hf download circleLZY/JL1-CD --repo-type dataset --local-dir data/jl1` "
+    f"and unpack any archives. {GET_ANNOTATIONS}"
+)
+GENERATED_NOTE = (
+    "The images are generated and their text is written by rule. "
+    "Scores on them say nothing about real imagery."
+)
+PAPER_COUNTS = {"pairs": 5_000, "captions": 17_021, "questions": 20_060}
+LAYOUT = folders.Layout(before=("a",), after=("b",), mask=("label", "labels"))
+
+Splits = Mapping[str, Sequence[Pair]]
+Paths = Annotated[list[Path], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
+
+_NOUNS: dict[Task, str] = {"caption": "captions", "qa": "questions"}
+_UNREADABLE = (*folders.ARCHIVE_SUFFIXES, ".parquet", ".arrow", ".xlsx", ".xls", ".pkl")
+
+
+class Config(DataConfig):
+    annotations: dict[str, Paths] | Paths | None
+    fields: Fields
+    min_score: float | None
+
+
+def read(config: Config, tasks: Collection[Task]) -> Corpus:
+    """Read JL1, or generated scenes that were written in its layout."""
+    splits = _read_pairs(config.root, tasks)
+    if _NOUNS.keys() & set(tasks):
+        options = (config.annotations, config.fields, config.min_score)
+        splits = _add_texts(splits, tasks, config.root, *options)
+    if _is_generated(config.root, splits):
+        return Corpus("generated", splits, (GENERATED_NOTE,))
+    return Corpus("jl1", splits, (*_compare_with_paper(splits, tasks), *_rule_notes(splits)))
+
+
+def read_generated(root: Path, tasks: Collection[Task]) -> Corpus:
+    """Read generated scenes, whose fields are known and so are not printed."""
+    splits = _add_texts(_read_pairs(root, tasks), tasks, root, quiet=True)
+    return Corpus("generated", splits, (GENERATED_NOTE,))
+
+
+def _read_pairs(root: Path, tasks: Collection[Task]) -> dict[str, list[Pair]]:
+    found = folders.find_splits(root, LAYOUT)
+    if not found:
+        raise folders.missing_dataset("JL1", root, "{train,test}/{A,B,label}", HOW_TO_GET)
+    return {
+        split: folders.read_pairs(split, folder, LAYOUT, need_masks="mask" in tasks)
+        for split, folder in found.items()
+    }
+
+
+def _is_generated(root: Path, splits: Splits) -> bool:
+    """The marker lies beside the split folders, wherever `root` is above or among them."""
+    places = {root, *(pairs[0].before.parent.parent.parent for pairs in splits.values())}
+    return any((place / MARKER).is_file() for place in places)
+
+
+def _add_texts(
+    splits: Splits, tasks: Collection[Task], root: Path, *options: Any, quiet: bool = False
+) -> dict[str, list[Pair]]:
+    found = read_annotations(splits, tasks, root, *options)
+    if not quiet and any(pair.captions or pair.questions for pair in _all(found.splits)):
+        log.info("%s", found.description)
+    for warning in found.warnings:
+        log.warning("%s", warning)
+    _require_texts(found, [task for task in _NOUNS if task in tasks], root)
+    return found.splits
+
+
+def _require_texts(found: Annotations, tasks: Sequence[Task], root: Path) -> None:
+    """Stop where a language head would have nothing to learn from. Rules never fill in."""
+    first = next(iter(found.splits))
+    if missing := [task for task in tasks if not _count(found.splits[first], _NOUNS[task])]:
+        nouns = " or ".join(_NOUNS[task] for task in missing)
+        off = " ".join(f"loss.weights.{task}=0" for task in missing)
+        raise ChangewiseError(
+            f"Found no {nouns} for the {first} pairs in {root}. {GET_ANNOTATIONS} Put them in "
+            f"that folder, or set data.annotations=FILE. To train without them, add {off}."
+            + _clues(found, missing, root)
+        )
+    for split, pairs in found.splits.items():
+        for task in tasks:
+            if not _count(pairs, _NOUNS[task]):
+                log.warning("The %s split has no %s to score against.", split, _NOUNS[task])
+
+
+def _clues(found: Annotations, missing: Sequence[Task], root: Path) -> str:
+    """Point at files that may hold the missing text."""
+    clues = ""
+    if found.keys:
+        roles = ("caption" if task == "caption" else "question" for task in missing)
+        clues += (
+            f"\nLooked in {folders.name_some([file.name for file in found.files])}, with the keys "
+            f"{folders.name_some(found.keys, limit=20)}. If one of them holds the text, set "
+            f"{' and '.join(f'data.fields.{role}=KEY' for role in roles)}."
+        )
+    if counts := [line.strip() for line in found.description.splitlines() if "left out" in line]:
+        clues += f"\nTexts {'; '.join(counts)}."
+    if closed := [p.name for f in folders.walk(root) for p in folders.list_files(f, _UNREADABLE)]:
+        clues += (
+            f"\nNot opened: {folders.name_some(closed)}. Unpack archives, and save tables as CSV."
+        )
+    return clues
+
+
+def _compare_with_paper(splits: Splits, tasks: Collection[Task]) -> list[str]:
+    pairs = _all(splits)
+    counts = {"pairs": len(pairs)}
+    counts |= {noun: _count(pairs, noun) for task, noun in _NOUNS.items() if task in tasks}
+    if all(count == PAPER_COUNTS[noun] for noun, count in counts.items()):
+        read = ", ".join(f"{count:,} {noun}" for noun, count in counts.items())
+        log.info("Read %s, as in the JL1-CC&QA paper.", read)
+        return []
+    read = ", ".join(f"{n:,} {noun} (paper: {PAPER_COUNTS[noun]:,})" for noun, n in counts.items())
+    log.info("Read %s.", read)
+    return [f"This copy of JL1 has {read}. Its scores may not be comparable with published ones."]
+
+
+def _rule_notes(splits: Splits) -> list[str]:
+    origins = [c.origin for pair in _all(splits) for c in pair.captions]
+    origins += [q.origin for pair in _all(splits) for q in pair.questions]
+    count = origins.count("rule")
+    return [f"{count:,} of the texts were written by rule, and are not JL1's own."] if count else []
+
+
+def _all(splits: Splits) -> list[Pair]:
+    return [pair for pairs in splits.values() for pair in pairs]
+
+
+def _count(pairs: Sequence[Pair], noun: str) -> int:
+    return sum(len(pair.captions if noun == "captions" else pair.questions) for pair in pairs)
