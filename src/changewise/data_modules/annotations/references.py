@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from changewise.data_modules.folders import IMAGE_SUFFIXES, SPLIT_NAMES
@@ -42,8 +43,11 @@ def is_image_path(value: Any) -> bool:
 
 def split_of(value: Any) -> str | None:
     """The split that a value such as "Train" or "JL1/test/A" names."""
-    if not isinstance(value, str):
-        return None
+    return _split_named(value) if isinstance(value, str) else None
+
+
+@lru_cache(maxsize=1024)
+def _split_named(value: str) -> str | None:
     words = re.split(r"[\W_]+", value.lower().strip("/\\ "))[-3:]
     return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
 

@@ -38,17 +38,21 @@ def split_numbered(record: Record, keys: Sequence[Key]) -> tuple[Record, list[Re
 
 def zip_parallel(record: Record, keys: Sequence[Key]) -> Record:
     """Move lists of answers, types, scores and flags into the list of texts they run beside."""
-    lists = [key for key in keys if key.role in _TEXTS and isinstance(record[key.name], list)]
+    lists = [key for key in keys if _is_list_of_texts(key, record[key.name])]
     zipped = dict(record)
     for key in keys if lists else ():
         values = value_of(record, key)
-        if not isinstance(values, list) or not (owner := _owner(key, lists, keys)):
+        if not isinstance(values, list):
             continue
+        as_long = [text for text in lists if len(record[text.name]) == len(values)]
+        if not (owner := _owner(key, as_long, keys) or _owner(key, lists, keys)):
+            continue
+        name = "text" if owner.role == "group" else owner.name
         column = _column(key, values, owner, record[owner.name])
         if column is not None:
             del zipped[key.name]
             zipped[owner.name] = [
-                {**(text if isinstance(text, dict) else {owner.name: text}), key.name: value}
+                {**(text if isinstance(text, dict) else {name: text}), key.name: value}
                 for text, value in zip(zipped[owner.name], column, strict=True)
             ]
     return zipped
@@ -60,6 +64,12 @@ def holds_texts(values: Any) -> bool:
     return isinstance(first, dict) and any(
         infer_key(name).role in _TEXTS and isinstance(value, str) for name, value in first.items()
     )
+
+
+def _is_list_of_texts(key: Key, value: Any) -> bool:
+    if not isinstance(value, list):
+        return False
+    return key.role in _TEXTS or (key.role == "group" and key.standing == Standing.CANDIDATE)
 
 
 def _owner(key: Key, lists: list[Key], keys: Sequence[Key]) -> Key | None:
@@ -84,11 +94,11 @@ def _column(key: Key, values: list[Any], owner: Key, texts: list[Any]) -> list[A
             return _flags_at(key, values, len(texts))
     if len(values) == len(texts):
         return values
-    if not values and key.role != "answer":
+    if key.role == "type" or (not values and key.role != "answer"):
         return None
     raise MismatchError(
         f"{len(texts)} {owner.name} stand beside {len(values)} {key.name}. Make them equal, or "
-        f"name the right key with data.fields.{'keep' if is_flag(key) else key.role}=KEY"
+        f"set data.fields.{'keep' if is_flag(key) else key.role} to the right key or to []"
     )
 
 

@@ -27,6 +27,7 @@ from changewise.records import Origin, Task
 Record = dict[str, Any]
 
 _ORIGINS = get_args(Origin)
+_NEVER_A_PLACE = frozenset(("caption", "question", "qa", "type", "keep", "score"))
 _LEAST_CERTAINTY = {"image": Certainty.IMAGE_ID, "id": Certainty.ID}
 
 
@@ -70,12 +71,17 @@ class ScopeReader:
         self.used: dict[str, dict[str, None]] = defaultdict(dict)
         self.unknown_flags: set[str] = set()
         self.seen: dict[str, Key] = {}
+        self._keys_of: dict[tuple[str, ...], list[Key]] = {}
         self._image_table: dict[str, Scope] = {}
 
     def keys(self, record: Record) -> list[Key]:
-        for name in record.keys() - self.seen.keys():
-            self.seen[name] = resolve_key(name, self.fields)
-        return [self.seen[name] for name in record]
+        names = tuple(record)
+        if names not in self._keys_of:
+            for name in names:
+                if name not in self.seen:
+                    self.seen[name] = resolve_key(name, self.fields)
+            self._keys_of[names] = [self.seen[name] for name in names]
+        return self._keys_of[names]
 
     def note(self, role: str, key: Key) -> None:
         self.used[role][".".join((key.name, *key.inside))] = None
@@ -84,6 +90,8 @@ class ScopeReader:
         """Find the pair, split and origin, which hold for everything inside the record."""
         image, split, origin = None, scope.split, scope.origin
         for key in keys:
+            if key.role in _NEVER_A_PLACE:
+                continue
             value = value_of(record, key)
             if key.role in ("split", "image") and (named := _split_in(value, key)):
                 split = named
@@ -170,8 +178,9 @@ def _split_in(value: Any, key: Key) -> str | None:
     """Read a split field, or LEVIR-CC's "filepath": "train"."""
     if key.role == "split":
         return split_of(value)
-    is_folder = isinstance(value, str) and value[-1:].isalpha() and not is_image_path(value)
-    return split_of(value) if is_folder and key.words[-1:] in (("path",), ("filepath",)) else None
+    if key.words[-1:] not in (("path",), ("filepath",)) or not isinstance(value, str):
+        return None
+    return split_of(value) if value[-1:].isalpha() and not is_image_path(value) else None
 
 
 def _rank(reference: Reference) -> tuple[Certainty, bool]:

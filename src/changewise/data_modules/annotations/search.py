@@ -1,5 +1,6 @@
 """Walking a document of unknown shape for its captions and questions."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from changewise.records import Task
 _ITEM_KEYS = ("caption", "question", "text", "raw", "sentence", "content", "value", "description")
 _CONVERSATION = "(conversation turns)"
 _BARE = "(strings under the image's name)"
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\u200b\ufeff]")
 
 
 @dataclass(slots=True)
@@ -64,15 +66,23 @@ class Search:
     def _visit_record(self, record: Record, scope: Scope, bare: bool) -> None:
         keys = self.reader.keys(record)
         scope = self.reader.locate(record, keys, scope)
-        rows: list[Record] = []
         if any(key.number and key.role in ("caption", "question", "qa") for key in keys):
             record, rows = reshaping.split_numbered(record, keys)
+            self._visit_list(rows, scope, False)
             keys = self.reader.keys(record)
-        if sum(isinstance(value, list) for value in record.values()) > 1:
+        nested = [name for name, value in record.items() if isinstance(value, (list, dict))]
+        if len(nested) > 1:
             record = self._zip(record, keys, scope)
             keys = self.reader.keys(record)
         scope = self.reader.judge(record, keys, scope)
         has_text = self._add_question(record, keys, scope) | self._add_caption(record, keys, scope)
+        if nested or not has_text:
+            self._visit_values(record, keys, scope, bare, has_text)
+
+    def _visit_values(
+        self, record: Record, keys: list[Key], scope: Scope, bare: bool, has_text: bool
+    ) -> None:
+        """Search further in. What hangs off a text is about it, unless its key says otherwise."""
         for key in keys:
             if key.role == "image" and isinstance(images := record[key.name], list):
                 self._read_image_table(images, scope)
@@ -81,8 +91,6 @@ class Search:
                 self._visit_value(key, record[key.name], scope, bare)
             elif isinstance(record[key.name], list | dict):
                 self._visit_value(key, record[key.name], scope._replace(holder=""), False)
-        if rows:
-            self._visit_list(rows, scope, False)
 
     def _read_image_table(self, images: list[Any], scope: Scope) -> None:
         if images and isinstance(images[0], dict) and not scope.image:
@@ -114,7 +122,7 @@ class Search:
 
     def _scope_named_by(self, key: Key, scope: Scope) -> Scope | None:
         """The scope under a key that is itself an image's name or number."""
-        if key.role in ("caption", "question", "qa") or self.fields.image:
+        if key.role in ("caption", "question", "qa"):
             return None
         if scope.image and scope.image.certainty > Certainty.ID:
             return None
@@ -207,7 +215,7 @@ class Search:
         answer: Any = "",
         doubtful: bool = False,
     ) -> None:
-        if text := " ".join(text.split()):
+        if text := _tidy(text):
             self.texts.append(Text(task, text, _answer(answer), scope, self.file, key, doubtful))
 
 
@@ -246,6 +254,10 @@ def _is_question_and_answer(items: list[Any]) -> bool:
     return len(items) == 2 and asks == [True, False]
 
 
+def _tidy(text: str) -> str:
+    return " ".join((text if text.isprintable() else _CONTROL.sub("", text)).split())
+
+
 def _answer(value: Any) -> str:
     """Spell an answer out. Of several reference answers, the first is used."""
     if isinstance(value, list):
@@ -254,4 +266,4 @@ def _answer(value: Any) -> str:
         return _answer(value.get("answer", value.get(_item_key(value) or "")))
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "" if value is None else " ".join(str(value).split())
+    return "" if value is None else _tidy(str(value))

@@ -52,10 +52,13 @@ def select(
 
 
 def _place(texts: list[Text], index: PairIndex, selection: Selection) -> Iterator[Placed]:
+    has_sure_texts = not all(text.doubtful for text in texts)
     for text in texts:
         image = text.scope.image
         split = (image and image.split) or text.scope.split
         found = index.find(image, split) if image else []
+        if text.doubtful and has_sure_texts and len(found) != 1:
+            continue
         if image is None:
             selection.lost["name no image (see data.fields.image)"].append(text)
         elif text.task == "qa" and not text.answer and text.scope.standing != Standing.REJECTED:

@@ -14,7 +14,7 @@ _FLAGS = by_word(
     # These describe the job that wrote the text, and say nothing of its quality.
     silent="ok success succeeded done complete completed none null nan",
 )
-_SCORE = re.compile(r"\s*(\d+(?:[.,]\d+)?)\s*(?:/\s*\d+\s*)?")
+_SCORE = re.compile(r"\s*([+-]?\d*[.,]?\d+(?:[eE][+-]?\d\d?)?)\s*(?:/\s*\d+\s*)?")
 _OVERALL = ("overall", "final", "average", "avg", "mean")
 _PLAIN_SCORE = {"score", "rating", "judge", "quality", "caption", "qa"}
 _NOT_CRITERIA = {"id", "index", "idx", "rank", "threshold", "total", "count", "time", "confidence"}
