@@ -7,6 +7,9 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 REAL_DATA = os.environ.get("CHANGEWISE_TEST_DATA")
 if not REAL_DATA:
     os.environ["HF_HUB_OFFLINE"] = "1"
@@ -25,3 +28,60 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def real_data():
     return Path(REAL_DATA).absolute()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def data_home(tmp_path_factory):
+    """Keep every test away from the datasets of whoever runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        home = tmp_path_factory.mktemp("data")
+        patch.setenv("CHANGEWISE_DATA", str(home))
+        yield home
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Overrides for a run that takes about a second."""
+    return [
+        "model=tiny", "data=generated", "data.train=14", "data.test=5", "data.size=32",
+        "data.val_fraction=0.2", "data.batch_size=2", "data.num_workers=0",
+        "model.caption.max_tokens=12", "model.qa.max_tokens=6",
+        "trainer.accelerator=cpu", "trainer.precision=fp32",
+    ]  # fmt: skip
+
+
+@pytest.fixture(scope="session")
+def configure():
+    from changewise.cli.overrides import compose, split_overrides
+    from changewise.training.config import RunConfig
+
+    def configure(*words):
+        values = compose(split_overrides(words))
+        del values["run_dir"], values["resume"]
+        return RunConfig.from_plain(values)
+
+    return configure
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process. Gives standard output, or standard error on failure."""
+    from changewise.cli import main
+
+    def cli(*words, status=0):
+        found = main([str(word) for word in words])
+        cli.printed = capsys.readouterr()
+        assert found == status, cli.printed.err
+        return cli.printed.err if status else cli.printed.out
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def finished_run(quick, tmp_path_factory):
+    """A run folder that tests read, or copy before they change it."""
+    from changewise.cli import main
+
+    folder = tmp_path_factory.mktemp("runs") / "finished"
+    assert main(["train", *quick, "trainer.max_steps=6", f"run_dir={folder}"]) == 0
+    return folder

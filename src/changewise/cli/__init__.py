@@ -52,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _set_up_messages() -> None:
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    if not console.is_terminal:
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logger = logging.getLogger("changewise")
     logger.handlers, logger.propagate = [ConsoleHandler()], False
     logger.setLevel(logging.INFO)

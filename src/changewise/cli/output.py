@@ -22,5 +22,8 @@ def print_result(summary: dict[str, Any], report: Path, as_json: bool) -> None:
             table.add_column(header, justify="right" if i else "left")
         for row in scores.rows:
             table.add_row(*row)
-        out.print("", table)
+        out.print()
+        out.print(table)
+        for note in scores.notes:
+            out.print(note, style="dim")
     print("", *(f"Note: {note}" for note in summary["notes"]), f"Report: {report}", sep="\n")

@@ -66,9 +66,12 @@ def set_values(config: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[
             section = section.get(parent) if isinstance(section, dict) else None
         if not isinstance(section, dict) or (name not in section and not word.startswith("+")):
             raise _unknown_key(key, result)
-        value = None if word.startswith("~") else _parse_value(key, text)
+        if word.startswith("~"):
+            section[name] = {} if name == "options" else None
+            continue
+        value = _parse_value(key, text)
         merges = isinstance(value, dict) and isinstance(section.get(name), dict)
-        section[name] = {**section[name], **value} if merges else value  # type: ignore[dict-item]
+        section[name] = {**section[name], **value} if merges else value
     return result
 
 

@@ -55,8 +55,9 @@ class Augment:
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         # albumentations ignores global seeds, and would repeat itself in every loader worker.
-        for pipeline in (self.geometry, self.colour):
-            pipeline.set_random_seed(int(rng.integers(2**31)))
+        # Seeding a whole pipeline would give all its transforms the same draws.
+        for transform in (*self.geometry.transforms, *self.colour.transforms):
+            transform.set_random_seed(int(rng.integers(2**31)))
         if self.config.flips:
             sample = self._move(sample)
         if self.config.colour:

@@ -18,10 +18,10 @@ class Majority:
         for question in (question for pair in pairs for question in pair.questions):
             sort, claim = _sort_and_claim(question)
             claims[sort][claim].append(question.answer)
-        self.answers = {
-            sort: Counter(max(found.values(), key=len)).most_common(1)[0][0]
-            for sort, found in claims.items()
-        }
+        self.answers: dict[object, str] = {}
+        for sort, found in claims.items():
+            wordings = max(found.values(), key=len)
+            self.answers[sort] = Counter(wordings).most_common(1)[0][0]
 
     def predict(self, pair: Pair) -> Prediction:
         answers = [self.answers.get(_sort_and_claim(q)[0], "") for q in pair.questions]

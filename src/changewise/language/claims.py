@@ -29,7 +29,9 @@ _COLUMNS = {"left": "left", "west": "left", "right": "right", "east": "right"}
 _DIRECTION = "|".join([*_ROWS, *_COLUMNS, "centre", "center", "central", "middle"])
 _PLACE = re.compile(rf"\b({_DIRECTION})(?:ern)?(?: ?({_DIRECTION})(?:ern)?)?\b")
 _NOT_A_PLACE = re.compile(
-    r"\bon top of\b|\bright (?:next|beside|by|along|after|before|up)\b"
+    r"\bon top of\b(?! the (?:scene|image|picture))|\bright angles?\b"
+    r"|(?<!the )(?<!top )(?<!upper )(?<!bottom )(?<!lower )(?<!middle )"
+    r"\bright (?:next|beside|by|along|after|before|up)\b"
     r"|\b(?:is|are|was|were|been|has|have|had) left\b|\blower (?:than|density|level)\b"
 )
 _AMOUNT_WORDS = {
@@ -134,7 +136,9 @@ def _readers(question: Question) -> list[Callable[[str], str | None]]:
     readers: list[Callable[[str], str | None]] = []
     if len(_OPTION.findall(question.text)) >= 2:
         readers.append(read_choice)
-    if _ASKS_YES_OR_NO.match(asked) or re.match(r"\W*(yes|no)\s*([,.;:!]|$)", question.answer, re.I):
+    if _ASKS_YES_OR_NO.match(asked) or re.match(
+        r"\W*(yes|no)\s*([,.;:!]|$)", question.answer, re.I
+    ):
         readers.append(read_yes_or_no)
     if "how many" in asked or question.kind == "count":
         readers.append(read_count)

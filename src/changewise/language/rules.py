@@ -19,7 +19,7 @@ _PRESENT, _ABSENT = 0.05, 0.002
 
 _CAPTIONS = (
     "{subject} covers {amount} of the scene, and is heaviest in the {place}.",
-    "{amount} of the area shows {subject}, above all in the {place}.",
+    "{amount} of the area shows {subject}, especially in the {place}.",
     "the later image shows {subject} over {amount} of the ground, mainly in the {place}.",
     "{subject} is concentrated in the {place} and affects {amount} of the scene.",
     "between the two dates, {subject} has reached {amount} of the area, chiefly in the {place}.",

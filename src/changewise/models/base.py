@@ -7,12 +7,15 @@ D features, T visual tokens, L text tokens.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from changewise.errors import ChangewiseError
+from changewise.models.precision import Hardware
 from changewise.records import TASKS, Prediction, Task
 from changewise.settings import Settings
 
@@ -117,11 +120,18 @@ class ChangeModel(nn.Module, ABC):
             )
         self.load_state_dict(state, strict=False)
 
-    def hold_frozen_weights_in(self, dtype: torch.dtype) -> None:
-        """Keep frozen matrices in the compute format, so that autocast need not copy them."""
+    def suit(self, hardware: Hardware) -> Self:
+        """Move to the device, in the form that runs fastest there."""
+        # Frozen matrices are held in the compute format, so that autocast need not copy them.
         for _, tensor in self._borrowed_tensors():
             if tensor.is_floating_point():
-                tensor.data = tensor.data.to(dtype if tensor.ndim == 2 else torch.float32)
+                tensor.data = tensor.data.to(hardware.dtype if tensor.ndim == 2 else torch.float32)
+        # On a CPU in bf16, torch's fused attention is slower than plain matrix products.
+        fused = not (hardware.device.type == "cpu" and hardware.mixed)
+        for part in self.modules():
+            if isinstance(part, PreTrainedModel):
+                part.set_attn_implementation("sdpa" if fused and part._supports_sdpa else "eager")
+        return self.to(hardware.device)
 
     def _borrowed_tensors(self) -> Iterator[tuple[str, Tensor]]:
         for prefix, part in self.named_modules():

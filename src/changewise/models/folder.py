@@ -44,8 +44,7 @@ class Blueprint:
     def build(self, hardware: Hardware) -> ChangeModel:
         model_class = _architecture(self.config.architecture).Model
         model: ChangeModel = model_class(self.config, self.normalisation, self.vocabulary)
-        model.hold_frozen_weights_in(hardware.dtype)
-        return model.to(hardware.device)
+        return model.suit(hardware)
 
     def to_plain(self) -> dict[str, Any]:
         return {

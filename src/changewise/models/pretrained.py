@@ -23,7 +23,7 @@ _FILES: dict[str, Any] = {
     "ignore_patterns": ["*/*"],
 }
 #: Arguments that keep transformers from unpickling weights or running a model's own code.
-SAFE_LOADING = {"trust_remote_code": False, "use_safetensors": True, "attn_implementation": "sdpa"}
+SAFE_LOADING = {"trust_remote_code": False, "use_safetensors": True, "attn_implementation": "eager"}
 
 
 class Source(Settings):

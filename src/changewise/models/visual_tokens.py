@@ -57,7 +57,6 @@ class VisualPrompt(nn.Module):
         self.register_buffer("scale", word_embeddings.std())
         self.project = nn.Linear(tokens.width, width)
         self.change_slots = nn.Parameter(0.3 * torch.randn(tokens.count, width))
-        self.words = self.layout_slots = None
         if tokens.with_mask:
             self.words = nn.Parameter(word_embeddings / self.scale)
             self.layout_slots = nn.Parameter(0.1 * torch.randn(len(TOKEN_WORDS), width))
@@ -67,7 +66,7 @@ class VisualPrompt(nn.Module):
     def forward(self, visual: Visual) -> Tensor:
         """Give (B, T, D): the change tokens, then the layout tokens."""
         tokens = self.project(visual.change) + self.change_slots
-        if visual.layout is not None and self.words is not None:
+        if visual.layout is not None:
             layout = (visual.layout[:, None] * self.token_of_word) @ self.words + self.layout_slots
             tokens = torch.cat([tokens, layout], dim=1)
         return self.scale * tokens

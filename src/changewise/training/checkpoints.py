@@ -69,7 +69,7 @@ class Checkpoints(Callback):
         if not self.path.exists():
             self.save(trainer)
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         overdue = time.monotonic() - self._saved_at >= self.seconds
         if overdue or trainer.global_step % self.steps_per_epoch == 0:
             self.save(trainer)

@@ -107,7 +107,7 @@ class RunConfig(Settings):
     def from_plain(cls, values: Mapping[str, Any]) -> Self:
         """Check a composed config, and leave out each head whose loss has no weight."""
         weights = LossConfig.parse(values["loss"], "loss").weights
-        removed = {task: None for task in TASKS if not getattr(weights, task)}
+        removed: dict[str, None] = {task: None for task in TASKS if not getattr(weights, task)}
         model = parse_model_config({**values["model"], **removed})
         if not model.tasks:
             raise ChangewiseError(

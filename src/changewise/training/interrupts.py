@@ -35,14 +35,14 @@ class Interrupts(Callback):
         numbers = (signal.SIGINT, signal.SIGTERM)
         self._handlers = {number: signal.signal(number, self._note) for number in numbers}
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self.check(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._restore_handlers()
         self.check(trainer)
 
-    def on_exception(self, *_: Any) -> None:  # type: ignore[override]
+    def on_exception(self, *_: Any) -> None:
         self._restore_handlers()
 
     def _restore_handlers(self) -> None:

@@ -116,7 +116,7 @@ class JointTraining(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._first_step, self._earlier_seconds = checkpoint["global_step"], checkpoint["elapsed"]
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self.model.trained_state()
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> None:

@@ -40,7 +40,7 @@ class Progress(Callback):
         self._task = self._bar.add_task("", total=1, completed=module.progress)
         self._bar.start()
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
         step = trainer.global_step
         for name, value in outputs.items():
             self._recent[name].append(value)
@@ -62,8 +62,8 @@ class Progress(Callback):
         losses = ((task, means.get(f"train/{task}")) for task in TASKS)
         self._status = "".join(f"  {task} {loss:.3f}" for task, loss in losses if loss is not None)
 
-    def on_train_end(self, *_: Any) -> None:  # type: ignore[override]
+    def on_train_end(self, *_: Any) -> None:
         self._bar.stop()
 
-    def on_exception(self, *_: Any) -> None:  # type: ignore[override]
+    def on_exception(self, *_: Any) -> None:
         self._bar.stop()

@@ -61,7 +61,7 @@ class Validation(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._advance(trainer, module)
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         self._advance(trainer, module)
 
     def _advance(self, trainer: Trainer, module: JointTraining) -> None:

@@ -3,9 +3,9 @@ defaults: [_base, _self_]
 
 reader: generated
 root: ${oc.env:CHANGEWISE_DATA,data}/generated
-train: 1200
-test: 120
+train: 750
+test: 80
 size: 128
 seed: 0
-val_fraction: 0.03
-budget: {epochs: 1, minutes: 6.5}
+val_fraction: 0.04
+budget: {epochs: 1, minutes: 6}

@@ -4,4 +4,4 @@ defaults: [_base, _self_]
 reader: ombria
 root: ${oc.env:CHANGEWISE_DATA,data}/ombria   # OmbriaS2, OmbriaS1, or their parent for OmbriaS2
 subject: flooding
-budget: {epochs: 8, minutes: 26}
+budget: {epochs: 6, minutes: 26}

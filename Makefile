@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := runs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
+
+.PHONY: demo test install lint
+
+demo: .venv/.has-base
+	$(BIN)/python train.py experiment=joint_cd_cc_qa run_dir=$(DEMO)
+	$(BIN)/changewise evaluate $(DEMO) split=test
+
+test: .venv/.has-test
+	$(BIN)/pytest -m "not real_data" --numprocesses 2
+
+install: .venv/.has-dev
+
+lint: .venv/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable ".$(if $(filter-out base,$*),[$*])"
+	@touch $@

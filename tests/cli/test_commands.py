@@ -1,0 +1,157 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+import yaml
+from huggingface_hub.errors import LocalEntryNotFoundError
+from hypothesis import given
+from hypothesis import strategies as st
+
+from changewise.cli.overrides import GROUPS, choices, compose
+from changewise.models import pretrained
+
+DESIGNED_SCORES = {
+    "mask/f1", "mask/iou", "mask/precision", "mask/recall", "mask/miou", "caption/bleu4",
+    "caption/rouge_l", "caption/cider_d", "caption/meteor", "qa/accuracy", "qa/accuracy_majority",
+    "qa/accuracy_shuffled", "qa/rouge_l", "qa/cider_d", "qa/cider_d_shuffled",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("group", "choice"), [(g, c) for g in GROUPS for c in choices(g)])
+def test_every_shipped_config_is_valid(configure, group, choice):
+    assert configure(f"{group}={choice}").model.tasks
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["trainer.max_step=3"], "Did you mean trainer.max_steps?"),
+        (["max_steps=3"], "Did you mean trainer.max_steps?"),
+        (["modle=tiny"], "Did you mean model?"),
+        (["model=tyny"], "Did you mean tiny?"),
+        (["+trainer.foo=1"], "trainer.foo is not a setting"),
+        (["seed"], "Write key=value"),
+        (["seed=1,2"], "several values"),
+        (["data.batch_size=0"], "data.batch_size=0 is not valid"),
+        (["loss.weights.qa=-1"], "loss.weights.qa=-1 is not valid"),
+        (["loss.weights={mask:0,caption:0,qa:0}"], "Every head is turned off"),
+        (["model.encoder.tune=half"], "'frozen', 'lora' or 'full'"),
+        (["model.encoder.depths=9"], "has 4 blocks"),
+        (["model.encoder.name=resnet18"], "Cannot load resnet18"),
+        (["model.caption.heads=5"], "multiple of heads=5"),
+        (["model=null"], "model=null is unknown"),
+        (["optimizer=null"], "optimizer=None is not valid"),
+        (["trainer.max_time=20"], "00:00:20:00"),
+        (["resume=nowhere"], "nowhere is not a run folder"),
+    ],
+)
+def test_a_mistake_gets_one_clear_message(cli, quick, tmp_path, words, expected):
+    place = [] if "resume" in words[0] else [f"run_dir={tmp_path / 'run'}"]
+    assert expected in cli("train", *quick, *words, *place, status=2)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("data", ["jl1", "ombria", "auto"])
+def test_a_missing_folder_never_falls_back(cli, tmp_path, data):
+    message = cli("train", "model=tiny", f"data={data}", f"data.root={tmp_path / 'no'}", status=2)
+    assert f"{tmp_path / 'no'} does not exist" in message
+
+
+def test_a_model_that_cannot_be_downloaded_is_named(cli, quick, monkeypatch):
+    def offline(*_, **__):
+        raise LocalEntryNotFoundError("no connection")
+
+    monkeypatch.setattr(pretrained, "snapshot_download", offline)
+    message = cli("train", *quick, "model=small", status=2)
+    assert "Cannot download the model facebook/dinov2-small" in message
+    assert "model=tiny" in message
+
+
+@given(st.text("ab 2024,=[]'~é日本/.", min_size=1).filter(lambda t: t[0] not in "'["))
+def test_paths_are_taken_as_typed(path):
+    assert compose({"data": "jl1", "data.root": path})["data"]["root"] == path
+
+
+def test_a_folder_of_one_s_own_configs(cli, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    text = "# @package _global_\ndefaults: [{override /model: tiny}]\nseed: 7\n"
+    (tmp_path / "experiment" / "mine.yaml").write_text(text)
+    config = yaml.safe_load(
+        cli("train", "--config-dir", tmp_path, "experiment=mine", "--cfg", "job")
+    )
+    assert (config["seed"], config["model"]["qa"]["name"]) == (7, "llama")
+
+
+def test_help_does_not_import_torch():
+    script = "import sys, changewise.cli as c\ntry: c.main(['train', '-h'])"
+    script += "\nfinally: print(*sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "model=base|" in printed
+    assert "torch" not in printed.split()
+
+
+def test_auto_data_says_when_it_stands_in_and_takes_jl1_when_there(
+    cli, quick, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CHANGEWISE_DATA", str(tmp_path))
+    words = [word for word in quick if word != "data=generated"]
+    cli("train", *words, "trainer.max_steps=1", f"run_dir={tmp_path / 'run'}")
+    files = [(tmp_path / "run" / name).read_text() for name in ("metrics.json", "report.html")]
+    assert all("download" in text and "stand in" in text for text in [cli.printed.err, *files])
+    cli("data", "generate", "--out", tmp_path / "jl1", "--train", 6, "--test", 2, "--size", 32)
+    short = ["model=tiny", "trainer.max_steps=1", f"run_dir={tmp_path / 'second'}", "--json"]
+    assert json.loads(cli("train", *short))["pairs"] == 1
+    assert "data.fields." in cli.printed.err
+
+
+def test_a_run_its_model_folder_and_training_give_the_same_scores(cli, finished_run, tmp_path):
+    trained = json.loads((finished_run / "metrics.json").read_text())
+    moved = shutil.copytree(finished_run / "model", tmp_path / "moved")
+    for path, size in ((finished_run, 16), (moved, 1)):
+        options = [
+            "trainer.precision=fp32",
+            f"data.eval_batch_size={size}",
+            f"out={tmp_path / 'out'}",
+        ]
+        result = json.loads(cli("evaluate", path, "split=val", "--json", *options))
+        assert result["metrics"] == trained["metrics"]
+        assert result["metrics"].keys() >= DESIGNED_SCORES
+        assert result["parameters"] == trained["parameters"] > 0
+
+
+def test_evaluations_do_not_replace_each_other(cli, finished_run, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    assert str(run / "evaluations" / "test" / "report.html") in cli("evaluate", run)
+    cli("evaluate", run, "evaluation.beams=2")
+    cli("evaluate", run / "checkpoints" / "last.ckpt")
+    results = [json.loads(path.read_text()) for path in run.glob("evaluations/*/metrics.json")]
+    assert sorted((r["split"], r["beams"]) for r in results) == [
+        ("test", 1),
+        ("test", 1),
+        ("test", 2),
+    ]
+    assert (run / "metrics.json").read_text() == (finished_run / "metrics.json").read_text()
+
+
+def test_evaluate_explains_what_it_cannot_open(cli, finished_run, tmp_path):
+    assert "does not exist" in cli("evaluate", tmp_path / "no", status=2)
+    assert "Give a run folder" in cli("evaluate", tmp_path, status=2)
+    assert "only in: train" in cli("evaluate", finished_run, "split=tset", status=2)
+    assert "no effect" in cli("evaluate", finished_run, "model=base", status=2)
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (self.path, "w")
+
+
+def test_a_checkpoint_cannot_run_code(cli, tmp_path):
+    torch.save({"format_version": 1, "x": Payload(str(tmp_path / "ran"))}, tmp_path / "bad.ckpt")
+    assert "more than tensors" in cli("evaluate", tmp_path / "bad.ckpt", status=2)
+    assert not (tmp_path / "ran").exists()

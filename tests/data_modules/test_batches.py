@@ -1,0 +1,114 @@
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from changewise.data_modules.augment import Augment, Sample
+from changewise.data_modules.batches import training_batches
+from changewise.data_modules.config import AugmentConfig
+from changewise.data_modules.corpus import carve
+from changewise.data_modules.images import Pixels
+from changewise.errors import ChangewiseError
+from changewise.language.claims import read_place
+from changewise.language.facts import mask_facts
+from changewise.records import Pair
+
+
+def marked(caption, shape=(12, 12), bands=3):
+    """A marker in the top left cell, off its diagonal so that all eight moves differ."""
+    mask = np.zeros(shape, np.uint8)
+    mask[0, 2] = 1
+    image = (0.3 + 0.4 * mask[..., None].repeat(bands, -1)).astype(np.float32)
+    questions = [("Is it in the top left?", "Yes, in the north-west.")]
+    return Sample("pair", Pixels(image, image.copy(), mask), [caption], questions)
+
+
+def augmented(sample, colour=0.2):
+    augment = Augment(AugmentConfig(flips=True, colour=colour))
+    return [augment(sample, np.random.default_rng(seed)) for seed in range(60)]
+
+
+@pytest.mark.parametrize("bands", [1, 3, 4])
+def test_dates_mask_and_words_move_together(bands):
+    results = augmented(marked("A house in the upper left.", bands=bands))
+    assert len({result.pixels.mask.argmax() for result in results}) == 8
+    for result in results:
+        pixels, texts = result.pixels, [*result.captions, *result.questions[0]]
+        assert (
+            pixels.before[..., 0].argmax() == pixels.after[..., 0].argmax() == pixels.mask.argmax()
+        )
+        assert {read_place(text) for text in texts} == {mask_facts(pixels.mask).place}
+
+
+def test_a_side_follows_each_of_the_eight_moves():
+    sample = marked("A house in the top centre.")
+    sample.pixels.mask[:] = 0
+    sample.pixels.mask[0, 4] = 1
+    for result in augmented(sample):
+        assert read_place(result.captions[0]) == mask_facts(result.pixels.mask).place
+
+
+def test_text_that_cannot_follow_leaves_its_pair_unmoved():
+    sample = marked("A house on the left bank, upper left.")
+    for result in augmented(sample):
+        assert np.array_equal(result.pixels.mask, sample.pixels.mask)
+        assert (result.captions, result.questions) == (sample.captions, sample.questions)
+
+
+def test_an_oblong_pair_keeps_its_shape():
+    assert {r.pixels.before.shape for r in augmented(marked("A house.", (12, 18)))} == {(12, 18, 3)}
+
+
+@pytest.mark.parametrize("colour", [0, 0.2])
+def test_each_date_gets_its_own_colour(colour):
+    results = augmented(marked("A house."), colour)
+    differing = sum(not np.array_equal(r.pixels.before, r.pixels.after) for r in results)
+    assert differing > 40 if colour else differing == 0
+
+
+@pytest.fixture
+def copies(tmp_path):
+    path = tmp_path / "image.png"
+    Image.fromarray(np.random.default_rng(0).integers(255, size=(16, 16, 3), dtype=np.uint8)).save(
+        path
+    )
+    return [Pair(str(i), str(i), path, path) for i in range(6)]
+
+
+def take(configure, pairs, count, workers=0, seed=0, first=0):
+    config = configure(f"data.num_workers={workers}").data
+    return list(itertools.islice(training_batches(pairs, 4, config, seed, first), count))
+
+
+def test_batches_depend_on_seed_and_step_alone(configure, copies):
+    plain = take(configure, copies, 6)
+    for one, other in zip(plain[2:], take(configure, copies, 4, workers=2, first=2), strict=True):
+        assert one.ids == other.ids
+        assert torch.equal(one.after, other.after)
+    assert len({batch.after.numpy().tobytes() for batch in plain}) == 6
+    assert not torch.equal(plain[0].after, take(configure, copies, 1, seed=1)[0].after)
+    order = [key for batch in plain for key in batch.ids]
+    assert Counter(order) == dict.fromkeys("012345", 4)
+    assert order[:6] != order[6:12]
+
+
+def test_a_bad_file_in_a_worker_gets_a_plain_message(configure, copies):
+    copies[0].before.write_bytes(b"not an image")
+    with pytest.raises(ChangewiseError, match=r"^Cannot read the image .*image\.png"):
+        take(configure, copies, 1, workers=1)
+
+
+@given(st.lists(st.integers(0, 20), min_size=2).filter(lambda s: len(set(s)) > 1), st.randoms())
+def test_a_carved_split_keeps_scenes_whole_in_any_order(scenes, random):
+    pairs = [Pair(str(i), str(scene), None, None) for i, scene in enumerate(scenes)]
+    train, val = carve(pairs, 0.2)
+    assert train
+    assert val
+    assert len(train) + len(val) == len(pairs)
+    assert not {pair.scene for pair in train} & {pair.scene for pair in val}
+    assert set(carve(random.sample(pairs, len(pairs)), 0.2)[1]) == set(val)

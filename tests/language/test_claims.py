@@ -1,0 +1,57 @@
+import pytest
+
+from changewise.language.claims import check_for, read_amount, read_place
+from changewise.records import Question
+
+OPTIONS = "What appeared? A) a road B) a lake C) trees D) nothing"
+
+
+@pytest.mark.parametrize(
+    ("question", "reference", "right", "wrong"),
+    [
+        ("Is there a road?", "Yes, one crosses the field.", "yes", "There is a road."),
+        ("Did anything change?", "No changes are visible.", "No.", "Nothing, yes."),
+        ("Where is it?", "It lies in the north-western corner.", "Top left.", "Top, or top left."),
+        ("Where is it?", "In the middle of the scene.", "The central area.", "Middle left."),
+        ("Where is it?", "Nothing has changed.", "There is no flooding.", "In the centre."),
+        ("How much changed?", "About 15% of the scene.", "A moderate part.", "A small part."),
+        ("How many regions?", "Two main regions.", "2", "Three, or two."),
+        ("Which side has more?", "The left half.", "West.", "The right half, not the left."),
+        (OPTIONS, "B", "B) a lake", "a lake"),
+        (OPTIONS, "A", "The answer is A.", "A lake appeared."),
+        ("What changed?", "New buildings.", "new buildings", "New buildings or trees."),
+        ("How much changed?", "10_to_20", "10 to 20", "10_to_30"),
+    ],
+)
+def test_an_answer_is_judged_by_its_first_claim(question, reference, right, wrong):
+    check = check_for(Question("q", question, reference))
+    assert check.passes(reference)
+    assert check.passes(right)
+    assert not check.passes(wrong)
+    assert not check.passes("")
+
+
+def test_a_free_description_is_not_checked():
+    assert check_for(Question("q", "Why?", "Probably a new housing project on the left.")) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ("A house at the top right next to the road.", "top right"),
+        ("A house right next to the road.", None),
+        ("The field was left bare in the south.", "bottom"),
+        ("A road with a right angle turn.", None),
+        ("Houses rose in the lower left, with no change elsewhere.", "bottom left"),
+    ],
+)
+def test_places(text, place):
+    assert read_place(text) == place
+
+
+@pytest.mark.parametrize(
+    ("text", "amount"),
+    [("A very small patch.", "tiny"), ("Roughly 1.5 percent.", "tiny"), ("It is wet.", None)],
+)
+def test_amounts(text, amount):
+    assert read_amount(text) == amount

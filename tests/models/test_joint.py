@@ -1,0 +1,163 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from changewise.cli.overrides import choices
+from changewise.errors import ChangewiseError
+from changewise.language.facts import PLACES, mask_facts
+from changewise.models.layout import TOKEN_WORDS, layout_weights
+from changewise.models.precision import Hardware
+from changewise.records import TASKS
+
+CAPTIONS = [["A road was built."]] * 3
+QUESTIONS = [[("Where is the change?", "In the upper left.")]] * 3
+ENCODERS = {
+    "timm": [],
+    **{
+        name: [
+            "model.encoder.backend=transformers",
+            f"model.encoder.name={name}",
+            "~model.encoder.options",
+            "model.encoder.options={hidden_size:32,num_hidden_layers:4,num_attention_heads:2}",
+        ]
+        for name in ("dinov2", "dinov2_with_registers", "vit", "siglip_vision_model")
+    },
+}
+
+
+def losses(model, dates):
+    outputs = model(*dates, CAPTIONS, QUESTIONS)
+    found = zip(
+        TASKS, (outputs.mask_logits, outputs.caption_losses, outputs.qa_losses), strict=True
+    )
+    return {task: value.square().mean() for task, value in found if value is not None}
+
+
+def reached(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return {name for name, p in model.named_parameters() if p.grad is not None and p.grad.any()}
+
+
+@pytest.mark.parametrize("tune", ["lora", "full", "frozen"])
+@pytest.mark.parametrize("task", TASKS)
+def test_each_loss_reaches_the_shared_trainable_weights(build, dates, task, tune):
+    model = build(f"model.encoder.tune={tune}")
+    names = reached(model, losses(model, dates)[task])
+    assert {name for name, _ in model.named_parameters() if name.startswith("neck.")} <= names
+    in_encoder = {name for name in names if name.startswith("encoder.")}
+    if tune == "lora":
+        adapters = {
+            name for name, _ in model.encoder.named_parameters("encoder") if "lora_" in name
+        }
+        assert in_encoder == adapters
+        assert {name.split(".")[4] for name in adapters} == {"2", "3"}
+    else:
+        assert any("patch_embed" in name for name in in_encoder) == (tune == "full")
+        assert bool(in_encoder) == (tune == "full")
+
+
+@pytest.mark.parametrize(
+    "kept", [kept for count in (1, 2, 3) for kept in itertools.combinations(TASKS, count)]
+)
+def test_any_head_can_be_left_out_with_no_idle_weights(build, dates, kept):
+    model = build(*(f"loss.weights.{task}=0" for task in TASKS if task not in kept))
+    found = losses(model, dates)
+    assert tuple(found) == model.tasks == kept
+    reached(model, sum(found.values()))
+    assert all(p.grad is not None for p in model.parameters() if p.requires_grad)
+    prediction = model.predict(*dates, [["Where?"]] * 3)[0]
+    said = (prediction.mask is not None, prediction.caption is not None, bool(prediction.answers))
+    assert said == tuple(task in kept for task in TASKS)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize(("bands", "size"), [(3, (30, 50)), (1, (32, 32)), (6, (64, 48))])
+def test_any_backend_band_count_and_size(build, encoder, bands, size):
+    model = build(*ENCODERS[encoder], "loss.weights.qa=0", "model.detail=null", bands=bands)
+    before, after = torch.rand(2, 1, bands, *size, requires_grad=True).unbind()
+    logits = model(before, after).mask_logits
+    assert logits.shape == (1, *size)
+    (gradient,) = torch.autograd.grad(logits.sum(), after)
+    assert gradient[0, :, -1, -1].all(), "the last row and column of every band must be seen"
+
+
+def test_other_bands_than_in_training_are_refused(build):
+    with pytest.raises(ChangewiseError, match="3 bands, and these have 1"):
+        build().predict(*torch.rand(2, 1, 1, 32, 32))
+
+
+def test_a_pair_is_encoded_once_for_all_its_texts(build, dates):
+    model, images = build(), []
+    model.encoder.register_forward_pre_hook(lambda _, inputs: images.append(len(inputs[0])))
+    model(*dates, [row * 4 for row in CAPTIONS], [row * 4 for row in QUESTIONS])
+    model.predict(*dates, [["Where?", "How much?"]] * 3)
+    assert images == [6, 6]
+
+
+@pytest.mark.parametrize("task", ["caption", "qa"])
+def test_language_heads_read_the_predicted_mask_but_cannot_bend_it(build, dates, task):
+    model = build()
+    first = losses(model, dates)[task]
+    assert not any(name.startswith("mask_head.") for name in reached(model, first))
+    model.tokens.register_forward_hook(lambda _, __, v: type(v)(v.change, v.layout.roll(1, -1)))
+    assert losses(model, dates)[task] != first
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_layout_words_match_the_facts_of_a_clear_mask(seed):
+    rng, mask = np.random.default_rng(seed), np.zeros((96, 96), bool)
+    cells = rng.choice(9, size=seed % 4, replace=False)
+    for cell, side in zip(cells, (26, 20, 18), strict=False):
+        top, left = (32 * at + 3 for at in divmod(cell, 3))
+        mask[top : top + side, left : left + side] = True
+    weights = layout_weights(torch.where(torch.from_numpy(mask), 9.0, -9.0)[None])[0]
+    tokens = weights.split([len(words) for words in TOKEN_WORDS])
+    assert [float(token.sum()) for token in tokens] == pytest.approx([1] * len(tokens))
+    words = [options[token.argmax()] for options, token in zip(TOKEN_WORDS, tokens, strict=True)]
+    facts = mask_facts(mask)
+    assert {i for i in range(9) if words[i] != "no"} == set(cells)
+    count, _, _, amount, row, column = words[9:]
+    if facts.changed:
+        assert (count, amount) == (facts.count, facts.amount)
+        assert words.index(f"{row} {column}") == PLACES.index(facts.place)
+    else:
+        assert (count, amount, row, column) == ("no", "no", "nowhere", "nowhere")
+
+
+def test_bf16_follows_fp32(build, dates, pretrained):
+    exact = losses(build(*pretrained), dates)
+    with Hardware.choose("cpu", "bf16").autocast():
+        model = build(*pretrained, precision="bf16")
+        torch.testing.assert_close(losses(model, dates), exact, rtol=0.03, atol=0)
+    assert {p.dtype for p in model.parameters() if p.requires_grad} == {torch.float32}
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_precision_follows_the_hardware(monkeypatch, native, dtype):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    assert Hardware.choose("cpu").dtype == dtype
+
+
+@pytest.mark.parametrize("preset", choices("model"))
+def test_every_preset_s_own_layers_fit_together(configure, blueprint, dates, preset):
+    """The presets' base models are too large to fetch, so tiny's stand in."""
+    plan, config = blueprint(), configure(f"model={preset}").model
+    bases = {part: getattr(plan.config, part) for part in ("encoder", "detail", "qa")}
+    plan = type(plan)(config.model_copy(update=bases), plan.normalisation, plan.vocabulary)
+    found = losses(plan.build(Hardware.choose("cpu", "fp32")), dates)
+    assert tuple(found) == TASKS
+    assert all(loss.isfinite() for loss in found.values())
+
+
+@pytest.mark.gpu
+def test_a_gpu_follows_the_cpu(build, dates):
+    exact, hardware = losses(build(), dates), Hardware.choose("cuda")
+    model, on_gpu = build().suit(hardware), [date.cuda() for date in dates]
+    with hardware.autocast():
+        torch.testing.assert_close(
+            losses(model, on_gpu), exact, rtol=0.05, atol=0, check_device=False
+        )
+        assert len(model.predict(*on_gpu, [["Where?", "What?"]] * 3, beams=2)[0].answers) == 2

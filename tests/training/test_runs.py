@@ -1,0 +1,276 @@
+"""Whole runs of the tiny model."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+
+from changewise.models.architectures.joint import Model
+from changewise.training import validation
+from changewise.training.checkpoints import read_checkpoint
+from changewise.training.loggers import read_history
+from changewise.training.module import JointTraining
+from changewise.training.run_folder import RunFolder
+
+STEPS = [
+    "trainer.max_steps=24", "trainer.accumulate_grad_batches=2", "trainer.val_every_n_steps=8",
+    "trainer.log_every_n_steps=4",
+]  # fmt: skip
+
+
+def last(folder):
+    return read_checkpoint(folder / "checkpoints" / "last.ckpt")
+
+
+def summary(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def assert_same_run(folder, other):
+    assert last(folder)["global_step"] == last(other)["global_step"]
+    torch.testing.assert_close(
+        last(folder)["state_dict"], last(other)["state_dict"], rtol=0, atol=0
+    )
+    best = [load_file(run / "model" / "model.safetensors") for run in (folder, other)]
+    torch.testing.assert_close(*best, rtol=0, atol=0)
+    assert summary(folder)["metrics"] == summary(other)["metrics"]
+    steps = [
+        [r["step"] for r in read_history(run / "log.csv") if "val/score" in r]
+        for run in (folder, other)
+    ]
+    assert steps[0] == steps[1]
+
+
+def before_step(monkeypatch, step, action):
+    original = JointTraining.training_step
+
+    def training_step(self, batch, batch_idx):
+        if self.global_step + 1 == step:
+            action(self)
+        return original(self, batch, batch_idx)
+
+    monkeypatch.setattr(JointTraining, "training_step", training_step)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(quick, tmp_path_factory):
+    from changewise.cli import main
+
+    folder = tmp_path_factory.mktemp("runs") / "undisturbed"
+    assert main(["train", *quick, *STEPS, f"run_dir={folder}"]) == 0
+    return folder
+
+
+def test_a_run_folder_holds_what_the_docs_promise(finished_run):
+    files = {str(p.relative_to(finished_run)) for p in finished_run.rglob("[!.]*") if p.is_file()}
+    assert files >= {
+        "config.yaml", "metrics.json", "report.html", "log.csv", "checkpoints/last.ckpt",
+        "model/config.json", "model/model.safetensors", "model/vocabulary.json",
+    }  # fmt: skip
+    config = yaml.safe_load((finished_run / "config.yaml").read_text())
+    assert config["provenance"]["packages"]["torch"].startswith(torch.__version__.partition("+")[0])
+    assert summary(finished_run)["split"] == "val"
+    assert "generated" in " ".join(summary(finished_run)["notes"])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals to a process group")
+@pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGINT", 130)])
+def test_a_signalled_process_resumes_to_the_same_weights(
+    cli, quick, undisturbed, tmp_path, name, status
+):
+    run = tmp_path / "run"
+    saving = "trainer.checkpoint_minutes=" + ("0" if name == "SIGKILL" else "60")
+    words = ["train", *quick, *STEPS, saving, "data.num_workers=2", f"run_dir={run}"]
+    command = [sys.executable, "-m", "changewise", *words]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as job:
+        while job.poll() is None and not any(r["step"] > 9 for r in read_history(run / "log.csv")):
+            time.sleep(0.01)
+        os.killpg(job.pid, getattr(signal, name))
+        assert job.wait() == status
+        assert "Traceback" not in job.stderr.read()
+    assert 8 < last(run)["global_step"] < 24
+    cli("train", f"resume={run}", "data.num_workers=0")
+    assert_same_run(run, undisturbed)
+
+
+def test_sigterm_saves_the_step_in_hand(cli, quick, undisturbed, tmp_path, monkeypatch):
+    words = ["train", *quick, *STEPS, f"run_dir={tmp_path}"]
+    before_step(monkeypatch, 5, lambda _: signal.raise_signal(signal.SIGTERM))
+    assert f"resume={tmp_path}" in cli(*words, status=143)
+    assert last(tmp_path)["global_step"] == 5
+    cli(*words, f"resume={tmp_path}")
+    assert_same_run(tmp_path, undisturbed)
+
+
+@pytest.mark.parametrize("nth", [1, 3])
+def test_a_validation_cut_short_is_made_up(cli, quick, undisturbed, tmp_path, monkeypatch, nth):
+    calls, predict = [], Model.predict
+
+    def interrupted(*args):
+        calls.append(1)
+        if len(calls) == nth:
+            signal.raise_signal(signal.SIGINT)
+        return predict(*args)
+
+    monkeypatch.setattr(Model, "predict", interrupted)
+    cli("train", *quick, *STEPS, f"run_dir={tmp_path}", status=130)
+    assert last(tmp_path)["global_step"] == 8 * nth
+    cli("train", f"resume={tmp_path}")
+    assert_same_run(tmp_path, undisturbed)
+
+
+def test_a_finished_run_trains_no_further_unless_given_more(cli, finished_run, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "moved")
+    cli("train", f"resume={run}")
+    assert_same_run(run, finished_run)
+    cli("train", f"resume={run}", "trainer.max_steps=8")
+    assert last(run)["global_step"] == 8
+
+
+def test_another_seed_gives_other_weights(cli, quick, finished_run, tmp_path):
+    cli("train", *quick, "trainer.max_steps=6", "seed=1", f"run_dir={tmp_path}")
+    name = "mask_head.classify.weight"
+    assert not torch.equal(*(last(run)["state_dict"][name] for run in (tmp_path, finished_run)))
+
+
+def test_accumulation_equals_one_large_batch(cli, quick, tmp_path):
+    common = [*quick, "trainer.max_steps=1", "model.caption.dropout=0", "data.max_questions=9"]
+    cli("train", *common, "data.batch_size=6", f"run_dir={tmp_path / 'whole'}")
+    cli("train", *common, "trainer.accumulate_grad_batches=3", f"run_dir={tmp_path / 'parts'}")
+    # After one step, Adam's first moment is a tenth of the gradient.
+    whole, parts = (
+        [
+            state["exp_avg"]
+            for state in last(tmp_path / name)["optimizer_states"][0]["state"].values()
+        ]
+        for name in ("whole", "parts")
+    )
+    torch.testing.assert_close(parts, whole, atol=1e-7, rtol=1e-3)
+    assert float(torch.nn.utils.get_total_norm(whole)) == pytest.approx(0.1, rel=1e-3), (
+        "clipped to 1"
+    )
+
+
+def test_frozen_weights_stay_and_each_part_has_its_rate(cli, quick, tmp_path, monkeypatch):
+    start = {}
+
+    def remember(module):
+        state = module.model.state_dict(keep_vars=True)
+        start.update({name: (x.detach().clone(), x.requires_grad) for name, x in state.items()})
+
+    before_step(monkeypatch, 1, remember)
+    cli("train", *quick, "trainer.max_steps=3", "optimizer.lr.llm=0", f"run_dir={tmp_path}")
+    end = last(tmp_path)["state_dict"]
+    moved = {name for name, (value, _) in start.items() if not torch.equal(value, end[name])}
+    trainable = {name for name, (_, trains) in start.items() if trains}
+    assert moved == {name for name in trainable if not name.startswith("qa_head.network.")}
+
+
+def test_the_best_weights_are_kept_and_patience_stops_the_run(cli, quick, tmp_path, monkeypatch):
+    scores, weights = iter([1.0, 5.0, 4.0, 5.0]), []
+    monkeypatch.setattr(validation, "selection_score", lambda _: next(scores))
+    before_step(monkeypatch, 3, lambda m: weights.append(m.model.mask_head.classify.weight.clone()))
+    limits = ["trainer.max_steps=50", "trainer.val_every_n_steps=1", "trainer.patience=2"]
+    cli("train", *quick, *limits, f"run_dir={tmp_path}")
+    assert (summary(tmp_path)["steps"], summary(tmp_path)["best_step"]) == (4, 2)
+    best = load_file(tmp_path / "model" / "model.safetensors")
+    assert torch.equal(best["mask_head.classify.weight"], weights[0])
+
+
+def test_a_time_budget_decays_the_rate_and_ends_the_run(cli, quick, tmp_path, monkeypatch):
+    monkeypatch.setattr(JointTraining, "elapsed", property(lambda self: 60.0 * self.global_step))
+    limits = ["trainer.max_time=00:00:10:00", "trainer.log_every_n_steps=1"]
+    cli("train", *quick, *limits, f"run_dir={tmp_path}")
+    rates = [row["train/lr"] for row in read_history(tmp_path / "log.csv")]
+    assert len(rates) == 10
+    assert rates[0] < rates[1]
+    assert rates[1:] == sorted(rates[1:], reverse=True)
+    assert rates[-1] < rates[1] / 10
+
+
+def test_a_non_finite_loss_names_its_cause_and_keeps_the_checkpoint(
+    cli, quick, tmp_path, monkeypatch
+):
+    before_step(monkeypatch, 4, lambda m: m.model.caption_head.norm.bias.data.fill_(torch.nan))
+    limits = ["trainer.max_steps=9", "trainer.checkpoint_minutes=0"]
+    message = cli("train", *quick, *limits, f"run_dir={tmp_path}", status=1)
+    assert "caption loss is not finite at step 4, on the pairs train/image_" in message
+    assert last(tmp_path)["global_step"] == 3
+    assert all(value.isfinite().all() for value in last(tmp_path)["state_dict"].values())
+
+
+def test_a_failed_save_leaves_the_last_checkpoint(cli, finished_run, tmp_path, monkeypatch):
+    def fill_the_disk(_, file):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    monkeypatch.setattr(torch, "save", fill_the_disk)
+    assert "No space left" in cli("train", f"resume={run}", "trainer.max_steps=7", status=2)
+    assert last(run)["global_step"] == 6
+    assert [path.name for path in (run / "checkpoints").iterdir()] == ["last.ckpt"]
+
+
+def test_a_run_is_never_overwritten(cli, quick, finished_run, tmp_path):
+    assert f"resume={finished_run}" in cli("train", *quick, f"run_dir={finished_run}", status=2)
+    (tmp_path / "thesis.tex").touch()
+    assert "not empty" in cli("train", *quick, f"run_dir={tmp_path}", status=2)
+    with RunFolder(finished_run).exclusively():
+        assert "Another process" in cli("train", f"resume={finished_run}", status=2)
+    assert "with seed=0" in cli("train", f"resume={finished_run}", "seed=1", status=2)
+
+
+def test_wandb_logs_offline_with_no_account(cli, quick, tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    cli("train", *quick, "trainer.max_steps=1", "logger=wandb", f"run_dir={tmp_path / 'run'}")
+    (offline,) = (tmp_path / "run" / "wandb").glob("offline-run-*")
+    records = next(offline.glob("*.wandb")).read_bytes()
+    assert all(key in records for key in (b"train/caption", b"val/mask/iou", b"val/qa/accuracy"))
+    table = json.loads(next(offline.rglob("*.table.json")).read_text())
+    assert table["columns"][:5] == ["pair", "before", "after", "mask", "caption"]
+    assert len(table["data"]) == 3
+    assert read_history(tmp_path / "run" / "log.csv")[0]["train/qa"] > 0
+
+
+def test_the_tiny_model_overfits_a_few_pairs(cli, quick, tmp_path):
+    few = [
+        "data.train=5",
+        "data.size=64",
+        "data.batch_size=4",
+        "data.augment={flips:false,colour:0}",
+    ]
+    limits = ["trainer.max_steps=120", "optimizer.lr.heads=0.01", "loss.weights.qa=0"]
+    cli("train", *quick, *few, *limits, f"run_dir={tmp_path}")
+    scored = cli("evaluate", tmp_path / "checkpoints" / "last.ckpt", "split=train", "--json")
+    assert json.loads(scored)["metrics"]["mask/f1"] > 90
+
+
+@pytest.mark.gpu
+def test_a_run_on_a_gpu_evaluates_on_a_cpu(cli, quick, tmp_path):
+    on_gpu = ["trainer.accelerator=cuda", "trainer.precision=auto", "trainer.max_steps=4"]
+    cli("train", *quick, *on_gpu, f"run_dir={tmp_path}")
+    assert json.loads(cli("evaluate", tmp_path, "trainer.accelerator=cpu", "--json"))["pairs"] == 5
+
+
+@pytest.mark.real_data
+def test_the_default_model_learns_floods(cli, real_data, tmp_path):
+    data = ["data=ombria", f"data.root={real_data / 'ombria'}", "data.val_fraction=0.03"]
+    limits = ["trainer.max_steps=40", "trainer.val_every_n_steps=40"]
+    cli("train", "experiment=joint_cd_cc_qa", *data, *limits, f"run_dir={tmp_path}")
+    result = json.loads(cli("evaluate", tmp_path, "split=test", "--json"))
+    assert result["pairs"] == 70
+    assert result["metrics"]["mask/iou"] > 50, "marking everything as changed scores 33.4"
+    assert "rule-generated" in " ".join(result["notes"])
