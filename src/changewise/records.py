@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -36,11 +36,22 @@ class Question:
     origin: Origin = "dataset"
 
 
+class Window(NamedTuple):
+    """A rectangle of an image, in pixels."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+
 @dataclass(frozen=True, slots=True)
 class Pair:
     """Two dates of one place, with whatever labels they have.
 
     `id` is unique within a dataset. Pairs that share a `scene` stay on one side of a carved split.
+    A date is an image file, or a folder with one file a band. `cover` is a land-cover map of each
+    date, which can stand in for `mask`. With a `window`, the pair is that part of its files.
     """
 
     id: str
@@ -50,6 +61,26 @@ class Pair:
     mask: Path | None = None
     captions: tuple[Caption, ...] = ()
     questions: tuple[Question, ...] = ()
+    cover: tuple[Path, Path] | None = None
+    window: Window | None = None
+
+    @property
+    def label_files(self) -> tuple[Path, ...]:
+        return (*([self.mask] if self.mask else []), *(self.cover or ()))
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something wrong with a dataset. The message names the files, the cause and the fix.
+
+    It is `serious` if it would make training or scores wrong. `pairs` are the ids of the pairs
+    to leave out, for whoever chooses to go on regardless.
+    """
+
+    kind: str
+    message: str
+    serious: bool = True
+    pairs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +90,7 @@ class Corpus:
     name: str
     splits: dict[str, list[Pair]]
     notes: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
 
 
 @dataclass(slots=True)

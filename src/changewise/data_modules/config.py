@@ -3,8 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StrictInt,
+)
 
+from changewise.data_modules.limits import MAX_CLASSES, MAX_WHOLE_SIDE
 from changewise.settings import Settings
 
 #: Absolute, so that a stored config finds its files from any working directory.
@@ -21,9 +30,36 @@ class BudgetConfig(Settings):
     minutes: PositiveFloat | None
 
 
+#: A mask's value, or a colour such as "red" or "#ff0000".
+Code = StrictInt | str
+Codes = Annotated[list[Code], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+
+
+class LabelConfig(Settings):
+    classes: Annotated[dict[str, Codes], Field(min_length=2, max_length=MAX_CLASSES)] | None
+    ignore: Codes | None
+
+
+class DownloadConfig(Settings):
+    repo: str
+    licence: str
+
+
 class DataConfig(Settings):
     reader: str
+    name: str
     root: AbsolutePath
+    homepage: str | None
+    download: DownloadConfig | None
+    signature: list[str]
+    skip_problems: bool
+    bands: Annotated[list[PositiveInt], Field(min_length=1)] | None
+    value_range: tuple[float, float] | None
+    nodata: float | None
+    labels: LabelConfig
+    crop: int = Field(ge=32, le=MAX_WHOLE_SIDE)
+    test_fraction: float = Field(ge=0, lt=1)
+    weight: PositiveFloat | None
     notice: str | None
     subject: str | None
     val_fraction: float = Field(gt=0, lt=1)

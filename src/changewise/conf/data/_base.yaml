@@ -1,9 +1,24 @@
 # Keys that every dataset has. Each dataset's file starts from these.
 reader: ???
+name: ${.reader}    # what results call the dataset
 root: ???
+homepage: null      # where to get it
+download: null      # {repo, licence}, for a dataset on the Hugging Face hub
+signature: []       # regular expressions by which `changewise data check` knows this layout
 notice: null        # a caveat to print at the start and carry into every result
 subject: null       # for masks with no text: the change that rules write about, such as "flooding"
 val_fraction: 0.1   # share of train set aside where there is no validation split
+test_fraction: 0    # the same for a test split
+skip_problems: false   # true: leave out the pairs that have problems, and go on
+weight: null        # its share of the samples in a mix; null: by its size
+
+bands: null         # the bands to use, counted from 1, such as [3, 2, 1]; null: all
+value_range: null   # [dark, bright]; null: 0 to 255 for 8 bits, else learned on train
+nodata: null        # a fill value that the files do not declare
+labels:
+  classes: null     # {name: values or colours}, the unchanged class first; null: binary
+  ignore: null      # values or colours that mean "not labelled"
+crop: 512           # larger images are cropped for training and tiled for evaluation
 
 batch_size: 4       # pairs in one forward pass
 eval_batch_size: 16

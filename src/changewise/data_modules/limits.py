@@ -1,0 +1,12 @@
+"""Sizes past which input is refused at once. All are well above real use."""
+
+#: Pixels in one image. WHU-CD's mosaic, the largest published pair, has 0.5 billion.
+MAX_PIXELS = 10_000_000_000
+MAX_BANDS = 512
+#: The side of a pair that the model sees whole: a crop, or a pair with its own text.
+MAX_WHOLE_SIDE = 2048
+MAX_CLASSES = 200
+#: Characters in one caption, question or answer.
+MAX_TEXT_CHARACTERS = 20_000
+#: Bytes in one manifest or annotation file.
+MAX_ANNOTATION_BYTES = 2 * 1024**3
