@@ -8,10 +8,12 @@ import json
 import logging
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from changewise.data_modules.annotations.fields import Fields, resolve_key
+from changewise.data_modules.limits import MAX_ANNOTATION_BYTES
 from changewise.errors import ChangewiseError
 
 log = logging.getLogger(__name__)
@@ -22,12 +24,19 @@ _MAX_TITLE_ROWS = 10
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 
 
-def load(path: Path, fields: Fields) -> Any:
-    """Read a file into lists, dicts and scalars. A table becomes a list of dicts."""
+def load(path: Path, fields: Fields, is_column: Callable[[str], bool] | None = None) -> Any:
+    """Read a file into lists, dicts and scalars. A table becomes a list of dicts.
+
+    Its header is the row with the most names that `is_column` knows, or else that `fields` does.
+    """
+
+    def is_field(name: str) -> bool:
+        return resolve_key(name, fields).role not in ("", "group")
+
     text = _decode(path)
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
-        return _parse_table(text, path, fields)
+        return _parse_table(text, path, is_column or is_field)
     if suffix == ".txt" and not text.lstrip().startswith(("{", "[")):
         return text.splitlines()
     return _parse_json(text, path)
@@ -35,6 +44,11 @@ def load(path: Path, fields: Fields) -> Any:
 
 def _decode(path: Path) -> str:
     try:
+        if (size := path.stat().st_size) > MAX_ANNOTATION_BYTES:
+            raise ChangewiseError(
+                f"{path} has {size:,} bytes, and the limit for a manifest or annotation file is "
+                f"{MAX_ANNOTATION_BYTES:,}. Split it into several datasets and mix them."
+            )
         data = path.read_bytes()
     except OSError as error:
         raise ChangewiseError(f"Cannot read {path}: {error.strerror}. Restore it.") from error
@@ -74,8 +88,8 @@ def _parse_json(text: str, path: Path) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _parse_table(text: str, path: Path, fields: Fields) -> list[dict[str, Any]]:
-    _, start, delimiter = max(_find_header(text, mark, fields) for mark in ",;\t|")
+def _parse_table(text: str, path: Path, is_column: Callable[[str], bool]) -> list[dict[str, Any]]:
+    _, start, delimiter = max(_find_header(text, mark, is_column) for mark in ",;\t|")
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader][-start:]
@@ -99,13 +113,15 @@ def _parse_table(text: str, path: Path, fields: Fields) -> list[dict[str, Any]]:
     ]
 
 
-def _find_header(text: str, delimiter: str, fields: Fields) -> tuple[tuple[int, bool], int, str]:
+def _find_header(
+    text: str, delimiter: str, is_column: Callable[[str], bool]
+) -> tuple[tuple[int, bool], int, str]:
     """Rate the row with the most known column names. Its index is negated: the first wins ties."""
     lines = text[:20_000].splitlines()[:_MAX_TITLE_ROWS]
     rated = [((0, False), 0, delimiter)]
     for index, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)):
         names = [cell.strip() for cell in row if 0 < len(cell.split()) <= 3]
-        known = sum(resolve_key(name, fields).role not in ("", "group") for name in names)
+        known = sum(map(is_column, names))
         rated.append(((known, len(names) > 1), -index, delimiter))
     return max(rated)
 

@@ -1,0 +1,20 @@
+# Your own data: folders of images, or a manifest. See docs/own-data.md.
+defaults: [_base, _self_]
+
+reader: folder
+root: ???           # the folder, or the manifest itself
+subject: change
+test_fraction: 0.1
+
+folders:            # what each is called: a name, or a list with the best first; null: the usual
+  before: null
+  after: null
+  mask: null
+  before_cover: null
+  after_cover: null
+  train: null
+  val: null
+  test: null
+
+# The first group names the scene that a pair is cut from. This one reads area_2_0000_0512.
+scene_pattern: '^(.*\d)_\d{4}_\d{4}$'

@@ -1,0 +1,10 @@
+# OSCD: urban change in Sentinel-2 pairs of 24 cities, with 13 bands each.
+defaults: [_base, _self_]
+
+reader: oscd
+root: ${oc.env:CHANGEWISE_DATA,data}/oscd
+homepage: https://rcdaudt.github.io/oscd
+signature: ['/imgs_[12]_rect(/|$)']
+subject: urban change
+bands: [4, 3, 2]    # red, green and blue, of B01 to B08, B8A, and B09 to B12
+crop: 128

@@ -1,0 +1,18 @@
+# SECOND: the land cover of each date, given inside the changed areas only.
+defaults: [folder, _self_]
+
+name: second
+root: ${oc.env:CHANGEWISE_DATA,data}/second
+homepage: https://captain-whu.github.io/SCD
+signature: ['(^|/)second[^/]*/(.*/)?label1/|/label1/\d{5}\.png$']
+notice: SECOND's split varies by paper, so compare scores only on the same split.
+subject: land-cover change
+labels:
+  classes:          # the published colour, and the index in converted copies
+    unchanged: ["#ffffff", 0]
+    water: ["#0000ff", 1]
+    ground: ["#808080", 2]
+    low_vegetation: ["#008000", 3]
+    tree: ["#00ff00", 4]
+    building: ["#800000", 5]
+    playground: ["#ff0000", 6]

@@ -1,0 +1,11 @@
+"""Finds pairs in folders of images, by what the folders and files are called.
+
+`names` knows the usual words. `search` sorts a root's files into groups and roles, `pairing`
+matches each group's files by name, and `reading` makes pairs of them. `lists` assigns splits where
+no folder does.
+"""
+
+from changewise.data_modules.layouts.names import FolderNames
+from changewise.data_modules.layouts.reading import Listing, missing_labels, read_layout
+
+__all__ = ["FolderNames", "Listing", "missing_labels", "read_layout"]

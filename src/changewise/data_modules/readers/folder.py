@@ -1,0 +1,126 @@
+"""One's own data, and published sets that differ only in names: folders of images, or a manifest.
+
+The layouts and the manifest's schema are in docs/own-data.md.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from changewise.data_modules import folders, manifest
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.layouts import FolderNames, Listing, lists, missing_labels, read_layout
+from changewise.data_modules.layouts.names import Vocabulary
+from changewise.errors import ChangewiseError
+from changewise.records import Corpus, Pair, Problem, Task
+
+_TABLES = (*manifest.SUFFIXES, ".xlsx", ".xls", ".parquet", ".geojson", ".shp", ".gpkg")
+
+
+def _check_pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"It is not a regular expression: {error}") from error
+    return pattern
+
+
+class Config(DataConfig):
+    folders: FolderNames
+    scene_pattern: Annotated[str, AfterValidator(_check_pattern)] | None
+
+
+def read(config: Config, tasks: Collection[Task]) -> Corpus:
+    table = manifest.find_manifest(config.root)
+    found = manifest.read_manifest(table) if table else _read_folders(config)
+    splits = found.splits if table else _with_scenes(found.splits, config.scene_pattern)
+    return Corpus(config.name, splits, tuple(found.notes), tuple(found.problems))
+
+
+def _read_folders(config: Config) -> Listing:
+    root, words = config.root, Vocabulary(config.folders)
+    found = read_layout(root, config.folders)
+    if not found.splits:
+        raise _nothing_found(config)
+    found.require_pairs()
+    if not found.has_splits:
+        if list_files := lists.find_lists(root, words):
+            found.splits, problems = lists.split_by_lists(found.pairs, list_files)
+            found.problems += problems
+        else:
+            found.splits = lists.split_by_prefix(found.pairs, words)
+        found.require_pairs()
+    found.problems += missing_labels(found.pairs, root)
+    found.problems += [*_several_sets(found, root), *_unread_tables(root)]
+    return found
+
+
+def _nothing_found(config: Config) -> ChangewiseError:
+    root = config.root
+    advice = (
+        "It needs folders such as A, B and label, files such as x_pre.tif and x_post.tif, or a "
+        "manifest. For other names, set data.folders.before, data.folders.after and "
+        "data.folders.mask."
+    )
+    if names := [folder.name for folder in folders.subfolders(root)]:
+        advice += f" Its folders are {folders.name_some(names, 12)}."
+    if config.homepage:
+        advice = f"To get it, see {config.homepage}."
+    name = "the data" if config.name == config.reader else config.name
+    return folders.missing_dataset(name, root, "before and after", advice)
+
+
+def _with_scenes(splits: Mapping[str, list[Pair]], pattern: str | None) -> dict[str, list[Pair]]:
+    """Give the crops of a scene its name: the pattern's first group, or else all it matches."""
+    if pattern is None:
+        return dict(splits)
+    names = {p.id: p.id.removeprefix(f"{split}/") for split, pairs in splits.items() for p in pairs}
+    # Where each split folder counts from 1 again, one name in two splits is two scenes.
+    if len(set(names.values())) < len(names):
+        names = {name: name for name in names}
+
+    def scene(pair: Pair) -> str:
+        site, slash, name = names[pair.id].rpartition("/")
+        if match := re.search(pattern, name):
+            return site + slash + (next(filter(None, match.groups()), None) or match[0])
+        return pair.scene
+
+    return {split: [replace(p, scene=scene(p)) for p in pairs] for split, pairs in splits.items()}
+
+
+def _several_sets(found: Listing, root: Path) -> Iterator[Problem]:
+    if found.sets:
+        yield Problem(
+            "several_sets",
+            f"{root} holds several sets with their own splits, which are read as one: "
+            f"{folders.name_some(found.sets)}. To use only one, set data.root to its folder.",
+            serious=False,
+        )
+
+
+def _unread_tables(root: Path) -> Iterator[Problem]:
+    """Text or polygons beside the images would otherwise be missed without a word."""
+    paths = [
+        path
+        for folder in folders.walk(root)
+        for path in folders.list_files(folder, (*_TABLES, ".txt"))
+        if _may_hold_labels(path)
+    ]
+    if names := [path.relative_to(root).as_posix() for path in paths]:
+        yield Problem(
+            "unread_file",
+            f"{root} holds files that may be annotations and are not read: "
+            f"{folders.name_some(names)}. To use captions or questions, list them in a manifest.",
+            serious=False,
+        )
+
+
+def _may_hold_labels(path: Path) -> bool:
+    name = f"{path.parent.name}/{path.name}".lower()
+    if name.endswith(".txt"):
+        return bool(re.search(r"caption|question", name))
+    return not name.endswith("_disaster.json")  # xBD's polygons are read, or repeat its masks.
