@@ -1,0 +1,74 @@
+"""RSRCC: model-written questions about single changes (arXiv 2604.20623).
+
+`{train,val,test}/metadata.csv` has a row a question, with paths relative to the split. Its `text`
+is `**Question:** ...`, any options from `**A)**` on, and `**Answer:** ...`.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+from changewise.data_modules.annotations.kinds import question_kind
+from changewise.data_modules.annotations.references import split_of
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.readers import _listed as listed
+from changewise.data_modules.readers._paths import ImageIndex, stem_of
+from changewise.records import Corpus, Pair, Question, Task
+
+MODEL_NOTE = "RSRCC's questions and answers were written by a language model."
+
+_BEFORE, _AFTER = ("before_file_name", "before"), ("after_file_name", "after")
+_TEXT = re.compile(r"(?:.*?\bquestion ?:)?(.*)\banswer ?:(.*)", re.IGNORECASE)
+_OPTION = re.compile(r"(?:^| )\(?([A-H])[).] ")
+_LETTER = re.compile(r"(?:[Oo]ption )?\(?([A-H]|[a-h](?=\W*$))(?:[).:,]| -|$)")
+
+
+class Config(DataConfig):
+    """RSRCC has no keys of its own."""
+
+
+def read(config: Config, tasks: Collection[Task]) -> Corpus:
+    found: dict[str, list[Path]] = defaultdict(list)
+    for file in listed.find_files(config, r"^metadata\.", (".csv", ".tsv", ".jsonl")):
+        found[split_of(file.parent.name) or "train"].append(file)
+    if not found:
+        raise listed.not_found(config, "{train,val,test}/metadata.csv")
+    collector = listed.Collector()
+
+    def take(split: str, images: ImageIndex, record: listed.Record) -> None:
+        written = listed.text_in(record, *_BEFORE), listed.text_in(record, *_AFTER)
+        before, after = (images.find(path, images.root) for path in written)
+        questions = (_question(listed.text_in(record, "text")),)
+        name = f"{split}/{stem_of(written[0])}"
+        collector.add(split, Pair(name, name, before, after, questions=questions))
+
+    for split, files in found.items():
+        file = listed.one_file(files)
+        records = listed.load_records(file, (*_BEFORE, *_AFTER, "text"))
+        collector.read(file, records, partial(take, split, ImageIndex(file.parent)))
+    return collector.corpus(config, [MODEL_NOTE])
+
+
+def _question(text: str) -> Question:
+    """Options stay in the question, and a choice is answered by its letter."""
+    plain = " ".join(text.replace("\\n", " ").replace("*", "").split())
+    match = _TEXT.match(plain) if re.search(r"(?i)\banswer ?:", plain) else None
+    if not match:
+        raise listed.BadRecord('"text" has no "Answer:"')
+    asked, answer = listed.as_text(match[1], "the question"), listed.as_text(match[2], "the answer")
+    _, *rest = _OPTION.split(asked)
+    options = dict(zip(rest[::2], rest[1::2], strict=True))
+    if {"A", "B"} <= options.keys():
+        return Question("", asked, _letter(answer, options), "choice", "model")
+    return Question("", asked, answer, question_kind(None, asked), "model")
+
+
+def _letter(answer: str, options: dict[str, str]) -> str:
+    for letter, option in options.items():
+        if option.lower().strip(" .") == answer.lower().strip(" ."):
+            return letter
+    if (match := _LETTER.match(answer)) and match[1].upper() in options:
+        return match[1].upper()
+    raise listed.BadRecord(f"the answer {answer[:40]!r} is not one of the options")

@@ -1,0 +1,373 @@
+"""The readers whose text files list the pairs, on miniatures of each layout."""
+
+import csv
+import importlib
+import json
+import re
+from contextlib import suppress
+from functools import cache
+
+import pytest
+
+from changewise.cli.overrides import compose
+from changewise.errors import ChangewiseError
+from changewise.language.claims import check_for, read_choice
+from changewise.records import TASKS
+
+NAMES = ("levir_cc", "levir_mci", "cdvqa", "rscc", "rsrcc", "c3_bench", "conversations")
+
+
+@cache
+def defaults(name):
+    return compose({"data": name, "data.root": "."})["data"]
+
+
+def read(name, root, tasks=TASKS, **keys):
+    reader = importlib.import_module(f"changewise.data_modules.readers.{defaults(name)['reader']}")
+    return reader.read(reader.Config.parse({**defaults(name), "root": root, **keys}), tasks)
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+
+
+def save(path, content):
+    touch(path.parent, path.name)
+    lines = content if path.suffix == ".jsonl" else [content]
+    path.write_text("\n".join(map(json.dumps, lines)))
+    return path
+
+
+def ids(corpus):
+    return {split: [pair.id for pair in pairs] for split, pairs in corpus.splits.items()}
+
+
+def problems(corpus):
+    return {problem.kind: problem.message for problem in corpus.problems}
+
+
+def levir_record(split, number=1):
+    sentences = [{"raw": " a road appears ."}] * 4 + [{"tokens": ["no", "change"]}]
+    name = f"{split}_{number:06d}.png"
+    return {"filepath": split, "filename": name, "split": split, "sentences": sentences}
+
+
+def levir_cc(root, *extra, parts=("A", "B")):
+    splits = ("train", "val", "test")
+    touch(root, *(f"images/{s}/{part}/{s}_000001.png" for s in splits for part in parts))
+    return save(root / "LevirCCcaptions.json", {"images": [*map(levir_record, splits), *extra]})
+
+
+def levir_mci(root):
+    return levir_cc(root, parts=("A", "B", "label"))
+
+
+def cdvqa(root, split="Val", questions=()):
+    images = [{"id": n, "file_name": f"0000{n // 2}.png", "active": True} for n in range(4)]
+    asked = [
+        {"id": n, "img_id": n, "type": "change_or_not", "question": "Did the water change?"}
+        for n in range(4)
+    ]
+    answers = [{"id": 9 - n, "question_id": n, "answer": ("no", "yes")[n % 2]} for n in range(4)]
+    save(root / f"{split}_images.json", {"images": images})
+    save(root / f"{split}_answers.json", {"answers": answers[::-1]})
+    return save(root / f"{split}_questions.json", {"questions": [*asked, *questions]})
+
+
+def rscc_record(part, event="flood_00000001", **keys):
+    dates = {f"{d}_image": f"/mnt/x/{event}_{d}_disaster_part{part}.png" for d in ("pre", "post")}
+    return {**dates, "change_caption": f"Part {part} is flooded.", **keys}
+
+
+def rscc(root, *extra):
+    for date in ("pre", "post"):
+        names = [f"flood_00000001_{date}_disaster_part{n}.png" for n in (1, 2, 3)]
+        touch(root / "xbd/images-w512-h512/flood", *names)
+        touch(root / "xbdsubset/flood/images", names[2])
+    return save(root / "captions.jsonl", [*map(rscc_record, (1, 2, 3)), *extra])
+
+
+CHOICE = "**Question:** What is new?\n**A)** A road\n**B)** A pool\n**C)** Trees\n**D)** Nothing\n"
+
+
+def rsrcc(root, *texts):
+    texts = texts or (f"{CHOICE}**Answer:** B", "Question: Is there a new house? Answer: Yes")
+    for split in ("train", "test"):
+        paths = [f"images/bucket_00/7_{date}.png" for date in ("before", "after")]
+        touch(root / split, *paths)
+        with (root / split / "metadata.csv").open("w", newline="") as file:
+            header = ["before_file_name", "after_file_name", "text"]
+            csv.writer(file).writerows([header, *([*paths, text] for text in texts)])
+    return root / "train/metadata.csv"
+
+
+def c3_bench(root):
+    records = []
+    for index, domain in enumerate(("satellite_imagery", "anomaly")):
+        paths = {f"image_t{n}_path": f"data/{domain}/water/t{n}.png" for n in (0, 1)}
+        touch(root, *paths.values())
+        records.append(
+            {"index": index, **paths, "captions": ["A lake dries."] if index else "Dry."}
+        )
+    return save(root / "annotations.json", records)
+
+
+def chat(*texts, split="train"):
+    turns = [{"from": ("human", "gpt")[n % 2], "value": text} for n, text in enumerate(texts)]
+    return {"id": 1, "image": [f"{split}/A/x.png", f"{split}/B/x.png"], "conversations": turns}
+
+
+def conversations(root):
+    touch(root, *(f"images/{split}/{date}/x.png" for split in ("train", "test") for date in "AB"))
+    test = {"image_A": "test/A/x.png", "image_B": "test/B/x.png", "captions": ["a", "a", "b"]}
+    save(root / "changechat_105k_test.json", [test])
+    records = [
+        chat("<image> <image> Please briefly describe the changes in these two images.", "A road."),
+        chat("<image>\n<image>\nHow many houses are new?", "Two.", "Where?", "Top left."),
+    ]
+    return save(root / "changechat_105k_train.json", records)
+
+
+def test_levir_cc_keeps_its_splits_and_repeated_captions(tmp_path):
+    levir_cc(tmp_path / "Levir-CC-dataset", levir_record("train", 2))
+    corpus = read("levir_cc", tmp_path)
+    assert ids(corpus)["train"] == ["train/train_000001", "train/train_000002"]
+    assert (corpus.name, len(corpus.splits), corpus.problems) == ("levir_cc", 3, ())
+    present, absent = corpus.splits["train"]
+    assert [caption.text for caption in present.captions] == ["a road appears ."] * 4 + [
+        "no change"
+    ]
+    assert (present.before.exists(), present.mask) == (True, None)
+    assert absent.after == tmp_path / "Levir-CC-dataset/images/train/B/train_000002.png"
+
+
+def test_levir_mci_adds_masks(tmp_path):
+    levir_cc(tmp_path, levir_record("val", 2), parts=("a", "b", "Label"))
+    present, absent = read("levir_mci", tmp_path).splits["val"]
+    assert present.mask.samefile(tmp_path / "images/val/Label/val_000001.png")
+    assert absent.mask == tmp_path / "images/val/label/val_000002.png"
+    assert read("levir_mci", tmp_path, ["caption"]).splits["val"][1].mask is None
+    assert [*defaults("levir_mci")["labels"]["classes"]] == ["background", "road", "building"]
+
+
+def test_bad_records_are_listed_together(tmp_path):
+    long = levir_record("val", 3) | {"sentences": ["x" * 30_000]}
+    levir_cc(tmp_path, 7, levir_record("val"), long, levir_record("spare"), {})
+    corpus = read("levir_cc", tmp_path)
+    assert [len(pairs) for pairs in corpus.splits.values()] == [1, 1, 1]
+    found = problems(corpus)
+    assert re.search("record 4.*record 6.*limit.*spare.*and 1 more", found["bad_entry"])
+    assert "val/val_000001 is listed twice" in found["duplicate_id"]
+
+
+def test_cdvqa_groups_by_file_name(tmp_path):
+    for split in ("Val", "Test", "Test2"):
+        cdvqa(tmp_path, split)
+    corpus = read("cdvqa", tmp_path)
+    assert ids(corpus) == {s: [f"{s}/00000", f"{s}/00001"] for s in ("val", "test", "test2")}
+    pair = corpus.splits["test2"][1]
+    assert [(q.id, q.answer, q.kind) for q in pair.questions] == [
+        ("test2/2", "no", "change_or_not"),
+        ("test2/3", "yes", "change_or_not"),
+    ]
+    assert (pair.before, pair.cover) == (tmp_path / "im1/00001.png", None)
+    assert "same pairs" in corpus.notes[-1]
+
+
+def test_cdvqa_finds_seconds_images_and_labels(tmp_path):
+    cdvqa(tmp_path / "text")
+    second = tmp_path / "second/SECOND_train_set"
+    touch(second, *(f"{part}/00000.png" for part in ("im1", "im2", "label1", "label2")))
+    for corpus in read("cdvqa", tmp_path), read("cdvqa", tmp_path / "text", images=second.parent):
+        pair = corpus.splits["val"][0]
+        assert pair.after == second / "im2/00000.png"
+        assert pair.cover == (second / "label1/00000.png", second / "label2/00000.png")
+    classes = (defaults(name)["labels"]["classes"].items() for name in ("cdvqa", "second"))
+    assert list(next(classes)) == list(next(classes))
+
+
+def test_cdvqa_reports_questions_that_join_nothing(tmp_path):
+    asked = {"type": "change_or_not", "question": "Did it change?"}
+    extra = [{"id": 7, "img_id": 99}, {"id": 8, "img_id": 0}, {"id": 0, "img_id": 0}]
+    cdvqa(tmp_path, questions=[*(asked | keys for keys in extra), {"active": False}])
+    found = problems(read("cdvqa", tmp_path))
+    assert "no image has the id 99" in found["unknown_pair"]
+    assert "question 8 has no answer). Correct" in found["bad_entry"]
+    assert "question 0" in found["duplicate_id"]
+    (tmp_path / "Val_answers.json").unlink()
+    with pytest.raises(ChangewiseError, match=r"lacks Val_answers\.json"):
+        read("cdvqa", tmp_path)
+
+
+def test_rscc_tests_on_its_subset_and_says_that_scenes_are_shared(tmp_path):
+    rscc(tmp_path)
+    corpus = read("rscc", tmp_path)
+    assert ids(corpus)["test"] == ["test/flood_00000001_part3"]
+    assert len(corpus.splits["train"]) == 2
+    for pair in (*corpus.splits["train"], *corpus.splits["test"]):
+        assert (pair.scene, pair.captions[0].origin) == ("flood_00000001", "model")
+        assert pair.before.exists()
+    assert "1 of the 1 pairs" in corpus.notes[-1]
+
+
+def test_rscc_takes_no_baseline_output_as_a_reference(tmp_path):
+    rscc(tmp_path)
+    models = ("qvq-max", "pixtral")
+    records = [rscc_record(2, model_id=model, change_caption=model) for model in models]
+    save(tmp_path / "xbd_subset_output.jsonl", records)
+    corpus = read("rscc", tmp_path)
+    assert ids(corpus)["train"] == ["train/flood_00000001_part1"]
+    assert [c.text for c in corpus.splits["test"][0].captions] == ["Part 2 is flooded.", "qvq-max"]
+    assert "pixtral" in corpus.notes[1]
+
+
+def test_rsrcc_rows_share_a_pair(tmp_path):
+    rsrcc(tmp_path)
+    (pair,) = read("rsrcc", tmp_path).splits["test"]
+    assert pair.after == tmp_path / "test/images/bucket_00/7_after.png"
+    choice, plain = pair.questions
+    assert choice.text == "What is new? A) A road B) A pool C) Trees D) Nothing"
+    assert (check_for(choice).read, check_for(choice).expected) == (read_choice, "B")
+    assert (plain.text, plain.answer, plain.origin) == ("Is there a new house?", "Yes", "model")
+    assert choice.id != plain.id
+
+
+def test_rsrcc_answers_become_letters(tmp_path):
+    answers = ("B", "**B)** A pool", "(b)", "A pool.", "Option B", "A bridge")
+    rsrcc(tmp_path, *(f"{CHOICE}**Answer:** {answer}" for answer in answers), "What is new?")
+    corpus = read("rsrcc", tmp_path / "train")
+    assert [question.answer for question in corpus.splits["train"][0].questions] == ["B"] * 5
+    assert re.search("not one of the options.*no .Answer", problems(corpus)["bad_entry"])
+
+
+def test_c3_bench_is_test_only(tmp_path):
+    c3_bench(tmp_path)
+    corpus = read("c3_bench", tmp_path)
+    assert ids(corpus) == {"test": ["test/0", "test/1"]}
+    assert "anomaly, satellite_imagery" in corpus.notes[0]
+    (pair,) = read("c3_bench", tmp_path, domain="satellite_imagery").splits["test"]
+    assert (pair.captions[0].text, pair.after.exists()) == ("Dry.", True)
+    with pytest.raises(ChangewiseError, match="Did you mean satellite_imagery"):
+        read("c3_bench", tmp_path, domain="satellite")
+
+
+def test_conversations_merge_by_pair(tmp_path):
+    file = conversations(tmp_path)
+    corpus = read("conversations", tmp_path)
+    (train,), (test,) = corpus.splits["train"], corpus.splits["test"]
+    assert [caption.text for caption in train.captions] == ["A road."]
+    assert [(q.text, q.answer, q.kind) for q in train.questions] == [
+        ("How many houses are new?", "Two.", "count"),
+        ("Where?", "Top left.", "location"),
+    ]
+    assert (test.before, len(test.captions)) == (tmp_path / "images/test/A/x.png", 3)
+    assert len(corpus.notes) == 2
+    assert read("conversations", file).splits == {"train": [train]}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "is_caption"),
+    [
+        ("<image><image>", True),
+        ("Describe what has changed.", True),
+        ("Describe the changes to the roads.", False),
+        ("What has changed?", False),
+    ],
+)
+def test_only_a_plain_request_for_a_description_gives_a_caption(tmp_path, prompt, is_caption):
+    file = save(tmp_path / "own.jsonl", [chat(prompt, "A road.")])
+    (pair,) = read("conversations", file).splits["train"]
+    assert (len(pair.captions), len(pair.questions)) == (is_caption, not is_caption)
+
+
+def test_conversations_in_the_chat_template_shape(tmp_path):
+    content = [{"type": "image"}, {"type": "image"}, {"type": "text", "text": "Any roads?"}]
+    turns = {"system": "Be brief.", "user": content, "assistant": "No."}
+    record = {
+        "images": [r"D:\work\train\A\x.png", r"D:\work\train\B\x.png"],
+        "messages": [{"role": role, "content": value} for role, value in turns.items()],
+    }
+    touch(tmp_path / "pictures", "train/A/x.png", "train/B/x.png")
+    file = save(tmp_path / "text/val.jsonl", [record])
+    (pair,) = read("conversations", file, images=tmp_path / "pictures").splits["val"]
+    assert (pair.after, pair.questions[0].text) == (
+        tmp_path / "pictures/train/B/x.png",
+        "Any roads?",
+    )
+
+
+def test_a_namesake_never_stands_in_for_a_missing_image(tmp_path):
+    conversations(tmp_path)
+    (tmp_path / "images/train/A/x.png").unlink()
+    assert not read("conversations", tmp_path).splits["train"][0].before.exists()
+    touch(tmp_path, "copy/test/A/x.png")
+    assert "copy" in problems(read("conversations", tmp_path))["ambiguous_image"]
+
+
+def test_conversations_that_cannot_be_paired_are_reported(tmp_path):
+    records = [chat("Any?", "No."), chat("Any?"), chat("Any?", "No.") | {"image": "x.png"}]
+    found = problems(read("conversations", save(tmp_path / "own.json", records)))
+    assert re.search("do not alternate.*needs two paths", found["bad_entry"])
+
+
+def spoiled(content):
+    """Copies of a document with one part, at any depth, of another type."""
+    yield from (None, 1.5, "", "/", [], [[]], {"x": {}})
+    if isinstance(content, dict):
+        for key, value in content.items():
+            yield from ({**content, key: other} for other in spoiled(value))
+    elif isinstance(content, list):
+        yield from ([other, *content[1:]] for other in spoiled(content[0]))
+
+
+@pytest.mark.parametrize("name", ["levir_cc", "cdvqa", "rscc", "c3_bench", "conversations"])
+def test_no_shape_gives_a_traceback(tmp_path, name):
+    file = globals()[name](tmp_path)
+    lines = [json.loads(line) for line in file.read_text().splitlines()]
+    for content in spoiled(lines if name == "rscc" else lines[0]):
+        file.write_text(json.dumps(content))
+        with suppress(ChangewiseError):
+            read(name, tmp_path)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_missing_dataset_says_where_to_get_it(tmp_path, name):
+    for root in (tmp_path, tmp_path / "absent"):
+        with pytest.raises(ChangewiseError, match=rf"data\.root=.*(data download {name}|https)"):
+            read(name, root)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_layout_is_known_by_its_signature(tmp_path, name):
+    globals()[name](tmp_path / "set")
+    listing = [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*")]
+    signatures = {other: defaults(other)["signature"] for other in NAMES}
+    fitting = [
+        other
+        for other, patterns in signatures.items()
+        if all(any(re.search(p, path, re.IGNORECASE) for path in listing) for p in patterns)
+    ]
+    assert max(fitting, key=lambda other: len(signatures[other])) == name
+
+
+@pytest.mark.real_data
+def test_the_real_levir_cc(real_data):
+    corpus = read("levir_cc", real_data / "levir-cc")
+    assert [len(pairs) for pairs in corpus.splits.values()] == [6815, 1333, 1929]
+    pairs = [pair for pairs in corpus.splits.values() for pair in pairs]
+    assert {len(pair.captions) for pair in pairs} == {5}
+    assert sum(pair.before.exists() and pair.after.exists() for pair in pairs) == 3
+    assert corpus.problems == ()
+
+
+@pytest.mark.real_data
+def test_the_real_cdvqa_has_every_answer_compared_exactly(real_data):
+    corpus = read("cdvqa", real_data / "cdvqa")
+    questions = [question for pair in corpus.splits["val"] for question in pair.questions]
+    assert (len(corpus.splits["val"]), len(questions), corpus.problems) == (400, 16_441, ())
+    answers = {question.answer for question in questions}
+    assert (len(answers), len({question.kind for question in questions})) == (19, 8)
+    for question in {(q.text, q.answer): q for q in questions}.values():
+        assert [*filter(check_for(question).passes, answers)] == [question.answer]
