@@ -34,7 +34,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """Read a JSON file that changewise wrote."""
+    """Read a JSON file that a program wrote."""
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:

@@ -93,10 +93,26 @@ class Corpus:
     problems: tuple[Problem, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Legend:
+    """The classes of a semantic dataset, unchanged first. `per_date` means a map for each date."""
+
+    names: tuple[str, ...]
+    per_date: bool
+
+    @property
+    def maps(self) -> int:
+        return 2 if self.per_date else 1
+
+
 @dataclass(slots=True)
 class Prediction:
-    """What a model says about one pair: a boolean (H, W) mask, a caption, an answer a question."""
+    """What a model says about one pair: a boolean (H, W) mask, a caption, an answer a question.
+
+    With a `Legend`, `classes` is (maps, H, W), and 0 wherever the mask is off.
+    """
 
     mask: np.ndarray | None = None
     caption: str | None = None
     answers: list[str] = field(default_factory=list)
+    classes: np.ndarray | None = None

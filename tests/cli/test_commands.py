@@ -22,7 +22,7 @@ DESIGNED_SCORES = {
 
 @pytest.mark.parametrize(("group", "choice"), [(g, c) for g in GROUPS for c in choices(g)])
 def test_every_shipped_config_is_valid(configure, group, choice):
-    assert configure(f"{group}={choice}").model.tasks
+    assert configure(f"{group}={choice}", "data.root=somewhere").model.tasks
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_evaluate_explains_what_it_cannot_open(cli, finished_run, tmp_path):
     assert "does not exist" in cli("evaluate", tmp_path / "no", status=2)
     assert "Give a run folder" in cli("evaluate", tmp_path, status=2)
     assert "only in: train" in cli("evaluate", finished_run, "split=tset", status=2)
-    assert "no effect" in cli("evaluate", finished_run, "model=base", status=2)
+    assert "cannot be applied" in cli("evaluate", finished_run, "model=base", status=2)
 
 
 class Payload:

@@ -9,10 +9,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from changewise.data_modules.augment import Augment, Sample
-from changewise.data_modules.batches import training_batches
+from changewise.data_modules.batches import training_steps
 from changewise.data_modules.config import AugmentConfig
-from changewise.data_modules.corpus import carve
-from changewise.data_modules.images import Pixels
+from changewise.data_modules.images import Decoder, Pixels
+from changewise.data_modules.mask_encoding import MaskEncoding
+from changewise.data_modules.mixture import Source
+from changewise.data_modules.splits import carve
+from changewise.data_modules.tiles import Tile
 from changewise.errors import ChangewiseError
 from changewise.language.claims import read_place
 from changewise.language.facts import mask_facts
@@ -77,12 +80,14 @@ def copies(tmp_path):
     Image.fromarray(np.random.default_rng(0).integers(255, size=(16, 16, 3), dtype=np.uint8)).save(
         path
     )
-    return [Pair(str(i), str(i), path, path) for i in range(6)]
+    decoder = Decoder(3, MaskEncoding({}))
+    return [Tile(str(i), Pair(str(i), str(i), path, path), decoder) for i in range(6)]
 
 
 def take(configure, pairs, count, workers=0, seed=0, first=0):
     config = configure(f"data.num_workers={workers}").data
-    return list(itertools.islice(training_batches(pairs, 4, config, seed, first), count))
+    steps = training_steps([Source(pairs, 1)], 4, config, seed, first)
+    return [batch for (batch,) in itertools.islice(steps, count)]
 
 
 def test_batches_depend_on_seed_and_step_alone(configure, copies):
@@ -98,7 +103,7 @@ def test_batches_depend_on_seed_and_step_alone(configure, copies):
 
 
 def test_a_bad_file_in_a_worker_gets_a_plain_message(configure, copies):
-    copies[0].before.write_bytes(b"not an image")
+    copies[0].pair.before.write_bytes(b"not an image")
     with pytest.raises(ChangewiseError, match=r"^Cannot read the image .*image\.png"):
         take(configure, copies, 1, workers=1)
 

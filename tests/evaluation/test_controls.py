@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from changewise.data_modules.corpus import load_corpus
-from changewise.data_modules.images import read_pixels
+from changewise.data_modules.corpus import load_dataset
 from changewise.evaluation.majority import Majority
 from changewise.evaluation.predict import derangement, predict_split
 from changewise.evaluation.scores import score, selection_score
@@ -15,8 +14,10 @@ from changewise.records import TASKS, Pair, Prediction, Question
 class Oracle:
     """Knows each pair by its pixels, and says that pair's truth whatever it is asked."""
 
+    legend = None
+
     def __init__(self, pairs, blind=False):
-        self.pairs = {read_pixels(pair).after.tobytes(): pair for pair in pairs}
+        self.pairs = {pair.read().after.tobytes(): pair for pair in pairs}
         self.fixed = pairs[0] if blind else None
 
     def predict(self, before, after, questions, beams):
@@ -26,18 +27,18 @@ class Oracle:
     def tell(self, pair, asked):
         known = {question.text: question.answer for question in pair.questions}
         answers = [known.get(question, "Yes.") for question in asked]
-        return Prediction(read_pixels(pair).mask == 1, pair.captions[0].text, answers)
+        return Prediction(pair.read().mask == 1, pair.captions[0].text, answers)
 
 
 @pytest.fixture(scope="module")
 def scored(configure, quick):
     data = configure(*quick, "data.test=20", "data.eval_batch_size=3").data
-    splits = load_corpus(data, TASKS).splits
+    splits = load_dataset(data, TASKS).splits
 
     def scored(blind, count=20):
         pairs, hardware = splits["test"][:count], Hardware.choose("cpu")
         outcomes = predict_split(Oracle(pairs, blind), pairs, data, hardware, shuffled=True)
-        return score(outcomes, TASKS, Majority(splits["train"]))
+        return score(outcomes, TASKS, None, Majority(splits["train"]))
 
     return scored
 

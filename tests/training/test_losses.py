@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from changewise.models.base import Outputs
 from changewise.records import IGNORE
 from changewise.training.budget import Budget, rate_factor
-from changewise.training.losses import mask_losses, task_losses
+from changewise.training.losses import class_losses, mask_losses, task_losses
 
 
 def test_mask_loss_of_a_worked_example():
@@ -26,14 +27,22 @@ def test_a_pair_with_no_mask_costs_nothing():
     assert not logits.grad.any()
 
 
+def test_only_changed_pixels_are_asked_their_class():
+    odds = torch.tensor([[1.0, 1, 1, 1], [3, 3, 3, 3]]).view(1, 2, 1, 1, 4)
+    classes = torch.tensor([0, 1, 2, IGNORE], dtype=torch.uint8).view(1, 1, 1, 4)
+    expected = -(math.log(1 / 4) + math.log(3 / 4)) / 2
+    assert class_losses(odds.log(), classes).item() == pytest.approx(expected)
+
+
 @given(st.integers(1, 5))
 def test_a_weight_means_the_same_at_any_batch_size(copies):
     logits, masks = torch.linspace(-2, 2, 32).view(2, 4, 4), torch.arange(32).view(2, 4, 4) % 2
 
     def losses(n):
-        outputs = Outputs(logits.repeat(n, 1, 1), torch.tensor([1.0, 2, 6]).repeat(n), None)
+        outputs = Outputs(logits.repeat(n, 1, 1), None, torch.tensor([1.0, 2, 6]).repeat(n))
+        batch = SimpleNamespace(masks=masks.repeat(n, 1, 1), classes=None)
         units = {"mask": 2 * n, "caption": 3 * n, "qa": 0}
-        return task_losses(outputs, masks.repeat(n, 1, 1), units, dice=1)
+        return task_losses(outputs, batch, units, dice=1)
 
     torch.testing.assert_close(losses(copies), losses(1))
     assert losses(copies)["caption"] == 3

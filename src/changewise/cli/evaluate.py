@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
 
     from changewise.cli.output import print_result
-    from changewise.data_modules.corpus import load_corpus, parse_data_config, split_of
+    from changewise.data_modules.mixture import load_mixture, parse_datasets
     from changewise.evaluation.held_out import REPORT, EvaluationConfig, evaluate
     from changewise.models.precision import Hardware
     from changewise.training.config import HardwareConfig
@@ -49,22 +49,26 @@ def run(arguments: argparse.Namespace) -> None:
 
     stored, source, run_folder = open_stored(path)
     recorded = run_folder.read_config()[0] if run_folder else {}
-    defaults = {
+    defaults: dict[str, Any] = {
         "split": "test",
         "out": None,
-        "data": recorded.get("data", stored.data),
+        **{key: recorded.get(key, section) for key, section in stored.trained_on.items()},
         "evaluation": recorded.get("evaluation", {"beams": 1}),
         "trainer": {"accelerator": "auto", "precision": "auto"},
     }
-    values = amend(defaults, overrides)
-    data, split = parse_data_config(values["data"]), values["split"]
+    values = amend({**defaults, "mix": {}} if "data" in overrides else defaults, overrides)
+    # Other data is read as the training data was, unless it says how it should be.
+    for key in ("bands", "value_range"):
+        if values["data"][key] is None and f"data.{key}" not in overrides:
+            values["data"][key] = defaults["data"][key]
+    datasets, split = parse_datasets(values), values["split"]
     config = EvaluationConfig.parse(values["evaluation"], "evaluation")
     hardware = Hardware.choose(**dict(HardwareConfig.parse(values["trainer"], "trainer")))
-    corpus = load_corpus(data, stored.blueprint.config.tasks)
-    split_of(corpus, split)
+    data = load_mixture(*datasets, stored.blueprint.config.tasks)
+    data.split(split)
 
     about = {"weights": str(source), "seed": recorded.get("seed")}
-    result = evaluate(stored.build(hardware, source), corpus, split, data, config, hardware, about)
+    result = evaluate(stored.build(hardware, source), data, split, config, hardware, about)
     home = run_folder.path if run_folder else Path("runs") / path.resolve().stem
     name = _folder_name(split, source, overrides)
     out = Path(values["out"]).expanduser() if values["out"] else home / "evaluations" / name

@@ -20,6 +20,12 @@ def choices(group: str, config_dir: Path | None = None) -> list[str]:
     return sorted({path.stem for folder in folders for path in folder.glob("[!_]*.yaml")})
 
 
+def group_of(key: str) -> str | None:
+    """The config group that a key chooses from: `data`, also in `+data@mix.aerial`."""
+    group = key.lstrip("+").partition("@")[0]
+    return group if group in GROUPS else None
+
+
 def split_overrides(words: Iterable[str]) -> dict[str, str]:
     """`key=value` words as a mapping. As in Hydra, `+key` adds a key and `~key` removes one."""
     overrides = {}
@@ -45,10 +51,12 @@ def compose(overrides: Mapping[str, str], config_dir: Path | None = None) -> dic
 
 def amend(stored: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
     """Apply overrides to a stored config. Choosing a group replaces that whole section."""
-    groups = {key: value for key, value in overrides.items() if key in GROUPS}
+    groups = {key: value for key, value in overrides.items() if group_of(key)}
     root = {key: value for key, value in overrides.items() if key == "data.root"}
     for group in groups.keys() - stored.keys() - {"experiment"}:
-        raise ChangewiseError(f"{group}={groups[group]} has no effect on this command. Remove it.")
+        raise ChangewiseError(
+            f"{group}={groups[group]} cannot be applied to a stored run. Remove it."
+        )
     fresh = compose(groups | root) if groups else {}
     replaced = {group: fresh[group] for group in groups if group in stored}
     return set_values({**stored, **replaced}, overrides)
@@ -57,7 +65,7 @@ def amend(stored: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, 
 def set_values(config: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
     result = copy.deepcopy(dict(config))
     for word, text in overrides.items():
-        if word in GROUPS:
+        if group_of(word):
             continue
         key = word.lstrip("+~")
         *parents, name = key.split(".")
@@ -123,11 +131,12 @@ def _compose_groups(
     from hydra.errors import HydraException
     from omegaconf import OmegaConf
 
-    groups = {key: value for key, value in overrides.items() if key in GROUPS}
-    for group, choice in groups.items():
-        if choice not in (known := choices(group, config_dir)):
-            raise ChangewiseError(f"{group}={choice} is unknown. {suggest(choice, known)}")
-    words = [f"{group}='{choice}'" for group, choice in groups.items()]
+    words = []
+    for key, choice in overrides.items():
+        if group := group_of(key):
+            if choice not in (known := choices(group, config_dir)):
+                raise ChangewiseError(f"{key}={choice} is unknown. {suggest(choice, known)}")
+            words.append(f"{'+' * ('@' in key)}{key.lstrip('+')}='{choice}'")
     if config_dir:
         words.append(f"hydra.searchpath=['file://{config_dir.absolute().as_posix()}']")
     try:

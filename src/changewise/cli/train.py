@@ -4,6 +4,7 @@ import argparse
 import logging
 from collections.abc import Mapping
 from datetime import datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ from changewise.errors import ChangewiseError
 
 #: What a resumed run may change. The rest would make it a different experiment.
 _RESUMABLE = (
-    "trainer.", "logger.", "evaluation.", "optimizer.lr.",
-    "data.root", "data.num_workers", "data.eval_batch_size",
+    "trainer.*", "logger.*", "evaluation.*", "optimizer.lr.*", "data.root", "mix.*.root",
+    "data.num_workers", "data.eval_batch_size",
 )  # fmt: skip
 _EXAMPLES = """examples:
   changewise train experiment=joint_cd_cc_qa
@@ -87,7 +88,7 @@ def _resumed(overrides: Mapping[str, str]) -> tuple[Path, dict[str, Any], dict[s
     values = amend(stored, new)
     before = dict(flatten(stored))
     for key, value in flatten(values):
-        if value != before.get(key) and not key.startswith(_RESUMABLE):
+        if value != before.get(key) and not any(fnmatchcase(key, free) for free in _RESUMABLE):
             raise ChangewiseError(
                 f"{folder} was trained with {key}={before.get(key)}, and cannot resume with "
                 f"{key}={value}. Remove that override, or start a new run."

@@ -10,6 +10,7 @@ defaults:
 seed: 0
 run_dir: null   # null: a new folder under runs/
 resume: null    # a run folder to continue
+mix: {}         # more datasets to train on: +data@mix.NAME=CHOICE mix.NAME.root=DIR
 
 optimizer:      # AdamW
   lr:

@@ -43,7 +43,9 @@ class Augment:
     def __init__(self, config: AugmentConfig) -> None:
         self.config = config
         self.geometry = A.Compose(
-            [A.D4(p=1)], additional_targets={"after": "image"}, save_applied_params=True
+            [A.D4(p=1)],
+            additional_targets={"after": "image", "classes": "mask"},
+            save_applied_params=True,
         )
         spread = config.colour
         self.colour = A.Compose(
@@ -61,16 +63,21 @@ class Augment:
         if self.config.flips:
             sample = self._move(sample)
         if self.config.colour:
-            pixels = sample.pixels
-            before, after = (self.colour(image=x)["image"] for x in (pixels.before, pixels.after))
-            sample = replace(sample, pixels=Pixels(before, after, pixels.mask))
+            before, after = self._relight(sample.pixels.before), self._relight(sample.pixels.after)
+            sample = replace(sample, pixels=replace(sample.pixels, before=before, after=after))
         return sample
+
+    def _relight(self, image: np.ndarray) -> np.ndarray:
+        # albumentations clips to [0, 1], so what lies beyond, and NaN, go around it.
+        within = np.nan_to_num(image).clip(0, 1)
+        return self.colour(image=within)["image"] + (image - within)
 
     def _move(self, sample: Sample) -> Sample:
         """Flip and turn, unless that changes the shape or some text cannot surely follow."""
         pixels = sample.pixels
-        mask = {} if pixels.mask is None else {"mask": pixels.mask}
-        moved = self.geometry(image=pixels.before, after=pixels.after, **mask)
+        labels = {"mask": pixels.mask, "classes": pixels.classes}
+        given = {name: label for name, label in labels.items() if label is not None}
+        moved = self.geometry(image=pixels.before, after=pixels.after, **given)
         symmetry = _SYMMETRY_OF[moved["applied_transforms"][0][1]["group_element"]]
         texts = [*sample.captions, *(text for pair in sample.questions for text in pair)]
         new = {text: found for text in texts if (found := rewrite(text, symmetry)) is not None}
@@ -78,7 +85,7 @@ class Augment:
             return sample
         return Sample(
             sample.id,
-            Pixels(moved["image"], moved["after"], moved.get("mask")),
+            Pixels(moved["image"], moved["after"], moved.get("mask"), moved.get("classes")),
             [new[caption] for caption in sample.captions],
             [(new[question], new[answer]) for question, answer in sample.questions],
         )

@@ -1,11 +1,10 @@
-"""Batches of pairs. A training step's batch depends on the seed and the step alone."""
+"""Batches of pairs. A training step's batches depend on the seed and the step alone."""
 
 import itertools
 import os
 import signal
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,90 +14,105 @@ from torch.utils.data import DataLoader, Dataset
 
 from changewise.data_modules.augment import Augment, Sample
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.images import describe_shape, read_pixels
+from changewise.data_modules.mixture import Source
+from changewise.data_modules.sampling import Stream
+from changewise.data_modules.tiles import Tile
 from changewise.errors import ChangewiseError
-from changewise.records import IGNORE, Pair
+from changewise.records import IGNORE
 
 T = TypeVar("T")
+
+#: Batch sizes are meant for pairs of up to this many pixels. Larger pairs go fewer at a time.
+_USUAL_PIXELS = 512**2
 
 
 @dataclass
 class Batch:
-    """Dates as (B, C, H, W) and masks as (B, H, W), all `IGNORE` for a pair that has none."""
+    """Pairs of one size: dates (B, C, H, W), masks (B, H, W) and classes (B, maps, H, W).
+
+    A pair without a label is `IGNORE` throughout.
+    """
 
     ids: list[str]
     before: Tensor
     after: Tensor
     masks: Tensor
+    classes: Tensor | None
     captions: list[list[str]]
     questions: list[list[tuple[str, str]]]
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
         pixels = [sample.pixels for sample in samples]
-        first = pixels[0].before
-        for sample in samples:
-            if sample.pixels.before.shape != first.shape:
-                raise ChangewiseError(
-                    f"{samples[0].id} is {describe_shape(first)}, but {sample.id} is "
-                    f"{describe_shape(sample.pixels.before)}. Cut the pairs to one size."
-                )
-        unlabelled = np.full(first.shape[:2], IGNORE, np.uint8)
+        masks, classes = _stack([p.mask for p in pixels]), _stack([p.classes for p in pixels])
+        before = torch.from_numpy(np.stack([p.before for p in pixels]))
         return cls(
             [sample.id for sample in samples],
-            torch.from_numpy(np.stack([p.before for p in pixels])).permute(0, 3, 1, 2),
+            before.permute(0, 3, 1, 2),
             torch.from_numpy(np.stack([p.after for p in pixels])).permute(0, 3, 1, 2),
-            torch.from_numpy(np.stack([unlabelled if p.mask is None else p.mask for p in pixels])),
+            torch.full(before.shape[:3], IGNORE, dtype=torch.uint8) if masks is None else masks,
+            None if classes is None else classes.permute(0, 3, 1, 2),
             [sample.captions for sample in samples],
             [sample.questions for sample in samples],
         )
 
-    def split(self, size: int) -> Iterator["Batch"]:
-        for start in range(0, len(self.ids), size):
-            yield Batch(*(getattr(self, f.name)[start : start + size] for f in fields(self)))
+
+def _stack(labels: list[np.ndarray | None]) -> Tensor | None:
+    some = next((label for label in labels if label is not None), None)
+    if some is None:
+        return None
+    blank = np.full_like(some, IGNORE)
+    return torch.from_numpy(np.stack([blank if label is None else label for label in labels]))
 
 
-class Batches(Dataset[Batch | ChangewiseError]):
-    """Numbered batches. Bad input is returned, since raising in a worker buries its message."""
+def _batched(samples: Iterable[Sample], limit: int) -> list[Batch]:
+    """Batch neighbours of one size, in order."""
+    batches = []
+    for (height, width, _), group in itertools.groupby(samples, lambda s: s.pixels.before.shape):
+        alike, size = list(group), max(1, min(limit, limit * _USUAL_PIXELS // (height * width)))
+        batches += [Batch.of(alike[i : i + size]) for i in range(0, len(alike), size)]
+    return batches
 
-    def __init__(self, pairs: Sequence[Pair], size: int) -> None:
-        self.pairs, self.size = pairs, size
 
-    def samples(self, number: int) -> list[Sample]:
-        pairs = self.pairs[number * self.size : (number + 1) * self.size]
-        return [Sample(pair.id, read_pixels(pair), [], []) for pair in pairs]
+class _Steps(Dataset[list[Batch] | ChangewiseError]):
+    """Numbered steps. Bad input is returned, since raising in a worker buries its message."""
 
-    def __getitem__(self, number: int) -> Batch | ChangewiseError:
+    def step(self, number: int) -> list[Batch]:
+        raise NotImplementedError
+
+    def __getitem__(self, number: int) -> list[Batch] | ChangewiseError:
         try:
-            return Batch.of(self.samples(number))
+            return self.step(number)
         except ChangewiseError as error:
             return error
 
 
-class TrainingBatches(Batches):
-    """An endless run of shuffled epochs, so that a resumed run meets the same batches."""
+class _EvaluationSteps(_Steps):
+    def __init__(self, tiles: Sequence[Tile], size: int) -> None:
+        self.tiles, self.size = tiles, size
 
-    def __init__(self, pairs: Sequence[Pair], size: int, config: DataConfig, seed: int) -> None:
-        super().__init__(pairs, size)
-        self.config, self.seed = config, seed
+    def step(self, number: int) -> list[Batch]:
+        tiles = self.tiles[number * self.size : (number + 1) * self.size]
+        return _batched((Sample(tile.id, tile.read(), [], []) for tile in tiles), self.size)
+
+
+class _TrainingSteps(_Steps):
+    def __init__(self, stream: Stream, size: int, config: DataConfig) -> None:
+        self.stream, self.size, self.config = stream, size, config
         self.augment = Augment(config.augment)
 
-    def samples(self, number: int) -> list[Sample]:
-        return [self._sample(number * self.size + i) for i in range(self.size)]
+    def step(self, number: int) -> list[Batch]:
+        samples = [self._sample(number * self.size + i) for i in range(self.size)]
+        samples.sort(key=lambda sample: sample.pixels.before.shape)
+        return _batched(samples, self.config.batch_size)
 
     def _sample(self, position: int) -> Sample:
-        epoch, index = divmod(position, len(self.pairs))
-        pair = self.pairs[_shuffled(len(self.pairs), self.seed, epoch)[index]]
-        rng = np.random.default_rng([self.seed, epoch, index, 1])
-        captions = _draw([c.text for c in pair.captions], self.config.max_captions, rng)
-        questions = [(question.text, question.answer) for question in pair.questions]
+        tile = self.stream[position]
+        rng = np.random.default_rng(np.random.SeedSequence(self.stream.seed, spawn_key=[position]))
+        captions = _draw([c.text for c in tile.captions], self.config.max_captions, rng)
+        questions = [(question.text, question.answer) for question in tile.questions]
         questions = _draw(questions, self.config.max_questions, rng)
-        return self.augment(Sample(pair.id, read_pixels(pair), captions, questions), rng)
-
-
-@lru_cache(maxsize=2)
-def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([seed, epoch]).permutation(count)
+        return self.augment(Sample(tile.id, tile.read(rng), captions, questions), rng)
 
 
 def _draw(items: list[T], limit: int, rng: np.random.Generator) -> list[T]:
@@ -112,35 +126,37 @@ def _leave_signals_to_parent(_: int) -> None:
         os.setpgrp()
 
 
-def _as_is(batch: Any) -> Any:
-    return batch
+def _as_is(step: Any) -> Any:
+    return step
 
 
-def load(batches: Batches, numbers: Iterable[int], workers: int | None) -> Iterator[Batch]:
+def _load(steps: _Steps, numbers: Iterable[int], workers: int | None) -> Iterator[list[Batch]]:
     if workers is None:
         # With few cores, a worker takes more from the model than it saves.
         workers = min(8, torch.get_num_threads() // 4)
     loader = DataLoader(
-        batches,
+        steps,
         batch_size=None,
         sampler=numbers,
         num_workers=workers,
         collate_fn=_as_is,
         worker_init_fn=_leave_signals_to_parent,
     )
-    for batch in loader:
-        if isinstance(batch, ChangewiseError):
-            raise batch
-        yield batch
+    for step in loader:
+        if isinstance(step, ChangewiseError):
+            raise step
+        yield step
 
 
-def training_batches(
-    pairs: Sequence[Pair], size: int, config: DataConfig, seed: int, first_step: int
-) -> Iterator[Batch]:
-    batches = TrainingBatches(pairs, size, config, seed)
-    return load(batches, itertools.count(first_step), config.num_workers)
+def training_steps(
+    sources: Sequence[Source], size: int, config: DataConfig, seed: int, first_step: int
+) -> Iterator[list[Batch]]:
+    """Endless steps of `size` pairs, each as the batches of its forward passes."""
+    steps = _TrainingSteps(Stream(sources, seed), size, config)
+    return _load(steps, itertools.count(first_step), config.num_workers)
 
 
-def evaluation_batches(pairs: Sequence[Pair], config: DataConfig) -> Iterator[Batch]:
+def evaluation_batches(tiles: Sequence[Tile], config: DataConfig) -> Iterator[Batch]:
     size = config.eval_batch_size
-    return load(Batches(pairs, size), range(-(-len(pairs) // size)), config.num_workers)
+    steps = _load(_EvaluationSteps(tiles, size), range(-(-len(tiles) // size)), config.num_workers)
+    return itertools.chain.from_iterable(steps)

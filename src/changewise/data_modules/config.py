@@ -56,6 +56,7 @@ class DataConfig(Settings):
     bands: Annotated[list[PositiveInt], Field(min_length=1)] | None
     value_range: tuple[float, float] | None
     nodata: float | None
+    align: bool
     labels: LabelConfig
     crop: int = Field(ge=32, le=MAX_WHOLE_SIDE)
     test_fraction: float = Field(ge=0, lt=1)

@@ -1,106 +1,148 @@
-"""From a `data` section to splits that are ready to train on."""
+"""From a `data` section to one checked dataset, cut into the tiles that a model sees."""
 
-import hashlib
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from changewise.console import track
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.images import read_mask, read_pixels
+from changewise.data_modules.images import Decoder
+from changewise.data_modules.leakage import find_copies
+from changewise.data_modules.splits import complete_splits
+from changewise.data_modules.survey import Survey, survey
+from changewise.data_modules.tiles import Tile, cut
 from changewise.errors import ChangewiseError
-from changewise.language.facts import mask_facts
+from changewise.language.facts import MaskFacts, mask_facts
 from changewise.language.rules import write_captions, write_questions
-from changewise.records import Corpus, Pair, Task
+from changewise.records import IGNORE, Corpus, Legend, Pair, Problem, Task, Window
 from changewise.settings import find_module
 
 log = logging.getLogger(__name__)
 
-#: Band statistics settle long before this many pairs.
-_STATISTICS_PAIRS = 128
+#: Rules say nothing about a tile with more than this share unlabelled: it might be false.
+_MAX_UNLABELLED = 0.1
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`config` has the value range that was learned. `legend` is None for binary change."""
+
+    name: str
+    config: DataConfig
+    splits: dict[str, list[Tile]]
+    notes: tuple[str, ...]
+    decoder: Decoder
+    legend: Legend | None
 
 
 def _reader(name: object) -> ModuleType:
     return find_module("changewise.data_modules.readers", name, "data.reader")
 
 
-def parse_data_config(values: Mapping[str, Any]) -> DataConfig:
-    return _reader(values.get("reader")).Config.parse(values, "data")
+def parse_data_config(values: Mapping[str, Any], section: str = "data") -> DataConfig:
+    return _reader(values.get("reader")).Config.parse(values, section)
 
 
-def load_corpus(config: DataConfig, tasks: Collection[Task]) -> Corpus:
-    """Read a dataset, carve a validation split if it has none, and write any text by rule."""
+def read_corpus(config: DataConfig, tasks: Collection[Task]) -> Corpus:
+    return _reader(config.reader).read(config, tasks)
+
+
+def load_dataset(config: DataConfig, tasks: Collection[Task]) -> Dataset:
+    """Read and check a dataset, add the splits it lacks, cut it, and write any text by rule."""
     if config.notice:
         log.warning(config.notice)
-    corpus: Corpus = _reader(config.reader).read(config, tasks)
-    splits, notes = dict(corpus.splits), list(corpus.notes)
-    if "train" in splits and "val" not in splits:
-        splits["train"], splits["val"] = carve(splits["train"], config.val_fraction)
-    has_text = any(p.captions or p.questions for pairs in splits.values() for p in pairs)
-    if config.subject and not has_text and {"caption", "qa"} & set(tasks):
-        splits = {name: _with_rule_text(pairs, config.subject) for name, pairs in splits.items()}
+    corpus = read_corpus(config, tasks)
+    found = survey(corpus, config)
+    splits, notes = _usable_pairs(corpus, found, config)
+    assert found.decoder is not None
+    splits, carved = complete_splits(splits, config, found.extent)
+    pairs = [pair for split in splits.values() for pair in split]
+    wants_text = bool({"caption", "qa"} & set(tasks))
+    by_rule = wants_text and not any(pair.captions or pair.questions for pair in pairs)
+    subject = config.subject if by_rule else None
+    tiles = {
+        name: _tiles(split, name == "train", tasks, subject, found, config.crop)
+        for name, split in splits.items()
+    }
+    notes = [*corpus.notes, *notes, *carved]
+    if subject:
         notes.append("Captions and questions are rule-generated from the masks.")
-    sizes = ", ".join(f"{len(pairs):,} {name}" for name, pairs in splits.items())
+    sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items())
     log.info("Data: %s in %s, with %s pairs", corpus.name, config.root, sizes)
     for note in notes:
         log.info("Note: %s", note)
-    return Corpus(corpus.name, splits, tuple(filter(None, [config.notice, *notes])))
+    if found.decoder.value_range != (0, 255):
+        config = config.model_copy(update={"value_range": found.decoder.value_range})
+    names = found.decoder.encoding.names
+    legend = Legend(names, any(pair.cover for pair in pairs)) if len(names) > 2 else None
+    every_note = tuple(filter(None, [config.notice, *notes]))
+    return Dataset(corpus.name, config, tiles, every_note, found.decoder, legend)
 
 
-def split_of(corpus: Corpus, split: str) -> list[Pair]:
-    if not corpus.splits.get(split):
-        found = ", ".join(name for name, pairs in corpus.splits.items() if pairs)
-        raise ChangewiseError(
-            f"The {corpus.name} data has no pairs in a split called {split}, only in: {found}. "
-            "Check the split's name and data.root."
-        )
-    return corpus.splits[split]
+def _usable_pairs(
+    corpus: Corpus, found: Survey, config: DataConfig
+) -> tuple[dict[str, list[Pair]], list[str]]:
+    """Stop at serious problems, or leave their pairs out if the config says so."""
+    problems = [*corpus.problems, *found.problems]
+    serious = [problem for problem in problems if problem.serious]
+    if found.decoder is None or (serious and not config.skip_problems):
+        raise _refusal(config, serious, can_skip=found.decoder is not None)
+    # Published splits are kept as they are, so leakage is said loudly and stops nothing.
+    leaks = find_copies(corpus.splits, found)
+    for problem in (*problems, *leaks):
+        log.warning(problem.message)
+    skipped = {
+        key for problem in (*serious, *leaks) if config.skip_problems for key in problem.pairs
+    }
+    notes = [leak.message for leak in leaks if not config.skip_problems]
+    if skipped:
+        notes.append(f"{len(skipped):,} of the pairs had problems, and are left out.")
+    kept = {
+        name: [p for p in pairs if p.id not in skipped] for name, pairs in corpus.splits.items()
+    }
+    return kept, notes
 
 
-def carve(pairs: Sequence[Pair], fraction: float) -> tuple[list[Pair], list[Pair]]:
-    """Set whole scenes aside by a hash of their names, the same for every seed and machine."""
-    scenes = sorted({p.scene for p in pairs}, key=lambda s: hashlib.sha256(s.encode()).digest())
-    held = set(scenes[: min(max(1, round(fraction * len(scenes))), len(scenes) - 1)])
-    return [p for p in pairs if p.scene not in held], [p for p in pairs if p.scene in held]
+def _refusal(config: DataConfig, problems: Iterable[Problem], can_skip: bool) -> ChangewiseError:
+    lines = [f"The data in {config.root} has problems:", *(f"- {p.message}" for p in problems)]
+    if can_skip:
+        lines.append("To leave those pairs out and go on, set data.skip_problems=true.")
+    return ChangewiseError("\n".join(lines))
 
 
-def _with_rule_text(pairs: list[Pair], subject: str) -> list[Pair]:
-    masks = ((pair.id, pair.mask) for pair in track(pairs, "Writing text from masks"))
-    facts = {key: mask_facts(read_mask(mask) == 1) for key, mask in masks if mask}
+def _tiles(
+    pairs: list[Pair],
+    for_training: bool,
+    tasks: Collection[Task],
+    subject: str | None,
+    found: Survey,
+    crop: int,
+) -> list[Tile]:
+    assert found.decoder is not None
+    # Rule text ties a tile to its place, so training takes overlapping tiles, not random crops.
+    stride = crop // 2 if for_training and subject else crop
+    tiles: list[Tile] = []
+    for pair in pairs:
+        extent = found.extent(pair)
+        roams: Window | None = extent if for_training and not subject else None
+        captions = pair.captions if "caption" in tasks else ()
+        used = replace(pair, captions=captions, questions=pair.questions if "qa" in tasks else ())
+        tiles += (replace(t, roams=roams) for t in cut(used, extent, found.decoder, crop, stride))
+    return _with_rule_text(tiles, subject, found.has_gaps) if subject else tiles
+
+
+def _with_rule_text(tiles: list[Tile], subject: str, has_gaps: bool) -> list[Tile]:
+    facts: dict[str, MaskFacts] = {}
+    for tile in track(tiles, "Writing text from masks"):
+        mask = tile.read().mask if has_gaps else tile.decoder.read_labels(tile.pair, tile.window)[0]
+        if mask is not None and (mask == IGNORE).mean() <= _MAX_UNLABELLED:
+            facts[tile.id] = mask_facts(mask == 1)
     questions = write_questions(facts, subject)
     return [
-        replace(p, captions=write_captions(p.id, facts[p.id], subject), questions=questions[p.id])
-        if p.mask
-        else p
-        for p in pairs
+        replace(t, captions=write_captions(t.id, facts[t.id], subject), questions=questions[t.id])
+        if t.id in facts
+        else t
+        for t in tiles
     ]
-
-
-def has_labels(pair: Pair, task: Task) -> bool:
-    return bool({"mask": pair.mask, "caption": pair.captions, "qa": pair.questions}[task])
-
-
-def spread(pairs: Sequence[Pair], count: int) -> list[Pair]:
-    """At most `count` pairs, evenly spaced."""
-    count = min(count, len(pairs))
-    return [pairs[i * len(pairs) // count] for i in range(count)]
-
-
-def band_statistics(pairs: Sequence[Pair]) -> dict[str, list[float]]:
-    """Each band's `mean` and `std` over both dates of a sample of `pairs`."""
-    moments: list[np.ndarray] = []
-    for pair in spread(pairs, _STATISTICS_PAIRS):
-        pixels = read_pixels(pair)
-        values = np.stack([pixels.before, pixels.after]).astype(np.float64)
-        moments.append(np.stack([values.mean((0, 1, 2)), (values**2).mean((0, 1, 2))]))
-        if moments[-1].shape != moments[0].shape:
-            raise ChangewiseError(
-                f"{pair.before} has {values.shape[-1]} bands, unlike {pairs[0].before}. "
-                "Save all images with the same bands."
-            )
-    mean, square = np.mean(moments, axis=0)
-    return {"mean": mean.tolist(), "std": np.sqrt(np.maximum(square - mean**2, 1e-8)).tolist()}

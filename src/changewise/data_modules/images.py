@@ -1,75 +1,97 @@
-"""Decoding a pair's images and mask."""
+"""Decoding a pair's images and labels, the same way for a whole dataset."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from changewise.errors import ChangewiseError
-from changewise.records import Pair
+from changewise.data_modules.mask_codes import read_codes
+from changewise.data_modules.mask_encoding import MaskEncoding
+from changewise.data_modules.rasters import Header, Raster, read_header, read_raster
+from changewise.records import IGNORE, Pair, Window
 
 
 @dataclass
 class Pixels:
-    """Two dates as float32 (H, W, C) on a 0 to 1 scale, and a uint8 (H, W) mask of 0 and 1."""
+    """A pair in memory.
+
+    The dates are float32 (H, W, C), on a scale where 0 is dark and 1 is bright, and NaN in both
+    wherever either has no data. `mask` is uint8 (H, W): 0, 1 or `IGNORE`. With several classes,
+    `classes` is uint8 (H, W, maps): one map for the kind of change, or one a date for land cover.
+    """
 
     before: np.ndarray
     after: np.ndarray
     mask: np.ndarray | None
+    classes: np.ndarray | None = None
 
 
-def _decode(path: Path) -> np.ndarray:
-    """Give (H, W, C), with palettes looked up and transparency dropped."""
-    try:
-        with Image.open(path) as image:
-            plain = {"1": "L", "LA": "L", "P": "RGB", "RGBA": "RGB", "CMYK": "RGB"}.get(image.mode)
-            return np.atleast_3d(np.asarray(image.convert(plain) if plain else image))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ChangewiseError(
-            f"Cannot read the image {path}: {error}. Replace the file, or remove its pair."
-        ) from error
+@dataclass(frozen=True)
+class Decoder:
+    """`band_count` is the number to give: grey images are repeated to fill it."""
 
+    band_count: int
+    encoding: MaskEncoding
+    bands: tuple[int, ...] | None = None
+    value_range: tuple[float, float] = (0, 255)
+    nodata: float | None = None
+    align: bool = False
 
-def read_image(path: Path) -> np.ndarray:
-    values = _decode(path)
-    if values.dtype.kind != "u":
-        raise ChangewiseError(
-            f"{path} holds {values.dtype} values. Save it with 8 or 16 unsigned bits a band."
-        )
-    return values.astype(np.float32) / np.iinfo(values.dtype).max
+    def read(self, pair: Pair, window: Window | None = None) -> Pixels:
+        """Read the pair's own window, or another one of the same files."""
+        window, grid = window or pair.window, self._grid(pair)
+        before, after = (self.read_image(path, window, grid) for path in (pair.before, pair.after))
+        mask, classes = self.read_labels(pair, window)
+        if (missing := np.isnan(before[..., 0]) | np.isnan(after[..., 0])).any():
+            before[missing] = after[missing] = np.nan
+            for labels in (mask, classes):
+                if labels is not None:
+                    labels[missing] = IGNORE
+        return Pixels(before, after, mask, classes)
 
+    def read_image(self, path: Path, window: Window | None, grid: Header | None) -> np.ndarray:
+        raster = read_raster(path, window, self.bands, grid)
+        dark, bright = self.value_range
+        values = raster.colours().astype(np.float32, order="C")
+        values -= dark
+        values /= bright - dark
+        if (missing := self._missing(raster)) is not None:
+            values[missing] = np.nan
+        return values.repeat(self.band_count, axis=-1) if values.shape[-1] == 1 else values
 
-def read_mask(path: Path) -> np.ndarray:
-    """Read a mask saved as 0/1, or as 0/255 with any soft edges cut at 128."""
-    values = _decode(path).max(axis=-1)
-    top = values.max()
-    if 1 < top < 128:
-        raise ChangewiseError(
-            f"The mask {path} holds the values {np.unique(values)[:8].tolist()}. "
-            "Save change as 1 or 255, and the rest as 0."
-        )
-    return (values >= (128 if top > 1 else 1)).astype(np.uint8)
+    def read_labels(
+        self, pair: Pair, window: Window | None = None
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The `mask` and `classes` of `Pixels`, without regard to the images' nodata."""
+        files, encoding = pair.cover or pair.label_files, self.encoding
+        if not files:
+            return None, None
+        window, grid = window or pair.window, self._grid(pair)
+        maps = [encoding.decode(read_codes(f, window, grid, encoding.listed), f) for f in files]
+        if len(maps) == 2 and encoding.whole_cover:
+            same = (maps[0] == maps[1]) & (maps[0] != IGNORE)
+            maps = [np.where(same, 0, cover).astype(np.uint8) for cover in maps]
+        highest = np.maximum.reduce(maps)
+        mask = np.where(highest == IGNORE, IGNORE, highest > 0).astype(np.uint8)
+        return mask, np.stack(maps, axis=-1) if len(encoding.names) > 2 else None
 
+    def _grid(self, pair: Pair) -> Header | None:
+        return read_header(pair.before) if self.align else None
 
-def read_pixels(pair: Pair) -> Pixels:
-    before, after = read_image(pair.before), read_image(pair.after)
-    mask = read_mask(pair.mask) if pair.mask else None
-    for path, other in ((pair.after, after), (pair.mask, mask)):
-        if other is not None and other.shape != before.shape[: other.ndim]:
-            raise ChangewiseError(
-                f"{pair.before} is {describe_shape(before)}, but {path} is "
-                f"{describe_shape(other)}. Put a pair's files on one grid, with the same bands."
-            )
-    return Pixels(before, after, mask)
-
-
-def describe_shape(image: np.ndarray) -> str:
-    bands = f" with {image.shape[2]} band(s)" if image.ndim == 3 else ""
-    return f"{image.shape[1]} x {image.shape[0]} px{bands}"
+    def _missing(self, raster: Raster) -> np.ndarray | None:
+        values, found = raster.values, []
+        if raster.alpha is not None:
+            found.append(raster.alpha == 0)
+        if values.dtype.kind == "f":
+            found.append(~np.isfinite(values).all(axis=-1))
+        for fill in {raster.nodata, self.nodata} - {None}:
+            # 0 and 255 are also real values, of a dark or a saturated band.
+            equal = values == fill
+            found.append(equal.all(axis=-1) if fill in (0, 255) else equal.any(axis=-1))
+        return np.logical_or.reduce(found) if found else None
 
 
 def for_display(image: np.ndarray) -> np.ndarray:
-    """An (H, W, C) image as 8-bit RGB."""
+    """An (H, W, C) image of `Pixels` as 8-bit RGB, black where it has no data."""
     bands = image[..., :3] if image.shape[-1] >= 3 else image[..., :1].repeat(3, axis=-1)
-    return (255 * bands).round().astype(np.uint8)
+    return (255 * np.nan_to_num(bands).clip(0, 1)).round().astype(np.uint8)

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from changewise import __version__
 from changewise.console import progress_bar
-from changewise.data_modules.config import DataConfig
-from changewise.data_modules.corpus import split_of, spread
+from changewise.data_modules.mixture import Mixture
+from changewise.data_modules.windows import spread
 from changewise.evaluation.majority import Majority
 from changewise.evaluation.predict import Outcome, predict_split
 from changewise.evaluation.samples import answers_of, to_samples
@@ -20,7 +20,6 @@ from changewise.evaluation.scores import score
 from changewise.files import write_json, write_text
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Hardware
-from changewise.records import Corpus
 from changewise.reports.run import Report, Sample, write_report
 from changewise.settings import Settings
 
@@ -63,25 +62,26 @@ class Evaluation:
 
 def evaluate(
     model: ChangeModel,
-    corpus: Corpus,
+    data: Mixture,
     split: str,
-    data: DataConfig,
     config: EvaluationConfig,
     hardware: Hardware,
     about: dict[str, Any],
 ) -> Evaluation:
     """Score `model` on a split. `about` adds facts to the summary, such as the seed."""
-    pairs = split_of(corpus, split)
-    notes = [*corpus.notes, *filter(None, [_SPLIT_NOTES.get(split)])]
-    if not corpus.splits.get("train"):
+    tiles, train = data.split(split), data.splits.get("train")
+    notes = [*data.notes, *filter(None, [_SPLIT_NOTES.get(split.partition("_")[0])])]
+    if not train and {"caption", "qa"} & set(model.tasks):
         notes.append("With no training split, the majority control is fitted on this split.")
-    shown = {pair.id for pair in spread(pairs, _REPORT_PAIRS)}
+    if data.legend and data.legend != model.legend:
+        notes.append("The model was trained on other classes, so only binary change is scored.")
+    shown, pairs = {tile.id for tile in spread(tiles, _REPORT_PAIRS)}, {t.pair.id for t in tiles}
     log.info("Evaluating %s %s pairs", f"{len(pairs):,}", split)
-    with progress_bar("Evaluating", len(pairs)) as advance:
+    with progress_bar("Evaluating", len(tiles)) as advance:
         outcomes = predict_split(
             model.eval(),
-            pairs,
-            data,
+            tiles,
+            data.main.config,
             hardware,
             beams=config.beams,
             shuffled=True,
@@ -90,26 +90,28 @@ def evaluate(
         )
     summary = {
         "format_version": FORMAT_VERSION,
-        "data": corpus.name,
+        "data": data.name,
         "split": split,
         "pairs": len(pairs),
+        "tiles": len(tiles),
+        "crop": data.main.config.crop,
         **about,
         "beams": config.beams,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "hardware": str(hardware),
         "changewise": __version__,
         "notes": notes,
-        "metrics": score(outcomes, model.tasks, Majority(corpus.splits.get("train") or pairs)),
+        "metrics": score(outcomes, model.tasks, model.legend, Majority(train or tiles)),
     }
     return Evaluation(summary, outcomes, to_samples(outcomes, shown))
 
 
 def _record(outcome: Outcome) -> dict[str, Any]:
-    answers = zip(outcome.pair.questions, answers_of(outcome), strict=False)
+    answers = zip(outcome.tile.questions, answers_of(outcome), strict=False)
     return {
-        "id": outcome.pair.id,
+        "id": outcome.tile.id,
         "confusion": None if outcome.confusion is None else outcome.confusion.tolist(),
         "caption": outcome.prediction.caption,
-        "references": [caption.text for caption in outcome.pair.captions],
+        "references": [caption.text for caption in outcome.tile.captions],
         "answers": [{"id": q.id, "kind": q.kind, **asdict(answer)} for q, answer in answers],
     }

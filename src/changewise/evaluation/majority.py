@@ -3,19 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from changewise.data_modules.tiles import Tile
 from changewise.language.claims import check_for
-from changewise.records import Pair, Prediction, Question
+from changewise.records import Prediction, Question
 
 
 class Majority:
     """The commonest caption, and for each sort of question the commonest claim."""
 
-    def __init__(self, pairs: Sequence[Pair]) -> None:
-        captions = Counter(caption.text for pair in pairs for caption in pair.captions)
+    def __init__(self, tiles: Sequence[Tile]) -> None:
+        captions = Counter(caption.text for tile in tiles for caption in tile.captions)
         self.caption = captions.most_common(1)[0][0] if captions else ""
         # Counting claims, not sentences, pools the many wordings of one answer.
         claims: dict[object, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for question in (question for pair in pairs for question in pair.questions):
+        for question in (question for tile in tiles for question in tile.questions):
             sort, claim = _sort_and_claim(question)
             claims[sort][claim].append(question.answer)
         self.answers: dict[object, str] = {}
@@ -23,8 +24,8 @@ class Majority:
             wordings = max(found.values(), key=len)
             self.answers[sort] = Counter(wordings).most_common(1)[0][0]
 
-    def predict(self, pair: Pair) -> Prediction:
-        answers = [self.answers.get(_sort_and_claim(q)[0], "") for q in pair.questions]
+    def predict(self, tile: Tile) -> Prediction:
+        answers = [self.answers.get(_sort_and_claim(q)[0], "") for q in tile.questions]
         return Prediction(None, self.caption, answers)
 
 

@@ -8,20 +8,22 @@ import numpy as np
 
 from changewise.data_modules.batches import evaluation_batches
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.tiles import Tile
 from changewise.language.facts import MaskFacts, mask_facts
-from changewise.metrics.masks import confusion
+from changewise.metrics.masks import class_confusion, confusion
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Hardware
-from changewise.records import Pair, Prediction
+from changewise.records import Prediction
 
 
 @dataclass
 class Outcome:
-    """One pair's results. `shuffled` holds the text written for it from another pair's images."""
+    """One tile's results. `shuffled` holds the text written for it from another tile's images."""
 
-    pair: Pair
+    tile: Tile
     prediction: Prediction
     confusion: np.ndarray | None = None
+    class_confusion: np.ndarray | None = None
     true_facts: MaskFacts | None = None
     shuffled: Prediction | None = None
 
@@ -35,7 +37,7 @@ def derangement(count: int) -> list[int]:
 
 def predict_split(
     model: ChangeModel,
-    pairs: Sequence[Pair],
+    tiles: Sequence[Tile],
     data: DataConfig,
     hardware: Hardware,
     *,
@@ -48,31 +50,45 @@ def predict_split(
 
     With `shuffled`, each pair's images also take a guest pair's questions, in the same pass.
     """
-    guests = derangement(len(pairs)) if shuffled and len(pairs) > 1 else []
-    asked = [[question.text for question in pair.questions] for pair in pairs]
+    guests = derangement(len(tiles)) if shuffled and len(tiles) > 1 else []
+    asked = [[question.text for question in tile.questions] for tile in tiles]
     rows = [own + asked[guests[i]] for i, own in enumerate(asked)] if guests else asked
     outcomes: list[Outcome] = []
-    for batch in evaluation_batches(pairs, data):
+    for batch in evaluation_batches(tiles, data):
         span = slice(len(outcomes), len(outcomes) + len(batch.ids))
         dates = batch.before.to(hardware.device), batch.after.to(hardware.device)
         with hardware.autocast():
             predictions = model.predict(*dates, rows[span], beams)
-        for pair, found, truth in zip(pairs[span], predictions, batch.masks.numpy(), strict=True):
-            outcomes.append(_outcome(pair, found, truth, pair.id in keep_masks))
+        for i, (tile, prediction) in enumerate(zip(tiles[span], predictions, strict=True)):
+            classes = None if batch.classes is None else batch.classes[i].numpy()
+            outcomes.append(_outcome(tile, prediction, batch.masks[i].numpy(), classes, model))
+            prediction.mask = prediction.mask if tile.id in keep_masks else None
+            prediction.classes = None
         on_batch(len(batch.ids))
     for host, guest in zip(outcomes, guests, strict=False):
-        own, answers = len(host.pair.questions), host.prediction.answers
+        own, answers = len(host.tile.questions), host.prediction.answers
         host.prediction.answers = answers[:own]
         outcomes[guest].shuffled = Prediction(None, host.prediction.caption, answers[own:])
     return outcomes
 
 
-def _outcome(pair: Pair, prediction: Prediction, truth: np.ndarray, keep_mask: bool) -> Outcome:
-    outcome = Outcome(pair, prediction)
-    if pair.mask:
-        outcome.true_facts = mask_facts(truth == 1)
-        if prediction.mask is not None:
-            outcome.confusion = confusion(prediction.mask, truth)
-    if not keep_mask:
-        prediction.mask = None
+def _outcome(
+    tile: Tile, found: Prediction, truth: np.ndarray, classes: np.ndarray | None, model: ChangeModel
+) -> Outcome:
+    outcome = Outcome(tile, found)
+    if not tile.has_labels("mask"):
+        return outcome
+    outcome.true_facts = mask_facts(truth == 1)
+    own = np.s_[..., tile.overlap[0] :, tile.overlap[1] :]
+    if found.mask is not None:
+        outcome.confusion = confusion(found.mask[own], truth[own])
+    same_classes = model.legend is not None and model.legend.names == tile.decoder.encoding.names
+    if (
+        same_classes
+        and classes is not None
+        and found.classes is not None
+        and len(classes) == len(found.classes)
+    ):
+        count = len(tile.decoder.encoding.names)
+        outcome.class_confusion = class_confusion(found.classes[own], classes[own], count)
     return outcome

@@ -7,43 +7,52 @@ from changewise.evaluation.majority import Majority
 from changewise.evaluation.predict import Outcome
 from changewise.language.claims import check_for, read_amount, read_place
 from changewise.language.facts import MaskFacts
-from changewise.metrics.masks import mask_scores
+from changewise.metrics.masks import class_scores, mask_scores
 from changewise.metrics.text import text_scores
-from changewise.records import Prediction, Question, Task
+from changewise.records import Legend, Prediction, Question, Task
 
 Scores = dict[str, float | None]
 Speaker = Callable[[Outcome], Prediction | None]
 
 #: Each task's part in choosing the best weights: the first of its scores that is defined.
-SELECTION = (("mask/iou",), ("caption/rouge_l",), ("qa/accuracy", "qa/rouge_l"))
+SELECTION = (("mask/class_miou", "mask/iou"), ("caption/rouge_l",), ("qa/accuracy", "qa/rouge_l"))
+
+
+def selected(scores: Scores) -> dict[str, float]:
+    """One score a task. CIDEr-D is left out, since it can run to 1,000."""
+    defined = ([(k, s) for k in keys if (s := scores.get(k)) is not None] for keys in SELECTION)
+    return dict(found[0] for found in defined if found)
 
 
 def selection_score(scores: Scores) -> float:
-    """The mean of one score a task. CIDEr-D is left out, since it can run to 1,000."""
-    defined = ([s for key in keys if (s := scores.get(key)) is not None] for keys in SELECTION)
-    chosen = [found[0] for found in defined if found]
-    return fmean(chosen) if chosen else 0.0
+    return fmean(selected(scores).values() or [0.0])
 
 
 def score(
-    outcomes: Sequence[Outcome], tasks: Collection[Task], majority: Majority | None = None
+    outcomes: Sequence[Outcome],
+    tasks: Collection[Task],
+    legend: Legend | None = None,
+    majority: Majority | None = None,
 ) -> Scores:
     """Score each task that has labels. With `majority`, text scores come with both controls."""
     scores: Scores = {}
     if matrices := [outcome.confusion for outcome in outcomes if outcome.confusion is not None]:
         scores |= _named("mask/{}", mask_scores(sum(matrices[1:], matrices[0])))
+    matrices = [found for outcome in outcomes if (found := outcome.class_confusion) is not None]
+    if legend and matrices:
+        scores |= _named("mask/{}", class_scores(sum(matrices[1:], matrices[0]), legend.names))
     speakers: dict[str, Speaker] = {"": lambda outcome: outcome.prediction}
     if majority:
-        speakers["_majority"] = lambda outcome: majority.predict(outcome.pair)
+        speakers["_majority"] = lambda outcome: majority.predict(outcome.tile)
         speakers["_shuffled"] = lambda outcome: outcome.shuffled
-    captioned = [outcome for outcome in outcomes if outcome.pair.captions]
+    captioned = [outcome for outcome in outcomes if outcome.tile.captions]
     if "caption" in tasks and captioned:
         scores |= _with_controls("caption", _caption_scores, captioned, speakers)
         scores["caption/meteor"] = None
-    questioned = [outcome for outcome in outcomes if outcome.pair.questions]
+    questioned = [outcome for outcome in outcomes if outcome.tile.questions]
     if "qa" in tasks and questioned:
         scores |= _with_controls("qa", _answer_scores, questioned, speakers)
-        scores |= _coverage([q for outcome in questioned for q in outcome.pair.questions])
+        scores |= _coverage([q for outcome in questioned for q in outcome.tile.questions])
     return scores
 
 
@@ -85,7 +94,7 @@ def _with_controls(
 
 def _caption_scores(said: list[tuple[Outcome, Prediction]]) -> Scores:
     captions = [prediction.caption or "" for _, prediction in said]
-    references = [[caption.text for caption in outcome.pair.captions] for outcome, _ in said]
+    references = [[caption.text for caption in outcome.tile.captions] for outcome, _ in said]
     facts = (outcome.true_facts for outcome, _ in said)
     agreement = _percent(agrees(c, f) for c, f in zip(captions, facts, strict=True) if f)
     return {**text_scores(captions, references), "agreement": agreement}
@@ -95,7 +104,7 @@ def _answer_scores(said: list[tuple[Outcome, Prediction]]) -> Scores:
     answered = [
         (question, answer)
         for outcome, prediction in said
-        for question, answer in zip(outcome.pair.questions, prediction.answers, strict=True)
+        for question, answer in zip(outcome.tile.questions, prediction.answers, strict=True)
     ]
     scores = _score_answers(answered)
     for kind in sorted({question.kind for question, _ in answered}):

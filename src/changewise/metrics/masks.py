@@ -1,8 +1,10 @@
-"""Binary change scores from pixel counts.
+"""Change scores from pixel counts.
 
 Sum the confusion matrices of a split and score the sum. A mean of per-image or per-batch scores
 is another number, and depends on how the pairs were grouped.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -40,6 +42,25 @@ def mask_scores(matrix: np.ndarray) -> dict[str, float | None]:
         "precision": _percent(found, found + false_alarm),
         "recall": _percent(found, found + missed),
         "miou": None if iou is None or background_iou is None else (iou + background_iou) / 2,
+    }
+
+
+def class_confusion(predicted: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:
+    """Count pixels by true class (rows) and predicted class, leaving out `IGNORE`."""
+    labelled = truth != IGNORE
+    cells = truth[labelled].astype(np.int64) * classes + predicted[labelled]
+    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+
+
+def class_scores(matrix: np.ndarray, names: Sequence[str]) -> dict[str, float | None]:
+    """Each class's IoU, and `class_miou`: their mean, over the classes that occur."""
+    found = matrix.diagonal()
+    unions = matrix.sum(axis=0) + matrix.sum(axis=1) - found
+    ious = list(map(_percent, found.tolist(), unions.tolist()))
+    defined = [iou for iou in ious if iou is not None]
+    return {
+        "class_miou": sum(defined) / len(defined) if defined else None,
+        **{f"class_iou/{name}": iou for name, iou in zip(names, ious, strict=True)},
     }
 
 

@@ -16,7 +16,7 @@ from transformers import PreTrainedModel
 
 from changewise.errors import ChangewiseError
 from changewise.models.precision import Hardware
-from changewise.records import TASKS, Prediction, Task
+from changewise.records import TASKS, Legend, Prediction, Task
 from changewise.settings import Settings
 
 
@@ -44,11 +44,28 @@ class ModelConfig(Settings):
 
 @dataclass
 class Outputs:
-    """Mask logits (B, H, W), and a mean token loss for each caption and each answer given."""
+    """Logits, and a mean token loss for each caption and each answer given.
+
+    `mask_logits` is (B, H, W). With a legend, `class_logits` is (B, classes, maps, H, W) over
+    the classes other than "unchanged": it says what a pixel is, given that it changed.
+    """
 
     mask_logits: Tensor | None = None
+    class_logits: Tensor | None = None
     caption_losses: Tensor | None = None
     qa_losses: Tensor | None = None
+
+    def masks(self) -> list[Prediction]:
+        """Each pair's mask and classes. Empty without a mask head."""
+        if self.mask_logits is None:
+            return []
+        changed = self.mask_logits > 0
+        predictions = [Prediction(mask) for mask in changed.cpu().numpy()]
+        if self.class_logits is not None:
+            classes = (self.class_logits.argmax(1) + 1) * changed[:, None]
+            for prediction, maps in zip(predictions, classes.byte().cpu().numpy(), strict=True):
+                prediction.classes = maps
+        return predictions
 
 
 class BaseNetwork(nn.Module):
@@ -59,14 +76,16 @@ class BaseNetwork(nn.Module):
 
 
 class ChangeModel(nn.Module, ABC):
-    """Takes two dates, each (B, C, H, W) on a 0 to 1 scale."""
+    """Takes two dates, each (B, C, H, W) on a 0 to 1 scale, with NaN where there is no data."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: ModelConfig, normalisation: Normalisation) -> None:
+    def __init__(
+        self, config: ModelConfig, normalisation: Normalisation, legend: Legend | None
+    ) -> None:
         super().__init__()
-        self.tasks = config.tasks
+        self.tasks, self.legend = config.tasks, legend
         for name, values in normalisation:
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
 
@@ -101,7 +120,7 @@ class ChangeModel(nn.Module, ABC):
                 f"The model was trained on images with {len(self.mean)} bands, and these have "
                 f"{before.shape[1]}. Use data with the same bands."
             )
-        images = (torch.cat([before, after]) - self.mean) / self.std
+        images = ((torch.cat([before, after]) - self.mean) / self.std).nan_to_num(0.0)
         return images.contiguous(memory_format=torch.channels_last)
 
     def trained_state(self) -> dict[str, Tensor]:

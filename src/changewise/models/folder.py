@@ -5,7 +5,7 @@ A folder holds `config.json`, `model.safetensors` and, where a head learned one,
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -19,6 +19,7 @@ from changewise.files import atomic_path, read_json, write_json, write_text
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation
 from changewise.models.precision import Hardware
 from changewise.models.text.vocabulary import Vocabulary
+from changewise.records import Legend
 from changewise.settings import find_module
 
 FORMAT_VERSION = 1
@@ -40,10 +41,13 @@ class Blueprint:
     config: ModelConfig
     normalisation: Normalisation
     vocabulary: Vocabulary | None
+    legend: Legend | None = None
 
     def build(self, hardware: Hardware) -> ChangeModel:
         model_class = _architecture(self.config.architecture).Model
-        model: ChangeModel = model_class(self.config, self.normalisation, self.vocabulary)
+        model: ChangeModel = model_class(
+            self.config, self.normalisation, self.vocabulary, self.legend
+        )
         return model.suit(hardware)
 
     def to_plain(self) -> dict[str, Any]:
@@ -51,24 +55,27 @@ class Blueprint:
             "model": self.config.model_dump(mode="json"),
             "normalisation": self.normalisation.model_dump(),
             "vocabulary": self.vocabulary.serialised if self.vocabulary else None,
+            "legend": asdict(self.legend) if self.legend else None,
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        legend = plain["legend"]
         return cls(
             parse_model_config(plain["model"]),
             Normalisation.parse(plain["normalisation"], "normalisation"),
             Vocabulary(plain["vocabulary"]) if plain["vocabulary"] else None,
+            Legend(tuple(legend["names"]), legend["per_date"]) if legend else None,
         )
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A blueprint, its trained tensors, and the `data` section of the run that trained it."""
+    """A blueprint, its trained tensors, and the `data` and `mix` sections of its run."""
 
     blueprint: Blueprint
     state: dict[str, Tensor]
-    data: dict[str, Any]
+    trained_on: dict[str, Any]
 
     def build(self, hardware: Hardware, source: Path) -> ChangeModel:
         model = self.blueprint.build(hardware)
@@ -79,7 +86,10 @@ class StoredModel:
         plain = self.blueprint.to_plain()
         if vocabulary := plain.pop("vocabulary"):
             write_text(folder / VOCABULARY, vocabulary)
-        write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **plain, "data": self.data})
+        write_json(
+            folder / CONFIG,
+            {"format_version": FORMAT_VERSION, **plain, "trained_on": self.trained_on},
+        )
         # Within a run only this file changes, so replacing it alone keeps the folder whole.
         tensors = {name: value.cpu().contiguous().clone() for name, value in self.state.items()}
         with atomic_path(folder / WEIGHTS) as scratch:
@@ -93,7 +103,7 @@ class StoredModel:
             needed = parse_model_config(plain["model"]).needs_vocabulary
             vocabulary = (folder / VOCABULARY).read_text(encoding="utf-8") if needed else None
             blueprint = Blueprint.from_plain({**plain, "vocabulary": vocabulary})
-            return cls(blueprint, load_file(folder / WEIGHTS), plain["data"])
+            return cls(blueprint, load_file(folder / WEIGHTS), plain["trained_on"])
         except (OSError, KeyError, ValueError, SafetensorError) as error:
             raise ChangewiseError(
                 f"The model folder {folder} is damaged: {error}. Restore it from a copy."

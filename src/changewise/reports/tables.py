@@ -21,6 +21,7 @@ LABELS = {
     "precision": "Precision",
     "recall": "Recall",
     "miou": "mIoU",
+    "class_miou": "mIoU over classes",
     "accuracy": "Accuracy",
     "cider_d": "CIDEr-D",
     **{f"bleu{order}": f"BLEU-{order}" for order in range(1, 5)},
@@ -58,11 +59,15 @@ def format_score(score: float | None) -> str:
 
 def _task_table(metrics: Metrics, task: str) -> Table:
     labels = {
-        key: LABELS.get(key.partition("/")[2], key.partition("/")[2])
+        key: _label(key.partition("/")[2])
         for key in _score_keys(metrics, task)
         if task != "qa" or key.count("/") == 1
     }
     return _table(TITLES.get(task, task), labels, metrics, _notes(metrics, task))
+
+
+def _label(name: str) -> str:
+    return LABELS.get(name) or name.replace("class_iou/", "IoU of ")
 
 
 def _kinds_table(metrics: Metrics) -> Table:
@@ -121,5 +126,5 @@ def _notes(metrics: Metrics, task: str) -> list[str]:
             "both agree with the true mask."
         )
     if task == "caption" and metrics.get("caption/meteor", 0) is None:
-        notes.append("METEOR was not computed: it needs Java.")
+        notes.append("METEOR is not computed.")
     return notes

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.corpus import parse_data_config
+from changewise.data_modules.mixture import parse_datasets
 from changewise.errors import ChangewiseError
 from changewise.evaluation.held_out import EvaluationConfig
 from changewise.models.base import ModelConfig
@@ -96,6 +96,7 @@ class LoggerConfig(Settings):
 class RunConfig(Settings):
     seed: int = Field(ge=0, lt=2**32)
     data: SerializeAsAny[DataConfig]
+    mix: dict[str, SerializeAsAny[DataConfig]]
     model: SerializeAsAny[ModelConfig]
     loss: LossConfig
     optimizer: OptimizerConfig
@@ -114,7 +115,8 @@ class RunConfig(Settings):
                 "Every head is turned off. Give one of loss.weights.mask, loss.weights.caption "
                 "and loss.weights.qa a weight above 0."
             )
-        return cls.parse({**values, "model": model, "data": parse_data_config(values["data"])})
+        data, mix = parse_datasets(values)
+        return cls.parse({**values, "model": model, "data": data, "mix": mix})
 
     @property
     def pairs_per_step(self) -> int:

@@ -4,6 +4,8 @@ Each task's loss is a mean over its own units: labelled masks, captions or answe
 therefore means the same at any batch size, text length or number of accumulated passes.
 """
 
+from collections.abc import Sequence
+
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -26,21 +28,31 @@ def mask_losses(logits: Tensor, masks: Tensor, dice: float) -> Tensor:
     return entropy.sum((1, 2)) / pixels + dice * (1 - overlap / both)
 
 
-def count_units(batch: Batch) -> dict[Task, int]:
+def class_losses(logits: Tensor, classes: Tensor) -> Tensor:
+    """Cross-entropy over changed pixels: (B, classes, maps, H, W) and (B, maps, H, W) to (B,)."""
+    named = (classes != IGNORE) & (classes > 0)
+    entropy = F.cross_entropy(logits, (classes.long() - 1) * named, reduction="none")
+    return (entropy * named).sum((1, 2, 3)) / named.sum((1, 2, 3)).clamp(min=1)
+
+
+def count_units(step: Sequence[Batch]) -> dict[Task, int]:
     return {
-        "mask": int((batch.masks != IGNORE).flatten(1).any(1).sum()),
-        "caption": sum(map(len, batch.captions)),
-        "qa": sum(map(len, batch.questions)),
+        "mask": sum(int((batch.masks != IGNORE).flatten(1).any(1).sum()) for batch in step),
+        "caption": sum(len(row) for batch in step for row in batch.captions),
+        "qa": sum(len(row) for batch in step for row in batch.questions),
     }
 
 
 def task_losses(
-    outputs: Outputs, masks: Tensor, units: dict[Task, int], dice: float
+    outputs: Outputs, batch: Batch, units: dict[Task, int], dice: float
 ) -> dict[Task, Tensor]:
     """One pass's share of each task's loss, where `units` counts the whole step's."""
     logits = outputs.mask_logits
+    mask = None if logits is None else mask_losses(logits, batch.masks, dice)
+    if mask is not None and outputs.class_logits is not None and batch.classes is not None:
+        mask = mask + class_losses(outputs.class_logits, batch.classes)
     losses: dict[Task, Tensor | None] = {
-        "mask": None if logits is None else mask_losses(logits, masks, dice),
+        "mask": mask,
         "caption": outputs.caption_losses,
         "qa": outputs.qa_losses,
     }

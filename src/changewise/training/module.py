@@ -1,4 +1,4 @@
-"""The LightningModule: one optimiser step a batch, in as many passes as memory needs."""
+"""The LightningModule: each optimiser step in as many passes as memory needs."""
 
 import time
 from collections import defaultdict
@@ -11,10 +11,10 @@ from pytorch_lightning import LightningModule
 from pytorch_lightning.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 
-from changewise.data_modules.batches import Batch, training_batches
+from changewise.data_modules.batches import Batch, training_steps
+from changewise.data_modules.mixture import Source
 from changewise.errors import ChangewiseError
 from changewise.models.base import ChangeModel
-from changewise.records import Pair
 from changewise.training.budget import Budget, rate_factor
 from changewise.training.config import RunConfig
 from changewise.training.losses import count_units, task_losses
@@ -27,11 +27,12 @@ class Diverged(ChangewiseError):
 class JointTraining(LightningModule):
     """Optimises by hand, so that accumulated passes can share the whole step's denominators."""
 
-    def __init__(self, model: ChangeModel, config: RunConfig, pairs: Sequence[Pair]) -> None:
+    def __init__(self, model: ChangeModel, config: RunConfig, sources: Sequence[Source]) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.model, self.config, self.pairs = model.train(), config, pairs
-        self.budget = Budget.of(config, len(pairs))
+        self.model, self.config, self.sources = model.train(), config, sources
+        self.epoch_size = sum(len(source.tiles) for source in sources)
+        self.budget = Budget.of(config, self.epoch_size)
         self._first_step, self._earlier_seconds, self._started = 0, 0.0, time.monotonic()
 
     @property
@@ -43,10 +44,10 @@ class JointTraining(LightningModule):
     def progress(self) -> float:
         return self.budget.progress(self.global_step, self.elapsed)
 
-    def train_dataloader(self) -> Iterator[Batch]:
+    def train_dataloader(self) -> Iterator[list[Batch]]:
         config = self.config
-        return training_batches(
-            self.pairs, config.pairs_per_step, config.data, config.seed, self._first_step
+        return training_steps(
+            self.sources, config.pairs_per_step, config.data, config.seed, self._first_step
         )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -64,18 +65,18 @@ class JointTraining(LightningModule):
             fused=True,
         )
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, float]:
+    def training_step(self, step: list[Batch], batch_idx: int) -> dict[str, float]:
         # Dropout then depends on the step alone, not on where the run was resumed.
         seed = np.random.SeedSequence([self.config.seed, self.global_step]).generate_state(1)
         torch.manual_seed(int(seed[0]))
         optimizer = cast(LightningOptimizer, self.optimizers())
         optimizer.zero_grad()
-        losses = self._accumulate_gradients(batch)
+        losses = self._accumulate_gradients(step)
         limit = self.config.trainer.gradient_clip_val or torch.inf
         norm = nn.utils.clip_grad_norm_(self.parameters(), limit)
         values = {name: float(value) for name, value in {**losses, "grad_norm": norm}.items()}
         if broken := [name for name, value in values.items() if not np.isfinite(value)]:
-            self._stop_diverged(broken[0], batch)
+            self._stop_diverged(broken[0], step)
         rates = self.config.optimizer
         factor = rate_factor(self.progress, rates.warmup)
         for group in optimizer.param_groups:
@@ -84,12 +85,12 @@ class JointTraining(LightningModule):
         values["lr"] = factor * rates.lr.heads
         return {f"train/{name}": value for name, value in values.items()}
 
-    def _accumulate_gradients(self, batch: Batch) -> dict[str, Tensor]:
-        units, config = count_units(batch), self.config.loss
+    def _accumulate_gradients(self, step: list[Batch]) -> dict[str, Tensor]:
+        units, config = count_units(step), self.config.loss
         totals: dict[str, Tensor] = {}
-        for part in batch.split(self.config.data.batch_size):
+        for part in step:
             outputs = self.model(part.before, part.after, part.captions, part.questions)
-            losses = task_losses(outputs, part.masks, units, config.dice)
+            losses = task_losses(outputs, part, units, config.dice)
             if not losses:
                 continue
             joint = torch.stack([getattr(config.weights, t) * x for t, x in losses.items()]).sum()
@@ -98,11 +99,12 @@ class JointTraining(LightningModule):
                 totals[name] = loss.detach() + totals.get(name, 0.0)
         return totals
 
-    def _stop_diverged(self, culprit: str, batch: Batch) -> NoReturn:
+    def _stop_diverged(self, culprit: str, step: list[Batch]) -> NoReturn:
         cause = {"grad_norm": "gradient", "loss": "joint loss"}.get(culprit, f"{culprit} loss")
+        ids = [key for batch in step for key in batch.ids]
         raise Diverged(
             f"The {cause} is not finite at step {self.global_step + 1}, on the pairs "
-            f"{', '.join(batch.ids)}. That step was not applied, and checkpoints/last.ckpt is "
+            f"{', '.join(ids)}. That step was not applied, and checkpoints/last.ckpt is "
             "from before it. Check those files, or resume with lower rates under optimizer.lr "
             "or with trainer.precision=fp32."
         )

@@ -13,21 +13,15 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from changewise.data_modules.corpus import (
-    band_statistics,
-    has_labels,
-    load_corpus,
-    split_of,
-    spread,
-)
-from changewise.errors import ChangewiseError
+from changewise.data_modules.mixture import Mixture, Source, band_statistics, load_mixture
+from changewise.data_modules.windows import spread
 from changewise.evaluation.held_out import Evaluation, evaluate
 from changewise.models.base import Normalisation
 from changewise.models.folder import Blueprint, StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
 from changewise.models.text.vocabulary import Vocabulary
-from changewise.records import Corpus, Pair
+from changewise.records import Legend
 from changewise.training.checkpoints import AtomicCheckpointIO, Checkpoints, read_checkpoint
 from changewise.training.config import RunConfig
 from changewise.training.interrupts import Interrupted, Interrupts
@@ -50,16 +44,20 @@ def train(
     if not resume:
         run.refuse_to_overwrite()
     hardware = Hardware.choose(config.trainer.accelerator, config.trainer.precision)
-    corpus = load_corpus(config.data, config.model.tasks)
-    pairs = _training_pairs(corpus, config)
+    data = load_mixture(config.data, config.mix, config.model.tasks)
+    sources = data.sources(config.model.tasks)
+    data.split("val")
     checkpoint = read_checkpoint(run.checkpoint) if resume and run.checkpoint.exists() else {}
     if checkpoint:
         blueprint = Blueprint.from_plain(checkpoint["blueprint"])
     else:
-        blueprint = _draw_up(config, pairs)
-    config = config.model_copy(update={"model": blueprint.config})
+        blueprint = _draw_up(config, sources, data.legend)
+    # What was looked up or learned goes on record: revisions, and each dataset's value range.
+    mix = {key: dataset.config for key, dataset in data.others.items()}
+    settled = {"model": blueprint.config, "data": data.main.config, "mix": mix}
+    config = config.model_copy(update=settled)
     torch.manual_seed(config.seed)
-    module = JointTraining(blueprint.build(hardware), config, pairs)
+    module = JointTraining(blueprint.build(hardware), config, sources)
     _announce(module, hardware, run)
 
     # The folder appears only now, so that a failure above leaves nothing in a retry's way.
@@ -68,35 +66,23 @@ def train(
             run.refuse_to_overwrite()
         run.write_config(config.model_dump(mode="json"), provenance)
         with _loggers(config, run, provenance, checkpoint.get("global_step", 0)) as loggers:
-            about = _fit(module, blueprint, corpus, run, hardware, loggers)
+            about = _fit(module, blueprint, data, run, hardware, loggers)
         model = module.model.to(hardware.device)
         model.load_trained_state(StoredModel.load(run.model).state, run.model)
-        result = evaluate(model, corpus, "val", config.data, config.evaluation, hardware, about)
+        result = evaluate(model, data, "val", config.evaluation, hardware, about)
         result.save(run.path, run.path.name, read_history(run.history))
     return result
 
 
-def _training_pairs(corpus: Corpus, config: RunConfig) -> list[Pair]:
-    """The pairs that have a label for some head. Every head needs some."""
-    pairs, tasks = split_of(corpus, "train"), config.model.tasks
-    split_of(corpus, "val")
-    for task in tasks:
-        if not any(has_labels(pair, task) for pair in pairs):
-            raise ChangewiseError(
-                f"No training pair of the {corpus.name} data has {task} labels. Add some, or "
-                f"leave that head out with loss.weights.{task}=0."
-            )
-    return [pair for pair in pairs if any(has_labels(pair, task) for task in tasks)]
-
-
-def _draw_up(config: RunConfig, pairs: list[Pair]) -> Blueprint:
+def _draw_up(config: RunConfig, sources: list[Source], legend: Legend | None) -> Blueprint:
     """Fetch the base models, and learn from the training pairs what the model is built on."""
     model, vocabulary = pin_revisions(config.model), None
     if model.needs_vocabulary:
-        texts = [caption.text for pair in pairs for caption in pair.captions]
-        texts += [f"{q.text} {q.answer}" for pair in pairs for q in pair.questions]
+        tiles = [tile for source in sources for tile in source.tiles]
+        texts = [caption.text for tile in tiles for caption in tile.captions]
+        texts += [f"{q.text} {q.answer}" for tile in tiles for q in tile.questions]
         vocabulary = Vocabulary.learn(texts, model.vocabulary_size)
-    return Blueprint(model, Normalisation.parse(band_statistics(pairs)), vocabulary)
+    return Blueprint(model, Normalisation.parse(band_statistics(sources)), vocabulary, legend)
 
 
 def _announce(module: JointTraining, hardware: Hardware, run: RunFolder) -> None:
@@ -124,22 +110,22 @@ def _loggers(
 def _fit(
     module: JointTraining,
     blueprint: Blueprint,
-    corpus: Corpus,
+    data: Mixture,
     run: RunFolder,
     hardware: Hardware,
     loggers: list[Logger],
 ) -> dict[str, Any]:
     """Run Lightning until the budget or the patience is spent. Returns facts for the summary."""
     config, settings = module.config, module.config.trainer
-    stored = StoredModel(blueprint, {}, config.data.model_dump(mode="json"))
-    epoch = math.ceil(len(module.pairs) / config.pairs_per_step)
-    contents = {"blueprint": blueprint.to_plain(), "data": stored.data}
+    stored = StoredModel(blueprint, {}, config.model_dump(mode="json", include={"data", "mix"}))
+    epoch = math.ceil(module.epoch_size / config.pairs_per_step)
+    contents = {"blueprint": blueprint.to_plain(), "trained_on": stored.trained_on}
     checkpoints = Checkpoints(run.checkpoint, contents, settings.checkpoint_minutes, epoch)
     interrupts = Interrupts(checkpoints)
     short_run = math.ceil(module.budget.steps / _MIN_VALIDATIONS) if module.budget.steps else epoch
     every = settings.val_every_n_steps or min(epoch, short_run)
-    pairs = spread(corpus.splits["val"], settings.val_pairs)
-    validation = Validation(pairs, every, stored, run.model, hardware, interrupts)
+    tiles = spread(data.split("val"), settings.val_pairs)
+    validation = Validation(tiles, every, stored, run.model, hardware, interrupts)
     with warnings.catch_warnings():
         # Frozen batch statistics, and an endless loader that resumes by step, are intended.
         warnings.filterwarnings("ignore", ".*(in eval mode|resuming from a checkpoint|LeafSpec).*")

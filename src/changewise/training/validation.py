@@ -8,13 +8,13 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from changewise.data_modules.corpus import spread
+from changewise.data_modules.tiles import Tile
+from changewise.data_modules.windows import spread
 from changewise.evaluation.predict import predict_split
 from changewise.evaluation.samples import to_samples
-from changewise.evaluation.scores import SELECTION, Scores, score, selection_score
+from changewise.evaluation.scores import Scores, score, selected, selection_score
 from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
-from changewise.records import Pair
 from changewise.training.interrupts import Interrupts
 from changewise.training.loggers import log_samples
 from changewise.training.module import JointTraining
@@ -41,14 +41,14 @@ class Validation(Callback):
 
     def __init__(
         self,
-        pairs: Sequence[Pair],
+        tiles: Sequence[Tile],
         every: int,
         stored: StoredModel,
         folder: Path,
         hardware: Hardware,
         interrupts: Interrupts,
     ) -> None:
-        self.pairs, self.every, self.stored, self.folder = pairs, every, stored, folder
+        self.tiles, self.every, self.stored, self.folder = tiles, every, stored, folder
         self.hardware, self.interrupts = hardware, interrupts
         self.standing = Standing()
 
@@ -76,17 +76,17 @@ class Validation(Callback):
         trainer.should_stop = spent or stale
 
     def _validate(self, trainer: Trainer, module: JointTraining) -> None:
-        shown = {pair.id for pair in spread(self.pairs, _LOGGED_PAIRS)}
+        shown = {tile.id for tile in spread(self.tiles, _LOGGED_PAIRS)}
         outcomes = predict_split(
             module.model.eval(),
-            self.pairs,
+            self.tiles,
             module.config.data,
             self.hardware,
             keep_masks=shown,
             on_batch=lambda _: self.interrupts.check(trainer),
         )
         module.model.train()
-        scores, step = score(outcomes, module.model.tasks), trainer.global_step
+        scores, step = score(outcomes, module.model.tasks, module.model.legend), trainer.global_step
         scores["score"] = overall = selection_score(scores)
         best = self.standing.best_score
         if improved := best is None or overall > best:
@@ -103,5 +103,5 @@ class Validation(Callback):
 
 
 def _headline(scores: Scores) -> str:
-    names = [*(keys[0] for keys in SELECTION), "score"]
-    return "  ".join(f"{name} {scores[name]:.1f}" for name in names if scores.get(name) is not None)
+    names = [*selected(scores), "score"]
+    return "  ".join(f"{name} {scores[name]:.1f}" for name in names)

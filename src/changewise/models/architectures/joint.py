@@ -15,7 +15,7 @@ from changewise.models.text.caption_head import CaptionConfig, CaptionHead
 from changewise.models.text.qa_head import QAConfig, QAHead
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual
-from changewise.records import Prediction
+from changewise.records import Legend, Prediction
 
 
 class Config(ModelConfig):
@@ -34,9 +34,13 @@ class Config(ModelConfig):
 
 class Model(ChangeModel):
     def __init__(
-        self, config: Config, normalisation: Normalisation, vocabulary: Vocabulary | None
+        self,
+        config: Config,
+        normalisation: Normalisation,
+        vocabulary: Vocabulary | None,
+        legend: Legend | None,
     ) -> None:
-        super().__init__(config, normalisation)
+        super().__init__(config, normalisation, legend)
         bands = len(normalisation.mean)
         self.encoder = Encoder(config.encoder, bands)
         self.neck = Neck(self.encoder.backbone.width, config.encoder.depths, config.width)
@@ -44,7 +48,7 @@ class Model(ChangeModel):
         if config.mask:
             self.detail = DetailBranch(config.detail, bands) if config.detail else None
             detail_width = self.detail.width if self.detail else None
-            self.mask_head = MaskHead(config.mask, config.width, detail_width)
+            self.mask_head = MaskHead(config.mask, config.width, detail_width, legend)
         if config.caption or config.qa:
             self.tokens = ChangeTokens(config.width, config.token_grid, config.mask is not None)
             if config.caption and vocabulary:
@@ -57,15 +61,15 @@ class Model(ChangeModel):
             return "llm" if parameter_name.startswith("qa_head.") else "adapters"
         return "backbones" if parameter_name.startswith(("encoder.", "detail.")) else "heads"
 
-    def encode(self, before: Tensor, after: Tensor) -> tuple[Tensor | None, Visual | None]:
-        """Look at each pair once: mask logits (B, H, W), and the tokens for all its texts."""
+    def encode(self, before: Tensor, after: Tensor) -> tuple[Outputs, Visual | None]:
+        """Look at each pair once: its logits, and the tokens for all its texts."""
         images = self.stack_dates(before, after)
         fused = self.neck(self.encoder(images))
-        logits = None
+        outputs = Outputs()
         if self.mask_head:
             detail = self.detail(images) if self.detail else None
-            logits = self.mask_head(fused, detail, images.shape[-2:])
-        return logits, self.tokens(fused, logits) if self.tokens else None
+            outputs = Outputs(*self.mask_head(fused, detail, images.shape[-2:]))
+        return outputs, self.tokens(fused, outputs.mask_logits) if self.tokens else None
 
     def forward(
         self,
@@ -74,8 +78,7 @@ class Model(ChangeModel):
         captions: Sequence[Sequence[str]] = (),
         questions: Sequence[Sequence[tuple[str, str]]] = (),
     ) -> Outputs:
-        logits, visual = self.encode(before, after)
-        outputs = Outputs(mask_logits=logits)
+        outputs, visual = self.encode(before, after)
         if self.caption_head and any(captions):
             outputs.caption_losses = self.caption_head(visual, captions)
         if self.qa_head and any(questions):
@@ -90,11 +93,8 @@ class Model(ChangeModel):
         questions: Sequence[Sequence[str]] = (),
         beams: int = 1,
     ) -> list[Prediction]:
-        logits, visual = self.encode(before, after)
-        predictions = [Prediction() for _ in before]
-        if logits is not None:
-            for prediction, mask in zip(predictions, (logits > 0).cpu().numpy(), strict=True):
-                prediction.mask = mask
+        outputs, visual = self.encode(before, after)
+        predictions = outputs.masks() or [Prediction() for _ in before]
         if visual and self.caption_head:
             captions = self.caption_head.describe(visual, beams)
             for prediction, caption in zip(predictions, captions, strict=True):

@@ -1,0 +1,157 @@
+"""A run's data: one dataset, or several that are sampled by weight and scored together."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.corpus import Dataset, load_dataset, parse_data_config
+from changewise.data_modules.tiles import Tile
+from changewise.data_modules.windows import spread
+from changewise.errors import ChangewiseError
+from changewise.records import Legend, Task
+
+#: Band statistics settle long before this many tiles.
+_STATISTICS_TILES = 128
+
+
+@dataclass(frozen=True)
+class Source:
+    """One dataset's training tiles, and its share of the samples relative to the others'."""
+
+    tiles: Sequence[Tile]
+    weight: float
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """`main` is the `data` section's dataset, and `others` are those under `mix`, by key."""
+
+    main: Dataset
+    others: Mapping[str, Dataset]
+
+    @property
+    def datasets(self) -> list[Dataset]:
+        return [self.main, *self.others.values()]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(dataset.name for dataset in self.datasets)
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.others:
+            return list(self.main.notes)
+        return [f"{dataset.name}: {note}" for dataset in self.datasets for note in dataset.notes]
+
+    @property
+    def legend(self) -> Legend | None:
+        return next((dataset.legend for dataset in self.datasets if dataset.legend), None)
+
+    @property
+    def splits(self) -> dict[str, list[Tile]]:
+        """Each split pooled over the datasets and, in a mix, also as `<split>_<dataset>`."""
+        splits: dict[str, list[Tile]] = {}
+        for key, dataset in [(self.main.name, self.main), *self.others.items()]:
+            for name, tiles in dataset.splits.items():
+                splits.setdefault(name, []).extend(tiles)
+                if self.others and name in ("val", "test"):
+                    splits[f"{name}_{key}"] = list(tiles)
+        return splits
+
+    def split(self, name: str) -> list[Tile]:
+        splits = {key: tiles for key, tiles in self.splits.items() if tiles}
+        if name not in splits:
+            raise ChangewiseError(
+                f"The {self.name} data has no pairs in a split called {name}, only in: "
+                f"{', '.join(splits)}. Check the split's name and data.root."
+            )
+        return splits[name]
+
+    def sources(self, tasks: Collection[Task]) -> list[Source]:
+        """The training tiles that have a label for some head. Every head needs some."""
+        train = self.split("train")
+        for task in tasks:
+            if not any(tile.has_labels(task) for tile in train):
+                raise ChangewiseError(
+                    f"No training pair of the {self.name} data has {task} labels. Add some, or "
+                    f"leave that head out with loss.weights.{task}=0."
+                )
+        by_size, sources = all(d.config.weight is None for d in self.datasets), []
+        for dataset in self.datasets:
+            tiles = dataset.splits.get("train", [])
+            if not (tiles := [tile for tile in tiles if any(map(tile.has_labels, tasks))]):
+                raise ChangewiseError(
+                    f"The {dataset.name} data has no training pair with labels for "
+                    f"{' or '.join(tasks)}. Remove it from the mix."
+                )
+            sources.append(Source(tiles, len(tiles) if by_size else dataset.config.weight or 1))
+        return sources
+
+
+def parse_datasets(values: Mapping[str, Any]) -> tuple[DataConfig, dict[str, DataConfig]]:
+    """Check a config's `data` and `mix` sections."""
+    mix = values["mix"] or {}
+    if not isinstance(mix, dict) or not all(isinstance(entry, dict) for entry in mix.values()):
+        raise ChangewiseError(f"mix={mix} is not valid. Add a dataset with +data@mix.NAME=CHOICE.")
+    others = {key: parse_data_config(entry, f"mix.{key}") for key, entry in mix.items()}
+    return parse_data_config(values["data"]), others
+
+
+def load_mixture(
+    data: DataConfig, mix: Mapping[str, DataConfig], tasks: Collection[Task]
+) -> Mixture:
+    main, others = load_dataset(data, tasks), {}
+    for key, config in mix.items():
+        try:
+            others[key] = _joined(load_dataset(config, tasks), key, main)
+        except ChangewiseError as error:
+            error.add_note(f"This is the dataset mix.{key}: write mix.{key}. in place of data.")
+            raise
+    mixture = Mixture(main, others)
+    if len({dataset.legend for dataset in mixture.datasets} - {None}) > 1:
+        raise ChangewiseError(
+            f"The datasets of {mixture.name} have different classes. Give them the same names "
+            "under labels.classes, in the same order, or make all but one binary."
+        )
+    return mixture
+
+
+def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
+    """Give a dataset the main one's band count, and ids that cannot clash with its ids."""
+    bands, own = main.decoder.band_count, dataset.decoder.band_count
+    if own not in (1, bands):
+        raise ChangewiseError(
+            f"{dataset.name} has {own} bands and {main.name} has {bands}. "
+            "Choose as many from each with data.bands."
+        )
+    decoder = replace(dataset.decoder, band_count=bands)
+
+    def renamed(tile: Tile) -> Tile:
+        questions = tuple(replace(q, id=f"{key}:{q.id}") for q in tile.questions)
+        pair = replace(tile.pair, id=f"{key}:{tile.pair.id}")
+        return replace(tile, id=f"{key}:{tile.id}", pair=pair, decoder=decoder, questions=questions)
+
+    splits = {name: list(map(renamed, tiles)) for name, tiles in dataset.splits.items()}
+    return replace(dataset, splits=splits, decoder=decoder)
+
+
+def band_statistics(sources: Sequence[Source]) -> dict[str, list[float]]:
+    """Each band's `mean` and `std` over both dates, with each source at its weight."""
+    moments, weights = [], []
+    for source in sources:
+        tiles = spread(source.tiles, _STATISTICS_TILES)
+        for tile in tiles:
+            pixels = tile.read()
+            values = np.stack([pixels.before, pixels.after]).astype(np.float64)
+            if len(values := values[~np.isnan(values[..., 0])]):
+                moments.append([values.mean(axis=0), (values**2).mean(axis=0)])
+                weights.append(
+                    source.weight / len(tiles) * len(values) / pixels.before[..., 0].size
+                )
+    if not moments:
+        raise ChangewiseError("The training images hold nothing but nodata. Check data.nodata.")
+    mean, square = np.average(moments, axis=0, weights=weights)
+    return {"mean": mean.tolist(), "std": np.sqrt(np.maximum(square - mean**2, 1e-8)).tolist()}

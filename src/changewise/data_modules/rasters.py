@@ -1,0 +1,269 @@
+"""Reading image files as they are: small plain ones through Pillow, the rest through rasterio."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from PIL import Image
+from rasterio.enums import ColorInterp, Resampling
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.vrt import WarpedVRT
+
+from changewise.data_modules.folders import IMAGE_SUFFIXES, list_files
+from changewise.data_modules.limits import MAX_BANDS, MAX_PIXELS
+from changewise.errors import ChangewiseError
+from changewise.records import Window
+
+#: Pillow decodes a file whole, so larger ones are read by windows through rasterio.
+_PILLOW_PIXELS = 4096**2
+#: Left alone, GDAL's block cache grows with the scene.
+_GDAL_CACHE_MB = 64
+#: Naming the driver keeps GDAL from following a disguised file's links to other places.
+_DRIVERS = {b"II": "GTiff", b"MM": "GTiff", b"\x89P": "PNG", b"\xff\xd8": "JPEG", b"BM": "BMP"}
+_PILLOW_FORMATS = ("PNG", "JPEG", "BMP")
+_PLAIN_MODES = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB", "PA": "RGBA"}
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """`bands` counts a palette as three and leaves out transparency."""
+
+    height: int
+    width: int
+    bands: int
+    dtype: str
+    nodata: float | None = None
+    transparent: bool = False
+    crs: Any = None
+    transform: Any = None
+
+    @property
+    def window(self) -> Window:
+        return Window(0, 0, self.height, self.width)
+
+    def same_grid(self, other: "Header") -> bool:
+        """Whether the sizes match and, if both are on a map, the corners within half a pixel."""
+        if self.window != other.window:
+            return False
+        if self.transform is None or other.transform is None:
+            return True
+        corners = np.array([(0, self.width, 0), (0, 0, self.height), (1, 1, 1)])
+        mine, theirs = (np.reshape(tuple(at), (3, 3)) for at in (self.transform, other.transform))
+        seen = np.linalg.solve(mine, theirs @ corners)
+        same_crs = not (self.crs and other.crs) or self.crs == other.crs
+        return same_crs and bool(np.abs(seen - corners).max() < 0.5)
+
+    def __str__(self) -> str:
+        size, at = f"{self.width} x {self.height} px", self.transform
+        if at is None:
+            return size
+        return f"{size} of {at.a:.6g} from ({at.c:.9g}, {at.f:.9g}) in {self.crs or 'no CRS'}"
+
+
+@dataclass(frozen=True, slots=True)
+class Raster:
+    """`values` is (H, W, bands). With a (colours, 3) `palette`, its one band indexes that."""
+
+    values: np.ndarray
+    alpha: np.ndarray | None = None
+    palette: np.ndarray | None = None
+    nodata: float | None = None
+
+    def colours(self) -> np.ndarray:
+        return self.values if self.palette is None else self.palette[self.values[..., 0]]
+
+
+def read_header(path: Path) -> Header:
+    if path.is_dir():
+        headers = [read_header(file) for file in _band_files(path)]
+        if not all(headers[0].same_grid(header) for header in headers):
+            raise ChangewiseError(f"The band files in {path} differ in size. Resample them.")
+        return replace(headers[0], bands=len(headers))
+    with _explained(path):
+        if _suits_pillow(path):
+            with Image.open(path, formats=_PILLOW_FORMATS) as image:
+                bands = 1 if image.mode in ("1", "L", "LA") else 3
+                return Header(image.height, image.width, bands, "uint8", None, "A" in image.mode)
+        with _open(path) as file:
+            return _header_of(file)
+
+
+def read_raster(
+    path: Path,
+    window: Window | None = None,
+    bands: Sequence[int] | None = None,
+    onto: Header | None = None,
+    categorical: bool = False,
+) -> Raster:
+    """Read `bands` (from 1) of a window. With `onto`, resample onto that grid first."""
+    if path.is_dir():
+        files = _band_files(path)
+        chosen = [files[band - 1] for band in bands] if bands else files
+        layers = [read_raster(file, window, [1], onto) for file in chosen]
+        return replace(layers[0], values=np.concatenate([x.values for x in layers], axis=-1))
+    with _explained(path):
+        if not _suits_pillow(path):
+            return _read_with_rasterio(path, window, bands, onto, categorical)
+        if window is None:
+            return _select(_read_with_pillow(path), bands)
+        whole, (top, left, height, width) = _cached(path, path.stat().st_mtime_ns), window
+        cut = np.s_[top : top + height, left : left + width]
+        alpha = None if whole.alpha is None else whole.alpha[cut]
+        return _select(Raster(whole.values[cut], alpha, whole.palette), bands)
+
+
+def _select(raster: Raster, bands: Sequence[int] | None) -> Raster:
+    if not bands:
+        return raster
+    colours = raster.colours()
+    chosen = [0 if colours.shape[-1] == 1 else band - 1 for band in bands]
+    return replace(raster, values=colours[..., chosen], palette=None)
+
+
+def _band_files(folder: Path) -> list[Path]:
+    """In order of name, except that Sentinel-2's B8A follows B08."""
+    files = list_files(folder, IMAGE_SUFFIXES)
+    if not files:
+        raise ChangewiseError(f"{folder} holds no band files. Unpack or download it again.")
+
+    def order(file: Path) -> str:
+        return re.sub(r"\d+", lambda number: number[0].zfill(9), file.stem.upper())
+
+    return sorted(files, key=order)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SyntaxError, ValueError, RasterioError) as error:
+        cause = getattr(error, "strerror", None) or error.__cause__ or error
+        raise ChangewiseError(
+            f"Cannot read the image {path}: {cause}. Replace the file, or remove its pair."
+        ) from error
+
+
+def _driver(path: Path) -> tuple[str, bytes]:
+    with path.open("rb") as file:
+        start = file.read(26)
+    if start[:2] not in _DRIVERS:
+        raise ValueError("it is not a PNG, JPEG, BMP or TIFF file" if start else "it is empty")
+    return _DRIVERS[start[:2]], start
+
+
+def _suits_pillow(path: Path) -> bool:
+    driver, start = _driver(path)
+    # Pillow would cut a 16-bit colour PNG to 8 bits without a word.
+    if driver == "GTiff" or (driver == "PNG" and start[24:25] == b"\x10"):
+        return False
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path, formats=_PILLOW_FORMATS) as image,
+        ):
+            return image.width * image.height <= _PILLOW_PIXELS
+    except Image.DecompressionBombError:
+        return False
+
+
+def _read_with_pillow(path: Path) -> Raster:
+    with Image.open(path, formats=_PILLOW_FORMATS) as opened:
+        image = opened.convert(_PLAIN_MODES[opened.mode]) if opened.mode in _PLAIN_MODES else opened
+        values = np.atleast_3d(np.asarray(image))
+        if image.mode == "P":
+            return Raster(values, palette=_full_palette(image.getpalette() or []))
+    if image.mode in ("LA", "RGBA"):
+        # Some tools write an alpha of 0 everywhere, and mean nothing by it.
+        return Raster(values[..., :-1], values[..., -1] if values[..., -1].any() else None)
+    return Raster(values)
+
+
+@lru_cache(maxsize=4)
+def _cached(path: Path, modified: int) -> Raster:
+    """A scene's tiles are read one after another, and need only one decoding between them."""
+    return _read_with_pillow(path)
+
+
+def _full_palette(values: Sequence[int]) -> np.ndarray:
+    palette = np.array(values, np.uint8).reshape(-1, 3)
+    return np.pad(palette, ((0, max(0, 256 - len(palette))), (0, 0)))
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    with (
+        rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_MB, GDAL_DISABLE_READDIR_ON_OPEN=True),
+        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        rasterio.open(path, driver=_driver(path)[0]) as file,
+    ):
+        if file.width * file.height > MAX_PIXELS or file.count > MAX_BANDS:
+            raise ChangewiseError(
+                f"{path} is {file.width:,} x {file.height:,} px with {file.count} bands. The limits "
+                f"are {MAX_PIXELS:,} pixels and {MAX_BANDS} bands. Cut it into parts."
+            )
+        if "complex" in file.dtypes[0]:
+            raise ChangewiseError(f"{path} holds complex numbers. Save their amplitude instead.")
+        yield file
+
+
+def _has_alpha(file: Any) -> bool:
+    """GDAL labels the fourth band of any 8-bit TIFF as alpha, even when it is near infrared."""
+    if file.count == 1 or file.colorinterp[-1] != ColorInterp.alpha:
+        return False
+    if file.driver != "GTiff":
+        return True
+    middle = (max(0, side // 2 - 128) for side in (file.height, file.width))
+    sample = file.read(file.count, window=tuple((start, start + 256) for start in middle))
+    return bool(np.isin(sample, (0, 255, 65535)).all())
+
+
+def _header_of(file: Any) -> Header:
+    alpha, indexed = _has_alpha(file), file.colorinterp[0] == ColorInterp.palette
+    bands, dtype = (3, "uint8") if indexed else (file.count - alpha, file.dtypes[0])
+    transform = None if file.transform.is_identity else file.transform
+    return Header(file.height, file.width, bands, dtype, file.nodata, alpha, file.crs, transform)
+
+
+def _read_with_rasterio(
+    path: Path,
+    window: Window | None,
+    bands: Sequence[int] | None,
+    onto: Header | None,
+    categorical: bool,
+) -> Raster:
+    with ExitStack() as stack:
+        source = file = stack.enter_context(_open(path))
+        header, indexed = _header_of(file), file.colorinterp[0] == ColorInterp.palette
+        if onto is not None and not onto.same_grid(header):
+            source = stack.enter_context(_warped(file, onto, categorical or indexed))
+        top, left, height, width = window or (onto or header).window
+        span = ((top, top + height), (left, left + width))
+        # The resampled view marks where it has no data in a band of its own.
+        has_alpha = header.transparent or source.count > file.count
+        alpha = source.read(source.count, window=span) if has_alpha else None
+        if indexed or header.bands == 1:
+            table = file.colormap(1).values() if indexed else ()
+            palette = _full_palette([x for rgba in table for x in rgba[:3]]) if indexed else None
+            values = source.read(1, window=span)[..., None]
+            return _select(Raster(values, alpha, palette, file.nodata), bands)
+        values = source.read(list(bands or range(1, header.bands + 1)), window=span)
+        return Raster(values.transpose(1, 2, 0), alpha, None, file.nodata)
+
+
+def _warped(file: Any, onto: Header, categorical: bool) -> WarpedVRT:
+    return WarpedVRT(
+        file,
+        crs=onto.crs,
+        transform=onto.transform,
+        width=onto.width,
+        height=onto.height,
+        resampling=Resampling.nearest if categorical else Resampling.bilinear,
+        add_alpha=file.nodata is None and ColorInterp.alpha not in file.colorinterp,
+    )

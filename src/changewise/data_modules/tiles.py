@@ -1,0 +1,60 @@
+"""What the model sees at one time: a whole pair, a tile of a scene, or a random crop of one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from changewise.data_modules.images import Decoder, Pixels
+from changewise.data_modules.limits import MAX_WHOLE_SIDE
+from changewise.data_modules.windows import cover
+from changewise.errors import ChangewiseError
+from changewise.records import Caption, Pair, Question, Task, Window
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """`window` is None for the whole of `pair`. The text is true of what is seen.
+
+    With `roams`, training draws a window of the same size from anywhere within it. `overlap`
+    counts the first rows and columns that are another tile's to score.
+    """
+
+    id: str
+    pair: Pair
+    decoder: Decoder
+    captions: tuple[Caption, ...] = ()
+    questions: tuple[Question, ...] = ()
+    window: Window | None = None
+    overlap: tuple[int, int] = (0, 0)
+    roams: Window | None = None
+
+    def has_labels(self, task: Task) -> bool:
+        labels = {"mask": self.pair.label_files, "caption": self.captions, "qa": self.questions}
+        return bool(labels[task])
+
+    def read(self, rng: np.random.Generator | None = None) -> Pixels:
+        window = self.window
+        if rng is not None and window and self.roams:
+            window = window._replace(
+                top=self.roams.top + int(rng.integers(self.roams.height - window.height + 1)),
+                left=self.roams.left + int(rng.integers(self.roams.width - window.width + 1)),
+            )
+        return self.decoder.read(self.pair, window)
+
+
+def cut(pair: Pair, extent: Window, decoder: Decoder, side: int, stride: int) -> Sequence[Tile]:
+    """Cut a pair into tiles, unless it has text: a crop would make that false."""
+    whole, longest = Tile(pair.id, pair, decoder, pair.captions, pair.questions), max(extent[2:])
+    if not (pair.captions or pair.questions) and longest > side:
+        return [
+            replace(whole, id=f"{pair.id}@{at.top},{at.left}", window=at, overlap=overlap)
+            for at, overlap in cover(extent, side, stride)
+        ]
+    if longest > MAX_WHOLE_SIDE:
+        raise ChangewiseError(
+            f"{pair.id} is {extent.width} x {extent.height} px and has text, so it must be seen "
+            f"whole, and the limit for that is {MAX_WHOLE_SIDE} px. Shrink it, or train its mask "
+            "alone with loss.weights.caption=0 loss.weights.qa=0."
+        )
+    return [whole]
