@@ -10,7 +10,10 @@ from PIL import Image
 
 from changewise.data_modules.generated import GENERATOR_VERSION, MARKER, folder, write_scenes
 from changewise.data_modules.generated.scene import make_scene
+from changewise.data_modules.manifest import read_manifest
+from changewise.data_modules.readers.jl1 import read_generated
 from changewise.errors import ChangewiseError
+from changewise.records import TASKS
 
 SETTINGS = {"train": 4, "test": 2, "size": 48, "seed": 0}
 
@@ -45,7 +48,7 @@ def test_the_folder_has_the_layout_of_jl1(complete):
     pairs = [(s, f"image_{n + 1}.png") for s in ("train", "test") for n in range(SETTINGS[s])]
     images = {f"{split}/{part}/{name}" for split, name in pairs for part in ("A", "B", "label")}
     files = contents(complete)
-    assert set(files) == images | {"captions.json", "questions.json", MARKER}
+    assert set(files) == images | {"captions.json", "questions.json", "manifest.jsonl", MARKER}
     versions = {"format_version": 1, "generator_version": GENERATOR_VERSION}
     assert json.loads(files[MARKER]) == versions | SETTINGS
     for name in ("captions.json", "questions.json"):
@@ -61,6 +64,12 @@ def test_the_files_hold_the_scene(complete):
     files = contents(complete)
     assert json.loads(files["captions.json"])[-1] == entry | {"captions": scene.captions}
     assert json.loads(files["questions.json"])[-1] == entry | {"qa": scene.questions}
+
+
+def test_the_manifest_says_the_same_and_is_not_more_text(complete):
+    corpus = read_generated(complete, TASKS)
+    assert read_manifest(complete / "manifest.jsonl").splits == corpus.splits
+    assert not corpus.problems
 
 
 def test_a_scene_depends_on_seed_and_split_but_not_on_the_counts(complete, tmp_path):

@@ -18,7 +18,9 @@ def read(root, tasks=TASKS, **overrides):
     for name in ("_base", "jl1"):
         values |= yaml.safe_load((files("changewise") / f"conf/data/{name}.yaml").read_text())
     del values["defaults"]
-    return jl1.read(jl1.Config.parse(values | {"root": root} | overrides, "data"), tasks)
+    return jl1.read(
+        jl1.Config.parse(values | {"name": "jl1", "root": root} | overrides, "data"), tasks
+    )
 
 
 def write_images(root, pairs=PAIRS):
@@ -112,11 +114,29 @@ def test_annotations_may_lie_elsewhere(tmp_path):
 
 
 def test_a_missing_or_packed_root_says_what_to_do(tmp_path):
-    with pytest.raises(ChangewiseError, match="hf download circleLZY/JL1-CD"):
+    with pytest.raises(ChangewiseError, match="changewise data download jl1"):
         read(tmp_path / "absent")
     (tmp_path / "JL1-CD.zip").touch()
     with pytest.raises(ChangewiseError, match=r"not unpacked: JL1-CD\.zip"):
         read(tmp_path)
+
+
+def test_problems_are_listed_together(root):
+    (root / "JL1-CD/train/B/image_2.png").unlink()
+    (root / "JL1-CD/test/label/image_1.png").unlink()
+    corpus = read(root)
+    assert [(p.kind, p.serious, p.pairs) for p in corpus.problems] == [
+        ("missing_partner", True, ()),
+        ("missing_partner", True, ("test/image_1",)),
+        *[("unknown_pair", False, ())] * 2,
+    ]
+    assert not any(problem.pairs for problem in read(root, ["caption"]).problems)
+
+
+def test_two_copies_are_refused(root):
+    write_images(root / "copy")
+    with pytest.raises(ChangewiseError, match=r"JL1-CD/train, .*copy/train.*data\.root"):
+        read(root)
 
 
 def test_generated_scenes_are_never_passed_off_as_jl1(root, caplog):

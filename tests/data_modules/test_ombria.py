@@ -8,7 +8,7 @@ from changewise.records import TASKS
 
 
 def read(root):
-    return ombria.read(ombria.Config.model_construct(root=root), TASKS)
+    return ombria.read(ombria.Config.model_construct(name="ombria", root=root), TASKS)
 
 
 @pytest.fixture
@@ -42,8 +42,9 @@ def test_the_parent_folder_means_sentinel_2_and_says_so(root, caplog):
 
 def test_a_missing_mask_is_named(root):
     (root / "OmbriaS2/train/MASK/S2_mask_0004.png").unlink()
-    with pytest.raises(ChangewiseError, match="MASK has no partner for BEFORE/S2_before_0004"):
-        read(root)
+    (problem,) = read(root).problems
+    assert "no mask for train/BEFORE/S2_before_0004" in problem.message
+    assert problem.pairs == ("train/0004",)
 
 
 def test_a_missing_folder_says_where_to_get_it(tmp_path):

@@ -1,6 +1,7 @@
 """The manifest's schema: what one row or JSON object says about a pair."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -28,6 +29,7 @@ _COLUMNS = by_word(
     kind="kind type questionkind questiontype",
     origin="origin",
 )
+_ORIGINS: tuple[str, ...] = get_args(Origin)
 _FILE_WORDS = r"(?:file_?name|file_?path|file|path|image|img|name)"
 _ROLE_WORDS = Vocabulary(FolderNames())
 #: How tools write an empty cell. An answer may well be "None", so texts are exempt.
@@ -84,10 +86,10 @@ def parse_entry(row: Mapping[str, Any]) -> Entry:
 def _known(row: Mapping[str, Any]) -> dict[tuple[str, str], Any]:
     given: dict[tuple[str, str], Any] = {}
     for name, value in row.items():
-        # value == value leaves out the NaN that pandas writes for an empty cell.
-        if value is not None and value != "" and value == value and (key := column(name)):
-            if given.setdefault(key, value) != value:
-                raise BadEntry(f"two columns give its {key[0]}, one of them {name}")
+        is_nan = value != value  # as pandas writes an empty cell
+        key = None if value is None or value == "" or is_nan else column(name)
+        if key and given.setdefault(key, value) != value:
+            raise BadEntry(f"two columns give its {key[0]}, one of them {name}")
     return given
 
 
@@ -104,12 +106,18 @@ def _value(name: str, value: Any, exact: bool) -> dict[str, Any]:
 
 def _text(value: Any, name: str, exact: bool) -> str:
     if isinstance(value, str):
-        return value if exact else value.strip()
+        return value if exact else _tidy(value, is_path=name in FILES)
     if isinstance(value, bool) and name == "answer":
         return "yes" if value else "no"
     if isinstance(value, int | float):
         return str(value).removesuffix(".0")
     raise BadEntry(f"its {name} is {str(value)[:40]}, which is not text")
+
+
+def _tidy(text: str, is_path: bool) -> str:
+    """Undo what pasting does: split accents, padding, and odd spaces or line breaks."""
+    text = unicodedata.normalize("NFC", text).replace("\0", "")
+    return text.strip() if is_path else " ".join(text.split())
 
 
 def _window(value: Any) -> Window:
@@ -131,9 +139,6 @@ def _origin(value: Any, default: Origin) -> Origin:
     return cast(Origin, name)
 
 
-_ORIGINS: tuple[str, ...] = get_args(Origin)
-
-
 def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -147,9 +152,9 @@ def _fields(item: Any) -> dict[str, Any]:
 
 def _captions(value: Any, origin: Origin, exact: bool) -> Iterator[Caption]:
     for item in _list(value):
-        own = _fields(item) if isinstance(item, dict) else {"text": "" if item is None else item}
-        text = _text(own.get("text", own.get("captions")), "caption", exact)
-        if text or exact:
+        own = _fields(item) if isinstance(item, dict) else {"text": item}
+        given = own.get("text", own.get("captions", own))  # An object with neither is refused.
+        if given is not None and ((text := _text(given, "caption", exact)) or exact):
             yield Caption(text, _origin(own.get("origin"), origin))
 
 

@@ -16,10 +16,10 @@ _FAULTS = {
     "clash": ("duplicate_id", True, "gives differing files, scenes or splits for {}. "
               "Give each pair an id of its own, and one split."),
     "lone": ("missing_partner", True, "lacks a before or after image for {}. Fill it in."),
-    "half_cover": ("missing_partner", True, "has land cover for one date only of {}. Add the other."),
+    "half_cover": ("missing_partner", True, "has only one cover map for {}. Add the other."),
     "unknown": ("unknown_pair", False, "has text but no images for {}, so the text is left out. "
                 "Give each row its pair's id or its files."),
-    "no_split": ("unknown_split", True, "gives no split for {}, as it does for others. Fill it in."),
+    "no_split": ("unknown_split", True, "leaves the split empty for {}. Fill it in."),
     "odd_split": ("unknown_split", True, "puts {} in a split that is not train, val or test. "
                   "Correct it, or start the name of a further split with test_."),
     "question": ("duplicate_id", True, "repeats a question id in {}. Make them unique in a split."),
@@ -36,7 +36,7 @@ class Merger:
         self._faults: dict[str, list[tuple[object, ...]]] = defaultdict(list)
 
     def add(self, entry: Entry, number: int) -> None:
-        """Merge entries that share an id, or else their files. A further split may repeat a pair."""
+        """Merge entries that share an id, or else their files. Extra splits may repeat a pair."""
         values = entry.values
         files = [values.get(name) for name in ("before", "after", "window")]
         identity = [values["id"]] if "id" in values else files if any(files) else [number]

@@ -2,9 +2,10 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
+
+from changewise.data_modules.layouts.names import fold
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
@@ -54,7 +55,7 @@ class Locator:
         for start in range(len(parts)) if _ABSOLUTE.match(text) else [0]:
             if os.path.isdir(found := self._descend(parts[start:])):  # noqa: PTH112
                 return found
-        is_base = _ABSOLUTE.match(text) and parts and _fold(parts[-1]) == _fold(self._base.name)
+        is_base = _ABSOLUTE.match(text) and parts and fold(parts[-1]) == fold(self._base.name)
         return self._base if is_base else written
 
     def _descend(self, parts: Sequence[str]) -> Path:
@@ -70,10 +71,6 @@ class Locator:
                 names = [path.name for path in folder.iterdir()]
             except (OSError, ValueError):
                 names = []
-            self._names[folder] = {_fold(n): n for n in names} | {n: n for n in names}
+            self._names[folder] = {fold(n): n for n in names} | {n: n for n in names}
         known = self._names[folder]
-        return folder / (known.get(name) or known.get(_fold(name), name))
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+        return folder / (known.get(name) or known.get(fold(name), name))

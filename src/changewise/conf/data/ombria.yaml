@@ -3,5 +3,7 @@ defaults: [_base, _self_]
 
 reader: ombria
 root: ${oc.env:CHANGEWISE_DATA,data}/ombria   # OmbriaS2, OmbriaS1, or their parent for OmbriaS2
+homepage: https://github.com/geodrak/OMBRIA
+signature: ['/before/S[12]_before_\d+\.png$']
 subject: flooding
 budget: {epochs: 6, minutes: 26}

@@ -86,4 +86,5 @@ def _search_folder(top: Path, base: Path) -> Iterator[Source]:
         base = base.parent
     for folder in folders.walk(top, depth=folders.MAX_DEPTH + 1):
         for path in folders.list_files(folder, documents.SUFFIXES):
-            yield Source(path, path.relative_to(base))
+            if path.name != folders.MANIFEST_NAME:  # It repeats the texts, or has made-up ones.
+                yield Source(path, path.relative_to(base))

@@ -7,9 +7,12 @@ import numpy as np
 from filelock import FileLock
 
 from changewise.console import track
+from changewise.data_modules.folders import MANIFEST_NAME
 from changewise.data_modules.generated.scene import Scene, make_scene
+from changewise.data_modules.manifest import write_manifest
 from changewise.errors import ChangewiseError
 from changewise.files import read_json, write_json
+from changewise.records import Caption, Pair, Question
 
 #: Goes up whenever the same settings would give other pixels or text.
 GENERATOR_VERSION = 1
@@ -20,7 +23,7 @@ MIN_SIZE = 32
 
 _PENDING = "generated.pending.json"
 _LOCK = ".generated.lock"
-_CONTENT = {"train", "test", "captions.json", "questions.json"}
+_CONTENT = {"train", "test", "captions.json", "questions.json", MANIFEST_NAME}
 _PNG_END = b"IEND\xaeB`\x82"
 
 
@@ -99,15 +102,29 @@ def _refuse_other_files(root: Path) -> None:
 def _write_content(root: Path, counts: dict[str, int], size: int, seed: int) -> None:
     numbered = [(split, index + 1) for split, count in counts.items() for index in range(count)]
     captions, questions = [], []
+    splits: dict[str, list[Pair]] = {split: [] for split in counts}
     for split, number in track(numbered, "Generating scenes"):
         scene = make_scene(seed, split, number, size)
         name = f"image_{number}.png"
-        _write_images(scene, [root / split / part / name for part in ("A", "B", "label")])
+        paths = [root / split / part / name for part in ("A", "B", "label")]
+        _write_images(scene, paths)
+        splits[split].append(_pair(f"{split}/image_{number}", scene, paths))
         entry = {"split": split, "image": name, "origin": "rule"}
         captions.append({**entry, "captions": scene.captions})
         questions.append({**entry, "qa": scene.questions})
     write_json(root / "captions.json", captions)
     write_json(root / "questions.json", questions)
+    write_manifest(root / MANIFEST_NAME, splits)
+
+
+def _pair(name: str, scene: Scene, paths: list[Path]) -> Pair:
+    before, after, mask = paths
+    captions = tuple(Caption(text, "rule") for text in scene.captions)
+    questions = tuple(
+        Question(f"{name}/q{number}", asked["question"], asked["answer"], asked["type"], "rule")
+        for number, asked in enumerate(scene.questions, start=1)
+    )
+    return Pair(name, name, before, after, mask, captions, questions)
 
 
 def _write_images(scene: Scene, paths: list[Path]) -> None:

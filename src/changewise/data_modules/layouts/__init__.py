@@ -6,6 +6,11 @@ no folder does.
 """
 
 from changewise.data_modules.layouts.names import FolderNames
-from changewise.data_modules.layouts.reading import Listing, missing_labels, read_layout
+from changewise.data_modules.layouts.reading import (
+    Listing,
+    missing_labels,
+    read_layout,
+    read_published,
+)
 
-__all__ = ["FolderNames", "Listing", "missing_labels", "read_layout"]
+__all__ = ["FolderNames", "Listing", "missing_labels", "read_layout", "read_published"]

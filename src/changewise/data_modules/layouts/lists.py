@@ -7,7 +7,7 @@ from pathlib import Path
 
 from changewise.data_modules import folders
 from changewise.data_modules.annotations import Fields, documents
-from changewise.data_modules.layouts.names import Vocabulary, squeeze
+from changewise.data_modules.layouts.names import Vocabulary, fold, squeeze
 from changewise.data_modules.layouts.reading import SPLITS
 from changewise.records import Pair, Problem
 
@@ -32,6 +32,9 @@ def split_by_lists(
     listed: dict[str, set[str]] = defaultdict(set)
     for path, split in lists.items():
         found = {line: _look_up(line, index) for line in _lines(path)}
+        if not found:
+            message = f"{path} is empty, so it puts no pair in {split}. Fill it in, or remove it."
+            problems.append(Problem("unread_file", message, serious=False))
         for pair_id in filter(None, found.values()):
             listed[pair_id].add(split)
         if unknown := [
@@ -97,9 +100,9 @@ def _index(pairs: Sequence[Pair]) -> dict[str, str | None]:
     for pair in pairs:
         for path in (pair.before, pair.after, *pair.label_files):
             for start in (1, 2, 3):
-                key = "/".join((*path.parts[-start:-1], path.stem)).casefold()
+                key = fold("/".join((*path.parts[-start:-1], path.stem)))
                 index[key] = pair.id if index.get(key, pair.id) == pair.id else None
-    return index | {pair.id.casefold(): pair.id for pair in pairs}
+    return index | {fold(pair.id): pair.id for pair in pairs}
 
 
 def _look_up(line: str, index: Mapping[str, str | None]) -> str | None:
@@ -107,7 +110,7 @@ def _look_up(line: str, index: Mapping[str, str | None]) -> str | None:
     cell = re.split(r"[,;\t|]", line)[0]
     with_suffix = re.match(r"(?i).*?\.(?:png|jpe?g|bmp|tiff?)\b", line)
     for text in (line, cell, with_suffix[0]) if with_suffix else (line, cell, line.split()[0]):
-        name = text.strip("\"' ").casefold().replace("\\", "/").rstrip("/")
+        name = fold(text).strip("\"' ").replace("\\", "/").rstrip("/")
         parts = (name.rpartition(".")[0] if name.endswith(folders.IMAGE_SUFFIXES) else name).split(
             "/"
         )

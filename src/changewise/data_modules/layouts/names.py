@@ -1,6 +1,7 @@
 """The words that tell a folder's or a file's role, and the setting that replaces them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
@@ -26,7 +27,7 @@ def _date_words(words: str, marks: str) -> list[str]:
     word, prefix, other = words.split()
     events = ("disaster", "event", "flood", "fire", "change", "image", "images", "img", "")
     nouns = ("t", "time", "date", "im", "img", "imgs", "image", "images")
-    number, letter = marks
+    number, letter = marks.split()
     return [
         *(f"{start}_{event}" for start in (word, prefix) for event in events),
         *(f"{noun}_{mark}" for noun in nouns for mark in (number, letter) if noun + mark != "ta"),
@@ -38,7 +39,8 @@ def _date_words(words: str, marks: str) -> list[str]:
 
 def _cover_words(marks: str) -> list[str]:
     nouns = ("label", "labels", "mask", "masks", "gt", "cover", "land_cover")
-    return [f"{noun}_{mark}" for noun in nouns for mark in marks.split()]
+    words = [f"{noun}_{mark}" for noun in nouns for mark in marks.split()]
+    return [*words, *(f"{mark}_cover" for mark in marks.split())]
 
 
 _MASK_WORDS = (
@@ -47,8 +49,8 @@ _MASK_WORDS = (
     "change changes cm out ref reference"
 )
 _USUAL: dict[Role, list[str]] = {
-    "before": _date_words("before pre old", "1a"),
-    "after": _date_words("after post new", "2b"),
+    "before": _date_words("before pre old", "1 a"),
+    "after": _date_words("after post new", "2 b"),
     "mask": _MASK_WORDS.split(),
     "before_cover": _cover_words("1 a t1 before pre"),
     "after_cover": _cover_words("2 b t2 after post"),
@@ -80,9 +82,14 @@ class FolderNames(Settings):
     test: Names = None
 
 
+def fold(name: str) -> str:
+    """A name as Windows and macOS compare it: without case, however its accents are stored."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def squeeze(name: str) -> str:
     """A name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", fold(name))
 
 
 class Vocabulary:
@@ -120,6 +127,11 @@ class Vocabulary:
         found = {role: self._strength(role, stem) for role in DATES}
         return None if found["before"] == found["after"] else max(found, key=found.__getitem__)
 
+    def sure_date_in(self, stem: str) -> Role | None:
+        """The date in a label's name, where `_a` or `new_` is more likely part of the name."""
+        date = self.date_in(stem)
+        return date if date and self._strength(date, stem) > 1 else None
+
     def role_in(self, stem: str) -> Role | None:
         """The role that an affix gives. `x_post_mask` is a mask, and `change_7_post` is not."""
         date, mask = self.date_in(stem), self._strength("mask", stem)
@@ -129,7 +141,7 @@ class Vocabulary:
         """A name without its role's affix. A label may also carry the affix of a date."""
         if self.role(stem) == role:
             return ""
-        date = None if role in DATES else self.date_in(stem)
+        date = None if role in DATES else self.sure_date_in(stem)
         for part in (role,) if role in DATES else (role, "mask", date):
             if part and (matches := self._matches(part, stem)):
                 stem = cut(stem, matches[-1])

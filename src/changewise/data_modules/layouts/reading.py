@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from changewise.data_modules.folders import name_some, natural_order
@@ -48,7 +49,7 @@ def read_layout(root: Path, names: FolderNames) -> Listing:
     left_over: list[Match] = []
     for place, site in _sites(splits).items():
         matches, labels = pair_files(found.groups[place], found.words)
-        left_over += [m for m in matches if m.unsure or not _has_dates(m)] + labels
+        left_over += [match for match in matches if not _has_dates(match)] + labels
         for match in filter(_has_dates, matches):
             own = [*site, match.name] if site or match.name else (root.name, *place.parts)[-1:]
             name = "/".join(filter(None, [place.split and splits[place], *own]))
@@ -61,6 +62,22 @@ def read_layout(root: Path, names: FolderNames) -> Listing:
     problems = [*found.problems, *_unpaired(left_over, root), *_repeated_ids(ordered, root)]
     problems += _unread(found, ordered, root)
     return Listing(ordered, any(p.split for p in splits), found.notes, problems, _sets(splits))
+
+
+def read_published(root: Path, names: FolderNames) -> Listing:
+    """Read one copy of a set with split folders, so that every id is `split/name`."""
+    found = read_layout(root, names)
+    if not found.has_splits:
+        return Listing()
+    found.require_pairs()
+    for split, pairs in found.splits.items():
+        if any(pair.id.count("/") > 1 for pair in pairs):
+            places = dict.fromkeys(pair.before.parent.parent for pair in pairs)
+            raise ChangewiseError(
+                f"{name_some(places)} each look like the {split} split. "
+                "Set data.root to the folder that holds the one you mean."
+            )
+    return found
 
 
 def missing_labels(pairs: Sequence[Pair], root: Path, required: bool = False) -> list[Problem]:
@@ -97,8 +114,13 @@ def _sites(splits: Mapping[Place, str]) -> dict[Place, Sequence[str]]:
     by_folder = defaultdict(list)
     for place in splits:
         by_folder[place.split].append(place.parts)
-    shared = {name: len(os.path.commonprefix(parts)) for name, parts in by_folder.items()}
+    shared = {name: _shared_length(paths) for name, paths in by_folder.items()}
     return {place: place.parts[shared[place.split] :] for place in splits}
+
+
+def _shared_length(paths: Sequence[tuple[str, ...]]) -> int:
+    levels = zip(*paths, strict=False)
+    return len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
 
 
 def _sets(splits: Mapping[Place, str]) -> list[str]:

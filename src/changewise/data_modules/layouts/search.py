@@ -160,11 +160,7 @@ def _choose(role: Role, named: Mapping[str, list[Path]], found: Search) -> list[
 
 def _later_masks(masks: list[Path], found: Search) -> list[Path]:
     """Where each date has a mask, as in xBD, the later one shows what happened."""
-    if len(masks) < 2:
-        return masks
-    words = found.words
-    # A trailing _a or _b is as likely to number a tile as to name a date.
-    dates = {path: words.date_in(f"{path.stem}_0") for path in masks}
+    dates = {path: found.words.sure_date_in(path.stem) for path in masks}
     if set(dates.values()) != set(DATES):
         return masks
     note = "Each date has a mask, and the later date's is taken as the change."

@@ -6,6 +6,7 @@ published annotation files, so it infers their fields and prints what it inferre
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,26 +16,25 @@ from changewise.data_modules import folders
 from changewise.data_modules.annotations import Annotations, Fields, read_annotations
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.generated import MARKER
+from changewise.data_modules.layouts import FolderNames, missing_labels, read_published
 from changewise.errors import ChangewiseError
-from changewise.records import Corpus, Pair, Task
+from changewise.records import Corpus, Pair, Problem, Task
 
 log = logging.getLogger(__name__)
 
 GET_ANNOTATIONS = "The annotation files are linked from github.com/circleLZY/JL1-CD."
-HOW_TO_GET = (
-    "To get JL1, run `hf download circleLZY/JL1-CD --repo-type dataset --local-dir data/jl1` "
-    f"and unpack any archives. {GET_ANNOTATIONS}"
-)
+HOW_TO_GET = f"To get JL1, run `changewise data download jl1`. {GET_ANNOTATIONS}"
 GENERATED_NOTE = (
     "The images are generated and their text is written by rule. "
     "Scores on them say nothing about real imagery."
 )
 PAPER_COUNTS = {"pairs": 5_000, "captions": 17_021, "questions": 20_060}
-LAYOUT = folders.Layout(before=("a",), after=("b",), mask=("label", "labels"))
+NAMES = FolderNames(before=("A",), after=("B",), mask=("label", "labels"))
 
 Splits = Mapping[str, Sequence[Pair]]
 Paths = Annotated[list[Path], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
 
+_NO_IMAGES = "for pairs with no images"
 _NOUNS: dict[Task, str] = {"caption": "captions", "qa": "questions"}
 _UNREADABLE = (*folders.ARCHIVE_SUFFIXES, ".parquet", ".arrow", ".xlsx", ".xls", ".pkl")
 
@@ -47,29 +47,29 @@ class Config(DataConfig):
 
 def read(config: Config, tasks: Collection[Task]) -> Corpus:
     """Read JL1, or generated scenes that were written in its layout."""
-    splits = _read_pairs(config.root, tasks)
+    corpus = _read_pairs(config.name, config.root, tasks)
     if _NOUNS.keys() & set(tasks):
         options = (config.annotations, config.fields, config.min_score)
-        splits = _add_texts(splits, tasks, config.root, *options)
+        corpus = _add_texts(corpus, tasks, config.root, *options)
+    splits = corpus.splits
     if _is_generated(config.root, splits):
-        return Corpus("generated", splits, (GENERATED_NOTE,))
-    return Corpus("jl1", splits, (*_compare_with_paper(splits, tasks), *_rule_notes(splits)))
+        return replace(corpus, name="generated", notes=(GENERATED_NOTE,))
+    return replace(corpus, notes=(*_compare_with_paper(splits, tasks), *_rule_notes(splits)))
 
 
 def read_generated(root: Path, tasks: Collection[Task]) -> Corpus:
     """Read generated scenes, whose fields are known and so are not printed."""
-    splits = _add_texts(_read_pairs(root, tasks), tasks, root, quiet=True)
-    return Corpus("generated", splits, (GENERATED_NOTE,))
+    corpus = _add_texts(_read_pairs("generated", root, tasks), tasks, root, quiet=True)
+    return replace(corpus, notes=(GENERATED_NOTE,))
 
 
-def _read_pairs(root: Path, tasks: Collection[Task]) -> dict[str, list[Pair]]:
-    found = folders.find_splits(root, LAYOUT)
-    if not found:
+def _read_pairs(name: str, root: Path, tasks: Collection[Task]) -> Corpus:
+    found = read_published(root, NAMES)
+    if not found.splits:
         raise folders.missing_dataset("JL1", root, "{train,test}/{A,B,label}", HOW_TO_GET)
-    return {
-        split: folders.read_pairs(split, folder, LAYOUT, need_masks="mask" in tasks)
-        for split, folder in found.items()
-    }
+    if "mask" in tasks:
+        found.problems += missing_labels(found.pairs, root, required=True)
+    return Corpus(name, found.splits, problems=tuple(found.problems))
 
 
 def _is_generated(root: Path, splits: Splits) -> bool:
@@ -79,15 +79,17 @@ def _is_generated(root: Path, splits: Splits) -> bool:
 
 
 def _add_texts(
-    splits: Splits, tasks: Collection[Task], root: Path, *options: Any, quiet: bool = False
-) -> dict[str, list[Pair]]:
-    found = read_annotations(splits, tasks, root, *options)
+    corpus: Corpus, tasks: Collection[Task], root: Path, *options: Any, quiet: bool = False
+) -> Corpus:
+    found = read_annotations(corpus.splits, tasks, root, *options)
     if not quiet and any(pair.captions or pair.questions for pair in _all(found.splits)):
         log.info("%s", found.description)
-    for warning in found.warnings:
-        log.warning("%s", warning)
     _require_texts(found, [task for task in _NOUNS if task in tasks], root)
-    return found.splits
+    problems = [
+        Problem("unknown_pair" if _NO_IMAGES in text else "annotation", text, serious=False)
+        for text in found.warnings
+    ]
+    return replace(corpus, splits=found.splits, problems=(*corpus.problems, *problems))
 
 
 def _require_texts(found: Annotations, tasks: Sequence[Task], root: Path) -> None:
@@ -109,7 +111,7 @@ def _require_texts(found: Annotations, tasks: Sequence[Task], root: Path) -> Non
 
 def _clues(found: Annotations, missing: Sequence[Task], root: Path) -> str:
     """Point at files that may hold the missing text."""
-    clues = ""
+    clues = "".join(f"\n{warning}" for warning in found.warnings)
     if found.keys:
         roles = ("caption" if task == "caption" else "question" for task in missing)
         clues += (

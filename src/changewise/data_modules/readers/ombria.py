@@ -6,11 +6,13 @@ The layout is `OmbriaS2/{train,test}/{BEFORE,AFTER,MASK}/S2_{before,after,mask}_
 import logging
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from changewise.data_modules import folders
 from changewise.data_modules.config import DataConfig
-from changewise.records import Corpus, Task
+from changewise.data_modules.layouts import FolderNames, missing_labels, read_published
+from changewise.records import Corpus, Pair, Task
 
 log = logging.getLogger(__name__)
 
@@ -20,28 +22,29 @@ SPLIT_NOTE = (
     "Scores measure accuracy within known floods, not on new ones."
 )
 
+_NAMES = FolderNames(before=("before",), after=("after",), mask=("mask",))
+
 
 class Config(DataConfig):
     """OMBRIA has no keys of its own: `root` chooses the sensor."""
 
 
-def tile_number(stem: str) -> str:
-    """The number that a tile's three files share: 0001 of S2_before_0001."""
-    match = re.search(r"(?:^|_)(\d+)$", stem)
-    return f"{int(match[1]):04d}" if match else stem
-
-
-LAYOUT = folders.Layout(before=("before",), after=("after",), mask=("mask",), key=tile_number)
-
-
 def read(config: Config, tasks: Collection[Task]) -> Corpus:
     """List the tiles. Every task needs the masks, since rules write the text from them."""
-    found = folders.find_splits(_sensor_folder(config.root), LAYOUT)
-    if not found:
+    root = _sensor_folder(config.root)
+    found = read_published(root, _NAMES)
+    if not found.splits:
         expected = "{train,test}/{BEFORE,AFTER,MASK}"
         raise folders.missing_dataset("OMBRIA", config.root, expected, HOW_TO_GET)
-    splits = {split: folders.read_pairs(split, folder, LAYOUT) for split, folder in found.items()}
-    return Corpus("ombria", splits, (SPLIT_NOTE,))
+    found.splits = {split: list(map(_by_number, pairs)) for split, pairs in found.splits.items()}
+    problems = found.problems + missing_labels(found.pairs, root, required=True)
+    return Corpus(config.name, found.splits, (SPLIT_NOTE,), tuple(problems))
+
+
+def _by_number(pair: Pair) -> Pair:
+    """Both sensors show the same ground under one number, so they get the same ids."""
+    name = re.sub(r"/S[12]_", "/", pair.id)
+    return replace(pair, id=name, scene=name)
 
 
 def _sensor_folder(root: Path) -> Path:

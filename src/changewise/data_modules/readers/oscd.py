@@ -14,9 +14,10 @@ from changewise.data_modules.layouts import missing_labels
 from changewise.records import Corpus, Pair, Problem, Task
 
 #: The published split, which holds however a copy arranges its folders.
-TEST_CITIES = frozenset(
-    ["brasilia", "chongqing", "dubai", "lasvegas", "milano", "montpellier", "norcia", "rio", "saclay_w", "valencia"]
-)
+TEST_CITIES = {
+    "brasilia", "chongqing", "dubai", "lasvegas", "milano",
+    "montpellier", "norcia", "rio", "saclay_w", "valencia",
+}  # fmt: skip
 _DATES = ("imgs_1_rect", "imgs_2_rect")
 
 

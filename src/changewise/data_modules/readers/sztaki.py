@@ -37,7 +37,7 @@ def read(config: Config, tasks: Collection[Task]) -> Corpus:
         raise folders.missing_dataset("SZTAKI", config.root, expected, f"See {config.homepage}.")
     found.require_pairs()
     splits: dict[str, list[Pair]] = {"train": [], "test": []}
-    for pair in map(_by_site, found.pairs):
+    for pair in sorted(map(_by_site, found.pairs), key=lambda pair: pair.id):
         if pair.id in TEST_SCENES:
             test, *rest = _cut(pair)
             splits["train"] += rest

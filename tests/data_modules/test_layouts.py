@@ -1,0 +1,330 @@
+"""The folder reader and its configs, SZTAKI and OSCD, on miniatures and on the real files."""
+
+import re
+from functools import cache
+
+import pytest
+from PIL import Image
+
+from changewise.cli.overrides import compose
+from changewise.errors import ChangewiseError
+from changewise.records import TASKS, Window
+from changewise.settings import find_module
+
+
+@cache
+def defaults(data):
+    return compose({"data": data, "data.root": "."})["data"]
+
+
+def read(root, data="folder", **values):
+    values = defaults(data) | {"root": root} | values
+    reader = find_module("changewise.data_modules.readers", values["reader"], "data.reader")
+    return reader.read(reader.Config.parse(values, "data"), TASKS)
+
+
+def expand(pattern):
+    if not (choice := re.search(r"\{(.*?)\}", pattern)):
+        return [pattern]
+    return [n for o in choice[1].split(",") for n in expand(pattern.replace(choice[0], o, 1))]
+
+
+def touch(root, *patterns):
+    """Make empty files, with the shell's {a,b}."""
+    for name in (name for pattern in patterns for name in expand(pattern)):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def pairs(corpus):
+    return [pair for split in corpus.splits.values() for pair in split]
+
+
+def ids(corpus):
+    return {split: [pair.id for pair in found] for split, found in corpus.splits.items()}
+
+
+def faults(corpus):
+    return [(problem.kind, problem.serious) for problem in corpus.problems]
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["A B label", "t1 T2 GT", "Before AFTER masks", "pre post OUT", "im1 im2 change",
+     "time1 time2 cm", "Image_1 Image_2 targets", "2019 2021-05-03 labels",
+     "pre-event post-event Ground_Truth"],
+)  # fmt: skip
+def test_the_usual_folder_names(tmp_path, names):
+    before, after, mask = names.split()
+    touch(tmp_path, f"{before}/x_{{2,10}}.JPG", f"{after}/x_{{2,10}}.tif", f"{mask}/x_{{2,10}}.png")
+    touch(tmp_path, f"{before}/._x_2.png", f"{after}/Thumbs.db", f"__MACOSX/{mask}/y.png")
+    corpus = read(tmp_path)
+    assert (corpus.name, ids(corpus), faults(corpus)) == ("folder", {"train": ["x_2", "x_10"]}, [])
+    first = pairs(corpus)[0]
+    assert [p.parent.name for p in (first.before, first.after, first.mask)] == names.split()
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        "{train,test}/{A,B,label}/1.png",
+        "{A,B,label}/{Training,TEST}/1.png",
+        "set/set/{train,test}/{A,B,label}/1.png",
+        "train/train/{A,B,label}/1.png test/part/{A,B,label}/1.png",
+        "images/{train,test}/{A,B}/1.png masks/{train,test}/1.png",
+        "change/{train,test}/{A,B,label}/1.png",
+        "{train,test}/images/1_{pre,post}.png {train,test}/masks/1.png",
+        "{train,test}/1_{t1,t2,mask}.png",
+    ],
+)
+def test_split_folders_lie_anywhere(tmp_path, patterns):
+    corpus = read(touch(tmp_path, *patterns.split()))
+    assert (ids(corpus), faults(corpus)) == ({"train": ["train/1"], "test": ["test/1"]}, [])
+    for split, (pair,) in corpus.splits.items():
+        assert all(split in str(p.relative_to(tmp_path)).lower() for p in (pair.after, pair.mask))
+
+
+@pytest.mark.parametrize("files", ["before,after,change", "im1,im2,gt", "A,B,label"])
+def test_a_folder_a_scene(tmp_path, files):
+    touch(tmp_path, f"{{lyon,nice}}/{{{files}}}.tif")
+    assert ids(read(tmp_path)) == {"train": ["lyon", "nice"]}
+    (pair,) = pairs(read(tmp_path / "lyon"))
+    assert pair.id == "lyon"
+    assert [p.stem for p in (pair.before, pair.after, pair.mask)] == files.split(",")
+
+
+def test_names_that_only_look_like_roles(tmp_path):
+    assert ids(read(touch(tmp_path / "1", "{a,b}/{before,after}.tif"))) == {"train": ["a", "b"]}
+    assert ids(read(touch(tmp_path / "2", "{A,B}/{a,b}.tif"))) == {"train": ["a", "b"]}
+    with pytest.raises(ChangewiseError, match=r"data\.folders\.before.*spring, winter"):
+        read(touch(tmp_path / "3", "{spring,winter}/img{1,2,3}.tif"))
+
+
+def test_other_names_can_be_set(tmp_path):
+    touch(tmp_path, "{spring,winter,flooded}/1.png")
+    corpus = read(tmp_path, folders={"before": "winter", "after": "spring"})
+    assert (pairs(corpus)[0].mask, faults(corpus)) == (None, [("unread_file", False)])
+    assert "flooded/1.png" in corpus.problems[0].message
+    (pair,) = pairs(
+        read(tmp_path, folders={"before": "winter", "after": "spring", "mask": "flooded"})
+    )
+    assert (pair.before.parent.name, pair.mask.parent.name) == ("winter", "flooded")
+
+
+def test_every_problem_is_listed_in_one_go(tmp_path):
+    touch(tmp_path, "A/{1,2,3,5,6}.png", "B/{1,2,4,5,6}.png", "B/5.jpg", "label/{1,7}.png")
+    touch(tmp_path, "label/6.{png,tif}", "captions.json")
+    corpus = read(tmp_path)
+    assert [(p.id, bool(p.mask)) for p in pairs(corpus)] == [
+        ("1", True),
+        ("2", False),
+        ("6", False),
+    ]
+    messages = "\n".join(problem.message for problem in corpus.problems)
+    for part in ("after image for A/3.png", "before image for B/4.png", "images for label/7.png",
+                 "B/5.jpg, B/5.png, label/6.png, label/6.tif fit", "captions.json"):  # fmt: skip
+        assert part in messages
+    assert [p.pairs for p in corpus.problems if p.pairs] == [("2", "6")]
+    assert [p.kind for p in corpus.problems if not p.serious] == ["unread_file"]
+
+
+def test_no_masks_at_all_is_no_problem(tmp_path):
+    corpus = read(touch(tmp_path, "{A,B}/1.png"))
+    assert (pairs(corpus)[0].mask, corpus.problems) == (None, ())
+
+
+def test_two_mask_folders_need_a_choice(tmp_path):
+    touch(tmp_path, "{A,B,label,mask}/1.png")
+    assert faults(read(tmp_path)) == [("name_clash", True)]
+    assert faults(read(tmp_path, folders={"mask": "mask"})) == []
+
+
+def test_one_name_in_two_folders_of_a_split(tmp_path):
+    touch(tmp_path, "{val,validation}/{A,B}/1.png")
+    assert faults(read(tmp_path)) == [("duplicate_id", True)]
+
+
+def test_pairs_outside_the_split_folders(tmp_path):
+    touch(tmp_path, "{A,B}/1.png", "test/{A,B}/1.png")
+    assert ids(read(tmp_path)) == {"train": ["1"], "test": ["test/1"]}
+    corpus = read(touch(tmp_path, "train/{A,B}/2.png"))
+    assert (corpus.splits["train"][0].id, faults(corpus)) == ("train/2", [("unread_file", False)])
+
+
+def test_nothing_found_says_what_to_do(tmp_path):
+    with pytest.raises(ChangewiseError, match=r"does not exist.*justchenhao"):
+        read(tmp_path / "absent", "levir_cd")
+    with pytest.raises(ChangewiseError, match=r"not unpacked: set\.zip"):
+        read(touch(tmp_path, "set.zip"))
+    with pytest.raises(ChangewiseError, match=r"(?s)no pair.*A/1\.png.*B/2\.png"):
+        read(touch(tmp_path, "A/1.png", "B/2.png"))
+    with pytest.raises(ChangewiseError, match=r"data\.scene_pattern.*not a regular expression"):
+        read(tmp_path, scene_pattern="(")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["my 1.jpg", "my 1", "A/my 1.jpg B/my 1.jpg label/my 1.png", "my 1.png,1", 'MY 1.JPG\t0',
+     "\ufefffile name\r\n\r\n# note\r\nC:\\set\\A\\my 1.jpg \r\n"],
+)  # fmt: skip
+def test_list_files_give_the_splits(tmp_path, line):
+    touch(tmp_path, "{A,B}/my {1,2}.jpg", "label/my {1,2}.png", "list/demo.txt")
+    (tmp_path / "list/test.txt").write_bytes(line.encode())
+    corpus = read(tmp_path)
+    assert (ids(corpus), faults(corpus)) == ({"train": ["my 2"], "test": ["my 1"]}, [])
+
+
+def test_faulty_lists_are_reported(tmp_path):
+    touch(tmp_path, "{A,B}/{1,2,3}.png")
+    (tmp_path / "train.txt").write_text("1.png\n2.png\n9.png\n")
+    (tmp_path / "val_list.txt").write_text("2.png\n")
+    corpus = read(tmp_path)
+    assert ids(corpus) == {"train": ["1"], "val": ["2"]}
+    assert faults(corpus) == [("missing_file", True), ("leakage", True), ("unlisted_pair", False)]
+
+
+def test_an_empty_list_is_pointed_out(tmp_path):
+    assert faults(read(touch(tmp_path, "{A,B}/1.png", "test.txt"))) == [("unread_file", False)]
+
+
+def test_prefixes_give_splits_only_if_every_name_has_one(tmp_path):
+    touch(tmp_path, "{A,B}/{train,test}_1.png")
+    assert ids(read(tmp_path)) == {"train": ["train_1"], "test": ["test_1"]}
+    assert list(read(touch(tmp_path, "{A,B}/other.png")).splits) == ["train"]
+
+
+def test_crops_share_a_scene_only_where_names_say_so(tmp_path):
+    touch(tmp_path, "train/{t1,t2}/{train_1_7,train_1_8,train_2_0000_0512,x_2019_2021}.png")
+    scenes = ["train/train_1_7", "train/train_1_8", "train_2", "train/x_2019_2021"]
+    assert [pair.scene for pair in pairs(read(tmp_path))] == scenes
+    assert [p.scene for p in pairs(read(tmp_path, "levir_cd"))][:3] == ["train_1"] * 2 + ["train_2"]
+
+
+def test_names_that_restart_in_each_split_are_other_scenes(tmp_path):
+    corpus = read(touch(tmp_path, "{train,test}/{A,B}/1_0000_0000.png"))
+    assert [pair.scene for pair in pairs(corpus)] == ["train/1", "test/1"]
+
+
+def test_the_whu_mosaic(tmp_path):
+    top = tmp_path / "1. The two-period image data"
+    touch(top, "before/before.tif", "after/after.tif", "change label/change_label.tif")
+    corpus = read(tmp_path, "whu_cd")
+    assert (corpus.name, faults(corpus)) == ("whu_cd", [])
+    assert [pair.mask.name for pair in pairs(corpus)] == ["change_label.tif"]
+
+
+@pytest.mark.parametrize("covers", ["label1,label2", "labels/T1,labels/T2"])
+def test_land_cover_of_each_date(tmp_path, covers):
+    touch(tmp_path, f"{{im1,im2,{covers}}}/02180.png")
+    (pair,) = pairs(read(tmp_path, "second"))
+    assert pair.cover == tuple(tmp_path / name / "02180.png" for name in covers.split(","))
+    assert pair.mask is None
+    assert pairs(read(touch(tmp_path, "change/02180.png"), "second"))[0].mask
+
+
+def test_xbd_takes_the_later_target_or_else_its_polygons(tmp_path):
+    for number, split in enumerate(("train", "tier3", "hold", "test")):
+        stem = f"some-flood_0000000{number}_{{pre,post}}_disaster"
+        touch(tmp_path / split, f"images/{stem}.png", f"labels/{stem}.json")
+        touch(tmp_path / split, *[f"targets/{stem}_target.png"] * (split != "tier3"))
+    corpus = read(tmp_path, "xbd")
+    assert ([len(split) for split in corpus.splits.values()], faults(corpus)) == ([2, 1, 1], [])
+    assert [(pair.scene, pair.mask.name) for pair in corpus.splits["train"]] == [
+        ("some-flood_00000000", "some-flood_00000000_post_disaster_target.png"),
+        ("some-flood_00000001", "some-flood_00000001_post_disaster.json"),
+    ]
+
+
+def test_sztaki_never_trains_on_a_test_window(tmp_path):
+    touch(tmp_path, "set/{szada/1,szada/2,Tiszadob/3,Archieve}/{im1.bmp,IM2.BMP,gt.bmp}")
+    with pytest.raises(ChangewiseError, match=r"Cannot read .*im1\.bmp"):
+        read(tmp_path, "sztaki")
+    for scene in ("szada/1", "Tiszadob/3"):
+        Image.new("1", (952, 640)).save(tmp_path / "set" / scene / "im1.bmp")
+    corpus = read(tmp_path, "sztaki")
+    splits = corpus.splits
+    assert splits["test_szada"] + splits["test_tiszadob"] == splits["test"]
+    assert {pair.window for pair in splits["test"]} == {Window(0, 0, 448, 784)}
+    rest = [pair.window for pair in splits["train"] if pair.scene == "Szada/1"]
+    assert rest == [Window(0, 784, 448, 168), Window(448, 0, 192, 952)]
+    assert (len(splits["train"]), faults(corpus)) == (6, [])
+    assert faults(read(tmp_path / "set/szada", "sztaki")) == [("missing_file", True)]
+
+
+def test_oscd(tmp_path):
+    top = "Onera Satellite Change Detection dataset - "
+    touch(tmp_path, top + "Images/{paris,rio,pisa}/imgs_{1,2}{,_rect}/B01.tif")
+    touch(tmp_path, top + "{Train Labels/paris,Test Labels/rio}/cm/{cm.png,x-cm.tif}")
+    touch(tmp_path, top + "Images/nantes/imgs_1_rect/B01.tif")
+    corpus = read(tmp_path, "oscd")
+    assert ids(corpus) == {"train": ["paris", "pisa"], "test": ["rio"]}
+    (rio,) = corpus.splits["test"]
+    assert [p.name for p in (rio.before, rio.after, rio.mask)] == expand(
+        "{imgs_1_rect,imgs_2_rect,cm.png}"
+    )
+    assert [problem.pairs for problem in corpus.problems] == [("pisa",), ()]
+
+
+@pytest.mark.parametrize(
+    ("data", "listing"),
+    [
+        ("levir_cd", "LEVIR-CD256/{A,B,label}/train_1_7.png"),
+        ("levir_cd", "levir_cd/train/{t1,t2,label}/train_1.png"),
+        ("whu_cd", "WHU-CD-256/{A,B,label}/1.png"),
+        ("second", "x/{im1,im2,label1,label2}/02180.png"),
+        ("xbd", "x/train/images/some-flood_00000001_pre_disaster.png"),
+        ("oscd", "x/Images/rio/imgs_1_rect/B01.tif"),
+        ("sztaki", "x/{Szada,Tiszadob}/1/im1.bmp"),
+        ("ombria", "OmbriaS1/train/BEFORE/S1_before_0001.png"),
+        ("jl1", "JL1-CD/train/A/image_1.png"),
+        ("jl1", "x/{train/A/image_1.png,generated.json,manifest.jsonl}"),
+        ("jl1", "x/{train/A/image_1.png,captions.json}"),
+        (None, "x/{train/A/train_1.png,train/label/train_1.png,manifest.csv}"),
+        (None, "Levir-CC-dataset/{images/train/A/train_000001.png,LevirCCcaptions.json}"),
+        (None, "second_try/{A,B,label1,label2}/1.png"),
+    ],
+)
+def test_signatures_know_their_own_layout_only(data, listing):
+    def fits(name):
+        patterns = defaults(name)["signature"]
+        return all(any(re.search(p, path, re.I) for path in expand(listing)) for p in patterns)
+
+    names = ["levir_cd", "whu_cd", "second", "xbd", "oscd", "sztaki", "ombria", "jl1"]
+    assert list(filter(fits, names)) == ([data] if data else [])
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize(
+    ("data", "folder", "counts"),
+    [
+        ("folder", "ombria/OmbriaS2", {"train": 624, "test": 70}),
+        ("folder", "ombria/OmbriaS1", {"train": 12, "test": 6}),
+        ("folder", "ombria", {"train": 636, "test": 76}),
+        ("folder", "sztaki", {"train": 13}),
+        ("sztaki", "sztaki", {"train": 15, "test": 2, "test_szada": 1, "test_tiszadob": 1}),
+        ("folder", "levir-cd-1024", {"test": 2}),
+        ("levir_cd", "levir-cd-1024", {"test": 2}),
+        ("folder", "xbd-samples", {"train": 1}),
+        ("xbd", "xbd-samples", {"train": 1}),
+        ("folder", "geotiff", {"train": 3}),
+        *(
+            ("folder", f"geotiff/{city}", {"train": 1})
+            for city in ("beirut", "hongkong", "taizhou")
+        ),
+    ],
+)
+def test_real_folders_list_with_no_edit(real_data, data, folder, counts):
+    corpus = read(real_data / folder, data)
+    assert {split: len(found) for split, found in corpus.splits.items()} == counts
+    assert all(pair.mask and "pre_" not in pair.mask.name for pair in pairs(corpus))
+    assert not any(problem.serious for problem in corpus.problems)
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize("data", ["folder", "levir_cd"])
+def test_the_odd_levir_sample_is_named(real_data, data):
+    corpus = read(real_data / "levir-cd-samples", data)
+    assert len(pairs(corpus)) == 12
+    assert [problem.pairs for problem in corpus.problems] == [("test_113_0256",)]
+    assert [pair.scene for pair in pairs(corpus)].count("test_2") == 2
