@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,8 @@ def read_manifest(path: Path) -> Listing:
     """Read the pairs, which are all in train if no entry names a split. No image is opened."""
     path = path.absolute()
     rows = _rows(path)
-    _require_dates(rows, path)
+    headers = list(dict.fromkeys(chain.from_iterable(rows)))
+    _require_dates(headers, path)
     merger, bad = Merger(path), []
     for number, row in enumerate(rows, start=1):
         try:
@@ -46,10 +48,8 @@ def read_manifest(path: Path) -> Listing:
     if not splits:
         raise ChangewiseError("\n".join([f"{path} has no pairs.", *(p.message for p in problems)]))
     problems += _unlabelled(splits, path.parent)
-    problems += _unread_columns(rows, path)
-    return Listing(
-        splits, has_splits=any(name == "split" for name in _names(rows)), problems=problems
-    )
+    problems += _unread_columns(headers, path)
+    return Listing(splits, has_splits="split" in _fields(headers), problems=problems)
 
 
 def find_manifest(root: Path) -> Path | None:
@@ -111,17 +111,13 @@ def _check_versions(rows: Sequence[Any], path: Path) -> None:
         check_format_version(int(number) if number.isdecimal() else None, FORMAT_VERSION, path)
 
 
-def _headers(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
+def _fields(headers: Sequence[str]) -> set[str]:
+    return {key[0] for key in map(column, headers) if key}
 
 
-def _names(rows: Sequence[Mapping[str, Any]]) -> set[str]:
-    return {key[0] for key in map(column, _headers(rows)) if key}
-
-
-def _require_dates(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
-    if missing := [date for date in ("before", "after") if date not in _names(rows)]:
-        found = f"It has {folders.name_some(_headers(rows), 12)}" if rows else "It has no entries"
+def _require_dates(headers: Sequence[str], path: Path) -> None:
+    if missing := [date for date in ("before", "after") if date not in _fields(headers)]:
+        found = f"It has {folders.name_some(headers, 12)}" if headers else "It has no entries"
         raise ChangewiseError(
             f"{path} has no filled {' or '.join(missing)} column. {found}. "
             "Put the images' paths under the headers before and after."
@@ -146,8 +142,8 @@ def _unlabelled(splits: Mapping[str, Sequence[Pair]], folder: Path) -> list[Prob
     return missing_labels(bare, folder, required=any(pair.mask for pair in pairs))
 
 
-def _unread_columns(rows: Sequence[Mapping[str, Any]], path: Path) -> Iterator[Problem]:
-    if unread := [name for name in _headers(rows) if not column(name)]:
+def _unread_columns(headers: Sequence[str], path: Path) -> Iterator[Problem]:
+    if unread := [name for name in headers if not column(name)]:
         yield Problem(
             "unread_column",
             f"{path} has columns that are not read: {folders.name_some(unread)}. If one holds "

@@ -29,6 +29,7 @@ _COLUMNS = by_word(
     kind="kind type questionkind questiontype",
     origin="origin",
 )
+_OF_PAIR = {"id", "scene", "split", "window", *FILES}
 _ORIGINS: tuple[str, ...] = get_args(Origin)
 _FILE_WORDS = r"(?:file_?name|file_?path|file|path|image|img|name)"
 _ROLE_WORDS = Vocabulary(FolderNames())
@@ -71,15 +72,16 @@ def parse_entry(row: Mapping[str, Any]) -> Entry:
     entry = Entry({}, exact=exact)
     origin = _origin(given.get(("origin", "")), "dataset")
     for (name, number), value in given.items():
-        if name == "captions":
+        if name in _OF_PAIR:
+            parse = _repeated_value if isinstance(value, str) else _value
+            entry.values |= parse(name, value, exact)
+        elif name == "captions":
             entry.captions += _captions(value, origin, exact)
         elif name == "questions":
             entry.questions += [_question(_fields(item), origin, exact) for item in _list(value)]
         elif name == "question" or (name == "answer" and ("question", number) not in given):
             own = {key: cell for (key, n), cell in given.items() if n == number and key != "id"}
             entry.questions.append(_question(own, origin, exact))
-        elif name in ("id", "scene", "split", "window", *FILES):
-            entry.values |= _value(name, value, exact)
     return entry
 
 
@@ -102,6 +104,10 @@ def _value(name: str, value: Any, exact: bool) -> dict[str, Any]:
     if name == "split" and not exact:
         text = SPLIT_NAMES.get(text.lower(), text.lower())
     return {name: text} if text else {}
+
+
+#: A table repeats a pair's cells on the row of each of its texts.
+_repeated_value = lru_cache(maxsize=64)(_value)
 
 
 def _text(value: Any, name: str, exact: bool) -> str:
@@ -133,7 +139,9 @@ def _window(value: Any) -> Window:
 
 
 def _origin(value: Any, default: Origin) -> Origin:
-    name = default if value is None else str(value).strip().lower()
+    if value is None:
+        return default
+    name = str(value).strip().lower()
     if name not in _ORIGINS:
         raise BadEntry(f"its origin {value} is not one of {', '.join(_ORIGINS)}")
     return cast(Origin, name)

@@ -92,7 +92,7 @@ def _parse_table(text: str, path: Path, is_column: Callable[[str], bool]) -> lis
     _, start, delimiter = max(_find_header(text, mark, is_column) for mark in ",;\t|")
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader][-start:]
+        rows = [(reader.line_num, list(map(str.strip, row))) for row in reader][-start:]
     except csv.Error as error:
         raise ChangewiseError(
             f"{path}, line {reader.line_num}: {error}. Look for a quote that is not closed."
@@ -138,7 +138,7 @@ def _number_repeats(header: list[str]) -> list[str]:
 
 def _parse_cell(cell: str) -> Any:
     """Recover a list or dict that was written into one cell, as JSON or by pandas."""
-    if cell[0] + cell[-1] in ("[]", "{}"):
+    if cell[0] in "[{" and cell[0] + cell[-1] in ("[]", "{}"):
         for parse in (json.loads, lambda text: json.loads(json.dumps(ast.literal_eval(text)))):
             try:
                 return parse(cell)
