@@ -167,7 +167,8 @@ def _is_flat(path: Path, extent: Window) -> bool:
             values = np.nan_to_num(read_raster(path, window).colours())
         except ChangewiseError:
             return True  # A file that does not decode is a problem of another kind.
-        differs = (values[1:, 1:] != values[:-1, :-1]).any(axis=-1)
+        inner, above, left = values[1:, 1:], values[:-1, 1:], values[1:, :-1]
+        differs = ((inner != above) & (inner != left)).any(axis=-1)
         if differs.sum() > _FLAT_SHARE * differs.size:
             return False
     return True

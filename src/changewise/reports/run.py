@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from changewise.files import write_text
 from changewise.reports.curves import curves
+from changewise.reports.page import write_page
 from changewise.reports.pictures import COLOURS, image_uri, paint_errors, paint_truth
 from changewise.reports.tables import CONTROLS, format_score, score_tables
 
@@ -58,15 +57,10 @@ class Report:
 
 def write_report(path: Path, report: Report) -> None:
     """Write the page, replacing an earlier one only once the new one is whole."""
-    environment = Environment(
-        loader=PackageLoader("changewise.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(score=format_score, panels=_panels)
-    page = environment.get_template("run.html").render(
+    write_page(
+        path,
+        "run.html",
+        {"score": format_score, "panels": _panels},
         report=report,
         headlines=HEADLINES,
         tables=score_tables(report.metrics),
@@ -75,7 +69,6 @@ def write_report(path: Path, report: Report) -> None:
         colours=COLOURS,
         has_errors=any(s.mask is not None and s.truth is not None for s in report.samples),
     )
-    write_text(path, page)
 
 
 def overlay(sample: Sample) -> np.ndarray:

@@ -1,0 +1,193 @@
+"""The thorough check of a dataset: every pair decoded once, and every problem listed."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from changewise.console import track
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.folders import name_some
+from changewise.data_modules.leakage import (
+    Leak,
+    exact_leaks,
+    leak_problems,
+    list_shots,
+    pairs_by_side,
+)
+from changewise.data_modules.lenient import read_leniently
+from changewise.data_modules.likeness import fingerprint, near_leaks
+from changewise.data_modules.overview import read_overview
+from changewise.data_modules.statistics import Area, describe
+from changewise.data_modules.survey import Survey, all_pairs, survey
+from changewise.errors import ChangewiseError
+from changewise.language.claims import read_amount
+from changewise.language.facts import NONE
+from changewise.records import Corpus, Pair, Problem, Task
+
+#: Masks with more change than this are more likely inverted than not.
+_INVERTED_RATIO = 0.7
+_CLAUSE_END = re.compile(r"[,;.:]| (?:and|but|while|with|although) ")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`tasks` are those that the data can train. `areas` has each decoded pair with a mask."""
+
+    corpus: Corpus
+    found: Survey
+    tasks: tuple[Task, ...]
+    areas: Mapping[str, Area]
+    leaks: Sequence[Leak]
+    problems: Sequence[Problem]
+    statistics: dict[str, Any]
+
+
+@dataclass
+class _Decoded:
+    """All that is kept of the pixels."""
+
+    areas: dict[str, Area] = field(default_factory=dict)
+    classes: Counter[int] = field(default_factory=Counter)
+    prints: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def check(config: DataConfig) -> Findings:
+    corpus = read_leniently(config)
+    pairs, surveyed = all_pairs(corpus), survey(corpus, config)
+    shown, found = _decodable(corpus, surveyed, config)
+    decoded = _decode(all_pairs(shown), found)
+    leaks = exact_leaks(shown.splits, found)
+    leaks += near_leaks(list_shots(shown.splits, found), decoded.prints, found)
+    problems = [
+        *corpus.problems,
+        *surveyed.problems,
+        *_decoding_problems(decoded.failures),
+        *leak_problems(leaks),
+        *_scene_problems(corpus, config),
+        *_mask_problems(decoded.areas),
+        *_caption_problems(pairs, decoded.areas),
+    ]
+    statistics = describe(corpus, found, decoded.areas, decoded.classes)
+    problems.sort(key=lambda problem: not problem.serious)
+    tasks = _trainable(corpus.splits.get("train") or pairs, config)
+    return Findings(corpus, found, tasks, decoded.areas, leaks, problems, statistics)
+
+
+def _decodable(corpus: Corpus, found: Survey, config: DataConfig) -> tuple[Corpus, Survey]:
+    """Where the masks' meaning is unclear, the images are checked without them."""
+    if found.decoder or not found.headers:
+        return corpus, found
+    splits = {
+        name: [replace(pair, mask=None, cover=None) for pair in pairs if pair.id in found.headers]
+        for name, pairs in corpus.splits.items()
+    }
+    bare = replace(corpus, splits=splits)
+    no_labels = config.labels.model_copy(update={"classes": None, "ignore": None})
+    return bare, survey(bare, config.model_copy(update={"labels": no_labels}))
+
+
+def _decode(pairs: Sequence[Pair], found: Survey) -> _Decoded:
+    decoded = _Decoded()
+    for pair in track([pair for pair in pairs if pair.id in found.headers], "Decoding"):
+        try:
+            overview = read_overview(pair, found)
+        except ChangewiseError as error:
+            decoded.failures[pair.id] = str(error).removesuffix(".")
+            continue
+        if overview.mask is not None:
+            decoded.areas[pair.id] = Area(overview.changed, overview.labelled)
+        decoded.classes += overview.classes
+        decoded.prints[pair.id, "before"] = fingerprint(overview.before)
+        decoded.prints[pair.id, "after"] = fingerprint(overview.after)
+    return decoded
+
+
+def _trainable(pairs: Sequence[Pair], config: DataConfig) -> tuple[Task, ...]:
+    masks = any(pair.label_files for pair in pairs)
+    captions, questions = any(p.captions for p in pairs), any(p.questions for p in pairs)
+    by_rule = masks and bool(config.subject) and not (captions or questions)
+    has: dict[Task, bool] = {
+        "mask": masks,
+        "caption": captions or by_rule,
+        "qa": questions or by_rule,
+    }
+    return tuple(task for task in has if has[task])
+
+
+def _pairs_have(count: int) -> str:
+    return "1 pair has" if count == 1 else f"{count:,} pairs have"
+
+
+def _decoding_problems(failures: Mapping[str, str]) -> Iterator[Problem]:
+    if failures:
+        causes = name_some(failures.values(), 3)
+        message = f"{_pairs_have(len(failures))} files that do not decode: {causes}."
+        yield Problem("undecodable_file", message, True, tuple(failures))
+
+
+def _scene_problems(corpus: Corpus, config: DataConfig) -> Iterator[Problem]:
+    scenes: dict[str, dict[str, list[Pair]]] = defaultdict(lambda: defaultdict(list))
+    for side, pairs in pairs_by_side(corpus.splits).items():
+        for pair in pairs:
+            scenes[pair.scene][side].append(pair)
+    shared = {scene: sides for scene, sides in scenes.items() if len(sides) > 1}
+    if not shared:
+        return
+    seen = [pair for sides in shared.values() for part in [*sides.values()][:-1] for pair in part]
+    # A dataset's own reader keeps its published split, and windows are drawn on purpose.
+    by_design = config.reader != "folder" or all(pair.window for pair in seen)
+    names = name_some([f"{scene} ({' and '.join(sides)})" for scene, sides in shared.items()])
+    advice = (
+        "The split is kept, and its scores measure accuracy within known scenes."
+        if by_design
+        else "Keep each scene's pairs in one split. If the file names only seem to name scenes, "
+        "set data.scene_pattern=null."
+    )
+    count = "1 scene is" if len(shared) == 1 else f"{len(shared):,} scenes are"
+    message = f"{count} in more than one split: {names}. {advice}"
+    yield Problem("shared_scene", message, not by_design, tuple(pair.id for pair in seen))
+
+
+def _mask_problems(areas: Mapping[str, Area]) -> Iterator[Problem]:
+    total = Area.total(areas.values())
+    if areas and not total.changed:
+        yield Problem(
+            "no_change",
+            f"No mask marks any change, in {len(areas):,} read, so a model would learn nothing. "
+            "Check how they were saved, and data.labels.",
+        )
+    if (ratio := total.ratio) and ratio > _INVERTED_RATIO:
+        yield Problem(
+            "inverted_masks",
+            f"The masks mark {ratio:.0%} of their pixels as changed. If they are inverted, name "
+            "the unchanged value first, as in 'data.labels.classes={unchanged:255,changed:0}'.",
+            serious=False,
+        )
+
+
+def _denies_change(caption: str) -> bool:
+    """Only the opening clause counts: "a road is built, with no other change" denies nothing."""
+    return read_amount(_CLAUSE_END.split(caption.strip(), maxsplit=1)[0]) == NONE
+
+
+def _caption_problems(pairs: Sequence[Pair], areas: Mapping[str, Area]) -> Iterator[Problem]:
+    denied, claimed = [], []
+    for pair in pairs:
+        if pair.captions and (area := areas.get(pair.id)) and area.labelled:
+            denials = sum(_denies_change(caption.text) for caption in pair.captions)
+            if area.changed and 2 * denials >= len(pair.captions):
+                denied.append(pair.id)
+            elif not area.changed and not denials:
+                claimed.append(pair.id)
+    for kind, ids, fault in (
+        ("caption_denies_change", denied, "captions that say nothing changed, but a marked mask"),
+        ("caption_claims_change", claimed, "captions that describe a change, but an empty mask"),
+    ):
+        if ids:
+            message = f"{_pairs_have(len(ids))} {fault}: {name_some(ids)}. Training still runs."
+            yield Problem(kind, message, False, tuple(ids))
