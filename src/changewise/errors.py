@@ -10,6 +10,10 @@ class ChangewiseError(Exception):
     exit_status = 2
 
 
+class MissingLabels(ChangewiseError):
+    """A task has no labels. The data may be sound for the other tasks."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Name the choice that a mistyped word most resembles, or else all of them."""
     options = sorted(choices)

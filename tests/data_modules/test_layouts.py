@@ -303,7 +303,7 @@ def test_signatures_know_their_own_layout_only(data, listing):
         ("folder", "ombria", {"train": 636, "test": 76}),
         ("folder", "sztaki", {"train": 13}),
         ("sztaki", "sztaki", {"train": 15, "test": 2, "test_szada": 1, "test_tiszadob": 1}),
-        ("folder", "levir-cd-1024", {"test": 2}),
+        ("folder", "levir-cd-1024", {"train": 2}),
         ("levir_cd", "levir-cd-1024", {"test": 2}),
         ("folder", "xbd-samples", {"train": 1}),
         ("xbd", "xbd-samples", {"train": 1}),

@@ -4,12 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from changewise.cli import data_download
+from changewise.cli import data_check, data_download
 
 
 def register(commands: Any) -> None:
     data = commands.add_parser("data", help="work with datasets")
     actions = data.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    data_check.register(actions)
     data_download.register(actions)
     parser = actions.add_parser(
         "generate",

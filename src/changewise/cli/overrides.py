@@ -12,7 +12,8 @@ GROUPS = sorted(folder.name for folder in CONF.iterdir() if folder.is_dir())
 
 #: Paths and prose are taken as typed. Hydra's grammar would trip on a comma or an apostrophe.
 _VERBATIM = {"run_dir", "resume", "out", "root", "annotations", "name", "context", "subject",
-             "notice", "project", "entity", "group", "split", "revision"}  # fmt: skip
+             "notice", "project", "entity", "group", "split", "revision", "images",
+             "scene_pattern"}  # fmt: skip
 
 
 def choices(group: str, config_dir: Path | None = None) -> list[str]:

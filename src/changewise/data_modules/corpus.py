@@ -1,5 +1,6 @@
 """From a `data` section to one checked dataset, cut into the tiles that a model sees."""
 
+import gc
 import logging
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -46,7 +47,14 @@ def parse_data_config(values: Mapping[str, Any], section: str = "data") -> DataC
 
 
 def read_corpus(config: DataConfig, tasks: Collection[Task]) -> Corpus:
-    return _reader(config.reader).read(config, tasks)
+    # An index is many small objects and no cycles, so collecting would only scan it repeatedly.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _reader(config.reader).read(config, tasks)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def load_dataset(config: DataConfig, tasks: Collection[Task]) -> Dataset:

@@ -10,30 +10,28 @@ from logging.handlers import BufferingHandler
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import read_corpus
 from changewise.data_modules.survey import all_pairs
-from changewise.errors import ChangewiseError
+from changewise.errors import ChangewiseError, MissingLabels
 from changewise.records import TASKS, Corpus, Problem
 
 log = logging.getLogger(__name__)
 
 #: Every task first, then fewer and fewer.
 _ATTEMPTS = [tasks for count in (3, 2, 1, 0) for tasks in combinations(TASKS, count)]
-#: A reader that merely lacks a task's labels names this key, which turns the task off.
-_TURN_OFF = "loss.weights."
 
 
 def read_leniently(config: DataConfig) -> Corpus:
     """Raises only if the reader refuses the data whatever is asked of it."""
-    refusals: list[str] = []
+    refusals: list[ChangewiseError] = []
     for tasks in _ATTEMPTS:
         try:
             with _held_messages() as messages:
                 corpus = read_corpus(config, tasks)
         except ChangewiseError as error:
-            refusals.append(str(error))
+            refusals.append(error)
             continue
         added = [*_refusal_problems(refusals), *_warning_problems(messages)]
         return replace(corpus, problems=(*_own_problems(corpus), *added))
-    raise ChangewiseError(refusals[0])
+    raise refusals[0]
 
 
 def _own_problems(corpus: Corpus) -> Iterator[Problem]:
@@ -48,10 +46,10 @@ def _own_problems(corpus: Corpus) -> Iterator[Problem]:
             yield problem
 
 
-def _refusal_problems(refusals: list[str]) -> list[Problem]:
+def _refusal_problems(refusals: list[ChangewiseError]) -> list[Problem]:
     """Text that is absent is a remark. Text that is there and broken is serious."""
-    lacking = [message for message in refusals if _TURN_OFF in message]
-    broken = dict.fromkeys(message for message in refusals if message not in lacking)
+    lacking = [str(error) for error in refusals if isinstance(error, MissingLabels)]
+    broken = dict.fromkeys(str(error) for error in refusals if str(error) not in lacking)
     return [
         *(Problem("unreadable_labels", message) for message in broken),
         *(Problem("missing_text", message, serious=False) for message in lacking[:1]),

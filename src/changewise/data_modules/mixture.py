@@ -62,7 +62,9 @@ class Mixture:
         return splits
 
     def split(self, name: str) -> list[Tile]:
+        """One of `splits`, or "all" for train, val and test together."""
         splits = {key: tiles for key, tiles in self.splits.items() if tiles}
+        splits["all"] = [tile for key in ("train", "val", "test") for tile in splits.get(key, ())]
         if name not in splits:
             raise ChangewiseError(
                 f"The {self.name} data has no pairs in a split called {name}, only in: "

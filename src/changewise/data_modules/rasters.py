@@ -144,7 +144,7 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, SyntaxError, ValueError, RasterioError) as error:
-        cause = getattr(error, "strerror", None) or error.__cause__ or error
+        cause = getattr(error, "strerror", None) or f"it is damaged or no image ({error})"
         raise ChangewiseError(
             f"Cannot read the image {path}: {cause}. Replace the file, or remove its pair."
         ) from error
@@ -154,7 +154,7 @@ def _driver(path: Path) -> tuple[str, bytes]:
     with path.open("rb") as file:
         start = file.read(26)
     if start[:2] not in _DRIVERS:
-        raise ValueError("it is not a PNG, JPEG, BMP or TIFF file" if start else "it is empty")
+        raise ValueError("not PNG, JPEG, BMP or TIFF" if start else "an empty file")
     return _DRIVERS[start[:2]], start
 
 

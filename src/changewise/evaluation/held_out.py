@@ -29,8 +29,9 @@ FORMAT_VERSION = 1
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.jsonl", "report.html"
 _REPORT_PAIRS = 20
 _SPLIT_NOTES = {
-    "train": "These pairs were trained on, so the scores are not held out.",
-    "val": "These pairs chose the weights. Scores to publish come from split=test.",
+    "train": "Training pairs are held out only if the model was trained on other data.",
+    "val": "Validation pairs choose the weights. Scores to publish come from split=test.",
+    "all": "All splits together are held out only if the model was trained on other data.",
 }
 
 

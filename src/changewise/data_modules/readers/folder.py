@@ -53,6 +53,9 @@ def _read_folders(config: Config) -> Listing:
             found.problems += problems
         else:
             found.splits = lists.split_by_prefix(found.pairs, words)
+            # One's own test_area_1 and test_area_2 are names, and leave nothing to train on.
+            if "train" not in found.splits and config.test_fraction:
+                found.splits = {"train": [p for pairs in found.splits.values() for p in pairs]}
         found.require_pairs()
     found.problems += missing_labels(found.pairs, root)
     found.problems += [*_several_sets(found, root), *_unread_tables(root)]

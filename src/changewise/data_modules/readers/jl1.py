@@ -17,7 +17,7 @@ from changewise.data_modules.annotations import Annotations, Fields, read_annota
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.generated import MARKER
 from changewise.data_modules.layouts import FolderNames, missing_labels, read_published
-from changewise.errors import ChangewiseError
+from changewise.errors import MissingLabels
 from changewise.records import Corpus, Pair, Problem, Task
 
 log = logging.getLogger(__name__)
@@ -98,7 +98,7 @@ def _require_texts(found: Annotations, tasks: Sequence[Task], root: Path) -> Non
     if missing := [task for task in tasks if not _count(found.splits[first], _NOUNS[task])]:
         nouns = " or ".join(_NOUNS[task] for task in missing)
         off = " ".join(f"loss.weights.{task}=0" for task in missing)
-        raise ChangewiseError(
+        raise MissingLabels(
             f"Found no {nouns} for the {first} pairs in {root}. {GET_ANNOTATIONS} Put them in "
             f"that folder, or set data.annotations=FILE. To train without them, add {off}."
             + _clues(found, missing, root)
