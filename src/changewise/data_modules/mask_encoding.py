@@ -108,7 +108,7 @@ def settle_encoding(config: LabelConfig, census: Census) -> tuple[MaskEncoding, 
         return MaskEncoding({0: 0, **dict.fromkeys(changed, 1), **table}, cut), problems
     cut = _soft_cut(pixels, census)
     message = (
-        f"The masks have soft edges ({len(pixels):,} values), so {cut} and above is read as change. "
+        f"The masks have soft edges ({len(pixels):,} values), so {cut} and above is change. "
         "To read them otherwise, set data.labels.classes."
     )
     return MaskEncoding(table, cut), [*problems, Problem("soft_masks", message, serious=False)]

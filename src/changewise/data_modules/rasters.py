@@ -205,8 +205,8 @@ def _open(path: Path) -> Iterator[Any]:
     ):
         if file.width * file.height > MAX_PIXELS or file.count > MAX_BANDS:
             raise ChangewiseError(
-                f"{path} is {file.width:,} x {file.height:,} px with {file.count} bands. The limits "
-                f"are {MAX_PIXELS:,} pixels and {MAX_BANDS} bands. Cut it into parts."
+                f"{path} is {file.width:,} x {file.height:,} px with {file.count} bands. "
+                f"The limits are {MAX_PIXELS:,} pixels and {MAX_BANDS} bands. Cut it up."
             )
         if "complex" in file.dtypes[0]:
             raise ChangewiseError(f"{path} holds complex numbers. Save their amplitude instead.")
