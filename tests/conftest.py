@@ -39,6 +39,26 @@ def data_home(tmp_path_factory):
         yield home
 
 
+@pytest.fixture(scope="session", autouse=True)
+def without_meteor():
+    """Java takes seconds to start. Gives the real lookup, for `with_meteor` to put back."""
+    from changewise.metrics import meteor
+
+    find_jar = meteor._find_jar
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(meteor, "_find_jar", lambda: None)
+        yield find_jar
+
+
+@pytest.fixture
+def with_meteor(without_meteor, monkeypatch):
+    from changewise.metrics import meteor
+
+    monkeypatch.setattr(meteor, "_find_jar", without_meteor)
+    if reason := meteor.why_no_meteor():
+        pytest.skip(reason)
+
+
 @pytest.fixture(scope="session")
 def quick():
     """Overrides for a run that takes about a second."""
@@ -46,7 +66,7 @@ def quick():
         "model=tiny", "data=generated", "data.train=14", "data.test=5", "data.size=32",
         "data.val_fraction=0.2", "data.batch_size=2", "data.num_workers=0",
         "model.caption.max_tokens=12", "model.qa.max_tokens=6",
-        "trainer.accelerator=cpu", "trainer.precision=fp32",
+        "trainer.accelerator=cpu", "trainer.precision=fp32", "evaluation.resamples=50",
     ]  # fmt: skip
 
 

@@ -12,8 +12,8 @@ from changewise.data_modules.sampling import Stream
 from changewise.data_modules.tiles import cut
 from changewise.data_modules.windows import cover, partition
 from changewise.errors import ChangewiseError
-from changewise.evaluation.scores import agrees
 from changewise.language.facts import mask_facts
+from changewise.metrics.text_tallies import agrees
 from changewise.records import TASKS, Caption, Pair, Window
 
 extents = st.builds(Window, *[st.integers(0, 9)] * 2, *[st.integers(1, 70)] * 2)

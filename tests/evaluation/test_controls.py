@@ -1,64 +1,121 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from changewise.data_modules.corpus import load_dataset
-from changewise.evaluation.majority import Majority
-from changewise.evaluation.predict import derangement, predict_split
-from changewise.evaluation.scores import score, selection_score
+from changewise.data_modules.mixture import load_mixture
+from changewise.evaluation.held_out import evaluate
+from changewise.evaluation.predict import Predictor
+from changewise.metrics.controls import Majority, derangement
+from changewise.models.base import Outputs
 from changewise.models.precision import Hardware
+from changewise.models.visual_tokens import VisualPrompt
 from changewise.records import TASKS, Pair, Prediction, Question
 
+CPU = Hardware.choose("cpu", "fp32")
+BLIND = "do not show that the model looks at the images"
 
-class Oracle:
-    """Knows each pair by its pixels, and says that pair's truth whatever it is asked."""
 
-    legend = None
+class Oracle(torch.nn.Module):
+    """Knows each pair by its pixels and says its truth, but is only 30% sure of any change."""
 
-    def __init__(self, pairs, blind=False):
-        self.pairs = {pair.read().after.tobytes(): pair for pair in pairs}
-        self.fixed = pairs[0] if blind else None
+    tasks, legend = TASKS, None
 
-    def predict(self, before, after, questions, beams):
-        seen = [self.pairs[image.permute(1, 2, 0).numpy().tobytes()] for image in after]
-        return [self.tell(self.fixed or p, asked) for p, asked in zip(seen, questions, strict=True)]
+    def __init__(self, tiles):
+        super().__init__()
+        self.tiles = {
+            (x := tile.read()).before.tobytes() + x.after.tobytes(): tile for tile in tiles
+        }
 
-    def tell(self, pair, asked):
-        known = {question.text: question.answer for question in pair.questions}
-        answers = [known.get(question, "Yes.") for question in asked]
-        return Prediction(pair.read().mask == 1, pair.captions[0].text, answers)
+    def seen(self, before, after):
+        keys = (
+            b"".join(x.permute(1, 2, 0).numpy().tobytes() for x in both)
+            for both in zip(before, after, strict=True)
+        )
+        return [self.tiles.get(key) for key in keys]
+
+    def forward(self, before, after):
+        masks = [
+            tile.read().mask if tile else np.zeros((32, 32)) for tile in self.seen(before, after)
+        ]
+        return Outputs(torch.logit(0.105 + 0.2 * torch.tensor(np.array(masks, np.float32))))
+
+    def predict(self, before, after, questions, beams, threshold):
+        masks = self(before, after).masks(threshold)
+        rows = zip(self.seen(before, after), masks, questions or [[]] * len(masks), strict=True)
+        return [self.tell(tile, found.mask, asked) for tile, found, asked in rows]
+
+    def tell(self, tile, mask, asked):
+        known = {question.text: question.answer for question in tile.questions} if tile else {}
+        caption = tile.captions[0].text if tile else "Nothing has changed."
+        return Prediction(mask, caption, [known.get(question, "Yes.") for question in asked])
 
 
 @pytest.fixture(scope="module")
-def scored(configure, quick):
-    data = configure(*quick, "data.test=20", "data.eval_batch_size=3").data
-    splits = load_dataset(data, TASKS).splits
-
-    def scored(blind, count=20):
-        pairs, hardware = splits["test"][:count], Hardware.choose("cpu")
-        outcomes = predict_split(Oracle(pairs, blind), pairs, data, hardware, shuffled=True)
-        return score(outcomes, TASKS, None, Majority(splits["train"]))
-
-    return scored
+def evaluated(configure, quick):
+    config = configure(
+        *quick, "data.test=24", "data.eval_batch_size=5", "evaluation.threshold=tune"
+    )
+    data = load_mixture(config.data, {}, TASKS)
+    oracle = Oracle(data.split("all"))
+    return evaluate(oracle, data, "test", config.evaluation, CPU, {}, {}), oracle, data
 
 
-def test_a_model_that_sees_beats_both_controls(scored):
-    scores = scored(blind=False)
-    for name in ("qa/accuracy", "qa/rouge_l", "caption/agreement", "caption/rouge_l"):
+def test_a_model_that_sees_beats_both_controls(evaluated):
+    summary = evaluated[0].summary
+    scores = summary["metrics"]
+    for name in ("qa/accuracy", "qa/rouge_l", "caption/true_mask/both", "caption/rouge_l"):
         assert scores[name] == pytest.approx(100)
         assert max(scores[f"{name}_majority"], scores[f"{name}_shuffled"]) < 60
-    assert scores["mask/iou"] == 100
+    assert scores["mask/identical/marked"] == scores["caption/identical/false_alarms"] == 0
+    assert BLIND not in " ".join(summary["notes"])
+    assert {item.swapped_caption for item in evaluated[0].results.items} == {"Nothing has changed."}
 
 
-def test_a_blind_model_equals_its_shuffled_control(scored):
-    scores = scored(blind=True)
-    for name in ("qa/accuracy", "qa/cider_d", "caption/bleu4"):
-        assert scores[name] == scores[f"{name}_shuffled"] > 0
+def test_the_threshold_is_tuned_on_validation_alone(evaluated, configure, quick):
+    result, _, data = evaluated
+    assert (result.summary["threshold"], result.summary["metrics"]["mask/iou"]) == (0.3, 100)
+    knows_test_only = Oracle(data.split("test"))
+    config = configure(*quick, "evaluation.threshold=tune").evaluation
+    assert evaluate(knows_test_only, data, "test", config, CPU, {}, {}).summary["threshold"] == 0.1
 
 
-def test_one_pair_has_no_shuffled_control(scored):
-    assert scored(blind=False, count=1)["qa/accuracy_shuffled"] is None
+def test_one_pair_has_no_shuffled_control(evaluated):
+    _, oracle, data = evaluated
+    (result,) = Predictor(oracle, data.main.config, CPU).run(data.split("test")[:1], probes=True)
+    assert not result.controls
+    assert len(result.said.answers) == len(result.questions)
+
+
+def test_zeroed_visual_tokens_are_exposed_in_words(cli, finished_run, tmp_path, monkeypatch):
+    forward = VisualPrompt.forward
+    monkeypatch.setattr(VisualPrompt, "forward", lambda *inputs: 0 * forward(*inputs))
+    scores = json.loads(cli("evaluate", finished_run, f"out={tmp_path}", "--json"))["metrics"]
+    assert all(
+        scores[name] == scores[f"{name}_shuffled"] for name in ("qa/rouge_l", "caption/bleu1")
+    )
+    page = (tmp_path / "report.html").read_text()
+    assert all(f"The {texts} {BLIND}" in page for texts in ("captions", "answers"))
+
+
+def test_pairs_that_the_run_met_are_found_under_any_name(cli, finished_run, data_home, tmp_path):
+    scenes = next((data_home / "generated").glob("32px-14+5-*"))
+    for folder in ("A", "B", "label"):
+        shutil.copytree(scenes / "test" / folder, tmp_path / "new" / "test" / folder)
+    words = ["data=folder", f"data.root={tmp_path / 'new'}", f"out={tmp_path / 'out'}", "--json"]
+    assert json.loads(cli("evaluate", finished_run, *words))["overlap"] == {"train": 0, "val": 0}
+    assert "NOT HELD OUT" not in cli.printed.err
+    for folder in ("A", "B", "label"):
+        for path in (scenes / "train" / folder).iterdir():
+            shutil.copy(path, tmp_path / "new" / "test" / folder / f"other{path.name}")
+    result = json.loads(cli("evaluate", finished_run / "checkpoints" / "last.ckpt", *words))
+    assert result["overlap"] == {"train": 11, "val": 3}
+    assert "NOT HELD OUT: the model was trained on 11 of these 19" in cli.printed.err
+    assert "NOT HELD OUT" in (tmp_path / "out" / "report.html").read_text()
 
 
 @given(st.integers(2, 60))
@@ -79,14 +136,4 @@ def test_the_majority_counts_claims_and_respects_the_options():
         (down, "The bottom half."),
     )
     asked = pair(("Is there any?", "No."), (down, "The top half."), (across, "The right half."))
-    assert Majority([train]).predict(asked).answers == [
-        "Yes.",
-        "The bottom half.",
-        "The left half.",
-    ]
-
-
-def test_selection_takes_one_score_a_task():
-    scores = {"mask/iou": 60, "mask/f1": 75, "qa/accuracy": None, "qa/rouge_l": 30}
-    assert selection_score(scores) == 45
-    assert selection_score({**scores, "qa/accuracy": 0, "caption/rouge_l": 30}) == 30
+    assert Majority([train]).said(asked).answers == ["Yes.", "The bottom half.", "The left half."]

@@ -1,6 +1,6 @@
 import pytest
 
-from changewise.language.claims import check_for, read_amount, read_place
+from changewise.language.claims import check_for, read_amount, read_place, read_whether
 from changewise.records import Question
 
 OPTIONS = "What appeared? A) a road B) a lake C) trees D) nothing"
@@ -55,3 +55,18 @@ def test_places(text, place):
 )
 def test_amounts(text, amount):
     assert read_amount(text) == amount
+
+
+@pytest.mark.parametrize(
+    ("text", "changed"),
+    [
+        (" the two scenes seem identical .", False),
+        ("Almost nothing has changed", False),
+        ("Between the two dates, there is no visible difference.", False),
+        ("A road is built, with no other change.", True),
+        ("Houses appear and nothing else is different.", True),
+        ("", None),
+    ],
+)
+def test_whether(text, changed):
+    assert read_whether(text) is changed

@@ -4,10 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from changewise.metrics.masks import confusion, mask_scores
+from changewise.metrics import masks
+from changewise.metrics.masks import confusion
+from changewise.metrics.tally import plain
 from changewise.records import IGNORE
 
 pixels = st.lists(st.tuples(st.booleans(), st.sampled_from([0, 1, IGNORE])), min_size=1)
+
+
+def mask_scores(matrix):
+    names = ("f1", "iou", "precision", "recall", "miou")
+    return {name: plain(masks.mask_scores(matrix))[name] for name in names}
 
 
 @given(pixels)

@@ -63,7 +63,7 @@ def test_the_page_holds_everything_and_links_to_nothing(render):
         history=[{"step": 1, "train/loss": 2.0}],
         samples=[SAMPLE],
     )
-    in_order = ["are generated", "2 cores", "71.2", "33.3", "another pair's images", "80% of"]
+    in_order = ["are generated", "2 cores", "71.2", "33.3", "another pair's images", "80.0% of"]
     in_order += ["Training loss", "A road was built.", "A new road.", "✗ wrong", "not checked"]
     places = [page.text.index(words) for words in in_order]
     assert places == sorted(places)
@@ -78,7 +78,7 @@ def test_html_in_any_text_stays_text(render):
         answers = [Answer(text, text, text, True)]
         return render(
             title=text,
-            metrics={f"qa/{text}/accuracy": 1.0, f"mask/{text}": 1.0},
+            metrics={f"mask/class/{text}/iou": 1.0, "mask/iou": 1.0},
             notes=[text],
             details={text: text},
             samples=[replace(SAMPLE, id=text, caption=text, references=[text], answers=answers)],

@@ -1,57 +1,48 @@
+import csv
+import re
+
+from changewise.reports.exports import write_tables
 from changewise.reports.tables import score_tables
 
-
-def by_title(metrics):
-    return {table.title: table for table in score_tables(metrics)}
-
-
-def test_scores_stand_beside_their_controls():
-    (table,) = score_tables(
-        {
-            "caption/meteor": None,
-            "caption/bleu4_shuffled": 20.04,
-            "caption/bleu4": 51.26,
-            "caption/bleu4_majority": 0.0,
-            "caption/novelty": 3.0,
-            "caption/novelty_shuffled": None,
-        }
-    )
-    assert table.headers == ("score", "model", "majority", "shuffled")
-    assert table.rows == (
-        ("BLEU-4", "51.3", "0.0", "20.0"),
-        ("METEOR", "n/a", "", ""),
-        ("novelty", "3.0", "", "n/a"),
-    )
-    assert table.notes == ("METEOR was not computed: it needs Java.",)
+METRICS = {
+    "mask/iou": 71.26, "mask/precision": None, "qa/accuracy": 70.0, "qa/accuracy_majority": 40.0,
+    "qa/rouge_l": 55.0, "qa/checkable": 80.0, "qa/kind/causation/count": 7.0,
+    "qa/kind/causation/accuracy": None, "qa/kind/causation/rouge_l": 31.0,
+}  # fmt: skip
+INTERVALS = {"mask/iou": (68.04, 74.5)}
 
 
-def test_absent_tasks_and_controls_take_no_room():
-    assert score_tables({}) == []
-    (table,) = score_tables({"mask/iou": 75.0, "mask/precision": float("nan")})
-    assert table.headers == ("score", "model")
-    assert table.rows == (("IoU", "75.0"), ("Precision", "n/a"))
+def test_scores_stand_beside_the_intervals_and_controls_that_they_have():
+    mask, answers, kinds = score_tables(METRICS, INTERVALS)
+    assert mask.headers == ("score", "model", "95% interval")
+    assert mask.rows == (("IoU", "71.3", "68.0 to 74.5"), ("Precision", "n/a", ""))
+    assert answers.headers == ("score", "model", "majority")
+    assert answers.rows == (("Accuracy", "70.0", "40.0"), ("ROUGE-L", "55.0", ""))
+    assert "80.0% of questions" in answers.notes[0]
+    assert kinds.rows == (("Causation (7): ROUGE-L", "31.0"),)
 
 
-def test_answers_say_what_each_score_covers():
-    table = by_title({"qa/accuracy": 70.0, "qa/rouge_l": 40.0, "qa/checkable": 62.5})["Answers"]
-    assert table.rows == (("Accuracy", "70.0"), ("ROUGE-L", "40.0"))
-    assert "62.5% of questions" in table.notes[0]
-    assert "cover all questions" in table.notes[0]
+def test_exports_hold_the_scores_and_their_caveats(tmp_path):
+    write_tables(tmp_path, METRICS, INTERVALS, ["Generated images."])
+    markdown, latex = ((tmp_path / f"scores.{kind}").read_text() for kind in ("md", "tex"))
+    assert "| IoU | 71.3 | 68.0 to 74.5 |" in markdown
+    assert r"IoU & 71.3 & 68.0 to 74.5 \\" in latex
+    assert r"95\% interval" in latex
+    rows = list(csv.reader((tmp_path / "scores.csv").read_text().splitlines()))
+    assert rows[1] == ["mask/iou", "71.26", "68.04", "74.5", ""]
+    assert all("Generated images." in text for text in (markdown, latex, rows[-1]))
 
 
-def test_a_kind_that_cannot_be_checked_shows_rouge():
-    tables = by_title(
-        {
-            "qa/count/accuracy": 80.0,
-            "qa/count/rouge_l": 90.0,
-            "qa/count/count": 1200,
-            "qa/causation/accuracy": None,
-            "qa/causation/rouge_l": 30.0,
-            "qa/causation/count": 7,
-        }
-    )
-    assert list(tables) == ["Answers by kind of question"]
-    assert tables["Answers by kind of question"].rows == (
-        ("Causation (7): ROUGE-L", "30.0"),
-        ("Count (1,200): Accuracy", "80.0"),
-    )
+def test_names_and_notes_stay_text_in_every_export(tmp_path):
+    text = '=HYPERLINK("x");=1+1 <b>|\n\\input{x} & 5%'
+    write_tables(tmp_path, {f"mask/class/{text}/iou": 1.0}, {}, [text])
+    with (tmp_path / "scores.csv").open(newline="") as file:
+        cells = [cell for row in csv.reader(file) for cell in row]
+    assert sum("HYPERLINK" in cell for cell in cells) == 2
+    assert not any(cell.startswith("=") for cell in cells)
+    markdown = (tmp_path / "scores.md").read_text()
+    assert not re.search(r"(?<!\\)<", markdown)
+    assert len(re.findall(r"(?<!\\)\|", markdown.strip().splitlines()[-1])) == 3
+    code = [line for line in (tmp_path / "scores.tex").read_text().splitlines() if line[:1] != "%"]
+    assert r"\textbackslash{}input\{x\} \& 5\%" in "".join(code)
+    assert r"\input" not in "".join(code)

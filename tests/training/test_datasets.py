@@ -10,8 +10,7 @@ import yaml
 from PIL import Image
 from rasterio.transform import from_origin
 
-from changewise.metrics.masks import class_confusion, class_scores
-from changewise.records import IGNORE
+from changewise.metrics.results import read_results
 
 TINY = [
     "model=tiny", "model.caption.max_tokens=8", "model.qa.max_tokens=4", "data.num_workers=0",
@@ -38,6 +37,10 @@ def write_set(root, count=12, side=32, per_date=False):
     return root
 
 
+def scored_pixels(folder):
+    return sum(item.confusion.sum() for item in read_results(folder).items)
+
+
 def write_geotiffs(root):
     rng, root = np.random.default_rng(0), root / "scene"
     root.mkdir()
@@ -62,12 +65,6 @@ def write_geotiffs(root):
     return root
 
 
-def test_class_scores_of_a_worked_example():
-    truth, predicted = np.array([0, 0, 1, 1, 2, IGNORE]), np.array([0, 1, 1, 1, 0, 2])
-    scores = class_scores(class_confusion(predicted, truth, 4), "abcd")
-    assert list(scores.values()) == pytest.approx([100 / 3, 100 / 3, 200 / 3, 0, None])
-
-
 @pytest.mark.parametrize("per_date", [False, True])
 def test_the_mask_head_learns_classes(cli, tmp_path, per_date):
     data = ["data=folder", f"data.root={write_set(tmp_path / 'set', 20, per_date=per_date)}"]
@@ -75,7 +72,8 @@ def test_the_mask_head_learns_classes(cli, tmp_path, per_date):
     limits = ["trainer.max_steps=45", "optimizer.lr.heads=0.01", f"run_dir={tmp_path / 'run'}"]
     cli("train", *TINY, *MASK_ONLY, *data, *limits)
     scores = json.loads(cli("evaluate", tmp_path / "run", "--json"))["metrics"]
-    assert min(scores["mask/class_iou/water"], scores["mask/class_iou/roof"]) > 80
+    assert min(scores["mask/class/water/iou"], scores["mask/class/roof/iou"]) > 80
+    assert (scores.get("mask/sek", 0) > 50) == per_date
     legend = json.loads((tmp_path / "run" / "model" / "config.json").read_text())["legend"]
     assert legend == {"names": ["unchanged", "water", "roof"], "per_date": per_date}
 
@@ -121,8 +119,7 @@ def test_one_sixteen_bit_pair_trains_under_spawn_and_keeps_its_scaling(cli, tmp_
     counted = 0
     for split in ("train", "val", "test"):
         cli("evaluate", run / "model", *other, f"split={split}", f"out={tmp_path / split}")
-        lines = (tmp_path / split / "predictions.jsonl").read_text().splitlines()
-        counted += sum(np.sum(json.loads(line)["confusion"]) for line in lines)
+        counted += scored_pixels(tmp_path / split)
     assert counted == 192 * (192 - 8)
 
 
@@ -154,8 +151,7 @@ def test_aerial_masks_train_with_flood_masks_and_text(cli, real_data, tmp_path):
     data += ["mix.aerial.subject=null", "mix.aerial.weight=1"]
     cli("train", *TINY, *data, "trainer.max_steps=3", f"run_dir={tmp_path}")
     cli("evaluate", tmp_path, "split=test_szada")
-    lines = (tmp_path / "evaluations" / "test_szada" / "predictions.jsonl").read_text().splitlines()
-    assert sum(np.sum(json.loads(line)["confusion"]) for line in lines) == 784 * 448
+    assert scored_pixels(tmp_path / "evaluations" / "test_szada") == 784 * 448
 
 
 @pytest.mark.real_data

@@ -274,3 +274,16 @@ def test_the_default_model_learns_floods(cli, real_data, tmp_path):
     assert result["pairs"] == 70
     assert result["metrics"]["mask/iou"] > 50, "marking everything as changed scores 33.4"
     assert "rule-generated" in " ".join(result["notes"])
+
+
+def test_selection_takes_one_score_a_task():
+    scores = {"mask/iou": 60, "mask/f1": 75, "qa/accuracy": None, "qa/rouge_l": 30}
+    assert validation.selection_score(scores) == 45
+    assert validation.selection_score({**scores, "qa/accuracy": 0, "caption/rouge_l": 30}) == 30
+
+
+def test_a_run_does_not_resume_on_other_pairs(cli, finished_run, data_home, tmp_path):
+    root = shutil.copytree(data_home / "generated", tmp_path / "generated")
+    train = next(root.glob("32px-14+5-*")) / "train"
+    shutil.copy(train / "A" / "image_1.png", train / "B" / "image_1.png")
+    assert "are not those" in cli("train", f"resume={finished_run}", f"data.root={root}", status=2)

@@ -2,18 +2,21 @@
 
 import argparse
 import hashlib
+import logging
 from pathlib import Path
 from typing import Any
 
-from changewise.cli.overrides import amend, split_overrides
+from changewise.cli.overrides import amend, compose, split_overrides
 from changewise.errors import ChangewiseError
+
+log = logging.getLogger(__name__)
 
 _EXAMPLES = """examples:
   changewise evaluate runs/flood split=test
-  changewise evaluate runs/flood evaluation.beams=3 --json
+  changewise evaluate runs/flood evaluation.beams=3 evaluation.threshold=tune --json
   changewise evaluate runs/flood/model data=ombria data.root=OmbriaS2 out=results
 
-keys: split, out, evaluation.beams, trainer.accelerator, trainer.precision, data and data.*"""
+keys: split, out, evaluation.*, trainer.accelerator, trainer.precision, data and data.*"""
 
 
 def register(commands: Any) -> None:
@@ -53,7 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
         "split": "test",
         "out": None,
         **{key: recorded.get(key, section) for key, section in stored.trained_on.items()},
-        "evaluation": recorded.get("evaluation", {"beams": 1}),
+        "evaluation": compose({})["evaluation"] | recorded.get("evaluation", {}),
         "trainer": {"accelerator": "auto", "precision": "auto"},
     }
     values = amend({**defaults, "mix": {}} if "data" in overrides else defaults, overrides)
@@ -67,13 +70,16 @@ def run(arguments: argparse.Namespace) -> None:
     data = load_mixture(*datasets, stored.blueprint.config.tasks)
     data.split(split)
 
+    model = stored.build(hardware, source)
     about = {"weights": str(source), "seed": recorded.get("seed")}
-    result = evaluate(stored.build(hardware, source), data, split, config, hardware, about)
+    result = evaluate(model, data, split, config, hardware, stored.seen, about)
     home = run_folder.path if run_folder else Path("runs") / path.resolve().stem
     name = _folder_name(split, source, overrides)
     out = Path(values["out"]).expanduser() if values["out"] else home / "evaluations" / name
     history = read_history(run_folder.history) if run_folder else []
     result.save(out, f"{home.resolve().name}: {split}", history)
+    if any(result.summary["overlap"].values()):  # also where --json hides the notes from view
+        log.warning(result.results.notes[0])
     print_result(result.summary, out / REPORT, arguments.json)
 
 

@@ -22,4 +22,8 @@ optimizer:      # AdamW
   warmup: 0.04  # share of the budget; a cosine decay follows
 
 evaluation:
-  beams: 1      # 1 is greedy decoding
+  beams: 1          # 1 is greedy decoding
+  threshold: 0.5    # the probability from which a pixel is changed; tune: the best on validation
+  resamples: 1000   # for bootstrap intervals; 0 is none
+  meteor: true      # where the meteor extra and Java are installed
+  similarity: false # true: sharpened cosine similarity with Sentence-T5; or an embedder's name

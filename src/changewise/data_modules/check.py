@@ -1,6 +1,5 @@
 """The thorough check of a dataset: every pair decoded once, and every problem listed."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,13 +23,11 @@ from changewise.data_modules.overview import read_overview
 from changewise.data_modules.statistics import Area, describe
 from changewise.data_modules.survey import Survey, all_pairs, survey
 from changewise.errors import ChangewiseError
-from changewise.language.claims import read_amount
-from changewise.language.facts import NONE
+from changewise.language.claims import read_whether
 from changewise.records import Corpus, Pair, Problem, Task
 
 #: Masks with more change than this are more likely inverted than not.
 _INVERTED_RATIO = 0.7
-_CLAUSE_END = re.compile(r"[,;.:]| (?:and|but|while|with|although) ")
 
 
 @dataclass(frozen=True)
@@ -170,16 +167,11 @@ def _mask_problems(areas: Mapping[str, Area]) -> Iterator[Problem]:
         )
 
 
-def _denies_change(caption: str) -> bool:
-    """Only the opening clause counts: "a road is built, with no other change" denies nothing."""
-    return read_amount(_CLAUSE_END.split(caption.strip(), maxsplit=1)[0]) == NONE
-
-
 def _caption_problems(pairs: Sequence[Pair], areas: Mapping[str, Area]) -> Iterator[Problem]:
     denied, claimed = [], []
     for pair in pairs:
         if pair.captions and (area := areas.get(pair.id)) and area.labelled:
-            denials = sum(_denies_change(caption.text) for caption in pair.captions)
+            denials = sum(read_whether(caption.text) is False for caption in pair.captions)
             if area.changed and 2 * denials >= len(pair.captions):
                 denied.append(pair.id)
             elif not area.changed and not denials:

@@ -1,42 +1,47 @@
-"""The held-out protocol: one split, both controls, and the files that record the result."""
+"""The held-out protocol: one split, its controls and probes, and the files that record it."""
 
-import json
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from changewise import __version__
 from changewise.console import progress_bar
 from changewise.data_modules.mixture import Mixture
-from changewise.data_modules.windows import spread
-from changewise.evaluation.majority import Majority
-from changewise.evaluation.predict import Outcome, predict_split
-from changewise.evaluation.samples import answers_of, to_samples
-from changewise.evaluation.scores import score
-from changewise.files import write_json, write_text
+from changewise.errors import ChangewiseError
+from changewise.evaluation.fingerprints import Fingerprint, seen_before
+from changewise.evaluation.predict import Predictor
+from changewise.evaluation.samples import ranked_samples
+from changewise.files import write_json
+from changewise.metrics.controls import Majority
+from changewise.metrics.results import PREDICTIONS, Results, write_results
+from changewise.metrics.scoring import ScoreOptions, score
+from changewise.metrics.similarity import DEFAULT_EMBEDDER, sharpened_similarities
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Hardware
+from changewise.reports.exports import write_tables
 from changewise.reports.run import Report, Sample, write_report
 from changewise.settings import Settings
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.jsonl", "report.html"
-_REPORT_PAIRS = 20
-_SPLIT_NOTES = {
-    "train": "Training pairs are held out only if the model was trained on other data.",
-    "val": "Validation pairs choose the weights. Scores to publish come from split=test.",
-    "all": "All splits together are held out only if the model was trained on other data.",
-}
+METRICS, REPORT = "metrics.json", "report.html"
 
 
 class EvaluationConfig(Settings):
     beams: int = Field(ge=1, le=16)
+    threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["tune"]
+    resamples: int = Field(ge=0, le=100_000)
+    meteor: bool
+    similarity: bool | str
+
+    def score_options(self) -> ScoreOptions:
+        embedder = DEFAULT_EMBEDDER if self.similarity is True else self.similarity or None
+        return ScoreOptions(self.meteor, embedder, self.resamples)
 
 
 @dataclass
@@ -44,20 +49,23 @@ class Evaluation:
     """`summary` is what `metrics.json` holds."""
 
     summary: dict[str, Any]
-    outcomes: list[Outcome]
+    results: Results
     samples: list[Sample]
 
     def save(self, folder: Path, title: str, history: Sequence[dict[str, float]]) -> None:
-        lines = (json.dumps(_record(outcome), ensure_ascii=False) for outcome in self.outcomes)
-        write_text(folder / PREDICTIONS, "".join(f"{line}\n" for line in lines))
         summary = self.summary
         details = {
             key.replace("_", " "): f"{value:,}" if isinstance(value, int) else str(value)
             for key, value in summary.items()
-            if key not in ("format_version", "notes", "metrics") and value is not None
+            if isinstance(value, str | int | float) and key != "format_version"
         }
-        report = Report(title, summary["metrics"], summary["notes"], details, history, self.samples)
-        write_report(folder / REPORT, report)
+        metrics, intervals, notes = (summary[key] for key in ("metrics", "intervals", "notes"))
+        write_results(folder / PREDICTIONS, self.results)
+        write_tables(folder, metrics, intervals, notes)
+        write_report(
+            folder / REPORT,
+            Report(title, metrics, notes, details, history, self.samples, intervals),
+        )
         write_json(folder / METRICS, summary)
 
 
@@ -67,52 +75,72 @@ def evaluate(
     split: str,
     config: EvaluationConfig,
     hardware: Hardware,
+    seen: Mapping[str, Fingerprint],
     about: dict[str, Any],
 ) -> Evaluation:
-    """Score `model` on a split. `about` adds facts to the summary, such as the seed."""
-    tiles, train = data.split(split), data.splits.get("train")
-    notes = [*data.notes, *filter(None, [_SPLIT_NOTES.get(split.partition("_")[0])])]
-    if not train and {"caption", "qa"} & set(model.tasks):
-        notes.append("With no training split, the majority control is fitted on this split.")
-    if data.legend and data.legend != model.legend:
-        notes.append("The model was trained on other classes, so only binary change is scored.")
-    shown, pairs = {tile.id for tile in spread(tiles, _REPORT_PAIRS)}, {t.pair.id for t in tiles}
-    log.info("Evaluating %s %s pairs", f"{len(pairs):,}", split)
-    with progress_bar("Evaluating", len(tiles)) as advance:
-        outcomes = predict_split(
-            model.eval(),
-            tiles,
-            data.main.config,
-            hardware,
-            beams=config.beams,
-            shuffled=True,
-            keep_masks=shown,
-            on_batch=advance,
+    """Score `model` on a split. `seen` is what its run met, and `about` adds to the summary."""
+    tiles, options = data.split(split), config.score_options()
+    if not any(tile.has_labels(task) for tile in tiles for task in model.tasks):
+        raise ChangewiseError(
+            f"The {split} split of {data.name} has no {' or '.join(model.tasks)} labels to score "
+            "this model against. Choose other data or another split."
         )
+    if options.similarity:  # fail now, not after the model has run
+        sharpened_similarities(["a road"], [["a road"]], options.similarity)
+    overlap, warnings = seen_before(tiles, seen)
+    predictor = Predictor(model.eval(), data.main.config, hardware, config.beams)
+    predictor = replace(predictor, threshold=_threshold(predictor, data, config))
+    pairs = len({tile.pair.id for tile in tiles})
+    log.info("Evaluating %s %s pairs", f"{pairs:,}", split)
+    with progress_bar("Evaluating", len(tiles)) as advance:
+        items = predictor.run(tiles, probes=True, on_batch=advance)
+    majority = Majority(data.splits.get("train") or tiles)
+    for item in items:
+        blind = majority.said(item)
+        item.controls["majority"] = replace(
+            blind, caption=None if item.said.caption is None else blind.caption
+        )
+    results = Results(items, model.legend, [*warnings, *_notes(model, data, split, config)])
+    scoring = score(results, options)
     summary = {
         "format_version": FORMAT_VERSION,
         "data": data.name,
         "split": split,
-        "pairs": len(pairs),
+        "pairs": pairs,
         "tiles": len(tiles),
         "crop": data.main.config.crop,
         **about,
         "beams": config.beams,
+        "threshold": predictor.threshold,
+        "embedder": options.similarity,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "hardware": str(hardware),
         "changewise": __version__,
-        "notes": notes,
-        "metrics": score(outcomes, model.tasks, model.legend, Majority(train or tiles)),
+        "overlap": overlap,
+        "notes": scoring.notes,
+        "metrics": scoring.metrics,
+        "intervals": scoring.intervals,
     }
-    return Evaluation(summary, outcomes, to_samples(outcomes, shown))
+    return Evaluation(summary, results, ranked_samples(predictor, tiles, items))
 
 
-def _record(outcome: Outcome) -> dict[str, Any]:
-    answers = zip(outcome.tile.questions, answers_of(outcome), strict=False)
-    return {
-        "id": outcome.tile.id,
-        "confusion": None if outcome.confusion is None else outcome.confusion.tolist(),
-        "caption": outcome.prediction.caption,
-        "references": [caption.text for caption in outcome.tile.captions],
-        "answers": [{"id": q.id, "kind": q.kind, **asdict(answer)} for q, answer in answers],
-    }
+def _threshold(predictor: Predictor, data: Mixture, config: EvaluationConfig) -> float:
+    if config.threshold != "tune":
+        return config.threshold
+    if not any(tile.has_labels("mask") for tile in data.splits.get("val", ())):
+        raise ChangewiseError(
+            f"evaluation.threshold=tune needs validation masks, and {data.name} has none. "
+            "Tune on the training data, then give that number here."
+        )
+    return predictor.best_threshold(data.split("val"))
+
+
+def _notes(model: ChangeModel, data: Mixture, split: str, config: EvaluationConfig) -> list[str]:
+    notes = data.notes
+    if not data.splits.get("train") and {"caption", "qa"} & set(model.tasks):
+        notes.append("With no training split, the majority control is fitted on this split.")
+    if data.legend and data.legend != model.legend:
+        notes.append("The model was trained on other classes, so only binary change is scored.")
+    if config.threshold == "tune" and split.partition("_")[0] in ("val", "all"):
+        notes.append("The threshold was tuned on validation pairs, which are among those scored.")
+    return notes

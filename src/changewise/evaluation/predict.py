@@ -1,94 +1,140 @@
-"""Running a model over a split, and keeping only what scoring needs."""
+"""Running a model over tiles, and keeping only what scoring needs."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from random import Random
+from types import EllipsisType
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from changewise.data_modules.batches import evaluation_batches
+from changewise.data_modules.batches import Batch, evaluation_batches
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.tiles import Tile
-from changewise.language.facts import MaskFacts, mask_facts
-from changewise.metrics.masks import class_confusion, confusion
+from changewise.language.facts import mask_facts
+from changewise.metrics.controls import derangement
+from changewise.metrics.masks import class_confusion, confusion, mask_scores
+from changewise.metrics.results import Result, Said
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Hardware
-from changewise.records import Prediction
+from changewise.records import IGNORE, Prediction
+
+_THRESHOLDS = np.arange(5, 96) / 100
 
 
-@dataclass
-class Outcome:
-    """One tile's results. `shuffled` holds the text written for it from another tile's images."""
+@dataclass(frozen=True)
+class Predictor:
+    model: ChangeModel
+    data: DataConfig
+    hardware: Hardware
+    beams: int = 1
+    threshold: float = 0.5
 
-    tile: Tile
-    prediction: Prediction
-    confusion: np.ndarray | None = None
-    class_confusion: np.ndarray | None = None
-    true_facts: MaskFacts | None = None
-    shuffled: Prediction | None = None
+    def run(
+        self,
+        tiles: Sequence[Tile],
+        probes: bool = False,
+        on_batch: Callable[[int], object] = lambda count: None,
+    ) -> list[Result]:
+        """Predict every tile.
+
+        With `probes`, a tile's images also take a guest tile's questions, in the same pass, and
+        the model also sees its first date twice and its dates in reverse.
+        """
+        asked = [[question.text for question in tile.questions] for tile in tiles]
+        guests = _guests(tiles) if probes else {}
+        rows = [own + asked[guests[i]] if i in guests else own for i, own in enumerate(asked)]
+        results: list[Result] = []
+        for batch in evaluation_batches(tiles, self.data):
+            start = len(results)
+            found = self._predict(batch.before, batch.after, rows[start : start + len(batch.ids)])
+            results += (self._result(tiles[start + i], x, batch, i) for i, x in enumerate(found))
+            if probes:
+                self._probe(batch, results[start:])
+            on_batch(len(batch.ids))
+        for host, guest in guests.items():
+            said, own = results[host].said, len(asked[host])
+            results[guest].controls["shuffled"] = Said(said.caption, said.answers[own:])
+            del said.answers[own:]
+        return results
+
+    @torch.no_grad()
+    def mask_logits(self, batch: Batch) -> Tensor | None:
+        device = self.hardware.device
+        with self.hardware.autocast():
+            return self.model(batch.before.to(device), batch.after.to(device)).mask_logits
+
+    def best_threshold(self, tiles: Sequence[Tile]) -> float:
+        """The threshold with the highest F1 on `tiles`; of equals, the nearest to a half."""
+        counts = np.zeros((2, len(_THRESHOLDS) + 1), np.int64)
+        remaining = iter(tiles)
+        for batch in evaluation_batches(tiles, self.data):
+            if (logits := self.mask_logits(batch)) is None:
+                return self.threshold
+            for chance, truth in zip(logits.sigmoid().cpu().numpy(), batch.masks, strict=True):
+                own = _own_part(next(remaining))
+                bins = np.searchsorted(_THRESHOLDS, chance[own])
+                for label in (0, 1):
+                    counts[label] += np.bincount(
+                        bins[truth.numpy()[own] == label], None, counts.shape[1]
+                    )
+        below = counts.cumsum(axis=1)[:, :-1].T
+        f1 = mask_scores(np.stack([below, counts.sum(axis=1) - below], axis=-1))["f1"]
+        ranked = zip(np.nan_to_num(f1), -np.abs(_THRESHOLDS - 0.5), _THRESHOLDS, strict=True)
+        return float(max(ranked)[2])
+
+    def _predict(
+        self, before: Tensor, after: Tensor, questions: Sequence[Sequence[str]] = ()
+    ) -> list[Prediction]:
+        dates = before.to(self.hardware.device), after.to(self.hardware.device)
+        with self.hardware.autocast():
+            return self.model.predict(*dates, questions, self.beams, self.threshold)
+
+    def _result(self, tile: Tile, found: Prediction, batch: Batch, index: int) -> Result:
+        result = Result(
+            tile.id, tile.pair.scene, tile.pair.id, said=Said(found.caption, found.answers)
+        )
+        result.references = [caption.text for caption in tile.captions]
+        result.questions = list(tile.questions)
+        truth, own = batch.masks[index].numpy(), _own_part(tile)
+        if found.mask is not None:
+            result.own_facts = mask_facts(found.mask & _has_data(batch, index))
+        if not tile.has_labels("mask") or (truth == IGNORE).all():
+            return result
+        result.true_facts = mask_facts(truth == 1)
+        if found.mask is not None:
+            result.confusion = confusion(found.mask[own], truth[own])
+        names, legend = tile.decoder.encoding.names, self.model.legend
+        if found.classes is not None and batch.classes is not None and legend:
+            classes = batch.classes[index].numpy()
+            if legend.names == names and len(classes) == legend.maps:
+                result.class_confusion = class_confusion(
+                    found.classes[own], classes[own], len(names)
+                )
+        return result
+
+    def _probe(self, batch: Batch, results: Sequence[Result]) -> None:
+        for i, same in enumerate(self._predict(batch.before, batch.before)):
+            results[i].identical_caption = same.caption
+            if same.mask is not None and (valid := _has_data(batch, i)).any():
+                results[i].identical_share = float(same.mask[valid].mean())
+        if "caption" in self.model.tasks:
+            for result, swapped in zip(
+                results, self._predict(batch.after, batch.before), strict=True
+            ):
+                result.swapped_caption = swapped.caption
 
 
-def derangement(count: int) -> list[int]:
-    """A fixed random order in which, given two or more, nothing stays in its place."""
-    cycle = Random(0).sample(range(count), count)
-    following = dict(zip(cycle, cycle[1:] + cycle[:1], strict=True))
-    return [following[i] for i in range(count)]
+def _guests(tiles: Sequence[Tile]) -> dict[int, int]:
+    """For each tile with text, the other whose questions it takes."""
+    with_text = [i for i, tile in enumerate(tiles) if tile.captions or tile.questions]
+    order = derangement(len(with_text)) if len(with_text) > 1 else []
+    return {host: with_text[guest] for host, guest in zip(with_text, order, strict=False)}
 
 
-def predict_split(
-    model: ChangeModel,
-    tiles: Sequence[Tile],
-    data: DataConfig,
-    hardware: Hardware,
-    *,
-    beams: int = 1,
-    shuffled: bool = False,
-    keep_masks: Collection[str] = (),
-    on_batch: Callable[[int], object] = lambda count: None,
-) -> list[Outcome]:
-    """Predict every pair. Masks are counted and dropped, except those named in `keep_masks`.
-
-    With `shuffled`, each pair's images also take a guest pair's questions, in the same pass.
-    """
-    guests = derangement(len(tiles)) if shuffled and len(tiles) > 1 else []
-    asked = [[question.text for question in tile.questions] for tile in tiles]
-    rows = [own + asked[guests[i]] for i, own in enumerate(asked)] if guests else asked
-    outcomes: list[Outcome] = []
-    for batch in evaluation_batches(tiles, data):
-        span = slice(len(outcomes), len(outcomes) + len(batch.ids))
-        dates = batch.before.to(hardware.device), batch.after.to(hardware.device)
-        with hardware.autocast():
-            predictions = model.predict(*dates, rows[span], beams)
-        for i, (tile, prediction) in enumerate(zip(tiles[span], predictions, strict=True)):
-            classes = None if batch.classes is None else batch.classes[i].numpy()
-            outcomes.append(_outcome(tile, prediction, batch.masks[i].numpy(), classes, model))
-            prediction.mask = prediction.mask if tile.id in keep_masks else None
-            prediction.classes = None
-        on_batch(len(batch.ids))
-    for host, guest in zip(outcomes, guests, strict=False):
-        own, answers = len(host.tile.questions), host.prediction.answers
-        host.prediction.answers = answers[:own]
-        outcomes[guest].shuffled = Prediction(None, host.prediction.caption, answers[own:])
-    return outcomes
+def _own_part(tile: Tile) -> tuple[EllipsisType, slice, slice]:
+    return ..., slice(tile.overlap[0], None), slice(tile.overlap[1], None)
 
 
-def _outcome(
-    tile: Tile, found: Prediction, truth: np.ndarray, classes: np.ndarray | None, model: ChangeModel
-) -> Outcome:
-    outcome = Outcome(tile, found)
-    if not tile.has_labels("mask"):
-        return outcome
-    outcome.true_facts = mask_facts(truth == 1)
-    own = np.s_[..., tile.overlap[0] :, tile.overlap[1] :]
-    if found.mask is not None:
-        outcome.confusion = confusion(found.mask[own], truth[own])
-    same_classes = model.legend is not None and model.legend.names == tile.decoder.encoding.names
-    if (
-        same_classes
-        and classes is not None
-        and found.classes is not None
-        and len(classes) == len(found.classes)
-    ):
-        count = len(tile.decoder.encoding.names)
-        outcome.class_confusion = class_confusion(found.classes[own], classes[own], count)
-    return outcome
+def _has_data(batch: Batch, index: int) -> np.ndarray:
+    return ~batch.before[index, 0].isnan().numpy()

@@ -1,31 +1,71 @@
-"""Outcomes with their pictures, for a report or an experiment tracker."""
+"""Results with their pictures, for a report or an experiment tracker."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
 
+from changewise.data_modules.augment import Sample as Seen
+from changewise.data_modules.batches import Batch
 from changewise.data_modules.images import for_display
-from changewise.evaluation.predict import Outcome
-from changewise.evaluation.scores import is_correct
+from changewise.data_modules.tiles import Tile
+from changewise.evaluation.predict import Predictor
+from changewise.metrics.masks import mask_scores
+from changewise.metrics.results import Result
+from changewise.metrics.tally import plain
+from changewise.metrics.text import text_scores
+from changewise.metrics.text_tallies import has_changed, is_correct
 from changewise.reports.run import Answer, Sample
 
-
-def to_samples(outcomes: Sequence[Outcome], ids: set[str]) -> list[Sample]:
-    return [_to_sample(outcome) for outcome in outcomes if outcome.tile.id in ids]
+_EACH = 7
 
 
-def answers_of(outcome: Outcome) -> list[Answer]:
-    answered = zip(outcome.tile.questions, outcome.prediction.answers, strict=False)
-    return [Answer(q.text, answer, q.answer, is_correct(q, answer)) for q, answer in answered]
-
-
-def _to_sample(outcome: Outcome) -> Sample:
-    pixels = outcome.tile.read()
+def to_sample(predictor: Predictor, tile: Tile, result: Result) -> Sample:
+    pixels = tile.read()
+    logits = predictor.mask_logits(Batch.of([Seen(tile.id, pixels, [], [])]))
+    answered = zip(result.questions, result.said.answers, strict=False)
     return Sample(
-        id=outcome.tile.id,
+        id=tile.id,
         before=for_display(pixels.before),
         after=for_display(pixels.after),
         truth=pixels.mask,
-        mask=outcome.prediction.mask,
-        caption=outcome.prediction.caption,
-        references=[caption.text for caption in outcome.tile.captions],
-        answers=answers_of(outcome),
+        mask=None if logits is None else (logits[0].sigmoid() > predictor.threshold).cpu().numpy(),
+        caption=result.said.caption,
+        references=result.references,
+        answers=[Answer(q.text, text, q.answer, is_correct(q, text)) for q, text in answered],
     )
+
+
+def ranked_samples(
+    predictor: Predictor, tiles: Sequence[Tile], results: Sequence[Result]
+) -> list[Sample]:
+    """The best, the typical and the worst pairs, none twice."""
+    merits = [merit(result) for result in results]
+    # An unchanged pair is easy to get right, and would crowd the real successes off the page.
+    rows = [i for i, result in enumerate(results) if has_changed(result) or merits[i] < 100]
+    order = sorted(rows or range(len(results)), key=lambda i: -merits[i])
+    count = min(_EACH, len(order) // 3)
+    middle = (len(order) - count) // 2
+    groups = {
+        "Best": order[:count],
+        "Typical": order[middle : middle + count] if count else order,
+        "Worst": order[len(order) - count :],
+    }
+    return [
+        replace(to_sample(predictor, tiles[i], results[i]), group=group, merit=merits[i])
+        for group, chosen in groups.items()
+        for i in chosen
+    ]
+
+
+def merit(result: Result) -> float:
+    """The mean of a pair's change IoU, caption ROUGE-L and answer accuracy, where it has them."""
+    parts: list[float] = []
+    if result.confusion is not None:
+        iou = plain(mask_scores(result.confusion))["iou"]
+        parts.append(100 if iou is None else iou)
+    if result.references and result.said.caption is not None:
+        parts.append(text_scores([result.said.caption], [result.references])["rouge_l"] or 0)
+    verdicts = map(is_correct, result.questions, result.said.answers)
+    if checked := [verdict for verdict in verdicts if verdict is not None]:
+        parts.append(100 * fmean(checked))
+    return fmean(parts or [0])

@@ -22,6 +22,10 @@ _NO_CHANGE = re.compile(
     r"|\b(?:scenes?|images?|dates?|area) (?:is|are|looks?|seems?|appears?|remains?) "
     r"(?:\w+ly )?(?:unchanged|identical|the same)\b"
 )
+_CLAUSE_END = re.compile(r"[,;:.]\s| (?:and|but|while|with|although) ")
+_LEAD_IN = re.compile(
+    r"(?:between|compar\w+|apart|aside|except|despite|although|overall|across|over|from)\b"
+)
 _ROWS = {"top": "top", "upper": "top", "north": "top"} | dict.fromkeys(
     ("bottom", "lower", "south"), "bottom"
 )
@@ -67,6 +71,16 @@ def _first(match: re.Match[str] | None, plain: str) -> re.Match[str] | str | Non
 def read_yes_or_no(text: str) -> str | None:
     first = _plain(text).partition(" ")[0]
     return first if first in ("yes", "no") else None
+
+
+def read_whether(text: str) -> bool | None:
+    """Whether a description reports change, by its first main clause.
+
+    "A road is built, with no other change" reports it. An empty text says neither.
+    """
+    clauses = [plain for clause in _CLAUSE_END.split(text) if (plain := _plain(clause))]
+    main = next((clause for clause in clauses if not _LEAD_IN.match(clause)), " ".join(clauses))
+    return _NO_CHANGE.search(main) is None if main else None
 
 
 def read_choice(text: str) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from changewise.metrics.tally import Values, mean_of_defined, percent
 from changewise.records import IGNORE
 
 
@@ -27,22 +28,29 @@ def confusion(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def mask_scores(matrix: np.ndarray) -> dict[str, float | None]:
-    """Scores of the change class, and `miou`, the mean IoU of change and no change.
-
-    A score with nothing to count is None, and so is `miou` where either class has no IoU.
-    """
-    (true_negative, false_alarm), (missed, found) = matrix.tolist()
-    errors = false_alarm + missed
-    iou = _percent(found, found + errors)
-    background_iou = _percent(true_negative, true_negative + errors)
+def mask_scores(matrix: np.ndarray) -> Values:
+    """Scores of (..., 2, 2) matrices. Only `miou` and `mf1` average in the unchanged class."""
+    found = matrix[..., 1, 1]
+    ious, f1s = _class_ious(matrix), _class_f1s(matrix)
     return {
-        "f1": _percent(2 * found, 2 * found + errors),
-        "iou": iou,
-        "precision": _percent(found, found + false_alarm),
-        "recall": _percent(found, found + missed),
-        "miou": None if iou is None or background_iou is None else (iou + background_iou) / 2,
+        "f1": f1s[..., 1],
+        "iou": ious[..., 1],
+        "precision": percent(found, matrix[..., :, 1].sum(-1)),
+        "recall": percent(found, matrix[..., 1, :].sum(-1)),
+        "accuracy": percent(_diagonal(matrix).sum(-1), matrix.sum((-2, -1))),
+        "kappa": _kappa(matrix),
+        "miou": ious.mean(-1),
+        "mf1": f1s.mean(-1),
     }
+
+
+def image_means(matrix: np.ndarray) -> tuple[float, float]:
+    """One image's two-class mean IoU and F1, from 0 to 1, as JL1-CD's figures average them.
+
+    An image that is one class in both the truth and the prediction scores 1.
+    """
+    ious, f1s = _class_ious(matrix), _class_f1s(matrix)
+    return (1.0, 1.0) if np.isnan(ious).any() else (ious.mean() / 100, f1s.mean() / 100)
 
 
 def class_confusion(predicted: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:
@@ -52,23 +60,47 @@ def class_confusion(predicted: np.ndarray, truth: np.ndarray, classes: int) -> n
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
-def class_scores(matrix: np.ndarray, names: Sequence[str]) -> dict[str, float | None]:
-    """Each class's IoU, and `class_miou`: their mean, over the classes that occur."""
-    found = matrix.diagonal()
-    unions = matrix.sum(axis=0) + matrix.sum(axis=1) - found
-    ious = list(map(_percent, found.tolist(), unions.tolist()))
-    defined = [iou for iou in ious if iou is not None]
+def class_scores(matrix: np.ndarray, names: Sequence[str]) -> Values:
+    """Each class's IoU and F1 in (..., K, K), and the mean IoU of the classes that occur."""
+    ious, f1s = _class_ious(matrix), _class_f1s(matrix)
     return {
-        "class_miou": sum(defined) / len(defined) if defined else None,
-        **{f"class_iou/{name}": iou for name, iou in zip(names, ious, strict=True)},
+        "class_miou": mean_of_defined(ious),
+        **{f"class/{name}/iou": ious[..., i] for i, name in enumerate(names)},
+        **{f"class/{name}/f1": f1s[..., i] for i, name in enumerate(names)},
     }
+
+
+def semantic_scores(matrix: np.ndarray) -> Values:
+    """SECOND's SeK and Fscd, from both dates' (..., K, K) counts with class 0 unchanged."""
+    changed = matrix.astype(float)
+    changed[..., 0, 0] = 0
+    iou = percent(matrix[..., 1:, 1:].sum((-2, -1)), changed.sum((-2, -1))) / 100
+    both = matrix[..., 1:, :].sum((-2, -1)) + matrix[..., :, 1:].sum((-2, -1))
+    return {
+        "sek": np.exp(iou - 1) * np.nan_to_num(_kappa(changed)),
+        "fscd": percent(2 * _diagonal(changed).sum(-1), both),
+    }
+
+
+def _diagonal(matrix: np.ndarray) -> np.ndarray:
+    return np.diagonal(matrix, axis1=-2, axis2=-1)
+
+
+def _class_ious(matrix: np.ndarray) -> np.ndarray:
+    return percent(_diagonal(matrix), matrix.sum(-1) + matrix.sum(-2) - _diagonal(matrix))
+
+
+def _class_f1s(matrix: np.ndarray) -> np.ndarray:
+    return percent(2 * _diagonal(matrix), matrix.sum(-1) + matrix.sum(-2))
+
+
+def _kappa(matrix: np.ndarray) -> np.ndarray:
+    counts = matrix.astype(float)  # products of pixel counts would overflow 64-bit integers
+    total, chance = counts.sum((-2, -1)), (counts.sum(-1) * counts.sum(-2)).sum(-1)
+    return percent(total * _diagonal(counts).sum(-1) - chance, total**2 - chance)
 
 
 def _split(pixels: np.ndarray, marked: np.ndarray) -> tuple[int, int]:
     """How many of these pixels were predicted unchanged, and how many changed."""
     changed = int(np.count_nonzero(pixels & marked))
     return int(np.count_nonzero(pixels)) - changed, changed
-
-
-def _percent(part: int, whole: int) -> float | None:
-    return 100 * part / whole if whole else None

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
 
+import numpy as np
+
+from changewise.metrics.tally import Values, percent, plain
 from changewise.metrics.tokens import tokenize
 
 MAX_ORDER = 4
@@ -40,19 +43,57 @@ class _Item:
 def text_scores(
     predictions: Sequence[str], references: Sequence[Sequence[str]]
 ) -> dict[str, float | None]:
-    """Score raw texts, each against its own references: bleu1 to bleu4, rouge_l and cider_d.
+    """Score raw texts, each against its own references: bleu1 to bleu4, rouge_l and cider_d."""
+    return plain(overlap_scores(text_counts(predictions, references).sum(axis=0)))
 
-    CIDEr-D weighs words by their rarity among these references. It is undefined for one item, can
-    exceed 100, and does not compare between different sets of items.
+
+def text_counts(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+    """A row of counts an item. `overlap_scores` turns the sum of any rows into scores.
+
+    CIDEr-D weighs words by their rarity among all these references. It is undefined for one item,
+    can exceed 100, and does not compare between different sets of items.
     """
     items = _items(predictions, references)
-    if not items:
-        return dict.fromkeys((*BLEU_KEYS, "rouge_l", "cider_d"))
+    ciders = _cider_d(items) if len(items) > 1 else [0.0] * len(items)
+    rows = [
+        [
+            *(_clipped_matches(item, index) for index in range(MAX_ORDER)),
+            *(grams.total() for grams in item.prediction.grams),
+            *(_closest_length(item), _rouge_l(item), 1, cider, len(items) > 1),
+        ]
+        for item, cider in zip(items, ciders, strict=True)
+    ]
+    return np.array(rows, float).reshape(len(items), 2 * MAX_ORDER + 5)
+
+
+def overlap_scores(sums: np.ndarray) -> Values:
+    matched, total = sums[..., :MAX_ORDER], sums[..., MAX_ORDER : 2 * MAX_ORDER]
+    closest, rouge, items, cider, weighed = np.moveaxis(sums[..., 2 * MAX_ORDER :], -1, 0)
+    length = total[..., 0]
+    brevity = np.exp(np.minimum(0, 1 - closest / np.maximum(length, 1))) * (length > 0)
+    # These constants are pycocoevalcap's, and decide the score where an order has no n-grams.
+    products = np.cumprod((matched + 1e-15) / (total + 1e-9), axis=-1)
+    bleus = (brevity * products[..., i] ** (1 / (i + 1)) for i in range(MAX_ORDER))
     return {
-        **{key: 100 * score for key, score in zip(BLEU_KEYS, _bleu(items), strict=True)},
-        "rouge_l": 100 * fmean(map(_rouge_l, items)),
-        "cider_d": 100 * _cider_d(items) if len(items) > 1 else None,
+        **{key: percent(bleu, items > 0) for key, bleu in zip(BLEU_KEYS, bleus, strict=True)},
+        "rouge_l": percent(rouge, items),
+        "cider_d": percent(cider, weighed),
     }
+
+
+def variety(texts: Sequence[str]) -> dict[str, float | None]:
+    """How many texts and word pairs are distinct, and how many triples repeat within a text."""
+    parsed = list(map(cache(_parse), texts))
+    pairs = sum(text.grams[1].total() for text in parsed)
+    triples = sum(text.grams[2].total() for text in parsed)
+    return plain(
+        {
+            "distinct": percent(len({tuple(text.words) for text in parsed}), len(parsed)),
+            "distinct_bigrams": percent(len({g for text in parsed for g in text.grams[1]}), pairs),
+            "repetition": percent(triples - sum(len(text.grams[2]) for text in parsed), triples),
+            "words": percent(sum(len(text.words) for text in parsed), 100 * len(parsed)),
+        }
+    )
 
 
 def _items(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> list[_Item]:
@@ -72,21 +113,6 @@ def _parse(text: str) -> _Text:
     shifted = [words[offset:] for offset in range(MAX_ORDER)]
     grams = [Counter(zip(*shifted[:n], strict=False)) for n in range(1, MAX_ORDER + 1)]
     return _Text(words, grams)
-
-
-def _bleu(items: list[_Item]) -> list[float]:
-    """BLEU-1 to BLEU-4 from counts pooled over the items."""
-    length = sum(len(item.prediction.words) for item in items)
-    reference_length = sum(map(_closest_length, items))
-    brevity = min(1.0, math.exp(1 - reference_length / length)) if length else 0.0
-    scores, product = [], 1.0
-    for index in range(MAX_ORDER):
-        matched = sum(_clipped_matches(item, index) for item in items)
-        total = sum(item.prediction.grams[index].total() for item in items)
-        # These constants are pycocoevalcap's, and decide the score where an order has no n-grams.
-        product *= (matched + 1e-15) / (total + 1e-9)
-        scores.append(brevity * product ** (1 / (index + 1)))
-    return scores
 
 
 def _closest_length(item: _Item) -> int:
@@ -144,7 +170,7 @@ class _Weights:
         return overlap / (self.norm * reference.norm) if overlap else 0.0
 
 
-def _cider_d(items: list[_Item]) -> float:
+def _cider_d(items: list[_Item]) -> list[float]:
     rarity, unseen = _rarities(items), math.log(len(items))
 
     @cache
@@ -157,10 +183,10 @@ def _cider_d(items: list[_Item]) -> float:
         gap = len(prediction.words) - len(reference.words)
         return sum(cosines) / MAX_ORDER * math.exp(-(gap**2) / (2 * CIDER_SIGMA**2))
 
-    return 10 * fmean(
-        fmean(similarity(item.prediction, reference) for reference in item.references)
+    return [
+        10 * fmean(similarity(item.prediction, reference) for reference in item.references)
         for item in items
-    )
+    ]
 
 
 def _rarities(items: list[_Item]) -> dict[Gram, float]:

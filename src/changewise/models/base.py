@@ -4,6 +4,7 @@ Axes, here and in the other model files: B pairs, C bands, H x W pixels, h x w p
 D features, T visual tokens, L text tokens.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -55,11 +56,11 @@ class Outputs:
     caption_losses: Tensor | None = None
     qa_losses: Tensor | None = None
 
-    def masks(self) -> list[Prediction]:
-        """Each pair's mask and classes. Empty without a mask head."""
+    def masks(self, threshold: float = 0.5) -> list[Prediction]:
+        """Each pair's mask and classes, cut at a probability. Empty without a mask head."""
         if self.mask_logits is None:
             return []
-        changed = self.mask_logits > 0
+        changed = self.mask_logits > math.log(threshold / (1 - threshold))
         predictions = [Prediction(mask) for mask in changed.cpu().numpy()]
         if self.class_logits is not None:
             classes = (self.class_logits.argmax(1) + 1) * changed[:, None]
@@ -110,6 +111,7 @@ class ChangeModel(nn.Module, ABC):
         after: Tensor,
         questions: Sequence[Sequence[str]] = (),
         beams: int = 1,
+        threshold: float = 0.5,
     ) -> list[Prediction]:
         """A mask, a caption and the answers to its questions for each pair."""
 

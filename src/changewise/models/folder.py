@@ -1,11 +1,12 @@
 """Building a model from plain data, and the model folder that stores one.
 
-A folder holds `config.json`, `model.safetensors` and, where a head learned one,
-`vocabulary.json`. Frozen pretrained weights are named in the config, not copied.
+A folder holds `config.json`, `model.safetensors`, `fingerprints.json` and, where a head learned
+one, `vocabulary.json`. Frozen pretrained weights are named in the config, not copied.
 """
 
+import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -24,6 +25,7 @@ from changewise.settings import find_module
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "vocabulary.json"
+SEEN = "fingerprints.json"
 
 
 def _architecture(name: object) -> ModuleType:
@@ -71,11 +73,15 @@ class Blueprint:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A blueprint, its trained tensors, and the `data` and `mix` sections of its run."""
+    """A blueprint, its trained tensors, and what it was trained on.
+
+    `trained_on` has the run's `data` and `mix` sections, and `seen` its pairs' fingerprints.
+    """
 
     blueprint: Blueprint
     state: dict[str, Tensor]
     trained_on: dict[str, Any]
+    seen: dict[str, Any] = field(default_factory=dict)
 
     def build(self, hardware: Hardware, source: Path) -> ChangeModel:
         model = self.blueprint.build(hardware)
@@ -90,6 +96,7 @@ class StoredModel:
             folder / CONFIG,
             {"format_version": FORMAT_VERSION, **plain, "trained_on": self.trained_on},
         )
+        write_text(folder / SEEN, json.dumps(self.seen))
         # Within a run only this file changes, so replacing it alone keeps the folder whole.
         tensors = {name: value.cpu().contiguous().clone() for name, value in self.state.items()}
         with atomic_path(folder / WEIGHTS) as scratch:
@@ -103,7 +110,8 @@ class StoredModel:
             needed = parse_model_config(plain["model"]).needs_vocabulary
             vocabulary = (folder / VOCABULARY).read_text(encoding="utf-8") if needed else None
             blueprint = Blueprint.from_plain({**plain, "vocabulary": vocabulary})
-            return cls(blueprint, load_file(folder / WEIGHTS), plain["trained_on"])
+            seen = read_json(folder / SEEN)
+            return cls(blueprint, load_file(folder / WEIGHTS), plain["trained_on"], seen)
         except (OSError, KeyError, ValueError, SafetensorError) as error:
             raise ChangewiseError(
                 f"The model folder {folder} is damaged: {error}. Restore it from a copy."

@@ -1,15 +1,16 @@
 """A run's report: one HTML page that needs no network and no other file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from changewise.reports.bars import bar_charts
 from changewise.reports.curves import curves
 from changewise.reports.page import write_page
 from changewise.reports.pictures import COLOURS, image_uri, paint_errors, paint_truth
-from changewise.reports.tables import CONTROLS, format_score, score_tables
+from changewise.reports.tables import CONTROLS, Intervals, format_score, score_tables
 
 #: The scores at the head of the page, one a task.
 HEADLINES = {
@@ -41,6 +42,8 @@ class Sample:
     caption: str | None
     references: Sequence[str]
     answers: Sequence[Answer]
+    group: str = "Typical"
+    merit: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,7 @@ class Report:
     details: dict[str, str]
     history: Sequence[dict[str, float]]
     samples: Sequence[Sample]
+    intervals: Intervals = field(default_factory=dict)
 
 
 def write_report(path: Path, report: Report) -> None:
@@ -63,7 +67,8 @@ def write_report(path: Path, report: Report) -> None:
         {"score": format_score, "panels": _panels},
         report=report,
         headlines=HEADLINES,
-        tables=score_tables(report.metrics),
+        tables=score_tables(report.metrics, report.intervals),
+        charts=bar_charts(report.metrics, report.intervals),
         controls=CONTROLS,
         curves=curves(report.history),
         colours=COLOURS,

@@ -1,10 +1,11 @@
-"""A flat dictionary of scores, laid out as tables beside their controls."""
+"""A flat dictionary of scores, laid out as tables beside their intervals and controls."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 Metrics = Mapping[str, float | None]
+Intervals = Mapping[str, Sequence[float]]
 
 #: A score X may come with X_majority and X_shuffled.
 CONTROLS = {
@@ -13,24 +14,54 @@ CONTROLS = {
 }
 #: The cell of a score that is undefined or was not computed.
 MISSING = "n/a"
+AREAS = {
+    "none": "No change", "tiny": "Under 2%", "small": "2 to 10%", "moderate": "10 to 30%",
+    "large": "30 to 60%", "most": "60% or more",
+}  # fmt: skip
 
-#: Scores in the order in which they are shown.
-LABELS = {
+_MASK = {
     "iou": "IoU",
     "f1": "F1",
     "precision": "Precision",
     "recall": "Recall",
-    "miou": "mIoU",
-    "class_miou": "mIoU over classes",
     "accuracy": "Accuracy",
+    "kappa": "Kappa",
+    "miou": "Two-class mIoU",
+    "mf1": "Two-class mF1",
+    "per_image_miou": "Per-image mIoU",
+    "per_image_mf1": "Per-image mF1",
+    "class_miou": "mIoU over classes",
+    "sek": "SeK",
+    "fscd": "Fscd",
+}
+_TEXT = {
+    "accuracy": "Accuracy",
+    "average_accuracy": "Mean accuracy over kinds",
     "cider_d": "CIDEr-D",
     **{f"bleu{order}": f"BLEU-{order}" for order in range(1, 5)},
     "rouge_l": "ROUGE-L",
     "meteor": "METEOR",
-    "agreement": "Agreement with the mask",
+    "scs": "Sharpened cosine",
+    "change_accuracy": "Changed or not",
 }
-TITLES = {"mask": "Change mask", "caption": "Captions", "qa": "Answers"}
-_COVERAGE = ("checkable", "count")
+_CLAIMS = {
+    "whether": "whether",
+    "where": "where",
+    "how_much": "how much",
+    "both": "where and how much",
+}
+_VARIETY = {
+    "distinct": "Distinct captions",
+    "distinct_bigrams": "Distinct word pairs",
+    "repetition": "Repeated word triples",
+    "words": "Words a caption",
+}
+_IDENTICAL = {
+    "mask/identical/marked": "Pixels marked",
+    "mask/identical/false_alarms": "Masks with 1% or more marked",
+    "caption/identical/false_alarms": "Captions that report change",
+}
+_FORMS = {"yes_no": "Yes or no", "choice": "Multiple choice", "short": "Short", "open": "Open"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,90 +72,105 @@ class Table:
     headers: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
     notes: tuple[str, ...] = ()
-
-
-def score_tables(metrics: Metrics) -> list[Table]:
-    """A table for each task that has scores, then one for the kinds of question.
-
-    A table has a control's column only if one of its scores has that control.
-    """
-    groups = dict.fromkeys([*TITLES, *(key.partition("/")[0] for key in metrics if "/" in key)])
-    tables = [_task_table(metrics, group) for group in groups] + [_kinds_table(metrics)]
-    return [table for table in tables if table.rows]
+    #: Whether a terminal shows it. Reports and exported tables have them all.
+    main: bool = False
 
 
 def format_score(score: float | None) -> str:
     return MISSING if score is None or not math.isfinite(score) else f"{score:.1f}"
 
 
-def _task_table(metrics: Metrics, task: str) -> Table:
-    labels = {
-        key: _label(key.partition("/")[2])
-        for key in _score_keys(metrics, task)
-        if task != "qa" or key.count("/") == 1
-    }
-    return _table(TITLES.get(task, task), labels, metrics, _notes(metrics, task))
+def score_tables(metrics: Metrics, intervals: Intervals) -> list[Table]:
+    """The tables that have rows. Each has only the columns that some row of it fills."""
 
+    def table(title: str, labels: Mapping[str, str], *notes: str, main: bool = False) -> Table:
+        present = {key: label for key, label in labels.items() if key in metrics}
+        return Table(title, *_grid(present, metrics, intervals), notes, main)
 
-def _label(name: str) -> str:
-    return LABELS.get(name) or name.replace("class_iou/", "IoU of ")
+    def under(prefix: str, labels: Mapping[str, str]) -> dict[str, str]:
+        return {f"{prefix}/{key}": label for key, label in labels.items()}
 
-
-def _kinds_table(metrics: Metrics) -> Table:
-    """One row a kind: its accuracy, or ROUGE-L where its answers cannot be checked."""
-    labels = {}
-    for kind in sorted({key[3:].rpartition("/")[0] for key in metrics if key[:3] == "qa/"} - {""}):
-        name = "rouge_l" if metrics.get(f"qa/{kind}/accuracy") is None else "accuracy"
-        count = metrics.get(f"qa/{kind}/count")
-        asked = "" if count is None else f" ({count:,.0f})"
-        title = kind.replace("_", " ").capitalize()
-        labels[f"qa/{kind}/{name}"] = f"{title}{asked}: {LABELS[name]}"
-    note = "Questions asked are in brackets. A kind with no checkable answers shows ROUGE-L."
-    return _table("Answers by kind of question", labels, metrics, [note])
-
-
-def _score_keys(metrics: Metrics, task: str) -> list[str]:
-    """A task's scores, known ones first, without controls and counts."""
-    controls = {f"{key}_{control}" for key in metrics for control in CONTROLS}
-    known = [key for name in LABELS if (key := f"{task}/{name}") in metrics]
-    return [
-        key
-        for key in dict.fromkeys([*known, *metrics])
-        if key.startswith(f"{task}/")
-        and key not in controls
-        and key.rpartition("/")[2] not in _COVERAGE
+    pooled = "The first four are of the change class, from pixel counts pooled over the split."
+    tables = [
+        table("Change mask", under("mask", _MASK), pooled, main=True),
+        table("Classes", _classes(metrics), main=True),
+        table("Masks by true changed area", _areas(metrics), "Pairs are in brackets."),
+        table("Captions", under("caption", _TEXT), main=True),
+        table("Answers", under("qa", _TEXT), _coverage(metrics), main=True),
+        table("Answers by kind", _groups(metrics, "kind"), "Questions are in brackets.", main=True),
+        table("Answers by form", _groups(metrics, "form"), "Questions are in brackets."),
+        table("Captions of changed pairs", under("caption/changed", _TEXT)),
+        table("Captions of unchanged pairs", under("caption/unchanged", _TEXT)),
+        table(
+            "Text against the true mask",
+            _claims("true_mask"),
+            "No claim counts as wrong.",
+            main=True,
+        ),
+        table("Text against the model's own mask", _claims("own_mask")),
+        table("Variety of captions", under("caption", _VARIETY)),
+        table("One image against itself", _IDENTICAL, "All are false alarms: lower is better."),
     ]
+    return [found for found in tables if found.rows]
 
 
-def _table(title: str, labels: dict[str, str], metrics: Metrics, notes: list[str]) -> Table:
-    controls = [name for name in CONTROLS if any(f"{key}_{name}" in metrics for key in labels)]
-    rows = []
-    for key, label in labels.items():
-        beside = [f"{key}_{control}" for control in controls]
-        cells = [format_score(metrics[each]) if each in metrics else "" for each in beside]
-        rows.append((label, format_score(metrics.get(key)), *cells))
-    return Table(title, ("score", "model", *controls), tuple(rows), tuple(notes))
+def _grid(
+    labels: Mapping[str, str], metrics: Metrics, intervals: Intervals
+) -> tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]:
+    columns = {
+        "score": list(labels.values()),
+        "model": [format_score(metrics[key]) for key in labels],
+        "95% interval": [" to ".join(map(format_score, intervals.get(key, ()))) for key in labels],
+    }
+    for control in CONTROLS:
+        keys = (f"{key}_{control}" for key in labels)
+        columns[control] = [format_score(metrics[key]) if key in metrics else "" for key in keys]
+    filled = {header: cells for header, cells in columns.items() if any(cells)}
+    return tuple(filled), tuple(zip(*filled.values(), strict=True))
 
 
-def _notes(metrics: Metrics, task: str) -> list[str]:
-    if task == "mask":
-        return [
-            "For the change class, from pixel counts pooled over the split. "
-            "Only mIoU also averages in the unchanged class."
-        ]
-    if task == "qa":
-        share = metrics.get("qa/checkable")
-        covered = "the questions" if share is None else f"the {share:.4g}% of questions"
-        return [
-            f"Accuracy covers {covered} whose answers can be checked. "
-            "ROUGE-L and CIDEr-D cover all questions."
-        ]
-    notes = []
-    if task == "caption" and "caption/agreement" in metrics:
-        notes.append(
-            "Agreement is the share of captions whose place and amount "
-            "both agree with the true mask."
-        )
-    if task == "caption" and metrics.get("caption/meteor", 0) is None:
-        notes.append("METEOR is not computed.")
-    return notes
+def _names(keys: Iterable[str], prefix: str, last: str) -> list[str]:
+    """The middle of each key prefix/NAME/last. A name may hold any character."""
+    matching = (key for key in keys if key.startswith(f"{prefix}/") and key.endswith(f"/{last}"))
+    return [key[len(prefix) + 1 : -len(last) - 1] for key in matching]
+
+
+def _classes(metrics: Metrics) -> dict[str, str]:
+    names = _names(metrics, "mask/class", "iou")
+    return {f"mask/class/{n}/{key}": f"{n}: {_MASK[key]}" for n in names for key in ("iou", "f1")}
+
+
+def _areas(metrics: Metrics) -> dict[str, str]:
+    """IoU for each band, and pixel accuracy where nothing changed and IoU says nothing."""
+    labels = {}
+    for band, title in AREAS.items():
+        if count := metrics.get(f"mask/area/{band}/count"):
+            name = "accuracy" if band == "none" else "iou"
+            labels[f"mask/area/{band}/{name}"] = f"{title} ({count:,.0f}): {_MASK[name]}"
+    return labels
+
+
+def _groups(metrics: Metrics, by: str) -> dict[str, str]:
+    """One row a group: its accuracy, or ROUGE-L where its answers cannot be checked."""
+    labels = {}
+    for group in _names(metrics, f"qa/{by}", "count"):
+        prefix = f"qa/{by}/{group}"
+        name = "rouge_l" if metrics.get(f"{prefix}/accuracy") is None else "accuracy"
+        title = _FORMS[group] if by == "form" else group.replace("_", " ").capitalize()
+        labels[f"{prefix}/{name}"] = f"{title} ({metrics[f'{prefix}/count']:,.0f}): {_TEXT[name]}"
+    return labels
+
+
+def _claims(mask: str) -> dict[str, str]:
+    return {
+        f"{task}/{mask}/{claim}": f"{texts}: {label}"
+        for task, texts in (("caption", "Captions"), ("qa", "Answers"))
+        for claim, label in _CLAIMS.items()
+    }
+
+
+def _coverage(metrics: Metrics) -> str:
+    return (
+        f"Accuracy covers the {format_score(metrics.get('qa/checkable'))}% of questions whose "
+        "answers can be checked. The other scores cover all questions."
+    )

@@ -33,7 +33,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 def model_in(checkpoint: Mapping[str, Any]) -> StoredModel:
     blueprint = Blueprint.from_plain(checkpoint["blueprint"])
-    return StoredModel(blueprint, checkpoint["state_dict"], checkpoint["trained_on"])
+    return StoredModel(
+        blueprint, checkpoint["state_dict"], checkpoint["trained_on"], checkpoint["seen"]
+    )
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -8,7 +8,7 @@ import netrc
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from pytorch_lightning.loggers import Logger, WandbLogger
 
@@ -106,10 +106,11 @@ def _wandb_is_online() -> bool:
     return bool(os.environ.get("WANDB_API_KEY")) or any("wandb" in host for host in hosts)
 
 
-def log_samples(logger: Logger, samples: Sequence[Sample], step: int) -> None:
-    """Add a table of predictions, where the logger can hold pictures."""
-    if not isinstance(logger, WandbLogger):
-        return
+def shows_pictures(logger: Logger) -> TypeGuard[WandbLogger]:
+    return isinstance(logger, WandbLogger)
+
+
+def log_samples(logger: WandbLogger, samples: Sequence[Sample], step: int) -> None:
     import wandb
 
     columns = ["pair", "before", "after", "mask", "caption", "reference", "answers"]

@@ -15,6 +15,8 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from changewise.data_modules.mixture import Mixture, Source, band_statistics, load_mixture
 from changewise.data_modules.windows import spread
+from changewise.errors import ChangewiseError
+from changewise.evaluation.fingerprints import fingerprint
 from changewise.evaluation.held_out import Evaluation, evaluate
 from changewise.models.base import Normalisation
 from changewise.models.folder import Blueprint, StoredModel
@@ -56,6 +58,14 @@ def train(
     mix = {key: dataset.config for key, dataset in data.others.items()}
     settled = {"model": blueprint.config, "data": data.main.config, "mix": mix}
     config = config.model_copy(update=settled)
+    seen = {split: fingerprint(data.split(split)) for split in ("train", "val")}
+    if checkpoint and checkpoint["seen"] != seen:
+        raise ChangewiseError(
+            f"The pairs in {config.data.root} are not those that {run.path} was training on. "
+            "Restore them, set data.root to the same data, or start a new run."
+        )
+    trained_on = config.model_dump(mode="json", include={"data", "mix"})
+    stored = StoredModel(blueprint, {}, trained_on, seen)
     torch.manual_seed(config.seed)
     module = JointTraining(blueprint.build(hardware), config, sources)
     _announce(module, hardware, run)
@@ -66,10 +76,10 @@ def train(
             run.refuse_to_overwrite()
         run.write_config(config.model_dump(mode="json"), provenance)
         with _loggers(config, run, provenance, checkpoint.get("global_step", 0)) as loggers:
-            about = _fit(module, blueprint, data, run, hardware, loggers)
+            about = _fit(module, stored, data, run, hardware, loggers)
         model = module.model.to(hardware.device)
         model.load_trained_state(StoredModel.load(run.model).state, run.model)
-        result = evaluate(model, data, "val", config.evaluation, hardware, about)
+        result = evaluate(model, data, "val", config.evaluation, hardware, seen, about)
         result.save(run.path, run.path.name, read_history(run.history))
     return result
 
@@ -109,7 +119,7 @@ def _loggers(
 
 def _fit(
     module: JointTraining,
-    blueprint: Blueprint,
+    stored: StoredModel,
     data: Mixture,
     run: RunFolder,
     hardware: Hardware,
@@ -117,9 +127,12 @@ def _fit(
 ) -> dict[str, Any]:
     """Run Lightning until the budget or the patience is spent. Returns facts for the summary."""
     config, settings = module.config, module.config.trainer
-    stored = StoredModel(blueprint, {}, config.model_dump(mode="json", include={"data", "mix"}))
     epoch = math.ceil(module.epoch_size / config.pairs_per_step)
-    contents = {"blueprint": blueprint.to_plain(), "trained_on": stored.trained_on}
+    contents = {
+        "blueprint": stored.blueprint.to_plain(),
+        "trained_on": stored.trained_on,
+        "seen": stored.seen,
+    }
     checkpoints = Checkpoints(run.checkpoint, contents, settings.checkpoint_minutes, epoch)
     interrupts = Interrupts(checkpoints)
     short_run = math.ceil(module.budget.steps / _MIN_VALIDATIONS) if module.budget.steps else epoch

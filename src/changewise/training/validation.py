@@ -4,24 +4,38 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
 from changewise.data_modules.tiles import Tile
 from changewise.data_modules.windows import spread
-from changewise.evaluation.predict import predict_split
-from changewise.evaluation.samples import to_samples
-from changewise.evaluation.scores import Scores, score, selected, selection_score
+from changewise.evaluation.predict import Predictor
+from changewise.evaluation.samples import to_sample
+from changewise.metrics.results import Results
+from changewise.metrics.scoring import ScoreOptions, Scores, score
 from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
 from changewise.training.interrupts import Interrupts
-from changewise.training.loggers import log_samples
+from changewise.training.loggers import log_samples, shows_pictures
 from changewise.training.module import JointTraining
 
 log = logging.getLogger(__name__)
 
 _LOGGED_PAIRS = 8
+#: Each task's part in choosing the best weights: the first of its scores that is defined.
+#: CIDEr-D is left out, since it can run to 1,000.
+_SELECTION = (("mask/class_miou", "mask/iou"), ("caption/rouge_l",), ("qa/accuracy", "qa/rouge_l"))
+
+
+def selected(scores: Scores) -> dict[str, float]:
+    defined = ([(k, s) for k in keys if (s := scores.get(k)) is not None] for keys in _SELECTION)
+    return dict(found[0] for found in defined if found)
+
+
+def selection_score(scores: Scores) -> float:
+    return fmean(selected(scores).values() or [0.0])
 
 
 @dataclass
@@ -76,17 +90,10 @@ class Validation(Callback):
         trainer.should_stop = spent or stale
 
     def _validate(self, trainer: Trainer, module: JointTraining) -> None:
-        shown = {tile.id for tile in spread(self.tiles, _LOGGED_PAIRS)}
-        outcomes = predict_split(
-            module.model.eval(),
-            self.tiles,
-            module.config.data,
-            self.hardware,
-            keep_masks=shown,
-            on_batch=lambda _: self.interrupts.check(trainer),
-        )
-        module.model.train()
-        scores, step = score(outcomes, module.model.tasks, module.model.legend), trainer.global_step
+        predictor = Predictor(module.model.eval(), module.config.data, self.hardware)
+        results = predictor.run(self.tiles, on_batch=lambda _: self.interrupts.check(trainer))
+        step = trainer.global_step
+        scores = score(Results(results, module.model.legend), ScoreOptions()).metrics
         scores["score"] = overall = selection_score(scores)
         best = self.standing.best_score
         if improved := best is None or overall > best:
@@ -99,7 +106,10 @@ class Validation(Callback):
         logged = {f"val/{k}": v for k, v in scores.items() if v is not None and k.count("/") < 2}
         for logger in trainer.loggers:
             logger.log_metrics(logged, step)
-            log_samples(logger, to_samples(outcomes, shown), step)
+            if shows_pictures(logger):
+                shown = spread(list(zip(self.tiles, results, strict=True)), _LOGGED_PAIRS)
+                log_samples(logger, [to_sample(predictor, *one) for one in shown], step)
+        module.model.train()
 
 
 def _headline(scores: Scores) -> str:

@@ -92,9 +92,10 @@ class Model(ChangeModel):
         after: Tensor,
         questions: Sequence[Sequence[str]] = (),
         beams: int = 1,
+        threshold: float = 0.5,
     ) -> list[Prediction]:
         outputs, visual = self.encode(before, after)
-        predictions = outputs.masks() or [Prediction() for _ in before]
+        predictions = outputs.masks(threshold) or [Prediction() for _ in before]
         if visual and self.caption_head:
             captions = self.caption_head.describe(visual, beams)
             for prediction, caption in zip(predictions, captions, strict=True):

@@ -1,0 +1,102 @@
+"""What a model said about each pair, beside the truth: all that scoring needs, with no model.
+
+`predictions.jsonl` stores them: a first line with the format version and the classes, then one
+line a pair or tile.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from changewise.errors import ChangewiseError, check_format_version
+from changewise.files import write_text
+from changewise.language.facts import MaskFacts
+from changewise.records import Legend, Question
+
+FORMAT_VERSION = 1
+PREDICTIONS = "predictions.jsonl"
+
+
+@dataclass
+class Said:
+    """A caption, and an answer to each of a pair's questions. Either may be absent."""
+
+    caption: str | None = None
+    answers: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Result:
+    """One pair, or one tile of the pair named by `pair`. What is not known stays empty.
+
+    Confusion matrices have the truth in rows. `controls` holds the "majority" and "shuffled"
+    texts. `identical_*` is what the model made of the first date against itself, and
+    `swapped_caption` of the dates in reverse order.
+    """
+
+    id: str
+    scene: str
+    pair: str | None = None
+    confusion: np.ndarray | None = None
+    class_confusion: np.ndarray | None = None
+    references: list[str] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
+    said: Said = field(default_factory=Said)
+    controls: dict[str, Said] = field(default_factory=dict)
+    true_facts: MaskFacts | None = None
+    own_facts: MaskFacts | None = None
+    identical_share: float | None = None
+    identical_caption: str | None = None
+    swapped_caption: str | None = None
+
+
+@dataclass
+class Results:
+    """`notes` are the caveats that every score of these results must carry."""
+
+    items: list[Result]
+    legend: Legend | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def write_results(path: Path, results: Results) -> None:
+    legend = asdict(results.legend) if results.legend else None
+    lines = [{"format_version": FORMAT_VERSION, "legend": legend, "notes": results.notes}]
+    lines += map(asdict, results.items)
+    encoded = (json.dumps(line, default=np.ndarray.tolist, ensure_ascii=False) for line in lines)
+    write_text(path, "".join(f"{line}\n" for line in encoded))
+
+
+def read_results(path: Path) -> Results:
+    """Read `predictions.jsonl`, given the file or the folder that holds it."""
+    path = path / PREDICTIONS if path.is_dir() else path
+    try:
+        head, *lines = (json.loads(line) for line in path.read_bytes().splitlines() if line.strip())
+        check_format_version(head.get("format_version"), FORMAT_VERSION, path)
+        legend = head["legend"] and Legend(
+            tuple(head["legend"]["names"]), head["legend"]["per_date"]
+        )
+        return Results(list(map(_result, lines)), legend, head["notes"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ChangewiseError(
+            f"Cannot read {path}: {error}. Give a folder that `changewise evaluate` wrote."
+        ) from error
+
+
+def _result(line: Mapping[str, Any]) -> Result:
+    matrices = {k: np.array(line[k], np.int64) for k in ("confusion", "class_confusion") if line[k]}
+    facts = {key: MaskFacts(**line[key]) for key in ("true_facts", "own_facts") if line[key]}
+    return Result(
+        **{
+            **line,
+            **matrices,
+            **facts,
+            "questions": [Question(**question) for question in line["questions"]],
+            "said": Said(**line["said"]),
+            "controls": {name: Said(**said) for name, said in line["controls"].items()},
+        }
+    )
