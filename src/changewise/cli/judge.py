@@ -1,0 +1,218 @@
+"""`changewise judge`."""
+
+import argparse
+import hashlib
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from changewise.cli.overrides import compose, split_overrides
+from changewise.errors import ChangewiseError, suggest
+
+if TYPE_CHECKING:
+    from changewise.data_modules.corpus import Dataset
+    from changewise.data_modules.tiles import Tile
+    from changewise.language.chat import ChatConfig
+    from changewise.metrics.results import Results
+
+T = TypeVar("T")
+
+_EXAMPLES = """INPUT is one of:
+  a folder or predictions.jsonl that `changewise evaluate` saved
+  PREDICTIONS REFERENCES, as for `changewise score captions`
+  data=NAME data.root=DIR ..., with --captioner
+
+examples:
+  changewise judge runs/flood/evaluations/test --judge NAME --endpoint http://localhost:8000/v1
+  changewise judge captions.json LevirCCcaptions.json --split test --judge HUB_ID --limit 50
+  changewise judge data=c3_bench --captioner HUB_ID --judge NAME --endpoint URL --repeats 3
+
+keys are read from CHANGEWISE_JUDGE_API_KEY and CHANGEWISE_CAPTIONER_API_KEY"""
+_ORDERS = ("forward", "backward", "forward-tagged", "backward-tagged")
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "judge",
+        help="have a language model mark captions, as C3-Bench does",
+        description="Have a language model mark captions from 1 to 10, and check reversibility.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="INPUT", help="the captions to judge: see below")
+    add("--split", help="of REFERENCES or the dataset (a dataset's default: test)")
+    add("--limit", type=_count, metavar="N", help="judge a fixed random sample of N pairs")
+    add("--out", type=Path, metavar="DIR", help="default: a folder under runs/judge")
+    add("--json", action="store_true", help="print the result as JSON")
+    add = parser.add_argument_group("the judge").add_argument
+    add("--judge", required=True, metavar="MODEL", help="the endpoint's model, a hub id or folder")
+    add("--endpoint", metavar="URL", help="OpenAI-compatible; without it, the model runs here")
+    add("--repeats", type=_count, default=1, metavar="N", help="default: 1; the paper has 3")
+    add("--concurrency", type=_count, default=4, metavar="N", help="requests at once (default: 4)")
+    add("--timeout", type=float, default=120, metavar="SECONDS", help="an attempt (default: 120)")
+    add = parser.add_argument_group("with PREDICTIONS REFERENCES").add_argument
+    add("--swapped", type=Path, metavar="FILE", help="the captions with the dates swapped")
+    add("--allow-missing", action="store_true", help="go on when ids do not match")
+    add = parser.add_argument_group("with a dataset").add_argument
+    add("--captioner", metavar="MODEL", help="the vision-language model that writes the captions")
+    add("--captioner-endpoint", metavar="URL", help="without it, the captioner runs here")
+    add("--context", metavar="NAME|FILE", help="what to report and ignore (default: auto)")
+    add("--order", choices=_ORDERS, help="how the dates are shown (default: forward)")
+    parser.set_defaults(run=run)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from changewise.evaluation.judge import summary, verdicts
+    from changewise.language.chat import ChatClient
+    from changewise.metrics.results import write_results
+
+    _check_usage(arguments)
+    config = _chat_config(arguments, "judge", arguments.judge, arguments.endpoint)
+    out = (arguments.out or _default_folder(arguments)).expanduser()
+    with ChatClient(config) as client:
+        results, captioner = _caption(arguments) if arguments.captioner else _read(arguments)
+        out.mkdir(parents=True, exist_ok=True)
+        if captioner:
+            write_results(out / summary.CAPTIONS, results)
+        judged = verdicts.judge(client, results.items, arguments.repeats)
+    scores = summary.summarise(judged)
+    if left_out := len(results.items) - len(judged):
+        results.notes.append(f"{left_out:,} of the pairs got no caption, and are left out.")
+    result = {
+        "format_version": summary.FORMAT_VERSION,
+        "judge": client.identity,
+        "captioner": captioner,
+        "repeats": arguments.repeats,
+        **scores,
+        "notes": [*results.notes, *scores["notes"]],
+    }
+    summary.save(out, result, judged)
+    _print({**result, "verdicts": str(out / summary.VERDICTS)}, arguments.json)
+
+
+def _check_usage(arguments: argparse.Namespace) -> None:
+    words, prompted = arguments.overrides, bool(arguments.captioner)
+    if not prompted and (len(words) not in (1, 2) or any(w.startswith("data=") for w in words)):
+        raise ChangewiseError(
+            "Give a folder that `changewise evaluate` saved, or PREDICTIONS REFERENCES, "
+            "or data=NAME with --captioner."
+        )
+    from_files = not prompted and len(words) == 2
+    for names, allowed, needed in (
+        (("captioner_endpoint", "context", "order"), prompted, "--captioner"),
+        (("swapped", "allow_missing"), from_files, "PREDICTIONS REFERENCES"),
+        (("split",), prompted or from_files, "PREDICTIONS REFERENCES or a dataset"),
+    ):
+        for name in names:
+            if getattr(arguments, name) and not allowed:
+                raise ChangewiseError(f"--{name.replace('_', '-')} goes with {needed}. Remove it.")
+
+
+def _chat_config(
+    arguments: argparse.Namespace, role: str, model: str, endpoint: str | None
+) -> "ChatConfig":
+    from changewise.language.chat import ChatConfig
+
+    # A variable for each role, so that one provider's key never goes to the other.
+    variable = f"CHANGEWISE_{role.upper()}_API_KEY"
+    return ChatConfig(model, endpoint, variable, arguments.concurrency, arguments.timeout)
+
+
+def _default_folder(arguments: argparse.Namespace) -> Path:
+    """Named by a mark of all that decides the result, so that no other result is replaced."""
+    incidental = ("run", "json", "concurrency", "timeout")
+    chosen = sorted((key, str(v)) for key, v in vars(arguments).items() if key not in incidental)
+    return Path("runs", "judge", hashlib.sha256(repr(chosen).encode()).hexdigest()[:8])
+
+
+def _sample(items: Sequence[T], limit: int | None) -> tuple[list[T], list[str]]:
+    if limit is None or limit >= len(items):
+        return list(items), []
+    chosen = sorted(random.Random(0).sample(range(len(items)), limit))
+    return [items[i] for i in chosen], [f"A sample of {limit:,} of {len(items):,} pairs is judged."]
+
+
+def _read(arguments: argparse.Namespace) -> tuple["Results", None]:
+    from changewise.evaluation.judge.verdicts import can_judge
+    from changewise.metrics.results import Results, read_results
+
+    paths = [Path(word).expanduser() for word in arguments.overrides]
+    results = read_results(paths[0]) if len(paths) == 1 else _read_files(arguments, *paths)
+    if not (usable := list(filter(can_judge, results.items))):
+        raise ChangewiseError(f"No pair in {paths[0]} has both a caption and a reference to judge.")
+    items, notes = _sample(usable, arguments.limit)
+    if left_out := len(results.items) - len(usable):
+        notes.append(f"{left_out:,} of the pairs lack a caption or a reference, and are left out.")
+    return Results(items, notes=[*results.notes, *notes]), None
+
+
+def _read_files(arguments: argparse.Namespace, predictions: Path, references: Path) -> "Results":
+    from changewise.evaluation.text_files import read_captions
+
+    results = read_captions(predictions, references, arguments.split, arguments.allow_missing)
+    if arguments.swapped:
+        path = arguments.swapped.expanduser()
+        other = read_captions(path, references, arguments.split, arguments.allow_missing)
+        swapped = {item.id: item.said.caption for item in other.items}
+        results.items = [replace(i, swapped_caption=swapped.get(i.id)) for i in results.items]
+        results.notes += [f"Swapped captions: {n}" for n in other.notes if n not in results.notes]
+    return results
+
+
+def _caption(arguments: argparse.Namespace) -> tuple["Results", dict[str, Any]]:
+    from changewise.evaluation.judge.captioner import Prompting, caption_pairs
+    from changewise.evaluation.judge.prompts import read_context
+    from changewise.language.chat import ChatClient
+
+    chat = _chat_config(arguments, "captioner", arguments.captioner, arguments.captioner_endpoint)
+    context, order = arguments.context or "auto", arguments.order or "forward"
+    text = read_context("satellite" if context == "auto" else context)
+    data, tiles = _load_tiles(arguments.overrides, arguments.split or "test")
+    by_topic = context == "auto" and data.config.reader == "c3_bench"
+    prompting = Prompting(None if by_topic else text, "backward" in order, "tagged" in order)
+    tiles, notes = _sample(tiles, arguments.limit)
+    with ChatClient(chat) as client:
+        results = caption_pairs(client, tiles, prompting)
+    results.notes[:0] = [*data.notes, *notes]
+    return results, {**client.identity, "data": data.name, "context": context, "order": order}
+
+
+def _load_tiles(words: Sequence[str], split: str) -> tuple["Dataset", list["Tile"]]:
+    from changewise.data_modules.corpus import load_dataset, parse_data_config
+
+    overrides = split_overrides(words)
+    if "data" not in overrides or any(k.lstrip("+~").split(".")[0] != "data" for k in overrides):
+        raise ChangewiseError("With --captioner, give data=NAME, and only data.* keys beside it.")
+    data = load_dataset(parse_data_config(compose(overrides)["data"]), ["caption"])
+    if split not in data.splits:
+        raise ChangewiseError(f"{data.name} has no {split} split. {suggest(split, data.splits)}")
+    if not (tiles := [tile for tile in data.splits[split] if tile.captions]):
+        raise ChangewiseError(f"{data.name}'s {split} split has no reference captions to judge by.")
+    return data, tiles
+
+
+def _print(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    metrics = result["metrics"]
+    print(f"\nPairs: {result['pairs']:,}, judged by {result['judge']['model']}")
+    print("Marks run from 1 to 10, and rates from 0 to 1.\n")
+    for key, value in metrics.items():
+        if not key.endswith("_std"):
+            deviation = metrics.get(f"{key}_std")
+            shown = "  n/a" if value is None else f"{value:5.2f}"
+            spread = "" if deviation is None else f" ± {deviation:.2f}"
+            print(f"  {key.removeprefix('judge/').replace('_', ' '):<22}{shown}{spread}")
+    notes = (f"Note: {note}" for note in result["notes"])
+    print("", *notes, f"Verdicts: {result['verdicts']}", sep="\n")

@@ -1,0 +1,103 @@
+"""What is asked of a chat model, and what comes back."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Self, TypeVar
+
+import numpy as np
+import PIL.Image
+from pydantic import BaseModel, ConfigDict
+
+
+class Structured(BaseModel):
+    """The form of a reply. It is strict, so that `true` or 7.5 is never read as a whole mark."""
+
+    # Hosted APIs want a closed schema, but a reply that adds a key is still readable.
+    model_config = ConfigDict(
+        strict=True, frozen=True, json_schema_extra={"additionalProperties": False}
+    )
+
+
+S = TypeVar("S", bound=Structured)
+Status = Literal["ok", "unreadable", "failed"]
+
+
+class NoReply(Exception):
+    """One request failed. Others may still succeed."""
+
+
+@dataclass(frozen=True)
+class Image:
+    png: bytes
+
+    @classmethod
+    def from_array(cls, pixels: np.ndarray) -> Self:
+        """From 8-bit (H, W, 3) or (H, W) values."""
+        buffer = io.BytesIO()
+        PIL.Image.fromarray(pixels).save(buffer, "PNG")
+        return cls(buffer.getvalue())
+
+    def open(self) -> PIL.Image.Image:
+        return PIL.Image.open(io.BytesIO(self.png)).convert("RGB")
+
+
+@dataclass(frozen=True)
+class Request(Generic[S]):
+    """One user turn. With a `form`, the reply is JSON of that form; without, it is free text.
+
+    Requests that differ only in `repeat` are asked and cached separately.
+    """
+
+    parts: tuple[str | Image, ...]
+    form: type[S] | None = None
+    temperature: float = 0
+    max_tokens: int | None = None
+    repeat: int = 0
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        return self.form.model_json_schema() if self.form else None
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.parts if isinstance(part, Image)]
+
+
+@dataclass(frozen=True)
+class Reply(Generic[S]):
+    """`text` is what the model wrote, or else why it "failed". Only "ok" has a `value`."""
+
+    status: Status
+    text: str
+    value: S | None = None
+    cached: bool = False
+
+
+def quote(text: str) -> str:
+    """Untrusted text as a one-line JSON string, with no brackets that could open a tag or turn."""
+    quoted = json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False)
+    return re.sub(r"[<>\[\]{}\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", quoted)
+
+
+def read_reply(text: str, form: type[S] | None, cached: bool = False) -> Reply[S]:
+    """Find the answer amid any prose. Two answers that disagree are as unreadable as none."""
+    answer = text.rpartition("</think>")[2].partition("<think>")[0].strip()
+    if form is None:
+        return Reply("ok" if answer else "unreadable", answer, cached=cached)
+    values = list(_values(answer, form))
+    if values and all(value == values[0] for value in values):
+        return Reply("ok", text, values[0], cached)
+    return Reply("unreadable", text, cached=cached)
+
+
+def _values(text: str, form: type[S]) -> Iterator[S]:
+    decoder, end = json.JSONDecoder(strict=False), 0
+    for start in re.finditer(r'\{\s*"', text):
+        if start.start() >= end:
+            with suppress(ValueError, RecursionError):
+                found, end = decoder.raw_decode(text, start.start())
+                yield form.model_validate_json(json.dumps(found))

@@ -1,0 +1,41 @@
+"""Tiny real models. They show that the path works: their opinions are worth nothing."""
+
+import json
+
+import pytest
+from pydantic import Field
+
+from changewise.evaluation.judge.captioner import Prompting
+from changewise.language.chat import ChatClient, ChatConfig, Image, Request, Structured
+
+pytestmark = pytest.mark.real_data
+
+
+def test_a_local_judge_gives_readable_marks(cli, real_data, tmp_path):
+    said = real_data / "caption-outputs/promptcc.json"
+    files = said, real_data / "levir-cc/LevirCCcaptions.json", "--swapped", said
+    judge = "--judge", "HuggingFaceTB/SmolLM2-135M-Instruct"
+    result = json.loads(cli("judge", *files, *judge, "--limit", 1, "--out", tmp_path, "--json"))
+    assert [counts["ok"] for counts in result["replies"].values()] == [1, 1]
+    assert 1 <= result["metrics"]["judge/correctness"] <= 10
+    assert len(result["judge"]["revision"]) == 40
+
+
+class Basket(Structured):
+    fruit: str
+    count: int = Field(ge=1, le=10)
+
+
+def test_a_constrained_reply_is_still_the_models_own():
+    baskets = [Basket(fruit="apple", count=10), Basket(fruit="pear", count=1)]
+    requests = [Request((f"Repeat exactly: {json.dumps(dict(b))}",), Basket) for b in baskets]
+    with ChatClient(ChatConfig("HuggingFaceTB/SmolLM2-135M-Instruct")) as client:
+        assert [reply.value for reply in client.ask_all(requests)] == baskets
+        assert client.ask(Request(("Say hello.",), temperature=1, max_tokens=4)).status == "ok"
+
+
+def test_a_local_vision_model_gives_a_readable_caption(real_data):
+    images = real_data / "levir-cc/images/train"
+    before, after = (Image((images / date / "train_000054.png").read_bytes()) for date in "AB")
+    with ChatClient(ChatConfig("HuggingFaceTB/SmolVLM-256M-Instruct")) as client:
+        assert client.ask(Prompting("").request(before, after, "")).value.caption
