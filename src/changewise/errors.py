@@ -17,7 +17,7 @@ class MissingLabels(ChangewiseError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Name the choice that a mistyped word most resembles, or else all of them."""
     options = sorted(choices)
-    if close := get_close_matches(word, options, n=1):
+    if close := options if len(options) == 1 else get_close_matches(word, options, 1, 0.7):
         return f"Did you mean {close[0]}?"
     return f"Choose from: {', '.join(options)}."
 

@@ -43,7 +43,11 @@ def test_every_shipped_config_is_valid(configure, group, choice):
         (["model.encoder.name=resnet18"], "Cannot load resnet18"),
         (["model.caption.heads=5"], "multiple of heads=5"),
         (["model=null"], "model=null is unknown"),
-        (["optimizer=null"], "optimizer=None is not valid"),
+        (["optimizer=null"], "optimizer is a section"),
+        (["~data"], "data is a section"),
+        (["+foo=1"], "foo is not a setting"),
+        (["trainer.devices=2"], "one device"),
+        (["-m"], "not supported"),
         (["trainer.max_time=20"], "00:00:20:00"),
         (["resume=nowhere"], "nowhere is not a run folder"),
     ],
@@ -140,6 +144,7 @@ def test_evaluate_explains_what_it_cannot_open(cli, finished_run, tmp_path):
     assert "does not exist" in cli("evaluate", tmp_path / "no", status=2)
     assert "Give a run folder" in cli("evaluate", tmp_path, status=2)
     assert "only in: train" in cli("evaluate", finished_run, "split=tset", status=2)
+    assert "own folder" in cli("evaluate", finished_run, f"out={finished_run}", status=2)
     assert "cannot be applied" in cli("evaluate", finished_run, "model=base", status=2)
 
 

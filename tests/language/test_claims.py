@@ -10,7 +10,8 @@ OPTIONS = "What appeared? A) a road B) a lake C) trees D) nothing"
     ("question", "reference", "right", "wrong"),
     [
         ("Is there a road?", "Yes, one crosses the field.", "yes", "There is a road."),
-        ("Did anything change?", "No changes are visible.", "No.", "Nothing, yes."),
+        ("Did anything change?", "No changes are visible.", "There is none.", "Maybe."),
+        ("Where?", "In the upper part of the right side.", "Top right.", "Top."),
         ("Where is it?", "It lies in the north-western corner.", "Top left.", "Top, or top left."),
         ("Where is it?", "In the middle of the scene.", "The central area.", "Middle left."),
         ("Where is it?", "Nothing has changed.", "There is no flooding.", "In the centre."),
@@ -29,6 +30,20 @@ def test_an_answer_is_judged_by_its_first_claim(question, reference, right, wron
     assert check.passes(right)
     assert not check.passes(wrong)
     assert not check.passes("")
+
+
+@pytest.mark.parametrize(
+    ("question", "reference"),
+    [
+        ("How much changed?", "Most of the scene is unchanged; only a tiny patch differs."),
+        ("How much changed?", "The change is not large, only a corner."),
+        ("How much changed?", "A large warehouse was built, covering about 3% of the image."),
+        ("Where is it?", "There is no change on the left; it is all on the right."),
+        ("How many buildings?", "One of the fields now has five buildings."),
+    ],
+)
+def test_a_reference_that_could_be_misread_is_not_checked(question, reference):
+    assert check_for(Question("q", question, reference)) is None
 
 
 def test_a_free_description_is_not_checked():

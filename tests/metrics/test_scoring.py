@@ -101,13 +101,14 @@ def test_claims_are_held_against_both_masks_and_captions_split_by_change():
     for item, truth, own in zip(items, true, [corner(8), corner(0), corner(0)], strict=True):
         item.true_facts, item.own_facts = truth, own
     metrics = scored(items).metrics
+    changed = text_scores([road, same], [item.references for item in items[::2]])
     expected = {
         "caption/true_mask/whether": 200 / 3, "caption/true_mask/where": 100 / 3,
         "caption/true_mask/how_much": 200 / 3, "caption/true_mask/both": 100 / 3,
         "caption/own_mask/both": 100, "qa/own_mask/where": 100, "qa/true_mask/where": 0,
         "caption/unchanged/bleu4": 100, "caption/identical/false_alarms": 50,
         "caption/distinct": 200 / 3, "caption/words": 5,
-        "caption/changed/bleu1": text_scores([road, same], [r.references for r in items[::2]])["bleu1"],
+        "caption/changed/bleu1": changed["bleu1"],
     }  # fmt: skip
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=1e-4)
 

@@ -89,7 +89,7 @@ def test_datasets_of_other_sizes_and_labels_train_together(cli, quick, tmp_path)
         for split in ("test", "test_own", "test_generated")
     )
     assert (both["pairs"], own["pairs"], main["pairs"]) == (6, 1, 5)
-    assert {key.partition("/")[0] for key in own["metrics"]} == {"mask"}
+    assert own["metrics"]["qa/accuracy"] is own["metrics"]["caption/rouge_l"] is None
     assert "mask/class_miou" in own["metrics"].keys() - main["metrics"].keys()
     assert both["metrics"]["caption/rouge_l"] == main["metrics"]["caption/rouge_l"]
 

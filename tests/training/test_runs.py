@@ -81,8 +81,8 @@ def test_a_run_folder_holds_what_the_docs_promise(finished_run):
     assert "generated" in " ".join(summary(finished_run)["notes"])
 
 
-@pytest.mark.skipif(os.name != "posix", reason="sends signals to a process group")
-@pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGINT", 130)])
+@pytest.mark.skipif(sys.platform != "linux", reason="signals a job and its loader workers")
+@pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 143)])
 def test_a_signalled_process_resumes_to_the_same_weights(
     cli, quick, undisturbed, tmp_path, name, status
 ):
@@ -103,10 +103,10 @@ def test_a_signalled_process_resumes_to_the_same_weights(
     assert_same_run(run, undisturbed)
 
 
-def test_sigterm_saves_the_step_in_hand(cli, quick, undisturbed, tmp_path, monkeypatch):
+def test_ctrl_c_saves_the_step_in_hand(cli, quick, undisturbed, tmp_path, monkeypatch):
     words = ["train", *quick, *STEPS, f"run_dir={tmp_path}"]
-    before_step(monkeypatch, 5, lambda _: signal.raise_signal(signal.SIGTERM))
-    assert f"resume={tmp_path}" in cli(*words, status=143)
+    before_step(monkeypatch, 5, lambda _: signal.raise_signal(signal.SIGINT))
+    assert f"resume={tmp_path}" in cli(*words, status=130)
     assert last(tmp_path)["global_step"] == 5
     cli(*words, f"resume={tmp_path}")
     assert_same_run(tmp_path, undisturbed)
@@ -132,9 +132,12 @@ def test_a_validation_cut_short_is_made_up(cli, quick, undisturbed, tmp_path, mo
 def test_a_finished_run_trains_no_further_unless_given_more(cli, finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "moved")
     cli("train", f"resume={run}")
+    assert "budget is spent" in cli.printed.err
     assert_same_run(run, finished_run)
     cli("train", f"resume={run}", "trainer.max_steps=8")
     assert last(run)["global_step"] == 8
+    (run / "checkpoints" / "last.ckpt").unlink()
+    assert "would replace this run's results" in cli("train", f"resume={run}", status=2)
 
 
 def test_another_seed_gives_other_weights(cli, quick, finished_run, tmp_path):

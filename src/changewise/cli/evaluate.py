@@ -48,6 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     from changewise.models.precision import Hardware
     from changewise.training.config import HardwareConfig
     from changewise.training.loggers import read_history
+    from changewise.training.run_folder import RunFolder
     from changewise.training.stored import open_stored
 
     stored, source, run_folder = open_stored(path)
@@ -59,6 +60,8 @@ def run(arguments: argparse.Namespace) -> None:
         "evaluation": compose({})["evaluation"] | recorded.get("evaluation", {}),
         "trainer": {"accelerator": "auto", "precision": "auto"},
     }
+    if overrides.get("trainer") == "auto":
+        del overrides["trainer"]
     values = amend({**defaults, "mix": {}} if "data" in overrides else defaults, overrides)
     # Other data is read as the training data was, unless it says how it should be.
     for key in ("bands", "value_range"):
@@ -67,15 +70,17 @@ def run(arguments: argparse.Namespace) -> None:
     datasets, split = parse_datasets(values), values["split"]
     config = EvaluationConfig.parse(values["evaluation"], "evaluation")
     hardware = Hardware.choose(**dict(HardwareConfig.parse(values["trainer"], "trainer")))
+    home = run_folder.path if run_folder else Path("runs") / _mark(path.stem, str(path.resolve()))
+    name = _folder_name(split, source, overrides)
+    out = Path(values["out"]).expanduser() if values["out"] else home / "evaluations" / name
+    if RunFolder(out).config.exists():
+        raise ChangewiseError(f"out={out} is a run's own folder, with its results. Choose another.")
     data = load_mixture(*datasets, stored.blueprint.config.tasks)
     data.split(split)
 
     model = stored.build(hardware, source)
     about = {"weights": str(source), "seed": recorded.get("seed")}
     result = evaluate(model, data, split, config, hardware, stored.seen, about)
-    home = run_folder.path if run_folder else Path("runs") / path.resolve().stem
-    name = _folder_name(split, source, overrides)
-    out = Path(values["out"]).expanduser() if values["out"] else home / "evaluations" / name
     history = read_history(run_folder.history) if run_folder else []
     result.save(out, f"{home.resolve().name}: {split}", history)
     if any(result.summary["overlap"].values()):  # also where --json hides the notes from view
@@ -86,5 +91,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _folder_name(split: str, source: Path, overrides: dict[str, str]) -> str:
     """The split, and a mark of whatever else differs, so that no other result is replaced."""
     others = sorted((key, value) for key, value in overrides.items() if key != "split")
-    mark = hashlib.sha256(repr(others).encode()).hexdigest()[:6] if others else None
-    return "-".join(filter(None, [split, source.stem if source.is_file() else None, mark]))
+    name = f"{split}-{source.stem}" if source.is_file() else split
+    return _mark(name, repr(others)) if others else name
+
+
+def _mark(name: str, difference: str) -> str:
+    return f"{name}-{hashlib.sha256(difference.encode()).hexdigest()[:6]}"

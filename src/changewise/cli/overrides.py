@@ -81,6 +81,11 @@ def set_values(config: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[
         value = _parse_value(key, text)
         merges = isinstance(value, dict) and isinstance(section.get(name), dict)
         section[name] = {**section[name], **value} if merges else value
+    for name, section in result.items():
+        if name not in config:
+            raise _unknown_key(name, config)
+        if isinstance(config[name], dict) and not isinstance(section, dict):
+            raise ChangewiseError(f"{name} is a section. Set its keys, as in {name}.KEY=VALUE.")
     return result
 
 

@@ -16,6 +16,7 @@ _RESUMABLE = (
     "trainer.*", "logger.*", "evaluation.*", "optimizer.lr.*", "data.root", "mix.*.root",
     "data.num_workers", "data.eval_batch_size",
 )  # fmt: skip
+_FIXED = ("trainer.accumulate_grad_batches", "trainer.val_pairs")
 _EXAMPLES = """examples:
   changewise train experiment=joint_cd_cc_qa
   changewise train data=ombria data.root=OmbriaS2 loss.weights.qa=0 run_dir=runs/flood
@@ -39,10 +40,13 @@ def register(commands: Any) -> None:
         "--config-dir", type=Path, metavar="DIR", help="a folder with more files for the groups"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.multirun:
+        raise ChangewiseError("--multirun is not supported. Start one run for each setting.")
     overrides = split_overrides(arguments.overrides)
     resume = overrides.get("resume", "null") != "null"
     if resume:
@@ -80,6 +84,7 @@ def _resumed(overrides: Mapping[str, str]) -> tuple[Path, dict[str, Any], dict[s
 
     places = amend({"resume": None, "run_dir": None}, _only(overrides, "resume", "run_dir"))
     folder = Path(places["resume"]).expanduser()
+    folder = folder.parent.parent if folder.suffix == ".ckpt" else folder
     if places["run_dir"] and Path(places["run_dir"]).expanduser().resolve() != folder.resolve():
         raise ChangewiseError(f"A run continues in its own folder, {folder}. Remove run_dir.")
     stored, provenance = RunFolder(folder).read_config()
@@ -88,7 +93,8 @@ def _resumed(overrides: Mapping[str, str]) -> tuple[Path, dict[str, Any], dict[s
     values = amend(stored, new)
     before = dict(flatten(stored))
     for key, value in flatten(values):
-        if value != before.get(key) and not any(fnmatchcase(key, free) for free in _RESUMABLE):
+        may_change = key not in _FIXED and any(fnmatchcase(key, free) for free in _RESUMABLE)
+        if value != before.get(key) and not may_change:
             raise ChangewiseError(
                 f"{folder} was trained with {key}={before.get(key)}, and cannot resume with "
                 f"{key}={value}. Remove that override, or start a new run."

@@ -3,6 +3,8 @@
 import itertools
 import os
 import signal
+import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -120,10 +122,17 @@ def _draw(items: list[T], limit: int, rng: np.random.Generator) -> list[T]:
 
 
 def _leave_signals_to_parent(_: int) -> None:
-    """A worker that died of the terminal's Ctrl-C would crash the run before it had saved."""
+    """A terminal or a scheduler signals every process, and a dead worker would crash the save."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "setpgrp"):
-        os.setpgrp()
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=_exit_when_told_by, args=[os.getppid()], daemon=True).start()
+
+
+def _exit_when_told_by(parent: int) -> None:
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
+        pass
+    os._exit(0)
 
 
 def _as_is(step: Any) -> Any:

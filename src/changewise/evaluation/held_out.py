@@ -30,6 +30,12 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 METRICS, REPORT = "metrics.json", "report.html"
+#: Scripts can count on these keys. They are null where a head or its labels are absent.
+_ALWAYS = (
+    "mask/f1", "mask/iou", "mask/precision", "mask/recall", "mask/miou", "caption/bleu4",
+    "caption/rouge_l", "caption/cider_d", "caption/meteor", "qa/accuracy", "qa/accuracy_majority",
+    "qa/accuracy_shuffled", "qa/rouge_l", "qa/cider_d",
+)  # fmt: skip
 
 
 class EvaluationConfig(Settings):
@@ -118,7 +124,7 @@ def evaluate(
         "changewise": __version__,
         "overlap": overlap,
         "notes": scoring.notes,
-        "metrics": scoring.metrics,
+        "metrics": dict.fromkeys(_ALWAYS) | scoring.metrics,
         "intervals": scoring.intervals,
     }
     return Evaluation(summary, results, ranked_samples(predictor, tiles, items))

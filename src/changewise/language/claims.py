@@ -15,7 +15,7 @@ LABEL_WORDS = 3
 
 _NO_CHANGE = re.compile(
     r"^(?:none|nothing|nowhere|neither)\b|^no (?:part|area|region|place)s?\b"
-    r"|^(?:there (?:is|are|was|were|has been) no|no)\b"
+    r"|^(?:there (?:is|are|was|were|has been) no(?:ne|thing)?|no)\b"
     r"(?! (?:more|less|fewer|longer)\b)"
     r"|\bnothing (?:has |was |is )?(?:\w+ly )?(?:changed|different)\b"
     r"|\bno (?:\w+ ){0,2}(?:changes?|differences?)\b"
@@ -31,7 +31,8 @@ _ROWS = {"top": "top", "upper": "top", "north": "top"} | dict.fromkeys(
 )
 _COLUMNS = {"left": "left", "west": "left", "right": "right", "east": "right"}
 _DIRECTION = "|".join([*_ROWS, *_COLUMNS, "centre", "center", "central", "middle"])
-_PLACE = re.compile(rf"\b({_DIRECTION})(?:ern)?(?: ?({_DIRECTION})(?:ern)?)?\b")
+_JOIN = r"(?: (?:part|half|end|portion) of the)? ?"
+_PLACE = re.compile(rf"\b({_DIRECTION})(?:ern)?(?:{_JOIN}({_DIRECTION})(?:ern)?)?\b")
 _NOT_A_PLACE = re.compile(
     r"\bon top of\b(?! the (?:scene|image|picture))|\bright angles?\b"
     r"|(?<!the )(?<!top )(?<!upper )(?<!bottom )(?<!lower )(?<!middle )"
@@ -52,6 +53,7 @@ _AMOUNT = re.compile(
 _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _COUNT = re.compile(rf"\b(\d+|single|several|many|multiple|{'|'.join(_NUMBERS)})\b")
 _NOT_A_COUNT = re.compile(r"\b(?:the )?two (?:images|dates|scenes|pictures)\b")
+_NEGATION = re.compile(r"\b(?:not|\w+n t|unchanged|unaffected|except|rather than|stable)\b")
 _OPTION = re.compile(r"(?:^|\s|\*)\(?[AB][).]")
 _CHOICE = re.compile(r"^\W*([A-Ha-h])\W*$|(?:^|[\s(*])([A-H])(?:[).:,]|\s*$)")
 _ASKS_YES_OR_NO = re.compile(r"(?:is|are|was|were|has|have|had|do|does|did|can|could)\b")
@@ -69,8 +71,10 @@ def _first(match: re.Match[str] | None, plain: str) -> re.Match[str] | str | Non
 
 
 def read_yes_or_no(text: str) -> str | None:
-    first = _plain(text).partition(" ")[0]
-    return first if first in ("yes", "no") else None
+    plain = _plain(text)
+    if plain.startswith(("yes ", "no ")) or plain in ("yes", "no"):
+        return plain.partition(" ")[0]
+    return "no" if _NO_CHANGE.match(plain) else None
 
 
 def read_whether(text: str) -> bool | None:
@@ -107,7 +111,9 @@ def read_place(text: str) -> str | None:
 def read_amount(text: str) -> str | None:
     """One of `facts.AMOUNTS`, or `NONE`. A percentage is read as its band."""
     plain = re.sub(r"\bmost of the change\b", "", _plain(text))
-    match = _first(_AMOUNT.search(plain), plain)
+    # "A large warehouse covers 3%": a figure is about the scene, and an adjective may not be.
+    figure = next((found for found in _AMOUNT.finditer(plain) if found["percent"]), None)
+    match = _first(figure or _AMOUNT.search(plain), plain)
     if not isinstance(match, re.Match):
         return match
     return amount_of(float(match["percent"]) / 100) if match["percent"] else match.lastgroup
@@ -141,8 +147,23 @@ def check_for(question: Question) -> Check | None:
     """The check for a question, or None where its reference makes no checkable claim."""
     for read in _readers(question):
         if (expected := read(question.answer)) is not None:
-            return Check(read, expected)
+            is_sure = question.origin == "rule" or _is_sole_claim(read, question.answer)
+            return Check(read, expected) if is_sure else None
     return None
+
+
+def _is_sole_claim(read: Callable[[str], str | None], text: str) -> bool:
+    """Whether free text makes one plain claim. A misread reference would invert the verdict."""
+    patterns: dict[object, re.Pattern[str]] = {
+        read_place: _PLACE, read_amount: _AMOUNT, read_count: _COUNT,
+    }  # fmt: skip
+    if read not in patterns:
+        return True
+    plain = _NOT_A_COUNT.sub("", _NOT_A_PLACE.sub("", _plain(text)))
+    claimed = {read(match[0]) for match in patterns[read].finditer(plain)}
+    if not claimed:
+        return True
+    return len(claimed) == 1 and not (_NO_CHANGE.search(plain) or _NEGATION.search(plain))
 
 
 def _readers(question: Question) -> list[Callable[[str], str | None]]:

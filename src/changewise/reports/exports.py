@@ -52,8 +52,9 @@ def _latex_table(table: Table) -> str:
     caption = _latex(" ".join([f"{table.title}.", *table.notes]))
     columns = "l" + "r" * (len(table.headers) - 1)
     return "\n".join([
-        r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}", "",
+        r"\begin{table}", r"\centering", rf"\caption{{{caption}}}",
+        rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows,
+        r"\bottomrule", r"\end{tabular}", r"\end{table}", "",
     ])  # fmt: skip
 
 

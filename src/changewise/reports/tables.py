@@ -85,6 +85,7 @@ def score_tables(metrics: Metrics, intervals: Intervals) -> list[Table]:
 
     def table(title: str, labels: Mapping[str, str], *notes: str, main: bool = False) -> Table:
         present = {key: label for key, label in labels.items() if key in metrics}
+        present = present if any(metrics[key] is not None for key in present) else {}
         return Table(title, *_grid(present, metrics, intervals), notes, main)
 
     def under(prefix: str, labels: Mapping[str, str]) -> dict[str, str]:

@@ -18,13 +18,8 @@ class Budget:
 
     @classmethod
     def of(cls, config: RunConfig, train_pairs: int) -> Self:
-        """The trainer's limits or, if it sets none, the dataset's own."""
-        trainer = config.trainer
-        epochs = trainer.max_epochs
+        trainer, epochs = config.trainer, config.trainer.max_epochs
         seconds = seconds_in(trainer.max_time) if trainer.max_time else None
-        if not (trainer.max_steps or epochs or seconds):
-            epochs, minutes = config.data.budget.epochs, config.data.budget.minutes
-            seconds = 60 * minutes if minutes else None
         by_epochs = math.ceil(epochs * train_pairs / config.pairs_per_step) if epochs else None
         return cls(min(filter(None, [trainer.max_steps, by_epochs]), default=None), seconds)
 

@@ -1,5 +1,6 @@
 """A run's whole config, checked before anything is loaded."""
 
+import math
 import re
 from collections.abc import Mapping
 from datetime import timedelta
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -14,7 +16,7 @@ from pydantic import (
     SerializeAsAny,
 )
 
-from changewise.data_modules.config import DataConfig
+from changewise.data_modules.config import BudgetConfig, DataConfig
 from changewise.data_modules.mixture import parse_datasets
 from changewise.errors import ChangewiseError
 from changewise.evaluation.held_out import EvaluationConfig
@@ -38,6 +40,18 @@ def _checked_duration(duration: object) -> str:
 
 
 Duration = Annotated[Any, AfterValidator(_checked_duration)]
+
+
+def _own_name(value: object) -> object:
+    """Accept Lightning's names for a device or a precision too."""
+    names = {"gpu": "cuda", "32": "fp32", "32-true": "fp32", "bf16-mixed": "bf16"}
+    return names.get(str(value), value)
+
+
+def _one_device(devices: int) -> int:
+    if devices != 1:
+        raise ValueError("Training uses one device. Choose which with CUDA_VISIBLE_DEVICES")
+    return devices
 
 
 class Weights(Settings):
@@ -65,11 +79,12 @@ class OptimizerConfig(Settings):
 
 
 class HardwareConfig(Settings):
-    accelerator: Accelerator
-    precision: Precision
+    accelerator: Annotated[Accelerator, BeforeValidator(_own_name)]
+    precision: Annotated[Precision, BeforeValidator(_own_name)]
 
 
 class TrainerConfig(HardwareConfig):
+    devices: Annotated[int, AfterValidator(_one_device)]
     max_steps: PositiveInt | None
     max_epochs: PositiveFloat | None
     max_time: Duration | None
@@ -80,6 +95,14 @@ class TrainerConfig(HardwareConfig):
     patience: PositiveInt | None
     checkpoint_minutes: NonNegativeFloat
     log_every_n_steps: PositiveInt
+
+    def with_limits(self, budget: BudgetConfig) -> Self:
+        """Take the dataset's budget if no limit is set, so that a run records its own."""
+        if self.max_steps or self.max_epochs or self.max_time:
+            return self
+        minutes, seconds = divmod(math.ceil(60 * (budget.minutes or 0)), 60)
+        max_time = f"00:00:{minutes:02d}:{seconds:02d}" if budget.minutes else None
+        return self.model_copy(update={"max_epochs": budget.epochs, "max_time": max_time})
 
 
 class WandbConfig(Settings):
@@ -116,7 +139,8 @@ class RunConfig(Settings):
                 "and loss.weights.qa a weight above 0."
             )
         data, mix = parse_datasets(values)
-        return cls.parse({**values, "model": model, "data": data, "mix": mix})
+        config = cls.parse({**values, "model": model, "data": data, "mix": mix})
+        return config.model_copy(update={"trainer": config.trainer.with_limits(data.budget)})
 
     @property
     def pairs_per_step(self) -> int:

@@ -1,5 +1,6 @@
 """Ctrl-C and SIGTERM: finish the step, save, and exit."""
 
+import os
 import signal
 from types import FrameType
 from typing import Any
@@ -23,7 +24,11 @@ class Interrupts(Callback):
         self._handlers: dict[int, Any] = {}
 
     def _note(self, number: int, frame: FrameType | None) -> None:
+        if self._received == number == signal.SIGINT:
+            raise SystemExit(128 + number)
         self._received = number
+        # A raw write, since a signal can arrive while the console's lock is held.
+        os.write(2, b"\nSaving after this step. A second Ctrl-C stops without saving.\n")
 
     def check(self, trainer: Trainer) -> None:
         """Act on a signal. Called only between steps, where the state is whole."""

@@ -5,7 +5,7 @@ import math
 import shlex
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -43,45 +43,66 @@ def train(
     config: RunConfig, run: RunFolder, provenance: dict[str, Any], resume: bool = False
 ) -> Evaluation:
     """Train, then score the best weights on the validation split and write the report."""
-    if not resume:
-        run.refuse_to_overwrite()
-    hardware = Hardware.choose(config.trainer.accelerator, config.trainer.precision)
-    data = load_mixture(config.data, config.mix, config.model.tasks)
-    sources = data.sources(config.model.tasks)
-    data.split("val")
-    checkpoint = read_checkpoint(run.checkpoint) if resume and run.checkpoint.exists() else {}
-    if checkpoint:
-        blueprint = Blueprint.from_plain(checkpoint["blueprint"])
-    else:
-        blueprint = _draw_up(config, sources, data.legend)
-    # What was looked up or learned goes on record: revisions, and each dataset's value range.
-    mix = {key: dataset.config for key, dataset in data.others.items()}
-    settled = {"model": blueprint.config, "data": data.main.config, "mix": mix}
-    config = config.model_copy(update=settled)
-    seen = {split: fingerprint(data.split(split)) for split in ("train", "val")}
-    if checkpoint and checkpoint["seen"] != seen:
-        raise ChangewiseError(
-            f"The pairs in {config.data.root} are not those that {run.path} was training on. "
-            "Restore them, set data.root to the same data, or start a new run."
-        )
-    trained_on = config.model_dump(mode="json", include={"data", "mix"})
-    stored = StoredModel(blueprint, {}, trained_on, seen)
-    torch.manual_seed(config.seed)
-    module = JointTraining(blueprint.build(hardware), config, sources)
-    _announce(module, hardware, run)
-
-    # The folder appears only now, so that a failure above leaves nothing in a retry's way.
-    with run.exclusively():
+    with ExitStack() as held:
+        if resume:
+            held.enter_context(run.exclusively())
+        else:
+            run.refuse_to_overwrite()
+        checkpoint = _checkpoint_to_resume(run) if resume else {}
+        hardware = Hardware.choose(config.trainer.accelerator, config.trainer.precision)
+        data = load_mixture(config.data, config.mix, config.model.tasks)
+        module, stored = _prepare(config, data, hardware, checkpoint)
+        config = module.config
+        _announce(module, hardware, run, checkpoint)
         if not resume:
+            # The folder appears only now, so that a failure above leaves nothing in a retry's way.
+            held.enter_context(run.exclusively())
             run.refuse_to_overwrite()
         run.write_config(config.model_dump(mode="json"), provenance)
         with _loggers(config, run, provenance, checkpoint.get("global_step", 0)) as loggers:
             about = _fit(module, stored, data, run, hardware, loggers)
         model = module.model.to(hardware.device)
         model.load_trained_state(StoredModel.load(run.model).state, run.model)
-        result = evaluate(model, data, "val", config.evaluation, hardware, seen, about)
+        result = evaluate(model, data, "val", config.evaluation, hardware, stored.seen, about)
         result.save(run.path, run.path.name, read_history(run.history))
     return result
+
+
+def _checkpoint_to_resume(run: RunFolder) -> dict[str, Any]:
+    """Empty for a run that was killed before its first step."""
+    if run.checkpoint.exists():
+        return read_checkpoint(run.checkpoint)
+    if run.model.exists() or read_history(run.history):
+        raise ChangewiseError(
+            f"{run.checkpoint} is missing, and starting over would replace this run's results. "
+            "Restore it, or train into a new run_dir."
+        )
+    return {}
+
+
+def _prepare(
+    config: RunConfig, data: Mixture, hardware: Hardware, checkpoint: dict[str, Any]
+) -> tuple[JointTraining, StoredModel]:
+    """The module to train, and all that is stored beside its weights."""
+    sources = data.sources(config.model.tasks)
+    seen = {split: fingerprint(data.split(split)) for split in ("train", "val")}
+    if not checkpoint:
+        blueprint = _draw_up(config, sources, data.legend)
+    elif checkpoint["seen"] == seen:
+        blueprint = Blueprint.from_plain(checkpoint["blueprint"])
+    else:
+        raise ChangewiseError(
+            f"The pairs in {config.data.root} are not those that this run was training on. "
+            "Restore them, set data.root to the same data, or start a new run."
+        )
+    # What was looked up or learned goes on record: revisions, and each dataset's value range.
+    mix = {key: dataset.config for key, dataset in data.others.items()}
+    settled = {"model": blueprint.config, "data": data.main.config, "mix": mix}
+    config = config.model_copy(update=settled)
+    trained_on = config.model_dump(mode="json", include={"data", "mix"})
+    torch.manual_seed(config.seed)
+    module = JointTraining(blueprint.build(hardware), config, sources)
+    return module, StoredModel(blueprint, {}, trained_on, seen)
 
 
 def _draw_up(config: RunConfig, sources: list[Source], legend: Legend | None) -> Blueprint:
@@ -95,12 +116,22 @@ def _draw_up(config: RunConfig, sources: list[Source], legend: Legend | None) ->
     return Blueprint(model, Normalisation.parse(band_statistics(sources)), vocabulary, legend)
 
 
-def _announce(module: JointTraining, hardware: Hardware, run: RunFolder) -> None:
+def _announce(
+    module: JointTraining, hardware: Hardware, run: RunFolder, checkpoint: dict[str, Any]
+) -> None:
     total = sum(parameter.numel() for parameter in module.parameters())
     trained = sum(p.numel() for p in module.parameters() if p.requires_grad)
     tasks = ", ".join(module.model.tasks)
     log.info("Model: %s; %.1f M parameters, %.1f M trained", tasks, total / 1e6, trained / 1e6)
     log.info("Training in %s for %s on %s", run.path, module.budget, hardware)
+    if step := checkpoint.get("global_step"):
+        log.info("Resuming at step %d", step)
+        if module.budget.progress(step, checkpoint["elapsed"]) >= 1:
+            limits = module.config.trainer.model_dump(
+                include={"max_steps", "max_epochs", "max_time"}
+            )
+            named = " and ".join(f"trainer.{k}={v}" for k, v in limits.items() if v)
+            log.warning("The budget is spent. To train further, raise or set to null %s.", named)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from changewise.training.run_folder import RunFolder
 
 def open_stored(path: Path) -> tuple[StoredModel, Path, RunFolder | None]:
     """The model, where its weights were read from, and the run that it still lies in, if any."""
+    path = path.parent if path.name in (WEIGHTS, CONFIG) else path
     if path.is_file():
         return model_in(read_checkpoint(path)), path, _run_at(path.resolve().parent.parent)
     if run := _run_at(path):

@@ -1,4 +1,5 @@
 accelerator: auto   # cuda if there is one, else cpu; or name cpu, cuda or mps
+devices: 1
 precision: auto     # bf16 where the hardware has it, else fp32; or name one
 
 # Training ends at the first limit reached. With none set, data.budget applies.
