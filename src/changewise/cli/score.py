@@ -1,0 +1,186 @@
+"""`changewise score`: scores for files from any model, with no torch and no download."""
+
+import argparse
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.table import Table
+
+from changewise.cli.output import print_result
+from changewise.cli.overrides import compose, split_overrides
+from changewise.errors import ChangewiseError
+from changewise.files import write_json
+
+if TYPE_CHECKING:
+    from changewise.data_modules.config import LabelConfig
+    from changewise.metrics.results import Results
+    from changewise.metrics.scoring import Difference
+
+FORMAT_VERSION = 1
+RESAMPLES = 1000
+_EXAMPLES = """examples:
+  changewise score masks predicted data/levir_cd/test/label
+  changewise score masks predicted data/second/test data=second
+  changewise score captions captions.json LevirCCcaptions.json --split test
+  changewise score answers answers.json cdvqa/Test_questions.json --json
+  changewise score saved runs/one runs/other"""
+
+
+def register(commands: Any) -> None:
+    actions = commands.add_parser(
+        "score",
+        help="score any model's masks, captions or answers",
+        description="Score files of predictions against their references. No model is loaded.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    ).add_subparsers(title="what to score", metavar="WHAT", required=True)
+    masks = _action(actions, "masks", "a folder of change masks", _score_masks)
+    masks.add_argument("predictions", type=Path, metavar="PREDICTED_DIR")
+    masks.add_argument("references", type=Path, metavar="TRUTH_DIR", help="or label1/ and label2/")
+    masks.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="data=NAME, data.labels.*")
+    captions = _action(actions, "captions", "a file of captions", _score_captions)
+    answers = _action(actions, "answers", "a file of answers", _score_answers)
+    saved = _action(actions, "saved", "what `evaluate` saved, or compare two", _score_saved)
+    saved.add_argument(
+        "results", type=Path, metavar="RESULTS", help="predictions.jsonl or its folder"
+    )
+    saved.add_argument("other", type=Path, nargs="?", metavar="OTHER", help="to compare with")
+    for parser in (captions, answers):
+        parser.add_argument("predictions", type=Path, metavar="PREDICTIONS", help="{id: text}")
+        parser.add_argument("references", type=Path, metavar="REFERENCES", help="annotation file")
+        parser.add_argument("--split", help="of the references (the one that the ids fit)")
+    for parser in (masks, captions, answers):
+        parser.add_argument("--allow-missing", action="store_true", help="score what is there")
+    for parser in (captions, saved):
+        parser.add_argument("--no-meteor", action="store_true", help="do not start Java")
+        parser.add_argument(
+            "--similarity",
+            nargs="?",
+            const="",
+            metavar="MODEL",
+            help="add sharpened cosine similarity; downloads the embedder (Sentence-T5 XXL, 10 GB)",
+        )
+
+
+def _action(
+    actions: Any, name: str, what: str, run: Callable[[argparse.Namespace], None]
+) -> argparse.ArgumentParser:
+    parser = actions.add_parser(name, help=what, description=f"Score {what}.")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write metrics.json and tables")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(run=run, no_meteor=False, similarity=None, split=None)
+    return parser
+
+
+def _score_masks(arguments: argparse.Namespace) -> None:
+    from changewise.evaluation.mask_files import read_masks
+
+    folders, labels = (arguments.predictions, arguments.references), _labels(arguments)
+    _report(read_masks(*folders, labels, arguments.allow_missing), folders[0], arguments)
+
+
+def _labels(arguments: argparse.Namespace) -> "LabelConfig":
+    """The settings that training uses, so that the decoder's advice holds here too."""
+    from changewise.data_modules.config import LabelConfig
+    from changewise.evaluation.mask_files import BINARY
+
+    if not (overrides := split_overrides(arguments.overrides)):
+        return BINARY
+    for key in overrides:
+        if key != "data" and not key.lstrip("+~").startswith("data.labels."):
+            raise ChangewiseError(
+                f"{key} has no effect on scores. "
+                "Choose from: data, data.labels.classes, data.labels.ignore."
+            )
+    config = compose({"data": "folder", "data.root": ".", **overrides})
+    return LabelConfig.parse(config["data"]["labels"], "data.labels")
+
+
+def _score_captions(arguments: argparse.Namespace) -> None:
+    from changewise.evaluation.text_files import read_captions
+
+    files = arguments.predictions, arguments.references
+    _report(read_captions(*files, arguments.split, arguments.allow_missing), files[0], arguments)
+
+
+def _score_answers(arguments: argparse.Namespace) -> None:
+    from changewise.evaluation.text_files import read_answers
+
+    files = arguments.predictions, arguments.references
+    _report(read_answers(*files, arguments.split, arguments.allow_missing), files[0], arguments)
+
+
+def _score_saved(arguments: argparse.Namespace) -> None:
+    from changewise.metrics.results import read_results
+    from changewise.metrics.scoring import compare
+
+    one = read_results(arguments.results)
+    if arguments.other is None:
+        _report(one, arguments.results, arguments)
+        return
+    if arguments.similarity is not None:
+        raise ChangewiseError("A comparison has no similarity score. Remove --similarity or OTHER.")
+    other = read_results(arguments.other)
+    differences = compare(one, other, RESAMPLES)
+    summary = _head(one, arguments.results) | {
+        "other": str(arguments.other),
+        "notes": list(dict.fromkeys([*one.notes, *other.notes])),
+        "differences": {
+            key: {**found._asdict(), "excludes_zero": _excludes_zero(found)}
+            for key, found in differences.items()
+        },
+    }
+    if arguments.out:
+        write_json(arguments.out / "comparison.json", summary)
+    if arguments.json:
+        print(json.dumps(summary, indent=2))
+    else:
+        _print_comparison(summary, differences)
+
+
+def _head(results: "Results", source: Path) -> dict[str, Any]:
+    pairs = {item.pair or item.id for item in results.items}
+    return {"format_version": FORMAT_VERSION, "data": str(source), "pairs": len(pairs)}
+
+
+def _report(results: "Results", source: Path, arguments: argparse.Namespace) -> None:
+    from changewise.metrics.scoring import ScoreOptions, score
+    from changewise.metrics.similarity import DEFAULT_EMBEDDER
+
+    embedder = DEFAULT_EMBEDDER if arguments.similarity == "" else arguments.similarity
+    scoring = score(results, ScoreOptions(not arguments.no_meteor, embedder, RESAMPLES))
+    optional = {"split": arguments.split, "embedder": embedder}
+    summary = _head(results, source) | {key: value for key, value in optional.items() if value}
+    summary |= {"notes": scoring.notes, "metrics": scoring.metrics, "intervals": scoring.intervals}
+    print_result(summary, None, arguments.json)
+    if arguments.out:
+        from changewise.reports.exports import write_tables
+
+        write_json(arguments.out / "metrics.json", summary)
+        write_tables(arguments.out, scoring.metrics, scoring.intervals)
+
+
+def _excludes_zero(found: "Difference") -> bool | None:
+    if found.low is None or found.high is None:
+        return None
+    return found.low > 1e-9 or found.high < -1e-9  # Equal scores can differ by rounding.
+
+
+def _print_comparison(summary: Mapping[str, Any], differences: Mapping[str, "Difference"]) -> None:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Score", overflow="fold")
+    for header in ("A", "B", "A - B", "95% interval", ""):
+        table.add_column(header, justify="right", no_wrap=True)
+    for key, found in differences.items():
+        is_clear = _excludes_zero(found)
+        span = "n/a" if is_clear is None else f"{found.low:+.2f} to {found.high:+.2f}"
+        numbers = f"{found.one:.2f}", f"{found.other:.2f}", f"{found.difference:+.2f}"
+        table.add_row(key, *numbers, span, "*" if is_clear else "")
+    print(f"A: {summary['data']}\nB: {summary['other']}\nPairs: {summary['pairs']:,}\n")
+    Console(markup=False, highlight=False, emoji=False).print(table)
+    print("\n* The interval excludes zero. It covers the choice of scenes, and not that of a seed.")
+    for note in summary["notes"]:
+        print(f"Note: {note}")

@@ -1,0 +1,117 @@
+"""Annotation files of unknown shape, such as JL1's and COCO's, read with no list of images."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from changewise.data_modules.annotations import Fields
+from changewise.data_modules.annotations.fields import infer_key
+from changewise.data_modules.annotations.kinds import question_kind
+from changewise.data_modules.annotations.references import Certainty, PairIndex, Reference
+from changewise.data_modules.annotations.scopes import scope_of_file
+from changewise.data_modules.annotations.search import Search, Text
+from changewise.data_modules.annotations.selection import select
+from changewise.data_modules.layouts.names import squeeze
+from changewise.evaluation.text_tables import ID_KEYS, as_text
+from changewise.records import Caption, Corpus, Pair, Problem, Question, Task
+
+UNSPLIT = ""
+
+
+def bare_pair(name: str) -> Pair:
+    return Pair(name, name, Path(name), Path(name))
+
+
+class _AnyPair(PairIndex):
+    """Takes every pair that the file mentions to exist."""
+
+    def references(self, value: Any, key: str, least: Certainty | None) -> Iterator[Reference]:
+        found = list(super().references(value, key, least))
+        if not found and least and isinstance(value, str) and not key.startswith("("):
+            found = [Reference(least, value.strip().lower(), None, key)]
+        return iter(found)
+
+    def find(self, reference: Reference, split: str | None) -> list[str]:
+        name = f"{split}/{reference.name}" if split else reference.name
+        self.split_of[name] = split or UNSPLIT
+        return [name]
+
+
+def search_file(path: Path, content: Any, task: Task) -> Corpus:
+    """Find and select the texts as `data=jl1` does."""
+    index = _AnyPair({})
+    search = Search(path, index, Fields())
+    search.visit(content, scope_of_file(Path(path.name), index)._replace(image=None))
+    asked = [text for text in search.texts if text.task == "qa"]
+    own_ids = _own_ids(content, asked)
+    for text in asked:
+        if text.scope.image is None and id(text) in own_ids:
+            image = Reference(Certainty.ID, own_ids[id(text)], None, "")
+            text.scope = text.scope._replace(image=image)
+    texts = [text for text in search.texts if text.task == task and not (text.doubtful and asked)]
+    selection = select(texts, index, _jl1_min_score(), [path] if asked else [])
+    by_pair: dict[str, list[Text]] = defaultdict(list)
+    for name, text in selection.kept:
+        by_pair[name].append(text)
+    splits: dict[str, list[Pair]] = defaultdict(list)
+    for name, own in by_pair.items():
+        splits[index.split_of[name]].append(_pair(name, own, own_ids))
+    notes = [f"References left out, {why}: {n:,}." for why, n in selection.left_out.items()]
+    problems = [
+        Problem("annotation", f"In {path}, {len(lost):,} texts {why.partition(' (')[0]}, such as "
+                f"{lost[0].text[:60]!r}. Complete or remove them.")
+        for why, lost in selection.lost.items()
+    ]  # fmt: skip
+    return Corpus(path.stem, splits, tuple(notes), tuple(problems))
+
+
+def _jl1_min_score() -> float | None:
+    config = files("changewise").joinpath("conf/data/jl1.yaml")
+    return yaml.safe_load(config.read_bytes())["min_score"]
+
+
+def _pair(name: str, texts: Sequence[Text], own_ids: dict[int, str]) -> Pair:
+    captions = (Caption(text.text) for text in texts if text.task == "caption")
+    questions = (
+        Question(
+            own_ids.get(id(text), f"{name}/q{number}"),
+            text.text,
+            text.answer,
+            question_kind(text.scope.kind, text.text),
+        )
+        for number, text in enumerate((text for text in texts if text.task == "qa"), start=1)
+    )
+    return replace(bare_pair(name), captions=tuple(captions), questions=tuple(questions))
+
+
+def _own_ids(content: Any, asked: Sequence[Text]) -> dict[int, str]:
+    """The file's id for each question, by its object's id, if no two share one.
+
+    The search keeps no ids, but meets questions of one wording in the same order as this does.
+    """
+    waiting: dict[str, deque[str]] = defaultdict(deque)
+    for wording, name in _named_questions(content):
+        waiting[wording].append(name)
+    found = {id(text): waiting[text.text].popleft() for text in asked if waiting[text.text]}
+    return found if len(set(found.values())) == len(asked) else {}
+
+
+def _named_questions(node: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(node, dict):
+        cells = {squeeze(k): v for k, v in node.items() if isinstance(v, str | int | float)}
+        name = next((cells[key] for key in ID_KEYS["qa"] if key in cells), None)
+        asked = [
+            v for k, v in node.items() if isinstance(v, str) and infer_key(k).role == "question"
+        ]
+        if asked and name is not None:
+            with suppress(ValueError):  # A text over the length limit keeps no id of its own.
+                yield as_text(asked[0]), as_text(name)
+        node = list(node.values())
+    for child in node if isinstance(node, list) else ():
+        yield from _named_questions(child)

@@ -1,0 +1,213 @@
+"""Counting a folder of any model's masks against a folder of labels."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from changewise.console import track
+from changewise.data_modules import folders
+from changewise.data_modules.config import LabelConfig
+from changewise.data_modules.images import Decoder
+from changewise.data_modules.layouts.names import FolderNames, Vocabulary
+from changewise.data_modules.layouts.pairing import pair_files
+from changewise.data_modules.mask_codes import COLOUR, read_codes, read_mask_header
+from changewise.data_modules.mask_encoding import Census, listed_codes, settle_encoding
+from changewise.data_modules.rasters import Header
+from changewise.data_modules.windows import partition
+from changewise.errors import ChangewiseError
+from changewise.evaluation.coverage import coverage_notes
+from changewise.metrics.masks import class_confusion, confusion
+from changewise.metrics.results import Result, Results
+from changewise.records import IGNORE, Legend, Pair, Window
+
+BINARY = LabelConfig(classes=None, ignore=None)
+
+#: Masks are read in blocks of this side, so that a mosaic never has to fit in memory.
+_BLOCK = 2048
+_AFFIXES = ("pred", "preds", "predict", "predicted", "prediction", "output", "result", "prob")
+_AFFIXES += ("mask", "pred_mask", "change_mask", "change_map", "label", "cd", "cm", "out")
+
+#: A pair's one mask, or its land cover at each date.
+Files = tuple[Path, ...]
+
+
+def read_masks(
+    predicted: Path, truth: Path, labels: LabelConfig = BINARY, allow_missing: bool = False
+) -> Results:
+    """`labels.ignore` is about the truth alone: a model cannot excuse its own pixels."""
+    guesses, truths = _list_masks(predicted), _list_masks(truth)
+    pairs, notes = _match(guesses, truths, predicted, allow_missing)
+    true_side, true_notes = _settle(truth, list(truths.values()), [labels])
+    readings = [BINARY]
+    if labels.classes and len(pairs[0][0]) >= len(pairs[0][1]):
+        readings.insert(0, LabelConfig(classes=labels.classes, ignore=None))
+    own_side, own_notes = _settle(predicted, [guess for guess, _ in pairs], readings)
+    names = true_side.encoding.names
+    has_classes = len(names) > 2 and own_side.encoding.names == names
+    if len(names) > 2 and not has_classes:
+        own_notes.append("The predictions hold no classes, so only change is scored.")
+    counter = _Counter(own_side, true_side, len(names) if has_classes else 0)
+    items = [counter.count(*pair) for pair in track(pairs, "Counting pixels")]
+    legend = Legend(names, len(pairs[0][1]) == 2) if has_classes else None
+    return Results(items, legend, [*notes, *true_notes, *own_notes, *counter.notes()])
+
+
+def _list_masks(folder: Path) -> dict[Path, Files]:
+    """Each mask, or each pair of land-cover maps, under the file that gives it its name."""
+    if not folder.is_dir():
+        raise ChangewiseError(f"{folder} is not a folder. Give the folder that holds the masks.")
+    words = Vocabulary(FolderNames())
+    roles = {words.role(below.name): below for below in folders.subfolders(folder)}
+    if "before_cover" in roles and "after_cover" in roles:
+        first, second = (_images(roles["before_cover"]), _images(roles["after_cover"]))
+        matches, left = pair_files({"before": first, "after_cover": second}, words)
+        if lone := [str(*m.files.values()) for m in (*matches, *left) if len(m.files) < 2]:
+            raise ChangewiseError(
+                f"These maps have no one partner of the other date: {folders.name_some(lone)}. "
+                "Give each name one file in both folders."
+            )
+        return {match.files["before"]: tuple(match.files.values()) for match in matches}
+    return {file: (file,) for file in _images(folder)}
+
+
+def _images(folder: Path) -> list[Path]:
+    if files := folders.list_files(folder, folders.IMAGE_SUFFIXES):
+        return files
+    below = folders.name_some([child.name for child in folders.subfolders(folder)])
+    raise ChangewiseError(
+        f"{folder} holds no PNG, JPEG, BMP or TIFF files. Give the folder that holds the masks"
+        + (f", perhaps one of {below}." if below else ".")
+    )
+
+
+def _match(
+    guesses: dict[Path, Files], truths: dict[Path, Files], source: Path, allow_missing: bool
+) -> tuple[list[tuple[Files, Files]], list[str]]:
+    words = Vocabulary(FolderNames(before=(*_AFFIXES, *_own_affixes(guesses, truths))))
+    matches, left = pair_files({"before": list(guesses), "mask": list(truths)}, words)
+    joined = [match.files for match in matches if "mask" in match.files]
+    notes = coverage_notes(
+        source,
+        "pairs",
+        len(joined),
+        missing=[match.name for match in left],
+        extra=[match.name for match in matches if "mask" not in match.files],
+        duplicates=[str(*m.files.values()) for m in (*matches, *left) if m.unsure],
+        allow_missing=allow_missing,
+    )
+    return [(guesses[files["before"]], truths[files["mask"]]) for files in joined], notes
+
+
+def _own_affixes(guesses: dict[Path, Files], truths: dict[Path, Files]) -> set[str]:
+    """Words in every prediction's name and in no label's, such as the model's."""
+    own, true = (
+        [set(re.findall(r"[^\W\d_][^\W_]*", file.stem.lower())) for file in side]
+        for side in (guesses, truths)
+    )
+    return set.intersection(*own).difference(*true)
+
+
+def _settle(
+    folder: Path, masks: Sequence[Files], readings: Sequence[LabelConfig]
+) -> tuple[Decoder, list[str]]:
+    """Decode a whole folder by the first of `readings` that explains its values."""
+    refusals = []
+    for labels in readings:
+        census = _take_census([file for files in masks for file in files], labels)
+        try:
+            encoding, remarks = settle_encoding(labels, census)
+        except ChangewiseError as error:
+            refusals.append(error)
+        else:
+            return Decoder(0, encoding), [f"In {folder}: {remark.message}" for remark in remarks]
+    raise ChangewiseError(f"In {folder}: {refusals[0]}")
+
+
+def _take_census(files: Sequence[Path], labels: LabelConfig) -> Census:
+    census, listed = Census(), listed_codes(labels) if labels.classes else ()
+    for file in track(files, "Reading masks"):
+        header = read_mask_header(file)
+        if header.nodata is not None and abs(header.nodata) < COLOUR:
+            census.nodata.add(round(header.nodata))
+        for block in partition(header.window, _BLOCK):
+            census.add(file, read_codes(file, block, None, listed))
+    return census
+
+
+@dataclass
+class _Counter:
+    """Counts each pair on its label's grid, and remembers what it had to do to get there."""
+
+    own_side: Decoder
+    true_side: Decoder
+    classes: int
+
+    def __post_init__(self) -> None:
+        self.resized: list[str] = []
+        self.blank = 0
+
+    def count(self, guess: Files, truth: Files) -> Result:
+        own, grid, name = _header(guess), _header(truth), truth[0].stem
+        if not own.same_grid(grid):
+            self.resized.append(f"{name} ({own} to {grid})")
+        binary, by_class = np.zeros((2, 2), np.int64), np.zeros((self.classes,) * 2, np.int64)
+        shrink = max(1, own.height / grid.height, own.width / grid.width)
+        for block in partition(grid.window, math.ceil(_BLOCK / shrink)):
+            true_mask, true_classes = _read(self.true_side, truth, truth[0], block)
+            mask, classes = self._predicted(guess, truth[0], own, grid, block)
+            self.blank += int(np.count_nonzero((mask == IGNORE) & (true_mask != IGNORE)))
+            binary += confusion(mask == 1, true_mask)
+            if self.classes:
+                # Where the dates differ in count, the kind of change is the later cover.
+                classes = np.where((mask == 1)[..., None], classes[..., -len(truth) :], 0)
+                true_classes = np.where((true_mask == IGNORE)[..., None], IGNORE, true_classes)
+                by_class += class_confusion(classes, true_classes, self.classes)
+        return Result(name, name, None, binary, by_class if self.classes else None)
+
+    def notes(self) -> Iterator[str]:
+        if self.resized:
+            yield (
+                f"Predictions resized to their labels, by nearest pixel ({len(self.resized):,}): "
+                f"{folders.name_some(self.resized, 3)}."
+            )
+        if self.blank:
+            yield f"{self.blank:,} labelled pixels have no prediction, and count as unchanged."
+
+    def _predicted(
+        self, guess: Files, label: Path, own: Header, grid: Header, block: Window
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if own.same_grid(grid):
+            return _read(self.own_side, guess, label, block)
+        if own.crs and own.transform and grid.crs and grid.transform:
+            return _read(replace(self.own_side, align=True), guess, label, block)
+        rows = _nearest(block.top, block.height, own.height, grid.height)
+        columns = _nearest(block.left, block.width, own.width, grid.width)
+        top, left = int(rows[0]), int(columns[0])
+        source = Window(top, left, int(rows[-1]) - top + 1, int(columns[-1]) - left + 1)
+        mask, classes = _read(self.own_side, guess, label, source)
+        chosen = np.ix_(rows - top, columns - left)
+        return mask[chosen], classes[chosen]
+
+
+def _header(files: Files) -> Header:
+    first, *rest = map(read_mask_header, files)
+    if rest and not first.same_grid(rest[0]):
+        raise ChangewiseError(f"{files[0]} is {first} but {files[1]} is {rest[0]}. Resample one.")
+    return first
+
+
+def _read(side: Decoder, files: Files, grid: Path, block: Window) -> tuple[np.ndarray, np.ndarray]:
+    """The (H, W) mask and the (H, W, maps) classes of one block."""
+    cover = (files[0], files[1]) if len(files) == 2 else None
+    mask, classes = side.read_labels(Pair("", "", grid, grid, files[0], cover=cover), block)
+    assert mask is not None
+    return mask, mask[..., None] if classes is None else classes
+
+
+def _nearest(start: int, count: int, source: int, target: int) -> np.ndarray:
+    """The source pixels under the centres of `count` target pixels."""
+    return (2 * np.arange(start, start + count) + 1) * source // (2 * target)

@@ -1,0 +1,49 @@
+"""Sharpened cosine similarity of sentence embeddings: RSCC's ST5-SCS (arXiv 2509.01907)."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from changewise.errors import ChangewiseError
+
+#: Scores from any other embedder do not compare with published ones.
+DEFAULT_EMBEDDER = "sentence-transformers/sentence-t5-xxl"
+_POWER = 3
+
+
+def sharpened_similarities(
+    predictions: Sequence[str], references: Sequence[Sequence[str]], embedder: str
+) -> np.ndarray:
+    """For each item, 100 x |cosine| cubed, averaged over its references. RSCC has only one."""
+    if any(isinstance(texts, str) or not texts for texts in references):
+        raise ValueError("Every prediction needs a list of one or more references.")
+    items = list(zip(predictions, references, strict=True))
+    if not items:
+        return np.zeros(0)
+    # Sorted, so that batches, and with them the rounding, do not depend on the items' order.
+    texts = sorted({text for said, given in items for text in (said, *given)})
+    vectors = _load(embedder).encode(texts, normalize_embeddings=True, show_progress_bar=False)
+    vector = dict(zip(texts, np.asarray(vectors, np.float64), strict=True))
+    cosines = ([vector[said] @ vector[text] for text in given] for said, given in items)
+    return np.array([100 * np.mean(np.abs(each).clip(max=1) ** _POWER) for each in cosines])
+
+
+@lru_cache(maxsize=1)
+def _load(embedder: str) -> Any:
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError as error:
+        raise ChangewiseError(
+            "Sentence similarity needs an extra. "
+            "Install it with: pip install 'changewise[similarity]'"
+        ) from error
+    try:
+        return SentenceTransformer(embedder, trust_remote_code=False)
+    except Exception as error:  # The hub, its HTTP client and transformers each have their own.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ChangewiseError(
+            f"Cannot load the embedder {embedder}: {cause}. Check its name and the connection, "
+            "or give the folder of a downloaded copy."
+        ) from error
