@@ -28,8 +28,8 @@ BINARY = LabelConfig(classes=None, ignore=None)
 
 #: Masks are read in blocks of this side, so that a mosaic never has to fit in memory.
 _BLOCK = 2048
-_AFFIXES = ("pred", "preds", "predict", "predicted", "prediction", "output", "result", "prob")
-_AFFIXES += ("mask", "pred_mask", "change_mask", "change_map", "label", "cd", "cm", "out")
+_MADE = ("pred", "preds", "predict", "predicted", "prediction", "output", "result", "prob")
+_MASK = ("mask", "pred_mask", "change_mask", "change_map", "label", "cd", "cm", "out")
 
 #: A pair's one mask, or its land cover at each date.
 Files = tuple[Path, ...]
@@ -87,7 +87,7 @@ def _images(folder: Path) -> list[Path]:
 def _match(
     guesses: dict[Path, Files], truths: dict[Path, Files], source: Path, allow_missing: bool
 ) -> tuple[list[tuple[Files, Files]], list[str]]:
-    words = Vocabulary(FolderNames(before=(*_AFFIXES, *_own_affixes(guesses, truths))))
+    words = Vocabulary(FolderNames(before=(*_MADE, *_MASK, *_own_affixes(guesses, truths))))
     matches, left = pair_files({"before": list(guesses), "mask": list(truths)}, words)
     joined = [match.files for match in matches if "mask" in match.files]
     notes = coverage_notes(
