@@ -76,6 +76,10 @@ def test_the_usual_folder_names(tmp_path, names):
         "change/{train,test}/{A,B,label}/1.png",
         "{train,test}/images/1_{pre,post}.png {train,test}/masks/1.png",
         "{train,test}/1_{t1,t2,mask}.png",
+        "{train,test}_set/{A,B,label}/1.png",
+        "{Train,Test}Data/{A,B,label}/1.png",
+        "{A,B,label}/{trainset,testset}/1.png",
+        "{train,test1}/{A,B,label}/1.png",
     ],
 )
 def test_split_folders_lie_anywhere(tmp_path, patterns):
@@ -99,6 +103,38 @@ def test_names_that_only_look_like_roles(tmp_path):
     assert ids(read(touch(tmp_path / "2", "{A,B}/{a,b}.tif"))) == {"train": ["a", "b"]}
     with pytest.raises(ChangewiseError, match=r"data\.folders\.before.*spring, winter"):
         read(touch(tmp_path / "3", "{spring,winter}/img{1,2,3}.tif"))
+
+
+@pytest.mark.parametrize("files", ["im1,im2,gt", "t1,t2", "20190503,20210503,mask"])
+def test_scenes_may_be_called_like_roles(tmp_path, files):
+    corpus = read(touch(tmp_path, f"{{a,b,lyon,new,old,ref}}/{{{files}}}.png"))
+    assert (ids(corpus), faults(corpus)) == ({"train": expand("{a,b,lyon,new,old,ref}")}, [])
+    assert {
+        ",".join(f.stem for f in (p.before, p.after, *p.label_files)) for p in pairs(corpus)
+    } == {files}
+
+
+@pytest.mark.parametrize("pattern", ["my_test/{A,B}/{1,2}.png", "test_{1,2}/{before,after}.png"])
+def test_a_split_word_that_leaves_nothing_to_train_on_is_a_name(tmp_path, pattern):
+    corpus = read(touch(tmp_path / "test_run", pattern))
+    assert (list(corpus.splits), faults(corpus)) == (["train"], [])
+
+
+@pytest.mark.parametrize("name", ["{}_ids.txt", "{}.csv"])
+def test_lists_under_other_names(tmp_path, name):
+    touch(tmp_path, "{A,B}/{1,2}.png")
+    (tmp_path / name.format("train")).write_text("1.png")
+    (tmp_path / name.format("test")).write_text("image_id\n2.png")
+    (tmp_path / "train_log.txt").write_text("It ran.")
+    corpus = read(tmp_path)
+    assert (ids(corpus), faults(corpus)) == ({"train": ["1"], "test": ["2"]}, [])
+
+
+def test_formats_that_are_not_read_are_named(tmp_path):
+    with pytest.raises(ChangewiseError, match=r"A/2\.jp2.*Convert"):
+        read(touch(tmp_path, "{A,B}/2.jp2"))
+    assert faults(read(touch(tmp_path, "{A,B}/1.png"))) == [("unsupported_format", True)]
+    assert faults(read(touch(tmp_path, "{A,B}/2.tif", "demo.gif"))) == []
 
 
 def test_other_names_can_be_set(tmp_path):
@@ -191,7 +227,9 @@ def test_an_empty_list_is_pointed_out(tmp_path):
 def test_prefixes_give_splits_only_if_every_name_has_one(tmp_path):
     touch(tmp_path, "{A,B}/{train,test}_1.png")
     assert ids(read(tmp_path)) == {"train": ["train_1"], "test": ["test_1"]}
-    assert list(read(touch(tmp_path, "{A,B}/other.png")).splits) == ["train"]
+    corpus = read(touch(tmp_path, "{A,B}/other.png"))
+    assert (list(corpus.splits), faults(corpus)) == (["train"], [("unclear_split", True)])
+    assert corpus.problems[0].pairs == ("test_1",)
 
 
 def test_crops_share_a_scene_only_where_names_say_so(tmp_path):
@@ -282,6 +320,7 @@ def test_oscd(tmp_path):
         ("jl1", "x/{train/A/image_1.png,captions.json}"),
         (None, "x/{train/A/train_1.png,train/label/train_1.png,manifest.csv}"),
         (None, "Levir-CC-dataset/{images/train/A/train_000001.png,LevirCCcaptions.json}"),
+        (None, "x/{A,B,label1,label2}/00001.png"),
         (None, "second_try/{A,B,label1,label2}/1.png"),
     ],
 )

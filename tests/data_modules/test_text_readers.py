@@ -249,7 +249,7 @@ def test_c3_bench_is_test_only(tmp_path):
     assert "anomaly, satellite_imagery" in corpus.notes[0]
     (pair,) = read("c3_bench", tmp_path, domain="satellite_imagery").splits["test"]
     assert (pair.captions[0].text, pair.after.exists()) == ("Dry.", True)
-    with pytest.raises(ChangewiseError, match="Did you mean satellite_imagery"):
+    with pytest.raises(ChangewiseError, match=r"data\.domain=satellite\. .*satellite_imagery"):
         read("c3_bench", tmp_path, domain="satellite")
 
 

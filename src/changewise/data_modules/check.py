@@ -9,17 +9,21 @@ import numpy as np
 
 from changewise.console import track
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.folders import name_some
+from changewise.data_modules.corpus import rule_subject
+from changewise.data_modules.folders import name_some, pairs_have
 from changewise.data_modules.leakage import (
     Leak,
+    Splits,
     exact_leaks,
     leak_problems,
     list_shots,
     pairs_by_side,
+    shared_ground,
 )
 from changewise.data_modules.lenient import read_leniently
 from changewise.data_modules.likeness import fingerprint, near_leaks
 from changewise.data_modules.overview import read_overview
+from changewise.data_modules.splits import complete_splits
 from changewise.data_modules.statistics import Area, describe
 from changewise.data_modules.survey import Survey, all_pairs, survey
 from changewise.errors import ChangewiseError
@@ -28,6 +32,9 @@ from changewise.records import Corpus, Pair, Problem, Task
 
 #: Masks with more change than this are more likely inverted than not.
 _INVERTED_RATIO = 0.7
+_CARVED_FIX = (
+    "Training carves these splits itself: remove the copies, or give them one scene in a manifest."
+)
 
 
 @dataclass(frozen=True)
@@ -58,13 +65,19 @@ def check(config: DataConfig) -> Findings:
     pairs, surveyed = all_pairs(corpus), survey(corpus, config)
     shown, found = _decodable(corpus, surveyed, config)
     decoded = _decode(all_pairs(shown), found)
-    leaks = exact_leaks(shown.splits, found)
-    leaks += near_leaks(list_shots(shown.splits, found), decoded.prints, found)
+    copies = exact_leaks(shown.splits, found)
+    used = _training_splits(shown, found, config, [*surveyed.problems, *leak_problems(copies)])
+    known = found.with_blocks(pair for split in used.values() for pair in split)
+    published = copies + near_leaks(list_shots(shown.splits, found), decoded.prints, found)
+    carved = _carved_leaks(shown, used, known, decoded)
+    leaks = published + carved
     problems = [
         *corpus.problems,
         *surveyed.problems,
         *_decoding_problems(decoded.failures),
-        *leak_problems(leaks),
+        *leak_problems(published),
+        *leak_problems(carved, _CARVED_FIX),
+        *shared_ground(used, known),
         *_scene_problems(corpus, config),
         *_mask_problems(decoded.areas),
         *_caption_problems(pairs, decoded.areas),
@@ -73,6 +86,27 @@ def check(config: DataConfig) -> Findings:
     problems.sort(key=lambda problem: not problem.serious)
     tasks = _trainable(corpus.splits.get("train") or pairs, config)
     return Findings(corpus, found, tasks, decoded.areas, leaks, problems, statistics)
+
+
+def _training_splits(
+    corpus: Corpus, found: Survey, config: DataConfig, problems: Sequence[Problem]
+) -> dict[str, list[Pair]]:
+    serious = (problem for problem in (*corpus.problems, *problems) if problem.serious)
+    skipped = {key for problem in serious if config.skip_problems for key in problem.pairs}
+    usable = {
+        name: [pair for pair in pairs if pair.id in found.headers and pair.id not in skipped]
+        for name, pairs in corpus.splits.items()
+    }
+    return complete_splits(usable, config, found)[0]
+
+
+def _carved_leaks(corpus: Corpus, used: Splits, found: Survey, decoded: _Decoded) -> list[Leak]:
+    """Near copies between the parts that train is carved into."""
+    parts = {name: used[name] for name in used if name == "train" or not corpus.splits.get(name)}
+    whole = {pair.id for pair in all_pairs(corpus)}
+    blocks = [pair for pairs in parts.values() for pair in pairs if pair.id not in whole]
+    prints = decoded.prints | _decode(blocks, found).prints
+    return near_leaks(list_shots(parts, found), prints, found)
 
 
 def _decodable(corpus: Corpus, found: Survey, config: DataConfig) -> tuple[Corpus, Survey]:
@@ -107,7 +141,7 @@ def _decode(pairs: Sequence[Pair], found: Survey) -> _Decoded:
 def _trainable(pairs: Sequence[Pair], config: DataConfig) -> tuple[Task, ...]:
     masks = any(pair.label_files for pair in pairs)
     captions, questions = any(p.captions for p in pairs), any(p.questions for p in pairs)
-    by_rule = masks and bool(config.subject) and not (captions or questions)
+    by_rule = masks and bool(rule_subject(pairs, config))
     has: dict[Task, bool] = {
         "mask": masks,
         "caption": captions or by_rule,
@@ -116,14 +150,10 @@ def _trainable(pairs: Sequence[Pair], config: DataConfig) -> tuple[Task, ...]:
     return tuple(task for task in has if has[task])
 
 
-def _pairs_have(count: int) -> str:
-    return "1 pair has" if count == 1 else f"{count:,} pairs have"
-
-
 def _decoding_problems(failures: Mapping[str, str]) -> Iterator[Problem]:
     if failures:
         causes = name_some(failures.values(), 3)
-        message = f"{_pairs_have(len(failures))} files that do not decode: {causes}."
+        message = f"{pairs_have(len(failures))} files that do not decode: {causes}."
         yield Problem("undecodable_file", message, True, tuple(failures))
 
 
@@ -158,7 +188,13 @@ def _mask_problems(areas: Mapping[str, Area]) -> Iterator[Problem]:
             f"No mask marks any change, in {len(areas):,} read, so a model would learn nothing. "
             "Check how they were saved, and data.labels.",
         )
-    if (ratio := total.ratio) and ratio > _INVERTED_RATIO:
+    if total.ratio == 1:
+        yield Problem(
+            "all_change",
+            f"No mask has an unchanged pixel, in {len(areas):,} read, so a model would learn "
+            "nothing. Check how they were saved, and data.labels.",
+        )
+    elif (ratio := total.ratio) and ratio > _INVERTED_RATIO:
         yield Problem(
             "inverted_masks",
             f"The masks mark {ratio:.0%} of their pixels as changed. If they are inverted, name "
@@ -181,5 +217,5 @@ def _caption_problems(pairs: Sequence[Pair], areas: Mapping[str, Area]) -> Itera
         ("caption_claims_change", claimed, "captions that describe a change, but an empty mask"),
     ):
         if ids:
-            message = f"{_pairs_have(len(ids))} {fault}: {name_some(ids)}. Training still runs."
+            message = f"{pairs_have(len(ids))} {fault}: {name_some(ids)}. Training still runs."
             yield Problem(kind, message, False, tuple(ids))

@@ -20,6 +20,12 @@ from changewise.settings import Settings
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 
 
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if not ends[0] < ends[1]:
+        raise ValueError("Give the dark value first, and a bright one above it")
+    return ends
+
+
 class AugmentConfig(Settings):
     flips: bool
     colour: float = Field(ge=0, le=1)
@@ -54,7 +60,7 @@ class DataConfig(Settings):
     signature: list[str]
     skip_problems: bool
     bands: Annotated[list[PositiveInt], Field(min_length=1)] | None
-    value_range: tuple[float, float] | None
+    value_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None
     nodata: float | None
     align: bool
     labels: LabelConfig

@@ -36,6 +36,7 @@ class Dataset:
     notes: tuple[str, ...]
     decoder: Decoder
     legend: Legend | None
+    survey: Survey
 
 
 def _reader(name: object) -> ModuleType:
@@ -65,11 +66,9 @@ def load_dataset(config: DataConfig, tasks: Collection[Task]) -> Dataset:
     found = survey(corpus, config)
     splits, notes = _usable_pairs(corpus, found, config)
     assert found.decoder is not None
-    splits, carved = complete_splits(splits, config, found.extent)
+    splits, carved = complete_splits(splits, config, found)
     pairs = [pair for split in splits.values() for pair in split]
-    wants_text = bool({"caption", "qa"} & set(tasks))
-    by_rule = wants_text and not any(pair.captions or pair.questions for pair in pairs)
-    subject = config.subject if by_rule else None
+    subject = rule_subject(pairs, config) if {"caption", "qa"} & set(tasks) else None
     tiles = {
         name: _tiles(split, name == "train", tasks, subject, found, config.crop)
         for name, split in splits.items()
@@ -86,7 +85,13 @@ def load_dataset(config: DataConfig, tasks: Collection[Task]) -> Dataset:
     names = found.decoder.encoding.names
     legend = Legend(names, any(pair.cover for pair in pairs)) if len(names) > 2 else None
     every_note = tuple(filter(None, [config.notice, *notes]))
-    return Dataset(corpus.name, config, tiles, every_note, found.decoder, legend)
+    known = found.with_blocks(pairs)
+    return Dataset(corpus.name, config, tiles, every_note, found.decoder, legend, known)
+
+
+def rule_subject(pairs: Iterable[Pair], config: DataConfig) -> str | None:
+    """What rules write about, unless the pairs have text of their own."""
+    return None if any(pair.captions or pair.questions for pair in pairs) else config.subject
 
 
 def _usable_pairs(

@@ -8,6 +8,8 @@ from pathlib import Path
 from changewise.errors import ChangewiseError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+#: Images that are not read, and are pointed out where a pair's files should be.
+OTHER_IMAGE_SUFFIXES = (".jp2", ".j2k", ".webp", ".gif", ".avif", ".heic", ".ppm", ".pgm")
 ARCHIVE_SUFFIXES = (".zip", ".rar", ".7z", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -36,6 +38,10 @@ def name_some(names: Collection[object], limit: int = 5) -> str:
     """List the first few of possibly thousands of names, for a message."""
     shown = ", ".join(str(name) for name in list(names)[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def pairs_have(count: int) -> str:
+    return "1 pair has" if count == 1 else f"{count:,} pairs have"
 
 
 def subfolders(folder: Path) -> list[Path]:

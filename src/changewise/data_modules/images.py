@@ -10,6 +10,9 @@ from changewise.data_modules.mask_encoding import MaskEncoding
 from changewise.data_modules.rasters import Header, Raster, read_header, read_raster
 from changewise.records import IGNORE, Pair, Window
 
+#: A fill beyond this stands for the end of the float range, however it was rounded.
+_HUGE = 1e30
+
 
 @dataclass
 class Pixels:
@@ -28,7 +31,10 @@ class Pixels:
 
 @dataclass(frozen=True)
 class Decoder:
-    """`band_count` is the number to give: grey images are repeated to fill it."""
+    """`band_count` is the number to give: grey images are repeated to fill it.
+
+    `change_encoding` reads a binary mask that comes with each date's classes.
+    """
 
     band_count: int
     encoding: MaskEncoding
@@ -36,6 +42,7 @@ class Decoder:
     value_range: tuple[float, float] = (0, 255)
     nodata: float | None = None
     align: bool = False
+    change_encoding: MaskEncoding | None = None
 
     def read(self, pair: Pair, window: Window | None = None) -> Pixels:
         """Read the pair's own window, or another one of the same files."""
@@ -52,9 +59,10 @@ class Decoder:
     def read_image(self, path: Path, window: Window | None, grid: Header | None) -> np.ndarray:
         raster = read_raster(path, window, self.bands, grid)
         dark, bright = self.value_range
-        values = raster.colours().astype(np.float32, order="C")
-        values -= dark
-        values /= bright - dark
+        with np.errstate(over="ignore"):  # Fill values lie at the ends of the float range.
+            values = raster.colours().astype(np.float32, order="C")
+            values -= dark
+            values /= bright - dark
         if (missing := self._missing(raster)) is not None:
             values[missing] = np.nan
         return values.repeat(self.band_count, axis=-1) if values.shape[-1] == 1 else values
@@ -63,17 +71,28 @@ class Decoder:
         self, pair: Pair, window: Window | None = None
     ) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The `mask` and `classes` of `Pixels`, without regard to the images' nodata."""
-        files, encoding = pair.cover or pair.label_files, self.encoding
-        if not files:
+        if not pair.label_files:
             return None, None
         window, grid = window or pair.window, self._grid(pair)
-        maps = [encoding.decode(read_codes(f, window, grid, encoding.listed), f) for f in files]
-        if len(maps) == 2 and encoding.whole_cover:
-            same = (maps[0] == maps[1]) & (maps[0] != IGNORE)
-            maps = [np.where(same, 0, cover).astype(np.uint8) for cover in maps]
-        highest = np.maximum.reduce(maps)
-        mask = np.where(highest == IGNORE, IGNORE, highest > 0).astype(np.uint8)
-        return mask, np.stack(maps, axis=-1) if len(encoding.names) > 2 else None
+
+        def decode(path: Path, encoding: MaskEncoding = self.encoding) -> np.ndarray:
+            return encoding.decode(read_codes(path, window, grid, encoding.listed), path)
+
+        has_classes = len(self.encoding.names) > 2
+        files, change = label_roles(pair, has_classes)
+        maps = np.stack([decode(path) for path in files], axis=-1)
+        highest = np.maximum(maps[..., 0], maps[..., -1])
+        changed, unlabelled = highest > 0, highest == IGNORE
+        if change:
+            given = decode(change, self.change_encoding or self.encoding)
+            changed, unlabelled = given > 0, unlabelled | (given == IGNORE)
+        elif len(files) == 2 and (self.encoding.whole_cover or not has_classes):
+            changed = maps[..., 0] != maps[..., 1]
+        mask = np.where(unlabelled, IGNORE, changed).astype(np.uint8)
+        if has_classes:
+            maps[mask == 0] = 0
+            maps[unlabelled & (highest != IGNORE)] = IGNORE
+        return mask, maps if has_classes else None
 
     def _grid(self, pair: Pair) -> Header | None:
         return read_header(pair.before) if self.align else None
@@ -82,13 +101,30 @@ class Decoder:
         values, found = raster.values, []
         if raster.alpha is not None:
             found.append(raster.alpha == 0)
+        if raster.valid is not None:
+            found.append(~raster.valid)
         if values.dtype.kind == "f":
-            found.append(~np.isfinite(values).all(axis=-1))
-        for fill in {raster.nodata, self.nodata} - {None}:
+            found.append(~(np.abs(values) <= np.finfo(np.float32).max).all(axis=-1))
+        for fill in {fill for fill in (raster.nodata, self.nodata) if fill is not None}:
             # 0 and 255 are also real values, of a dark or a saturated band.
-            equal = values == fill
+            equal = _equals(values, fill)
             found.append(equal.all(axis=-1) if fill in (0, 255) else equal.any(axis=-1))
         return np.logical_or.reduce(found) if found else None
+
+
+def label_roles(pair: Pair, has_classes: bool) -> tuple[tuple[Path, ...], Path | None]:
+    """The files that the dataset's encoding reads, and any binary mask that goes with them."""
+    if pair.mask and pair.cover and pair.mask not in pair.cover:
+        return (pair.cover, pair.mask) if has_classes else ((pair.mask,), None)
+    return pair.cover or pair.label_files, None
+
+
+def _equals(values: np.ndarray, fill: float) -> np.ndarray:
+    if values.dtype.kind != "f":
+        return values == fill
+    if abs(fill) > _HUGE:
+        return values > _HUGE if fill > 0 else values < -_HUGE
+    return np.abs(values - fill) <= 1e-5 * abs(fill)
 
 
 def for_display(image: np.ndarray) -> np.ndarray:

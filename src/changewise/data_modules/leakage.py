@@ -3,7 +3,8 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -29,7 +30,7 @@ _FLAT_SIDE, _FLAT_WINDOWS = 512, 16
 
 
 class Shot(NamedTuple):
-    """One date of a pair, in one of `SIDES`."""
+    """One date of a pair, in one of `SIDES` or, before carving, in a scene."""
 
     side: str
     pair: Pair
@@ -76,7 +77,9 @@ def find_copies(splits: Splits, found: Survey) -> list[Problem]:
     return leak_problems(exact_leaks(splits, found))
 
 
-def leak_problems(leaks: Iterable[Leak]) -> list[Problem]:
+def leak_problems(
+    leaks: Iterable[Leak], fix: str = "Keep each image in one split."
+) -> list[Problem]:
     """A problem for each two splits. Leaving its pairs out keeps the held-out split whole."""
     by_sides: dict[tuple[str, str], dict[str, Leak]] = defaultdict(dict)
     for leak in leaks:
@@ -88,19 +91,81 @@ def leak_problems(leaks: Iterable[Leak]) -> list[Problem]:
         )
         message = (
             f"Leakage: {count} imagery with {held_out}, which inflates {held_out} scores: "
-            f"{name_some(by_pair.values(), 3)}. Keep each image in one split."
+            f"{name_some(by_pair.values(), 3)}. {fix}"
         )
         problems.append(Problem("leakage", message, True, tuple(by_pair)))
     return problems
 
 
 def exact_leaks(splits: Splits, found: Survey) -> list[Leak]:
+    groups = _copies(list_shots(splits, found))
+    return [leak for group in groups for leak in _overlaps(group, found)]
+
+
+def join_scenes(pairs: Sequence[Pair], extent: Callable[[Pair], Window]) -> list[Pair]:
+    """Give one name to the scenes that show the same textured part of one image."""
+    joined: dict[str, str] = {}
+
+    def name(scene: str) -> str:
+        while scene in joined:
+            joined[scene] = joined.get(joined[scene], joined[scene])  # Keeps long chains short.
+            scene = joined[scene]
+        return scene
+
+    by_scene = sorted(pairs, key=lambda pair: pair.scene)
+    shots = [s for p in by_scene for s in (Shot(p.scene, p, "before"), Shot(p.scene, p, "after"))]
+    for copies in _copies(shots):
+        is_flat = cache(partial(_is_flat, copies[0].path))
+        windows = [extent(shot.pair) for shot in copies]
+        boxes = np.array(windows)
+        for at, (shot, window) in enumerate(zip(copies, windows, strict=True)):
+            for index, shared in _intersections(window, boxes[:at]):
+                first, second = sorted((name(copies[index].side), name(shot.side)))
+                if first != second and not is_flat(shared):
+                    joined[second] = first
+                if windows[index] == window:
+                    break  # Its twin meets all the others.
+    return [replace(pair, scene=name(pair.scene)) for pair in pairs] if joined else list(pairs)
+
+
+def shared_ground(splits: Splits, found: Survey) -> Iterator[Problem]:
+    """Georeferenced pairs of two splits whose bounds overlap by a pixel or more."""
+    by_crs: dict[object, dict[str, list[Pair]]] = defaultdict(lambda: defaultdict(list))
+    for side, pairs in pairs_by_side(splits).items():
+        for pair in pairs:
+            if (header := found.headers.get(pair.id)) and header.crs and header.transform:
+                by_crs[header.crs][side].append(pair)
+    meetings = {}
+    for sides in by_crs.values():
+        for seen, held_out in combinations(sides.values(), 2):
+            boxes = np.array([_bounds(pair, found) for pair in held_out])
+            for pair in seen:
+                own = _bounds(pair, found)
+                meets = ((boxes[:, :2] < own[2:]) & (own[:2] < boxes[:, 2:])).all(axis=1)
+                if meets.any():
+                    meetings[pair.id] = f"{pair.id} and {held_out[meets.argmax()].id}"
+    if meetings:
+        message = (
+            f"Pairs of two splits overlap on the map: {name_some(meetings.values(), 3)}. "
+            "Scores there measure accuracy on known ground."
+        )
+        yield Problem("shared_ground", message, False, tuple(meetings))
+
+
+def _bounds(pair: Pair, found: Survey) -> np.ndarray:
+    """Drawn in by nearly half a pixel, so that neighbours do not touch."""
+    top, left, height, width = found.extent(pair)
+    corners = np.array([(left + 0.4, left + width - 0.4), (top + 0.4, top + height - 0.4), (1, 1)])
+    return np.sort((found.headers[pair.id].matrix @ corners)[:2]).T.ravel()
+
+
+def _copies(shots: list[Shot]) -> list[list[Shot]]:
     """Only files that every cheaper test fails to tell apart are read whole."""
-    groups = [list_shots(splits, found)]
+    groups = [shots]
     for key in (_size, _sample, _digest):
         once = cache(key)
         groups = [part for group in groups for part in _across_sides(group, once)]
-    return [leak for group in groups for leak in _overlaps(group, found)]
+    return groups
 
 
 def _across_sides(shots: list[Shot], key: Callable[[Path], Hashable]) -> Iterator[list[Shot]]:

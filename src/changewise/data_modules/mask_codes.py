@@ -16,9 +16,11 @@ from changewise.records import Window
 
 #: A grey is its own value. Any other colour is this flag plus 0xRRGGBB.
 COLOUR = 1 << 24
-#: NaN, or ground that a resampled mask does not reach.
+#: NaN, pixels under a mask band, or ground that a resampled mask does not reach.
 BLANK = 1 << 25
 
+#: What matplotlib paints 0 and 1 with.
+_VIRIDIS = np.array([(68, 1, 84), (253, 231, 37)])
 _XBD_DAMAGE = {"no-damage": 1, "minor-damage": 2, "major-damage": 3, "destroyed": 4}
 _XBD_UNCLASSIFIED, _XBD_SIDE = 5, 1024
 
@@ -62,14 +64,23 @@ def read_codes(
         top, left, height, width = window or (0, 0, *codes.shape)
         return codes[top : top + height, left : left + width]
     raster = read_raster(path, window, onto=onto, categorical=True)
-    values = raster.values if _means_indices(raster, listed) else raster.colours()
+    values = _values(raster, listed)
     if values.dtype.kind == "f":
         values = np.where(np.abs(values) < COLOUR, np.floor(values + 0.5), BLANK)
     codes = _pack(values)
-    if raster.alpha is None:
-        return codes
-    # Change painted on a clear background has nothing where it is transparent.
-    return np.where(raster.alpha > 0, codes, 0 if onto is None else BLANK)
+    if raster.alpha is not None:
+        # Change painted on a clear background has nothing where it is transparent.
+        codes = np.where(raster.alpha > 0, codes, 0)
+    return codes if raster.valid is None else np.where(raster.valid, codes, BLANK)
+
+
+def _values(raster: Raster, listed: Collection[int]) -> np.ndarray:
+    if raster.palette is not None and not listed:
+        # Quantising orders a palette anew for each file, so here only the colours can be trusted.
+        ends = np.abs(raster.palette[:, None] - _VIRIDIS).max(axis=-1) <= 2
+        if ends.any() and ends.any(axis=1)[raster.values].all():
+            return ends[:, 1].astype(np.uint8)[raster.values]
+    return raster.values if _means_indices(raster, listed) else raster.colours()
 
 
 def _means_indices(raster: Raster, listed: Collection[int]) -> bool:

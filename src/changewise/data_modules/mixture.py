@@ -1,5 +1,7 @@
 """A run's data: one dataset, or several that are sampled by weight and scored together."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,10 +10,14 @@ import numpy as np
 
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import Dataset, load_dataset, parse_data_config
+from changewise.data_modules.leakage import exact_leaks, leak_problems
+from changewise.data_modules.survey import Survey
 from changewise.data_modules.tiles import Tile
 from changewise.data_modules.windows import spread
 from changewise.errors import ChangewiseError
-from changewise.records import Legend, Task
+from changewise.records import Legend, Pair, Task
+
+log = logging.getLogger(__name__)
 
 #: Band statistics settle long before this many tiles.
 _STATISTICS_TILES = 128
@@ -31,6 +37,8 @@ class Mixture:
 
     main: Dataset
     others: Mapping[str, Dataset]
+    #: Notes on imagery that one dataset trains on and another holds out.
+    leaks: tuple[str, ...] = ()
 
     @property
     def datasets(self) -> list[Dataset]:
@@ -44,7 +52,8 @@ class Mixture:
     def notes(self) -> list[str]:
         if not self.others:
             return list(self.main.notes)
-        return [f"{dataset.name}: {note}" for dataset in self.datasets for note in dataset.notes]
+        own = [f"{dataset.name}: {note}" for dataset in self.datasets for note in dataset.notes]
+        return [*own, *self.leaks]
 
     @property
     def legend(self) -> Legend | None:
@@ -118,7 +127,23 @@ def load_mixture(
             f"The datasets of {mixture.name} have different classes. Give them the same names "
             "under labels.classes, in the same order, or make all but one binary."
         )
-    return mixture
+    leaks = _leaks_between(mixture.datasets) if others else ()
+    for leak in leaks:
+        log.warning(leak)
+    return replace(mixture, leaks=leaks)
+
+
+def _leaks_between(datasets: Sequence[Dataset]) -> tuple[str, ...]:
+    splits: dict[str, list[Pair]] = defaultdict(list)
+    for dataset in datasets:
+        for name, tiles in dataset.splits.items():
+            splits[name] += (tile.pair for tile in tiles)
+    owner = {key: dataset for dataset in datasets for key in dataset.survey.headers}
+    found = Survey({key: dataset.survey.headers[key] for key, dataset in owner.items()}, None, ())
+    leaks = exact_leaks(splits, found)
+    between = (x for x in leaks if owner[x.seen.pair.id] is not owner[x.held_out.pair.id])
+    fix = "The mixed datasets overlap: remove these pairs from one of them."
+    return tuple(problem.message for problem in leak_problems(between, fix))
 
 
 def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
@@ -137,7 +162,9 @@ def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
         return replace(tile, id=f"{key}:{tile.id}", pair=pair, decoder=decoder, questions=questions)
 
     splits = {name: list(map(renamed, tiles)) for name, tiles in dataset.splits.items()}
-    return replace(dataset, splits=splits, decoder=decoder)
+    headers = {f"{key}:{name}": header for name, header in dataset.survey.headers.items()}
+    found = replace(dataset.survey, headers=headers)
+    return replace(dataset, splits=splits, decoder=decoder, survey=found)
 
 
 def band_statistics(sources: Sequence[Source]) -> dict[str, list[float]]:

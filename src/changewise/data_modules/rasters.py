@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 import rasterio
-from PIL import Image
+from PIL import ExifTags, Image
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.vrt import WarpedVRT
 
+from changewise.data_modules.coverage import footprint, has_alpha, has_mask_band, span
 from changewise.data_modules.folders import IMAGE_SUFFIXES, list_files
 from changewise.data_modules.limits import MAX_BANDS, MAX_PIXELS
 from changewise.errors import ChangewiseError
@@ -33,7 +34,7 @@ _PLAIN_MODES = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB", "PA": "RGBA"}
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """`bands` counts a palette as three and leaves out transparency."""
+    """`bands` counts a palette as three and leaves out transparency. `masked` means a mask band."""
 
     height: int
     width: int
@@ -43,10 +44,17 @@ class Header:
     transparent: bool = False
     crs: Any = None
     transform: Any = None
+    masked: bool = False
+    exif_orientation: int = 1
 
     @property
     def window(self) -> Window:
         return Window(0, 0, self.height, self.width)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """`transform` as the (3, 3) matrix that takes (column, row, 1) to the map."""
+        return np.reshape(tuple(self.transform), (3, 3))
 
     def same_grid(self, other: "Header") -> bool:
         """Whether the sizes match and, if both are on a map, the corners within half a pixel."""
@@ -55,8 +63,7 @@ class Header:
         if self.transform is None or other.transform is None:
             return True
         corners = np.array([(0, self.width, 0), (0, 0, self.height), (1, 1, 1)])
-        mine, theirs = (np.reshape(tuple(at), (3, 3)) for at in (self.transform, other.transform))
-        seen = np.linalg.solve(mine, theirs @ corners)
+        seen = np.linalg.solve(self.matrix, other.matrix @ corners)
         same_crs = not (self.crs and other.crs) or self.crs == other.crs
         return same_crs and bool(np.abs(seen - corners).max() < 0.5)
 
@@ -69,12 +76,16 @@ class Header:
 
 @dataclass(frozen=True, slots=True)
 class Raster:
-    """`values` is (H, W, bands). With a (colours, 3) `palette`, its one band indexes that."""
+    """`values` is (H, W, bands). With a (colours, 3) `palette`, its one band indexes that.
+
+    `valid` is False where a mask band says so, and on ground that resampling does not reach.
+    """
 
     values: np.ndarray
     alpha: np.ndarray | None = None
     palette: np.ndarray | None = None
     nodata: float | None = None
+    valid: np.ndarray | None = None
 
     def colours(self) -> np.ndarray:
         return self.values if self.palette is None else self.palette[self.values[..., 0]]
@@ -90,7 +101,11 @@ def read_header(path: Path) -> Header:
         if _suits_pillow(path):
             with Image.open(path, formats=_PILLOW_FORMATS) as image:
                 bands = 1 if image.mode in ("1", "L", "LA") else 3
-                return Header(image.height, image.width, bands, "uint8", None, "A" in image.mode)
+                # Asked for EXIF that it has not yet met, Pillow decodes a whole PNG.
+                exif = image.getexif() if "exif" in image.info else {}
+                turn = exif.get(ExifTags.Base.Orientation) or 1
+                header = Header(image.height, image.width, bands, "uint8", None, "A" in image.mode)
+                return replace(header, exif_orientation=turn)
         with _open(path) as file:
             return _header_of(file)
 
@@ -180,8 +195,9 @@ def _read_with_pillow(path: Path) -> Raster:
         if image.mode == "P":
             return Raster(values, palette=_full_palette(image.getpalette() or []))
     if image.mode in ("LA", "RGBA"):
-        # Some tools write an alpha of 0 everywhere, and mean nothing by it.
-        return Raster(values[..., :-1], values[..., -1] if values[..., -1].any() else None)
+        colours, alpha = values[..., :-1], values[..., -1]
+        # Some tools write an alpha of 0 all over a picture, and mean nothing by it.
+        return Raster(colours, alpha if alpha.any() or (colours == colours[0, 0]).all() else None)
     return Raster(values)
 
 
@@ -210,25 +226,21 @@ def _open(path: Path) -> Iterator[Any]:
             )
         if "complex" in file.dtypes[0]:
             raise ChangewiseError(f"{path} holds complex numbers. Save their amplitude instead.")
+        if pages := len(file.subdatasets):
+            raise ChangewiseError(
+                f"{path} has {pages} pages. Save them as the bands of one page, or as a file each."
+            )
         yield file
 
 
-def _has_alpha(file: Any) -> bool:
-    """GDAL labels the fourth band of any 8-bit TIFF as alpha, even when it is near infrared."""
-    if file.count == 1 or file.colorinterp[-1] != ColorInterp.alpha:
-        return False
-    if file.driver != "GTiff":
-        return True
-    middle = (max(0, side // 2 - 128) for side in (file.height, file.width))
-    sample = file.read(file.count, window=tuple((start, start + 256) for start in middle))
-    return bool(np.isin(sample, (0, 255, 65535)).all())
-
-
 def _header_of(file: Any) -> Header:
-    alpha, indexed = _has_alpha(file), file.colorinterp[0] == ColorInterp.palette
+    alpha, indexed = has_alpha(file), file.colorinterp[0] == ColorInterp.palette
     bands, dtype = (3, "uint8") if indexed else (file.count - alpha, file.dtypes[0])
     transform = None if file.transform.is_identity else file.transform
-    return Header(file.height, file.width, bands, dtype, file.nodata, alpha, file.crs, transform)
+    header = Header(file.height, file.width, bands, dtype, file.nodata, alpha, file.crs, transform)
+    turn = file.tags().get("EXIF_Orientation", "") if file.driver == "JPEG" else ""
+    orientation = int(turn) if turn.isdecimal() else 1
+    return replace(header, masked=has_mask_band(file), exif_orientation=orientation or 1)
 
 
 def _read_with_rasterio(
@@ -243,18 +255,22 @@ def _read_with_rasterio(
         header, indexed = _header_of(file), file.colorinterp[0] == ColorInterp.palette
         if onto is not None and not onto.same_grid(header):
             source = stack.enter_context(_warped(file, onto, categorical or indexed))
-        top, left, height, width = window or (onto or header).window
-        span = ((top, top + height), (left, left + width))
-        # The resampled view marks where it has no data in a band of its own.
-        has_alpha = header.transparent or source.count > file.count
-        alpha = source.read(source.count, window=span) if has_alpha else None
+        window = window or (onto or header).window
+        at, valid = span(window), None
+        alpha = source.read(file.count, window=at) if header.transparent else None
+        if source.count > file.count:  # The resampled view's own band for where it has data.
+            valid = source.read(source.count, window=at) > 0
+        elif source is not file:
+            valid = footprint(file, source, window) if categorical else None
+        elif header.masked:
+            valid = file.read_masks(1, window=at) > 0
         if indexed or header.bands == 1:
             table = file.colormap(1).values() if indexed else ()
             palette = _full_palette([x for rgba in table for x in rgba[:3]]) if indexed else None
-            values = source.read(1, window=span)[..., None]
-            return _select(Raster(values, alpha, palette, file.nodata), bands)
-        values = source.read(list(bands or range(1, header.bands + 1)), window=span)
-        return Raster(values.transpose(1, 2, 0), alpha, None, file.nodata)
+            values = source.read(1, window=at)[..., None]
+            return _select(Raster(values, alpha, palette, file.nodata, valid), bands)
+        values = source.read(list(bands or range(1, header.bands + 1)), window=at)
+        return Raster(values.transpose(1, 2, 0), alpha, None, file.nodata, valid)
 
 
 def _warped(file: Any, onto: Header, categorical: bool) -> WarpedVRT:

@@ -1,28 +1,30 @@
 """The quick check of a dataset: every header and mask, and from them how to decode it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from changewise.console import track
-from changewise.data_modules.config import DataConfig
-from changewise.data_modules.folders import name_some
-from changewise.data_modules.images import Decoder
+from changewise.data_modules.config import DataConfig, LabelConfig
+from changewise.data_modules.folders import name_some, pairs_have
+from changewise.data_modules.images import Decoder, label_roles
 from changewise.data_modules.limits import MAX_TEXT_CHARACTERS
 from changewise.data_modules.mask_codes import COLOUR, read_codes, read_mask_header
-from changewise.data_modules.mask_encoding import Census, listed_codes, settle_encoding
+from changewise.data_modules.mask_encoding import (
+    Census,
+    MaskEncoding,
+    listed_codes,
+    settle_encoding,
+)
 from changewise.data_modules.rasters import Header, read_header
-from changewise.data_modules.windows import partition, spread
+from changewise.data_modules.sampled import choose_sample, cover_problems, learn_range
+from changewise.data_modules.windows import partition
 from changewise.errors import ChangewiseError
 from changewise.records import Corpus, Pair, Problem, Window
 
 #: Masks are counted in blocks of this side, so that a mosaic never has to fit in memory.
 _BLOCK = 2048
-#: The value range is learned from this many windows of this side.
-_RANGE_SAMPLES, _RANGE_SIDE = 48, 256
 _FIXES = {
     "missing_file": ("missing files", "Restore them, or check data.root."),
     "unreadable_file": ("unreadable files", ""),
@@ -30,6 +32,10 @@ _FIXES = {
     "grid_mismatch": (
         "files on different grids",
         "Set data.align=true to resample them onto the first date's grid.",
+    ),
+    "orientation_mismatch": (
+        "files that EXIF turns differently",
+        "Save them upright, with no EXIF orientation.",
     ),
     "bad_window": ("a window outside their images", "Correct the windows."),
     "band_mismatch": ("other bands", "Choose bands that all have, with data.bands."),
@@ -57,6 +63,12 @@ class Survey:
     def extent(self, pair: Pair) -> Window:
         return pair.window or self.headers[pair.id].window
 
+    def with_blocks(self, pairs: Iterable[Pair]) -> "Survey":
+        """Also know the pairs that were cut from surveyed ones, as `id#top,left`."""
+        blocks = (pair.id for pair in pairs if pair.id not in self.headers)
+        added = {block: self.headers[block.rpartition("#")[0]] for block in blocks}
+        return replace(self, headers=self.headers | added)
+
 
 class _Faults:
     """Faults by kind, so that ten thousand missing files make one problem."""
@@ -73,8 +85,7 @@ class _Faults:
     def problems(self) -> Iterator[Problem]:
         for kind, details in self.found.items():
             fault, fix = _FIXES[kind]
-            count = "1 pair has" if len(details) == 1 else f"{len(details):,} pairs have"
-            message = f"{count} {fault}: {name_some(details.values(), 3)}. {fix}"
+            message = f"{pairs_have(len(details))} {fault}: {name_some(details.values(), 3)}. {fix}"
             yield Problem(kind, message.strip(), True, tuple(details))
 
 
@@ -84,13 +95,13 @@ def all_pairs(corpus: Corpus) -> list[Pair]:
 
 
 def survey(corpus: Corpus, config: DataConfig) -> Survey:
-    faults, census, pairs = _Faults(), Census(), all_pairs(corpus)
+    faults, census, changes, pairs = _Faults(), Census(), Census(), all_pairs(corpus)
     dates: dict[str, tuple[Header, Header]] = {}
     counted: set[Path] = set()
     for pair in track(pairs, "Checking files"):
         try:
             if headers := _check_files(pair, config, faults):
-                _count_masks(pair, headers[0], config, census, counted)
+                _count_masks(pair, headers[0], config, (census, changes), counted)
                 dates[pair.id] = headers
         except ChangewiseError as error:
             faults.add("unreadable_file", pair, error)
@@ -101,17 +112,36 @@ def survey(corpus: Corpus, config: DataConfig) -> Survey:
         return found
     try:
         encoding, remarks = settle_encoding(config.labels, census)
+        change = _change_encoding(config.labels, changes, remarks)
     except ChangewiseError as error:
         return replace(found, problems=(*found.problems, Problem("mask_encoding", str(error))))
     bands = tuple(config.bands) if config.bands else None
-    decoder = Decoder(band_count, encoding, bands, (0, 255), config.nodata, config.align)
+    decoder = Decoder(band_count, encoding, bands, (0, 255), config.nodata, config.align, change)
     if dtype != "uint8":
         usable = [p for p in corpus.splits.get("train") or pairs if p.id in headers_by_id]
-        value_range = config.value_range or _learn_range(usable, found, decoder)
-        decoder = replace(decoder, value_range=value_range)
-    gaps = any(h.nodata is not None or h.transparent for both in dates.values() for h in both)
-    gaps = gaps or config.nodata is not None or config.align or dtype.startswith("float")
+        decoder, fills = learn_range(choose_sample([(p, found.extent(p)) for p in usable]), decoder)
+        decoder = replace(decoder, value_range=config.value_range or decoder.value_range)
+        remarks += fills
+    if len(encoding.names) > 2:
+        mapped = [p for p in pairs if p.id in headers_by_id and p.cover and not p.mask]
+        remarks += cover_problems(choose_sample([(p, found.extent(p)) for p in mapped]), decoder)
+    every = (header for both in dates.values() for header in both)
+    gaps = any(h.nodata is not None or h.transparent or h.masked for h in every)
+    gaps = gaps or decoder.nodata is not None or config.align or dtype.startswith("float")
     return Survey(headers_by_id, decoder, (*found.problems, *remarks), gaps)
+
+
+def _change_encoding(
+    labels: LabelConfig, census: Census, remarks: list[Problem]
+) -> MaskEncoding | None:
+    """Masks beside each date's classes are binary or, failing that, hold those classes too."""
+    ignore = labels.ignore if len(census.pixels) > 2 else None
+    try:
+        encoding, own = settle_encoding(LabelConfig(classes=None, ignore=ignore), census)
+    except ChangewiseError:
+        encoding, own = settle_encoding(labels, census)
+    remarks += own
+    return encoding if census.pixels else None
 
 
 def _check_files(pair: Pair, config: DataConfig, faults: _Faults) -> tuple[Header, Header] | None:
@@ -129,33 +159,31 @@ def _check_files(pair: Pair, config: DataConfig, faults: _Faults) -> tuple[Heade
         (pair.after, second),
         *((f, read_mask_header(f)) for f in pair.label_files),
     ]:
+        if first.exif_orientation != other.exif_orientation:
+            turns = f"{first.exif_orientation} but {path} has {other.exif_orientation}"
+            faults.add("orientation_mismatch", pair, f"{pair.before} has orientation {turns}")
+            return None
         on_maps = first.crs and first.transform and other.crs and other.transform
         if not first.same_grid(other) and not (on_maps and config.align):
             kind = "grid_mismatch" if on_maps or first.window == other.window else "size_mismatch"
             faults.add(kind, pair, f"{pair.before} is {first} but {path} is {other}")
             return None
     top, left, height, width = pair.window or first.window
-    if (
-        min(
-            top,
-            left,
-            height - 1,
-            width - 1,
-            first.height - top - height,
-            first.width - left - width,
-        )
-        < 0
-    ):
+    margins = top, left, first.height - top - height, first.width - left - width
+    if min(margins) < 0 or min(height, width) < 1:
         faults.add("bad_window", pair, f"{pair.id} has {pair.window} in {first}")
         return None
     return first, second
 
 
 def _count_masks(
-    pair: Pair, grid: Header, config: DataConfig, census: Census, counted: set[Path]
+    pair: Pair, grid: Header, config: DataConfig, counts: tuple[Census, Census], counted: set[Path]
 ) -> None:
-    listed = listed_codes(config.labels) if config.labels.classes else ()
-    for path in (path for path in pair.cover or pair.label_files if path not in counted):
+    """`counts` are of the labels, and of the binary masks that come with each date's classes."""
+    files, change = label_roles(pair, len(config.labels.classes or ()) > 2)
+    named = listed_codes(config.labels) if config.labels.classes else {}
+    for path in (path for path in (*files, change) if path and path not in counted):
+        census, listed = (counts[1], {}) if path == change else (counts[0], named)
         nodata = read_mask_header(path).nodata
         if nodata is not None and abs(nodata) < COLOUR:
             census.nodata.add(round(nodata))
@@ -183,23 +211,11 @@ def _check_bands(
             if bands < max(config.bands) if config.bands else bands != usual:
                 wanted = f"data.bands={config.bands}" if config.bands else f"most have {usual}"
                 faults.add("band_mismatch", pair, f"{path} has {header.bands}, and {wanted}")
-            if (header.dtype == "uint8") != (dtype == "uint8"):
+            if _scale(header.dtype) != _scale(dtype):
                 faults.add("type_mismatch", pair, f"{path} is {header.dtype}, and most are {dtype}")
     return len(config.bands) if config.bands else usual, dtype
 
 
-def _learn_range(pairs: Sequence[Pair], found: Survey, decoder: Decoder) -> tuple[float, float]:
-    """From 0, or the darkest values if they are negative, to nearly the brightest."""
-    raw = replace(decoder, value_range=(0, 1))
-    windows = [
-        (p, w)
-        for p in spread(pairs, _RANGE_SAMPLES)
-        for w in partition(found.extent(p), _RANGE_SIDE)
-    ]
-    samples = [np.zeros(1, np.float32)]
-    for pair, window in spread(windows, _RANGE_SAMPLES):
-        pixels = raw.read(replace(pair, mask=None, cover=None), window)
-        samples += [date[np.isfinite(date)][::7] for date in (pixels.before, pixels.after)]
-    dark, bright = (float(f"{x:.3g}") for x in np.percentile(np.concatenate(samples), [0.1, 99.9]))
-    dark = min(dark, 0.0)
-    return dark, bright if bright > dark else dark + 1
+def _scale(dtype: str) -> str:
+    """Number types that cannot be assumed to share a value range differ in this."""
+    return dtype if dtype == "uint8" else "float" if dtype.startswith("float") else "integer"

@@ -13,7 +13,7 @@ skip_problems: false   # true: leave out the pairs that have problems, and go on
 weight: null        # its share of the samples in a mix; null: by its size
 
 bands: null         # the bands to use, counted from 1, such as [3, 2, 1]; null: all
-value_range: null   # [dark, bright] of images that are not 8-bit; null: learned on train
+value_range: null   # [dark, bright] of images that are not 8-bit; null: learned before carving
 nodata: null        # a fill value that the files do not declare
 align: false        # true: resample a georeferenced second date and mask onto the first's grid
 labels:

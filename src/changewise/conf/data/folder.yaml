@@ -16,5 +16,6 @@ folders:            # what each is called: a name, or a list with the best first
   val: null
   test: null
 
-# The first group names the scene that a pair is cut from. This one reads area_2_0000_0512.
-scene_pattern: '^(.*\d)_\d{4}_\d{4}$'
+# The first group names the scene that a pair is cut from. This one reads lyon_0000_0512, and
+# leaves out two years, as in lyon_2019_2021.
+scene_pattern: '^(.+)_(?!(?:19|20)\d\d_(?:19|20)\d\d$)\d{4}_\d{4}$'

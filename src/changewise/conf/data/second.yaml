@@ -4,7 +4,9 @@ defaults: [folder, _self_]
 name: second
 root: ${oc.env:CHANGEWISE_DATA,data}/second
 homepage: https://captain-whu.github.io/SCD
-signature: ['(^|/)second([-_ ]?(data|train|total|s?cd)[^/]*)?/(.*/)?label1/|/label1/\d{5}\.png$']
+signature:          # by the folder's name, or by the published folders and five-digit files
+  - '(^|/)second([-_ ]?(data|train|total|s?cd)[^/]*)?/(.*/)?label1/|/im1/\d{5}\.png$'
+  - '(^|/)second([-_ ]?(data|train|total|s?cd)[^/]*)?/(.*/)?label2/|/label2/\d{5}\.png$'
 notice: SECOND's split varies by paper, so compare scores only on the same split.
 subject: land-cover change
 labels:

@@ -33,7 +33,7 @@ def load(path: Path, fields: Fields, is_column: Callable[[str], bool] | None = N
     def is_field(name: str) -> bool:
         return resolve_key(name, fields).role not in ("", "group")
 
-    text = _decode(path)
+    text = read_text(path)
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
         return _parse_table(text, path, is_column or is_field)
@@ -42,7 +42,7 @@ def load(path: Path, fields: Fields, is_column: Callable[[str], bool] | None = N
     return _parse_json(text, path)
 
 
-def _decode(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         if (size := path.stat().st_size) > MAX_ANNOTATION_BYTES:
             raise ChangewiseError(

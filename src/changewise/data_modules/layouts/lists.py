@@ -1,8 +1,9 @@
-"""Splits that no folder gives: from list files such as `list/train.txt`, or from name prefixes."""
+"""Splits that no folder gives: from list files such as `list/train.txt`, or from pairs' names."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from changewise.data_modules import folders
@@ -12,14 +13,23 @@ from changewise.data_modules.layouts.reading import SPLITS
 from changewise.records import Pair, Problem
 
 _HEADERS = {"name", "file", "filename", "image", "imagename", "id", "path", "a", "before"}
+_HEADERS |= {"imageid", "imagepath", "filepath", "img", "pair", "pairid", "tile", "scene"}
 
 
-def find_lists(root: Path, words: Vocabulary) -> dict[Path, str]:
+def find_lists(root: Path, pairs: Sequence[Pair], words: Vocabulary) -> dict[Path, str]:
     """The list files in the shallowest folder that has any, with their splits."""
+    index = cache(lambda: _index(pairs))
+
+    def is_list(path: Path) -> bool:
+        """A file such as train_log.txt is one only if it names a pair."""
+        if path.suffix.lower() == ".txt" and words.split(re.sub(r"(?i)list|split", "", path.stem)):
+            return True
+        return any(_look_up(line, index()) for line in _lines(path))
+
     for folder in folders.walk(root):
-        paths = folders.list_files(folder, (".txt",))
-        named = {path: words.split(re.sub(r"(?i)list|split", "", path.stem)) for path in paths}
-        if lists := {path: split for path, split in named.items() if split}:
+        paths = folders.list_files(folder, (".txt", ".csv", ".tsv"))
+        named = {path: words.split_in(path.stem) for path in paths}
+        if lists := {path: split for path, split in named.items() if split and is_list(path)}:
             return lists
     return {}
 
@@ -56,7 +66,7 @@ def split_by_lists(
 
 def split_by_prefix(pairs: Sequence[Pair], words: Vocabulary) -> dict[str, list[Pair]]:
     """Follow names such as test_7 if every pair has one. Otherwise all pairs are train."""
-    named = [words.split(re.split(r"[-_ ]", pair.id.rpartition("/")[2])[0]) for pair in pairs]
+    named = [_said(pair, words) for pair in pairs]
     if not all(named):
         return {"train": list(pairs)}
     return {
@@ -64,6 +74,25 @@ def split_by_prefix(pairs: Sequence[Pair], words: Vocabulary) -> dict[str, list[
         for split in SPLITS
         if split in named
     }
+
+
+def misplaced(train: Sequence[Pair], words: Vocabulary) -> Iterator[Problem]:
+    """Among pairs that are train only by default, those whose names say otherwise."""
+    said = {pair.id: _said(pair, words) for pair in train}
+    held_out = [name for name, split in said.items() if split in ("val", "test")]
+    if held_out and "train" in said.values():
+        unnamed = [name for name, split in said.items() if not split]
+        cause = f", since names such as {unnamed[0]} give no split" if unnamed else ""
+        yield Problem(
+            "unclear_split",
+            f"{folders.name_some(held_out)} would be trained on{cause}. Give every name its "
+            "split, or use split folders or list files.",
+            pairs=tuple(held_out),
+        )
+
+
+def _said(pair: Pair, words: Vocabulary) -> str | None:
+    return words.split_in(pair.id.rpartition("/")[2])
 
 
 def _list_problems(
@@ -85,8 +114,10 @@ def _list_problems(
 
 
 def _lines(path: Path) -> list[str]:
-    content = documents.load(path, Fields())
-    lines = (str(line).strip() for line in (content if isinstance(content, list) else [content]))
+    text = documents.read_text(path)
+    is_json = text.lstrip().startswith("[") and path.suffix.lower() == ".txt"
+    content = documents.load(path, Fields()) if is_json else text.splitlines()
+    lines = (str(line).strip() for line in content)
     return [line for line in lines if line.strip(",;") and not line.startswith("#")]
 
 

@@ -57,6 +57,8 @@ _USUAL: dict[Role, list[str]] = {
 }
 #: Words that are as often part of a name, and so count only at its start or end.
 _WEAK = {"a", "b", "old", "new", "change", "changes", "cm", "out", "ref", "reference"}
+#: What is often run together with a split's word.
+_FILLER = re.compile(r"^(?:list|split)|(?:data)?(?:set|data|list|split|ids|images)$", re.IGNORECASE)
 
 
 def _as_names(value: object) -> object:
@@ -116,6 +118,17 @@ class Vocabulary:
 
     def split(self, name: str) -> str | None:
         return self._splits.get(squeeze(name))
+
+    def split_word(self, name: str) -> str | None:
+        """The word in a name such as `TestData` or `val_ids`, if it names just one split."""
+        parts = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+        words = [*parts, *(run for part in parts for run in re.findall(r"\D+", part))]
+        found = {self.split(word): word for word in (_FILLER.sub("", word) for word in words)}
+        found.pop(None, None)
+        return next(iter(found.values())) if len(found) == 1 else None
+
+    def split_in(self, name: str) -> str | None:
+        return self.split(name) or self.split(self.split_word(name) or "")
 
     def rank(self, role: Role, name: str) -> int:
         """Where the user's list puts this name. The usual names have no order."""

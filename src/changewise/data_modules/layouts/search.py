@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from changewise.data_modules.layouts.names import (
     FolderNames,
     Role,
     Vocabulary,
+    cut,
     squeeze,
 )
 from changewise.records import Problem
@@ -28,6 +29,8 @@ _POLYGONS = "_post_disaster.json"
 _NEUTRAL = {"images", "image", "imgs", "img", "imagery"}
 #: Where there is an img3, img1 and img2 are counters and not dates.
 _THIRD = re.compile(r"(?:^|[-_ ])(?:t|im|img|image|time)3$|^c$", re.IGNORECASE)
+#: A folder with more images than this is not one scene.
+_SCENE_FILES = 16
 
 
 class Place(NamedTuple):
@@ -54,11 +57,39 @@ _Sources = dict[Role, dict[str, list[Path]]]
 
 def search(root: Path, names: FolderNames) -> Search:
     """Find the groups by the usual names, or else by two folders that are called by dates."""
-    suffixes = (*folders.IMAGE_SUFFIXES, _POLYGONS)
-    listed = (
-        (folder, folders.list_files(folder, suffixes)) for folder in folders.walk(root, (), DEPTH)
-    )
-    files = {folder.relative_to(root).parts: paths for folder, paths in listed if paths}
+    suffixes = (*folders.IMAGE_SUFFIXES, *folders.OTHER_IMAGE_SUFFIXES, _POLYGONS)
+    files: dict[tuple[str, ...], list[Path]] = {}
+    others: list[Path] = []
+    for folder in folders.walk(root, (), DEPTH):
+        paths = folders.list_files(folder, suffixes)
+        if odd := {p for p in paths if p.name.lower().endswith(folders.OTHER_IMAGE_SUFFIXES)}:
+            paths = [path for path in paths if path not in odd]
+            converted = {path.stem for path in paths}
+            others += sorted(path for path in odd if path.stem not in converted)
+        if paths:
+            files[folder.relative_to(root).parts] = paths
+    found = _search_any_names(root, files, names)
+    found.problems += _other_formats(root, others, found.words)
+    return found
+
+
+def _other_formats(root: Path, paths: Sequence[Path], words: Vocabulary) -> Iterator[Problem]:
+    names = [
+        name.as_posix()
+        for name in (path.relative_to(root) for path in paths)
+        if any(map(words.role, name.parent.parts)) or words.role(name.stem)
+    ]
+    if names:
+        yield Problem(
+            "unsupported_format",
+            f"{root} holds images in a format that is not read: {folders.name_some(names)}. "
+            "Convert them to PNG or TIFF, or move them away.",
+        )
+
+
+def _search_any_names(
+    root: Path, files: Mapping[tuple[str, ...], list[Path]], names: FolderNames
+) -> Search:
     found = _search(root, files, Vocabulary(names))
     if found.groups or names.before or names.after:
         return found
@@ -88,9 +119,50 @@ def _search(root: Path, files: Mapping[tuple[str, ...], list[Path]], words: Voca
             found.groups[place] = group | {"mask": _later_masks(group.get("mask", []), found)}
         else:
             found.unread += [path for paths in group.values() for path in paths]
+    found.groups = _with_loose_splits(found.groups, words)
     if not all(any(group.get(date) for group in found.groups.values()) for date in DATES):
         found.groups.clear()
     return found
+
+
+def _with_loose_splits(
+    groups: dict[Place, dict[Role, list[Path]]], words: Vocabulary
+) -> dict[Place, dict[Role, list[Path]]]:
+    """Follow folders such as `test_set`, if that gives both training and held-out pairs."""
+    moved = {}
+    for place, group in groups.items():
+        loose = next(filter(None, map(words.split_word, reversed(place.parts))), None)
+        moved[Place(place.split or (loose and squeeze(loose)), place.parts)] = group
+    splits = {words.split(place.split or "") or "train" for place in moved}
+    return moved if "train" in splits and len(splits) > 1 and len(moved) == len(groups) else groups
+
+
+def _scene_folders(
+    files: Mapping[tuple[str, ...], list[Path]], words: Vocabulary
+) -> set[tuple[str, ...]]:
+    """The folders that hold both dates themselves, whatever they are called."""
+    sure, likely = set[tuple[str, ...]](), set[tuple[str, ...]]()
+    for parts, paths in files.items():
+        stems = {squeeze(path.stem) for path in paths[:_SCENE_FILES]}
+        roles = set(map(words.role, stems))
+        if {"before", "after"} <= stems or {"pre", "post"} <= stems:
+            sure.add(parts)
+        elif (
+            len(paths) <= _SCENE_FILES
+            and not any(map(_THIRD.search, stems))
+            and (set(DATES) <= roles or _dated(paths))
+        ):
+            (sure if "mask" in roles else likely).add(parts)
+    # A/im1 and A/im2 are counted images, unless a folder that names no role has the same.
+    return sure | likely if any(not any(map(words.role, p)) for p in sure | likely) else sure
+
+
+def _dated(paths: Sequence[Path]) -> dict[Path, Role]:
+    """A folder's only two files with a date in their names, if they differ in nothing else."""
+    found = [(squeeze(m[0]), cut(p.stem, m), p) for p in paths if (m := DATE.search(p.stem))]
+    if len(found) != 2 or found[0][0] == found[1][0] or found[0][1] != found[1][1]:
+        return {}
+    return {path: role for (*_, path), role in zip(sorted(found), DATES, strict=True)}
 
 
 def _folder_roles(
@@ -98,10 +170,10 @@ def _folder_roles(
 ) -> dict[tuple[str, ...], tuple[Role, tuple[int, ...]]]:
     """Each folder's role, from the deepest name that gives one, and the names' positions."""
     roles: dict[tuple[str, ...], tuple[Role, tuple[int, ...]]] = {}
-    for parts, paths in files.items():
+    scenes = _scene_folders(files, words)
+    for parts in files:
         named = [(role, (i,)) for i, part in enumerate(parts) if (role := words.role(part))]
-        stems = {path.stem.lower() for path in paths[:8]}
-        if named and not ({"before", "after"} <= stems or {"pre", "post"} <= stems):
+        if named and parts not in scenes:
             roles[parts] = named[-1]
     dates = {parts: (role, at[0]) for parts, (role, at) in roles.items() if role in DATES}
     covers = {
@@ -135,6 +207,8 @@ def _affix_roles(paths: Sequence[Path], words: Vocabulary, dates: bool) -> dict[
     roles = {path: words.role_in(stem) for path, stem in stems.items()}
     if not dates:
         return {path: role if role == "mask" else None for path, role in roles.items()}
+    if not set(DATES) & set(roles.values()):
+        roles |= _dated([path for path, role in roles.items() if not role])
     # mask1 is a counted mask beside pre1, and land cover beside im1 and im2.
     bare = {path: role for path, stem in stems.items() if (role := words.role(stem))}
     return roles | bare if "before" in bare.values() else roles

@@ -45,20 +45,26 @@ def _read_folders(config: Config) -> Listing:
     root, words = config.root, Vocabulary(config.folders)
     found = read_layout(root, config.folders)
     if not found.splits:
+        if any(problem.kind == "unsupported_format" for problem in found.problems):
+            found.require_pairs()
         raise _nothing_found(config)
     found.require_pairs()
+    list_files: dict[Path, str] = {}
     if not found.has_splits:
-        if list_files := lists.find_lists(root, words):
+        if list_files := lists.find_lists(root, found.pairs, words):
             found.splits, problems = lists.split_by_lists(found.pairs, list_files)
             found.problems += problems
         else:
             found.splits = lists.split_by_prefix(found.pairs, words)
             # One's own test_area_1 and test_area_2 are names, and leave nothing to train on.
-            if "train" not in found.splits and config.test_fraction:
+            if "train" not in found.splits and config.test_fraction and not config.homepage:
                 found.splits = {"train": [p for pairs in found.splits.values() for p in pairs]}
         found.require_pairs()
+    if "train" not in list_files.values():
+        by_default = [p for p in found.splits.get("train", ()) if not p.id.startswith("train/")]
+        found.problems += lists.misplaced(by_default, words)
     found.problems += missing_labels(found.pairs, root)
-    found.problems += [*_several_sets(found, root), *_unread_tables(root)]
+    found.problems += [*_several_sets(found, root), *_unread_tables(root, list_files)]
     return found
 
 
@@ -105,13 +111,13 @@ def _several_sets(found: Listing, root: Path) -> Iterator[Problem]:
         )
 
 
-def _unread_tables(root: Path) -> Iterator[Problem]:
+def _unread_tables(root: Path, used: Collection[Path]) -> Iterator[Problem]:
     """Text or polygons beside the images would otherwise be missed without a word."""
     paths = [
         path
         for folder in folders.walk(root)
         for path in folders.list_files(folder, (*_TABLES, ".txt"))
-        if _may_hold_labels(path)
+        if path not in used and _may_hold_labels(path)
     ]
     if names := [path.relative_to(root).as_posix() for path in paths]:
         yield Problem(

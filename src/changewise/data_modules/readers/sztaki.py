@@ -7,11 +7,10 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from PIL import Image
-
 from changewise.data_modules import folders
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.layouts import FolderNames, missing_labels, read_layout
+from changewise.data_modules.rasters import read_header
 from changewise.errors import ChangewiseError
 from changewise.records import Corpus, Pair, Problem, Task, Window
 
@@ -66,11 +65,7 @@ def _by_site(pair: Pair) -> Pair:
 
 def _cut(pair: Pair) -> list[Pair]:
     """The test window, then the L-shaped remainder as a strip to its right and one below."""
-    try:
-        with Image.open(pair.before) as image:
-            width, height = image.size
-    except (OSError, Image.DecompressionBombError) as error:
-        raise ChangewiseError(f"Cannot read {pair.before}: {error}. Download it again.") from error
+    _, _, height, width = read_header(pair.before).window
     rows, columns = TEST_WINDOW.height, TEST_WINDOW.width
     if width <= columns or height <= rows:
         raise ChangewiseError(
