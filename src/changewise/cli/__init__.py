@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from changewise import __version__
-from changewise.cli import data, evaluate, train
+from changewise.cli import data, evaluate, judge, score, train
 from changewise.console import ConsoleHandler, console
 from changewise.errors import ChangewiseError
 
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"changewise {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (train, evaluate, data):
+    for command in (train, evaluate, score, judge, data):
         command.register(commands)
     arguments, rest = parser.parse_known_args(argv)
     # argparse stops collecting overrides at the first flag.

@@ -20,27 +20,41 @@ class Visual:
 
 
 class ChangeTokens(nn.Module):
-    """A grid pooled from the fused features, and one token pooled under the predicted mask."""
+    """A grid pooled from the fused features, and what the changed ground looks like.
 
-    def __init__(self, width: int, grid: int, with_mask: bool) -> None:
+    The mask loss teaches the fused features that something changed and lets them forget what, and
+    a small change is lost in a cell's mean. So each date's own features, `appearance` wide in all,
+    are pooled under the predicted mask. That is one more token, and is added to the others.
+    """
+
+    def __init__(self, width: int, grid: int, appearance: int | None) -> None:
         super().__init__()
-        self.width, self.grid, self.with_mask = width, grid, with_mask
-        self.count = grid**2 + with_mask
+        self.width, self.grid, self.with_mask = width, grid, appearance is not None
+        self.count = grid**2 + self.with_mask
         self.embed = nn.Sequential(nn.Linear(width, width), nn.GELU())
         self.norm = nn.LayerNorm(width)
+        if appearance:
+            self.appearance = nn.Sequential(
+                nn.Linear(2 * appearance, width, bias=False), nn.LayerNorm(width)
+            )
 
-    def forward(self, fused: Tensor, mask_logits: Tensor | None) -> Visual:
-        """Pool fused (B, D, h, w), given logits (B, H, W) where the model has a mask head."""
+    def forward(self, fused: Tensor, dates: list[Tensor], mask_logits: Tensor | None) -> Visual:
+        """Pool fused (B, D, h, w) and, given logits (B, H, W), maps of both dates (2B, h, w, D)."""
         features = self.embed(fused.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).float()
-        tokens = F.adaptive_avg_pool2d(features, self.grid).flatten(2).mT
+        tokens = self.norm(F.adaptive_avg_pool2d(features, self.grid).flatten(2).mT)
         if mask_logits is None:
-            return Visual(self.norm(tokens), None)
-        # A small change is lost in a grid cell's mean, and this token keeps what it looks like.
-        size = (fused.shape[2], fused.shape[3])
-        focus = F.adaptive_avg_pool2d(mask_logits.detach().sigmoid()[:, None], size) ** 2 + 1e-6
-        changed = (features * focus).sum((2, 3)) / focus.sum((2, 3))
-        tokens = torch.cat([tokens, changed[:, None]], dim=1)
-        return Visual(self.norm(tokens), layout_weights(mask_logits))
+            return Visual(tokens, None)
+        chance = mask_logits.detach().sigmoid()[:, None]
+        looks = self.appearance(torch.cat([_under(chance, maps) for maps in dates], -1))[:, None]
+        return Visual(torch.cat([tokens + looks, looks], dim=1), layout_weights(mask_logits))
+
+
+def _under(chance: Tensor, dates: Tensor) -> Tensor:
+    """How each date (2B, h, w, D) differs from the scene where change is likely: (B, 2D)."""
+    focus = F.adaptive_avg_pool2d(chance, (dates.shape[1], dates.shape[2])).flatten(1) ** 2 + 1e-6
+    features = F.layer_norm(dates.float(), dates.shape[-1:]).flatten(1, 2).unflatten(0, (2, -1))
+    pooled = (features * (focus / focus.sum(1, keepdim=True))[..., None]).sum(2)
+    return (pooled - features.mean((0, 2))).transpose(0, 1).flatten(1)
 
 
 class VisualPrompt(nn.Module):

@@ -50,7 +50,11 @@ class Model(ChangeModel):
             detail_width = self.detail.width if self.detail else None
             self.mask_head = MaskHead(config.mask, config.width, detail_width, legend)
         if config.caption or config.qa:
-            self.tokens = ChangeTokens(config.width, config.token_grid, config.mask is not None)
+            appearance = config.encoder.depths * self.encoder.backbone.width
+            appearance += self.detail.width if self.detail else 0
+            self.tokens = ChangeTokens(
+                config.width, config.token_grid, appearance if config.mask else None
+            )
             if config.caption and vocabulary:
                 self.caption_head = CaptionHead(config.caption, self.tokens, vocabulary)
             if config.qa:
@@ -64,12 +68,13 @@ class Model(ChangeModel):
     def encode(self, before: Tensor, after: Tensor) -> tuple[Outputs, Visual | None]:
         """Look at each pair once: its logits, and the tokens for all its texts."""
         images = self.stack_dates(before, after)
-        fused = self.neck(self.encoder(images))
-        outputs = Outputs()
+        maps = self.encoder(images)
+        fused, outputs = self.neck(maps), Outputs()
         if self.mask_head:
             detail = self.detail(images) if self.detail else None
             outputs = Outputs(*self.mask_head(fused, detail, images.shape[-2:]))
-        return outputs, self.tokens(fused, outputs.mask_logits) if self.tokens else None
+            maps = maps if detail is None else [*maps, detail]
+        return outputs, self.tokens(fused, maps, outputs.mask_logits) if self.tokens else None
 
     def forward(
         self,
