@@ -50,7 +50,7 @@ def test_captions_say_why_meteor_is_absent(files, cli):
         100,
         None,
     )
-    assert any("changewise[meteor]" in note for note in result["notes"])
+    assert any("[meteor]" in note for note in result["notes"])
 
 
 def test_a_comparison_marks_the_clear_differences(files, cli):

@@ -41,7 +41,7 @@ def asked(scenes, kind):
     for scene in scenes:
         for entry in scene.questions:
             if entry["type"] == kind:
-                check = check_for(Question("id", entry["question"], entry["answer"], kind))
+                check = check_for(Question("id", entry["question"], entry["answer"], kind, "rule"))
                 yield scene, entry["question"], check and check.expected
 
 

@@ -32,7 +32,7 @@ def java(monkeypatch):
 
 
 def test_what_is_missing_comes_with_its_install_command(monkeypatch):
-    assert "changewise[meteor]" in meteor.why_no_meteor()
+    assert "[meteor]" in meteor.why_no_meteor()
     with pytest.raises(ChangewiseError, match="pip install"):
         meteor.meteor(["a"], [["a"]])
     monkeypatch.setattr(meteor, "_find_jar", lambda: "meteor.jar")

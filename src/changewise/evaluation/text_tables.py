@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from changewise.data_modules.annotations import Fields, documents
-from changewise.data_modules.annotations.search import _tidy
+from changewise.data_modules.annotations.search import tidy
 from changewise.data_modules.folders import name_some
 from changewise.data_modules.layouts.names import squeeze
 from changewise.data_modules.limits import MAX_TEXT_CHARACTERS
@@ -53,7 +53,7 @@ def as_text(value: Any) -> str:
         return "yes" if value else "no"
     if value is None or value != value:
         return ""
-    text = _tidy(value) if isinstance(value, str) else str(value).removesuffix(".0")
+    text = tidy(value) if isinstance(value, str) else str(value).removesuffix(".0")
     if len(text) > MAX_TEXT_CHARACTERS:
         raise ValueError(f"{text[:40]!r}... is over {MAX_TEXT_CHARACTERS:,} characters long")
     return text

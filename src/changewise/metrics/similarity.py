@@ -37,7 +37,7 @@ def _load(embedder: str) -> Any:
     except ImportError as error:
         raise ChangewiseError(
             "Sentence similarity needs an extra. "
-            "Install it with: pip install 'changewise[similarity]'"
+            "In the changewise clone, run: pip install '.[similarity]'"
         ) from error
     try:
         return SentenceTransformer(embedder, trust_remote_code=False)

@@ -215,7 +215,7 @@ class Search:
         answer: Any = "",
         doubtful: bool = False,
     ) -> None:
-        if text := _tidy(text):
+        if text := tidy(text):
             self.texts.append(Text(task, text, _answer(answer), scope, self.file, key, doubtful))
 
 
@@ -254,7 +254,7 @@ def _is_question_and_answer(items: list[Any]) -> bool:
     return len(items) == 2 and asks == [True, False]
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     return " ".join((text if text.isprintable() else _CONTROL.sub("", text)).split())
 
 
@@ -266,4 +266,4 @@ def _answer(value: Any) -> str:
         return _answer(value.get("answer", value.get(_item_key(value) or "")))
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "" if value is None else _tidy(str(value))
+    return "" if value is None else tidy(str(value))
