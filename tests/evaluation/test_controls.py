@@ -14,7 +14,7 @@ from changewise.metrics.controls import Majority, derangement
 from changewise.models.base import Outputs
 from changewise.models.precision import Hardware
 from changewise.models.visual_tokens import VisualPrompt
-from changewise.records import TASKS, Pair, Prediction, Question
+from changewise.records import TASKS, Caption, Pair, Prediction, Question
 
 CPU = Hardware.choose("cpu", "fp32")
 BLIND = "do not show that the model looks at the images"
@@ -137,3 +137,18 @@ def test_the_majority_counts_claims_and_respects_the_options():
     )
     asked = pair(("Is there any?", "No."), (down, "The top half."), (across, "The right half."))
     assert Majority([train]).said(asked).answers == ["Yes.", "The bottom half.", "The left half."]
+
+
+def test_the_majority_does_not_see_the_reference():
+    answers = ["No, nothing changed.", "buildings"] * 2
+    questions = tuple(Question(str(i), "What changed?", text) for i, text in enumerate(answers))
+    pair = Pair("p", "p", None, None, questions=questions)
+    assert len(set(Majority([pair]).said(pair).answers)) == 1
+
+
+def test_equally_common_captions_give_way_to_the_best_in_any_order():
+    tied = ["no difference", "the scene is the same as before"]
+    rows = [tied, tied, ["the scene is the same as it was"], ["the scene is the same as ever"]]
+    for order in (rows, [row[::-1] for row in rows[::-1]]):
+        pairs = [Pair("p", "p", None, None, captions=tuple(map(Caption, row))) for row in order]
+        assert Majority(pairs).caption == tied[1]

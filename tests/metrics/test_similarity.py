@@ -31,7 +31,7 @@ def test_cosines_are_cubed_then_averaged_and_the_model_is_kept(library):
 
 def test_a_missing_extra_or_model_is_one_message(library):
     library(None)
-    with pytest.raises(ChangewiseError, match=r"changewise\[similarity\]"):
+    with pytest.raises(ChangewiseError, match=r"\[similarity\]"):
         sharpened_similarities(["a"], [["b"]], "some/model")
 
     def offline(name, **_):

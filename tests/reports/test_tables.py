@@ -15,18 +15,18 @@ INTERVALS = {"mask/iou": (68.04, 74.5)}
 def test_scores_stand_beside_the_intervals_and_controls_that_they_have():
     mask, answers, kinds = score_tables(METRICS, INTERVALS)
     assert mask.headers == ("score", "model", "95% interval")
-    assert mask.rows == (("IoU", "71.3", "68.0 to 74.5"), ("Precision", "n/a", ""))
+    assert mask.rows == (("IoU", "71.26", "68.04 to 74.50"), ("Precision", "n/a", ""))
     assert answers.headers == ("score", "model", "majority")
-    assert answers.rows == (("Accuracy", "70.0", "40.0"), ("ROUGE-L", "55.0", ""))
-    assert "80.0% of questions" in answers.notes[0]
-    assert kinds.rows == (("Causation (7): ROUGE-L", "31.0"),)
+    assert answers.rows == (("Accuracy", "70.00", "40.00"), ("ROUGE-L", "55.00", ""))
+    assert "80.00% of questions" in answers.notes[0]
+    assert kinds.rows == (("Causation (7): ROUGE-L", "31.00"),)
 
 
 def test_exports_hold_the_scores_and_their_caveats(tmp_path):
     write_tables(tmp_path, METRICS, INTERVALS, ["Generated images."])
     markdown, latex = ((tmp_path / f"scores.{kind}").read_text() for kind in ("md", "tex"))
-    assert "| IoU | 71.3 | 68.0 to 74.5 |" in markdown
-    assert r"IoU & 71.3 & 68.0 to 74.5 \\" in latex
+    assert "| IoU | 71.26 | 68.04 to 74.50 |" in markdown
+    assert r"IoU & 71.26 & 68.04 to 74.50 \\" in latex
     assert r"95\% interval" in latex
     rows = list(csv.reader((tmp_path / "scores.csv").read_text().splitlines()))
     assert rows[1] == ["mask/iou", "71.26", "68.04", "74.5", ""]

@@ -44,11 +44,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     from changewise.cli.output import print_result
     from changewise.data_modules.mixture import load_mixture, parse_datasets
-    from changewise.evaluation.held_out import REPORT, EvaluationConfig, evaluate
+    from changewise.evaluation.held_out import EvaluationConfig, evaluate
+    from changewise.evaluation.saving import REPORT, refuse_run_folder
     from changewise.models.precision import Hardware
     from changewise.training.config import HardwareConfig
     from changewise.training.loggers import read_history
-    from changewise.training.run_folder import RunFolder
     from changewise.training.stored import open_stored
 
     stored, source, run_folder = open_stored(path)
@@ -73,8 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
     home = run_folder.path if run_folder else Path("runs") / _mark(path.stem, str(path.resolve()))
     name = _folder_name(split, source, overrides)
     out = Path(values["out"]).expanduser() if values["out"] else home / "evaluations" / name
-    if RunFolder(out).config.exists():
-        raise ChangewiseError(f"out={out} is a run's own folder, with its results. Choose another.")
+    refuse_run_folder(out)
     data = load_mixture(*datasets, stored.blueprint.config.tasks)
     data.split(split)
 

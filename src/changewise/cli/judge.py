@@ -79,8 +79,10 @@ def run(arguments: argparse.Namespace) -> None:
     _check_usage(arguments)
     config = _chat_config(arguments, "judge", arguments.judge, arguments.endpoint)
     out = (arguments.out or _default_folder(arguments)).expanduser()
+    # Files are read before a judge is fetched, and a captioner is paid only once there is a judge.
+    read = None if arguments.captioner else _read(arguments)
     with ChatClient(config) as client:
-        results, captioner = _caption(arguments) if arguments.captioner else _read(arguments)
+        results, captioner = read or _caption(arguments)
         out.mkdir(parents=True, exist_ok=True)
         if captioner:
             write_results(out / summary.CAPTIONS, results)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from changewise.metrics.results import Results
     from changewise.metrics.scoring import Difference
 
-FORMAT_VERSION = 1
 RESAMPLES = 1000
 _EXAMPLES = """examples:
   changewise score masks predicted data/levir_cd/test/label
@@ -56,6 +55,7 @@ def register(commands: Any) -> None:
         parser.add_argument("--allow-missing", action="store_true", help="score what is there")
     for parser in (captions, saved):
         parser.add_argument("--no-meteor", action="store_true", help="do not start Java")
+    for parser in (captions, answers, saved):
         parser.add_argument(
             "--similarity",
             nargs="?",
@@ -69,34 +69,36 @@ def _action(
     actions: Any, name: str, what: str, run: Callable[[argparse.Namespace], None]
 ) -> argparse.ArgumentParser:
     parser = actions.add_parser(name, help=what, description=f"Score {what}.")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="write metrics.json and tables")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write scores, tables and a report")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=run, no_meteor=False, similarity=None, split=None)
     return parser
 
 
 def _score_masks(arguments: argparse.Namespace) -> None:
+    from changewise.data_modules.readers.folder import scene_in
     from changewise.evaluation.mask_files import read_masks
 
-    folders, labels = (arguments.predictions, arguments.references), _labels(arguments)
-    _report(read_masks(*folders, labels, arguments.allow_missing), folders[0], arguments)
+    folders, (labels, pattern) = (arguments.predictions, arguments.references), _labels(arguments)
+    results = read_masks(*folders, labels, arguments.allow_missing)
+    for item in results.items:
+        item.scene = (pattern and scene_in(item.id, pattern)) or item.id
+    _report(results, folders[0], arguments)
 
 
-def _labels(arguments: argparse.Namespace) -> "LabelConfig":
-    """The settings that training uses, so that the decoder's advice holds here too."""
-    from changewise.data_modules.config import LabelConfig
-    from changewise.evaluation.mask_files import BINARY
+def _labels(arguments: argparse.Namespace) -> "tuple[LabelConfig, str | None]":
+    """The labels and scene pattern that training uses, so that the decoder's advice holds here."""
+    from changewise.data_modules.corpus import parse_data_config
 
-    if not (overrides := split_overrides(arguments.overrides)):
-        return BINARY
+    overrides, known = split_overrides(arguments.overrides), ("data", "data.scene_pattern")
     for key in overrides:
-        if key != "data" and not key.lstrip("+~").startswith("data.labels."):
+        if key not in known and not key.lstrip("+~").startswith("data.labels."):
             raise ChangewiseError(
                 f"{key} has no effect on scores. "
-                "Choose from: data, data.labels.classes, data.labels.ignore."
+                f"Choose from: {', '.join(known)}, data.labels.classes, data.labels.ignore."
             )
-    config = compose({"data": "folder", "data.root": ".", **overrides})
-    return LabelConfig.parse(config["data"]["labels"], "data.labels")
+    config = parse_data_config(compose({"data": "folder", "data.root": ".", **overrides})["data"])
+    return config.labels, getattr(config, "scene_pattern", None)
 
 
 def _score_captions(arguments: argparse.Namespace) -> None:
@@ -142,11 +144,14 @@ def _score_saved(arguments: argparse.Namespace) -> None:
 
 
 def _head(results: "Results", source: Path) -> dict[str, Any]:
+    from changewise.evaluation.saving import FORMAT_VERSION
+
     pairs = {item.pair or item.id for item in results.items}
     return {"format_version": FORMAT_VERSION, "data": str(source), "pairs": len(pairs)}
 
 
 def _report(results: "Results", source: Path, arguments: argparse.Namespace) -> None:
+    from changewise.evaluation.saving import REPORT, refuse_run_folder, save_scores
     from changewise.metrics.scoring import ScoreOptions, score
     from changewise.metrics.similarity import DEFAULT_EMBEDDER
 
@@ -155,12 +160,10 @@ def _report(results: "Results", source: Path, arguments: argparse.Namespace) -> 
     optional = {"split": arguments.split, "embedder": embedder}
     summary = _head(results, source) | {key: value for key, value in optional.items() if value}
     summary |= {"notes": scoring.notes, "metrics": scoring.metrics, "intervals": scoring.intervals}
-    print_result(summary, None, arguments.json)
     if arguments.out:
-        from changewise.reports.exports import write_tables
-
-        write_json(arguments.out / "metrics.json", summary)
-        write_tables(arguments.out, scoring.metrics, scoring.intervals)
+        refuse_run_folder(arguments.out)
+        save_scores(arguments.out, source.name, summary, results)
+    print_result(summary, arguments.out and arguments.out / REPORT, arguments.json)
 
 
 def _excludes_zero(found: "Difference") -> bool | None:

@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
 
     from changewise.cli.output import print_result
-    from changewise.evaluation.held_out import REPORT
+    from changewise.evaluation.saving import REPORT
     from changewise.training.config import RunConfig
     from changewise.training.run import train
     from changewise.training.run_folder import RunFolder, describe_environment

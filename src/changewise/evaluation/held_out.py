@@ -15,27 +15,17 @@ from changewise.errors import ChangewiseError
 from changewise.evaluation.fingerprints import Fingerprint, seen_before
 from changewise.evaluation.predict import Predictor
 from changewise.evaluation.samples import ranked_samples
-from changewise.files import write_json
-from changewise.metrics.controls import Majority
-from changewise.metrics.results import PREDICTIONS, Results, write_results
+from changewise.evaluation.saving import FORMAT_VERSION, save_scores
+from changewise.metrics.controls import FITTED_HERE, Majority
+from changewise.metrics.results import Results
 from changewise.metrics.scoring import ScoreOptions, score
 from changewise.metrics.similarity import DEFAULT_EMBEDDER, sharpened_similarities
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Hardware
-from changewise.reports.exports import write_tables
-from changewise.reports.run import Report, Sample, write_report
+from changewise.reports.run import Sample
 from changewise.settings import Settings
 
 log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
-METRICS, REPORT = "metrics.json", "report.html"
-#: Scripts can count on these keys. They are null where a head or its labels are absent.
-_ALWAYS = (
-    "mask/f1", "mask/iou", "mask/precision", "mask/recall", "mask/miou", "caption/bleu4",
-    "caption/rouge_l", "caption/cider_d", "caption/meteor", "qa/accuracy", "qa/accuracy_majority",
-    "qa/accuracy_shuffled", "qa/rouge_l", "qa/cider_d",
-)  # fmt: skip
 
 
 class EvaluationConfig(Settings):
@@ -59,20 +49,7 @@ class Evaluation:
     samples: list[Sample]
 
     def save(self, folder: Path, title: str, history: Sequence[dict[str, float]]) -> None:
-        summary = self.summary
-        details = {
-            key.replace("_", " "): f"{value:,}" if isinstance(value, int) else str(value)
-            for key, value in summary.items()
-            if isinstance(value, str | int | float) and key != "format_version"
-        }
-        metrics, intervals, notes = (summary[key] for key in ("metrics", "intervals", "notes"))
-        write_results(folder / PREDICTIONS, self.results)
-        write_tables(folder, metrics, intervals, notes)
-        write_report(
-            folder / REPORT,
-            Report(title, metrics, notes, details, history, self.samples, intervals),
-        )
-        write_json(folder / METRICS, summary)
+        save_scores(folder, title, self.summary, self.results, history, self.samples)
 
 
 def evaluate(
@@ -124,7 +101,7 @@ def evaluate(
         "changewise": __version__,
         "overlap": overlap,
         "notes": scoring.notes,
-        "metrics": dict.fromkeys(_ALWAYS) | scoring.metrics,
+        "metrics": scoring.metrics,
         "intervals": scoring.intervals,
     }
     return Evaluation(summary, results, ranked_samples(predictor, tiles, items))
@@ -144,7 +121,7 @@ def _threshold(predictor: Predictor, data: Mixture, config: EvaluationConfig) ->
 def _notes(model: ChangeModel, data: Mixture, split: str, config: EvaluationConfig) -> list[str]:
     notes = data.notes
     if not data.splits.get("train") and {"caption", "qa"} & set(model.tasks):
-        notes.append("With no training split, the majority control is fitted on this split.")
+        notes.append(FITTED_HERE)
     if data.legend and data.legend != model.legend:
         notes.append("The model was trained on other classes, so only binary change is scored.")
     if config.threshold == "tune" and split.partition("_")[0] in ("val", "all"):

@@ -32,7 +32,12 @@ class IdIndex:
         if self.split and split_in(name) not in (None, self.split.rstrip("2")):
             return self._owners.get("/".join(parts), set())
         endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        return next((self._owners[ending] for ending in endings if ending in self._owners), set())
+        found = next((self._owners[ending] for ending in endings if ending in self._owners), set())
+        # Numbers restart in each split, so val/1 is not test/1.
+        split = split_in(name)
+        return {
+            key for key in found if self.split or split is None or split_in(key) in (None, split)
+        }
 
 
 def _caption_names(pairs: Sequence[Pair], split: str) -> Mapping[str, list[str]]:

@@ -128,6 +128,7 @@ class Predictor:
 def _guests(tiles: Sequence[Tile]) -> dict[int, int]:
     """For each tile with text, the other whose questions it takes."""
     with_text = [i for i, tile in enumerate(tiles) if tile.captions or tile.questions]
+    with_text.sort(key=lambda i: tiles[i].id)
     order = derangement(len(with_text)) if len(with_text) > 1 else []
     return {host: with_text[guest] for host, guest in zip(with_text, order, strict=False)}
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from changewise.data_modules.annotations import Fields, documents
@@ -13,7 +13,7 @@ from changewise.evaluation.free_form import UNSPLIT
 from changewise.evaluation.ids import IdIndex
 from changewise.evaluation.reference_files import read_references
 from changewise.evaluation.text_tables import read_texts
-from changewise.metrics.controls import Majority, derangement
+from changewise.metrics.controls import FITTED_HERE, Majority, derangement
 from changewise.metrics.results import Result, Results, Said
 from changewise.records import Corpus, Pair, Task
 
@@ -26,7 +26,7 @@ class _Joined:
 
     pairs: list[Pair]
     said: dict[str, str]
-    majority: Majority | None
+    majority: Majority
     notes: list[str]
 
 
@@ -41,9 +41,8 @@ def read_captions(
         Result(p.id, p.scene, references=[c.text for c in p.captions], said=Said(joined.said[p.id]))
         for p in pairs
     ]
-    if joined.majority:
-        for item, pair in zip(items, pairs, strict=True):
-            item.controls["majority"] = Said(joined.majority.said(pair).caption)
+    for item in items:
+        item.controls["majority"] = Said(joined.majority.caption)
     if len(items) > 1:
         for item, other in zip(items, derangement(len(items)), strict=True):
             item.controls["shuffled"] = Said(items[other].said.caption)
@@ -59,9 +58,7 @@ def read_answers(
         if asked := [question for question in pair.questions if question.id in joined.said]:
             said = Said(answers=[joined.said[question.id] for question in asked])
             items.append(Result(pair.id, pair.scene, questions=asked, said=said))
-            if joined.majority:
-                blind = joined.majority.said(replace(pair, questions=tuple(asked)))
-                items[-1].controls["majority"] = Said(answers=blind.answers)
+            items[-1].controls["majority"] = Said(answers=joined.majority.said(items[-1]).answers)
     return Results(items, notes=joined.notes)
 
 
@@ -78,10 +75,12 @@ def _join(
     if task == "qa":
         _refuse_shared_ids(pairs, references)
     said, notes = _assign(rows, index, predictions, task, allow_missing)
+    if split and not index.split:
+        notes.insert(0, f"The references have no splits, so --split {split} chose nothing.")
     if index.split and not split:
         notes.insert(0, f"The references are the {index.split} split. --split chooses another.")
-    majority = Majority(train) if train and index.split != "train" else None
-    return _Joined(pairs, said, majority, [*notes, *corpus.notes])
+    notes += [] if train else [FITTED_HERE]
+    return _Joined(pairs, said, Majority(train or pairs), [*notes, *corpus.notes])
 
 
 def _read_predictions(path: Path, task: Task) -> Rows:

@@ -7,8 +7,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from changewise.language.facts import NONE, amount_of, count_of
+from changewise.language.facts import NONE, amount_of
 from changewise.records import Question
+
+Reader = Callable[[str], str | None]
 
 #: A reference answer of at most this many words is a label, compared whole.
 LABEL_WORDS = 3
@@ -21,10 +23,13 @@ _NO_CHANGE = re.compile(
     r"|\bno (?:\w+ ){0,2}(?:changes?|differences?)\b"
     r"|\b(?:scenes?|images?|dates?|area) (?:is|are|looks?|seems?|appears?|remains?) "
     r"(?:\w+ly )?(?:unchanged|identical|the same)\b"
+    r"|^(?:unchanged|identical)$|(?:\bnot|n t) any (?:\w+ )?(?:changes?|differences?)\b"
+    r"|\b(?:it|scene|image|area) (?:has|did)(?: not|n t) changed?\b"
 )
 _CLAUSE_END = re.compile(r"[,;:.]\s| (?:and|but|while|with|although) ")
 _LEAD_IN = re.compile(
     r"(?:between|compar\w+|apart|aside|except|despite|although|overall|across|over|from)\b"
+    r"|in (?:the|both) \w+ ?(?:image|picture|scene)?s?$|(?:the two|both) images show the same"
 )
 _ROWS = {"top": "top", "upper": "top", "north": "top"} | dict.fromkeys(
     ("bottom", "lower", "south"), "bottom"
@@ -55,7 +60,11 @@ _COUNT = re.compile(rf"\b(\d+|single|several|many|multiple|{'|'.join(_NUMBERS)})
 _NOT_A_COUNT = re.compile(r"\b(?:the )?two (?:images|dates|scenes|pictures)\b")
 _NEGATION = re.compile(r"\b(?:not|\w+n t|unchanged|unaffected|except|rather than|stable)\b")
 _OPTION = re.compile(r"(?:^|\s|\*)\(?[AB][).]")
-_CHOICE = re.compile(r"^\W*([A-Ha-h])\W*$|(?:^|[\s(*])([A-H])(?:[).:,]|\s*$)")
+_CHOICE = re.compile(
+    r"^\W*([A-Ha-h])(?:\W*$|\))|\(([A-Ha-h])\)"
+    r"|(?<![\w'-])(?:([B-H])(?![\w'-])|(A)(?= is\b|[).:,\n]|$))"
+)
+_YES_OR_NO = re.compile(r"\byes\b|\bno\b(?=\s*(?:[^\w\s]|$|\n))", re.IGNORECASE)
 _ASKS_YES_OR_NO = re.compile(r"(?:is|are|was|were|has|have|had|do|does|did|can|could)\b")
 
 
@@ -71,26 +80,30 @@ def _first(match: re.Match[str] | None, plain: str) -> re.Match[str] | str | Non
 
 
 def read_yes_or_no(text: str) -> str | None:
+    """The first yes or no that stands alone, or a denial that opens the text."""
     plain = _plain(text)
-    if plain.startswith(("yes ", "no ")) or plain in ("yes", "no"):
-        return plain.partition(" ")[0]
-    return "no" if _NO_CHANGE.match(plain) else None
+    if _NO_CHANGE.match(plain) and not plain.startswith(("no idea", "no way to")):
+        return "no"
+    match = _YES_OR_NO.search(text)
+    return match[0].lower() if match else None
 
 
 def read_whether(text: str) -> bool | None:
-    """Whether a description reports change, by its first main clause.
+    """Whether a description reports change: it does unless it opens by denying that.
 
     "A road is built, with no other change" reports it. An empty text says neither.
     """
     clauses = [plain for clause in _CLAUSE_END.split(text) if (plain := _plain(clause))]
     main = next((clause for clause in clauses if not _LEAD_IN.match(clause)), " ".join(clauses))
-    return _NO_CHANGE.search(main) is None if main else None
+    if not main:
+        return None
+    return _NO_CHANGE.search(main) is None or bool(re.search(r"\bbut now\b", text))
 
 
 def read_choice(text: str) -> str | None:
-    """An option letter. The article "a" is not one."""
-    match = _CHOICE.search(text.strip())
-    return (match[1] or match[2]).upper() if match else None
+    """The first option letter that stands alone. The article "a" is not one."""
+    match = _CHOICE.search(text.replace("*", "").strip())
+    return next(filter(None, match.groups())).upper() if match else None
 
 
 def read_label(text: str) -> str | None:
@@ -128,15 +141,14 @@ def read_count(text: str) -> str | None:
     word = "one" if match[1] == "single" else match[1]
     if word not in _NUMBERS and not word.isdigit():
         return "several"
-    number = int(word) if word.isdigit() else _NUMBERS.index(word)
-    return str(number) if number else count_of(0)
+    return (word if word.isdigit() else str(_NUMBERS.index(word))).lstrip("0") or NONE
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
     """How to read answers to one question, and the claim that its reference makes."""
 
-    read: Callable[[str], str | None]
+    read: Reader
     expected: str
 
     def passes(self, answer: str) -> bool:
@@ -152,7 +164,7 @@ def check_for(question: Question) -> Check | None:
     return None
 
 
-def _is_sole_claim(read: Callable[[str], str | None], text: str) -> bool:
+def _is_sole_claim(read: Reader, text: str) -> bool:
     """Whether free text makes one plain claim. A misread reference would invert the verdict."""
     patterns: dict[object, re.Pattern[str]] = {
         read_place: _PLACE, read_amount: _AMOUNT, read_count: _COUNT,
@@ -166,14 +178,12 @@ def _is_sole_claim(read: Callable[[str], str | None], text: str) -> bool:
     return len(claimed) == 1 and not (_NO_CHANGE.search(plain) or _NEGATION.search(plain))
 
 
-def _readers(question: Question) -> list[Callable[[str], str | None]]:
-    asked = _plain(question.text)
-    readers: list[Callable[[str], str | None]] = []
+def asked_for(question: Question) -> list[Reader]:
+    """The claims that a question calls for, by its wording and kind alone."""
+    asked, readers = _plain(question.text), list[Reader]()
     if len(_OPTION.findall(question.text)) >= 2:
         readers.append(read_choice)
-    if _ASKS_YES_OR_NO.match(asked) or re.match(
-        r"\W*(yes|no)\s*([,.;:!]|$)", question.answer, re.I
-    ):
+    if _ASKS_YES_OR_NO.match(asked):
         readers.append(read_yes_or_no)
     if "how many" in asked or question.kind == "count":
         readers.append(read_count)
@@ -181,6 +191,13 @@ def _readers(question: Question) -> list[Callable[[str], str | None]]:
         readers.append(read_amount)
     elif question.kind == "location" or re.search(r"^where\b|\bwhich (?:side|half)\b", asked):
         readers.append(read_place)
+    return readers
+
+
+def _readers(question: Question) -> list[Reader]:
+    readers = asked_for(question)
+    if re.match(r"\W*(yes|no)\s*([,.;:!]|$)", question.answer, re.I):
+        readers.insert(read_choice in readers, read_yes_or_no)
     if len(question.answer.split()) <= LABEL_WORDS:
         # A coded label such as "10_to_20" is compared whole, not mined for a number.
         readers.insert(0 if "_" in question.answer else len(readers), read_label)

@@ -1,13 +1,18 @@
 """The blind controls: the commonest training text, and another pair's images."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Protocol
 
-from changewise.language.claims import check_for
+from changewise.language.claims import asked_for, check_for
 from changewise.metrics.results import Said
+from changewise.metrics.text import text_scores
 from changewise.records import Caption, Question
+
+#: A tie between captions is settled among this many of them, on this many pairs.
+_TIE_CAPTIONS, _TIE_PAIRS = 8, 200
+FITTED_HERE = "With no training split, the majority control is fitted on the pairs that are scored."
 
 
 class Asked(Protocol):
@@ -31,29 +36,43 @@ class Majority:
     """The commonest caption, and for each sort of question the commonest claim."""
 
     def __init__(self, pairs: Sequence[Labelled]) -> None:
-        captions = Counter(caption.text for pair in pairs for caption in pair.captions)
-        self.caption = captions.most_common(1)[0][0] if captions else ""
+        self.caption = _commonest_caption(
+            [[c.text for c in p.captions] for p in pairs if p.captions]
+        )
         # Counting claims, not sentences, pools the many wordings of one answer.
         claims: dict[object, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for question in (question for pair in pairs for question in pair.questions):
-            sort, claim = _sort_and_claim(question)
-            claims[sort][claim].append(question.answer)
+            check = check_for(question)
+            claims[_sort_of(question)][check.expected if check else question.answer].append(
+                question.answer
+            )
         self.answers: dict[object, str] = {}
         for sort, found in claims.items():
-            wordings = max(found.values(), key=len)
-            self.answers[sort] = Counter(wordings).most_common(1)[0][0]
+            claim = _commonest({claim: len(wordings) for claim, wordings in found.items()})[0]
+            self.answers[sort] = _commonest(Counter(found[claim]))[0]
 
     def said(self, pair: Asked) -> Said:
-        answers = [self.answers.get(_sort_and_claim(q)[0], "") for q in pair.questions]
-        return Said(self.caption, answers)
+        return Said(self.caption, [self.answers.get(_sort_of(q), "") for q in pair.questions])
 
 
-def _sort_and_claim(question: Question) -> tuple[object, str]:
-    """A question's kind, form of answer and named options; and what its answer claims."""
-    check = check_for(question)
-    if check is None:
-        return (question.kind, None), question.answer
+def _sort_of(question: Question) -> object:
+    """A question's kind, form and named options. Its answer plays no part: the control is blind."""
     # Without its options, "left or right?" would be answered "top" half of the time.
     words = set(question.text.lower().replace("?", " ").replace(",", " ").split())
     options = frozenset(words & {"left", "right", "top", "bottom"} if "or" in words else ())
-    return (question.kind, check.read, options), check.expected
+    return question.kind, tuple(asked_for(question)), options
+
+
+def _commonest(counts: Mapping[str, int]) -> list[str]:
+    most = max(counts.values())
+    return sorted(text for text, count in counts.items() if count == most)
+
+
+def _commonest_caption(references: list[list[str]]) -> str:
+    """Of equally common ones, the best on train: LEVIR-CC's five differ by 19 points of BLEU-4."""
+    if not references:
+        return ""
+    tied = _commonest(Counter(text for texts in references for text in texts))
+    sample = Random(0).sample(sorted(references), min(len(references), _TIE_PAIRS))
+    candidates = Random(0).sample(tied, min(len(tied), _TIE_CAPTIONS))
+    return max(candidates, key=lambda text: text_scores([text] * len(sample), sample)["bleu4"] or 0)

@@ -80,15 +80,19 @@ def read_results(path: Path) -> Results:
         legend = head["legend"] and Legend(
             tuple(head["legend"]["names"]), head["legend"]["per_date"]
         )
-        return Results(list(map(_result, lines)), legend, head["notes"])
+        items = [_result(line, len(legend.names) if legend else 0) for line in lines]
+        if not items or len({item.id for item in items}) < len(items):
+            raise ValueError("it must list one or more pairs, each once")
+        return Results(items, legend, head["notes"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ChangewiseError(
             f"Cannot read {path}: {error}. Give a folder that `changewise evaluate` wrote."
         ) from error
 
 
-def _result(line: Mapping[str, Any]) -> Result:
-    matrices = {k: np.array(line[k], np.int64) for k in ("confusion", "class_confusion") if line[k]}
+def _result(line: Mapping[str, Any], classes: int) -> Result:
+    sides = {"confusion": 2, "class_confusion": classes}
+    matrices = {k: np.array(line[k], np.int64).reshape(n, n) for k, n in sides.items() if line[k]}
     facts = {key: MaskFacts(**line[key]) for key in ("true_facts", "own_facts") if line[key]}
     return Result(
         **{

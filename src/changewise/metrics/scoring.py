@@ -22,6 +22,12 @@ MIN_SCENES = 5
 _CHUNK = 10_000_000
 #: The score on which each task is compared with its controls: the first that is defined.
 _TELLING = {"captions": ("caption/cider_d",), "answers": ("qa/accuracy", "qa/rouge_l")}
+#: Scripts can count on these keys. They are null where predictions or labels are absent.
+_ALWAYS = (
+    "mask/f1", "mask/iou", "mask/precision", "mask/recall", "mask/miou", "caption/bleu4",
+    "caption/rouge_l", "caption/cider_d", "caption/meteor", "qa/accuracy", "qa/accuracy_majority",
+    "qa/accuracy_shuffled", "qa/rouge_l", "qa/cider_d",
+)  # fmt: skip
 _BLIND = {"shuffled": "with another pair's images", "majority": "for the commonest training text"}
 
 
@@ -56,6 +62,7 @@ def score(results: Results, options: ScoreOptions) -> Scoring:
     items = _ordered(results)
     tallies = [*_tallies(items, results), *_similarity(items, options.similarity)]
     metrics, samples = _measure(tallies, items, options.resamples)
+    metrics = dict.fromkeys(_ALWAYS) | metrics
     notes = [*_verdicts(metrics, samples), *results.notes]
     if rows := captioned(items, [item.said for item in items]):
         metrics |= {f"caption/{k}": v for k, v in variety([text for _, text, _ in rows]).items()}

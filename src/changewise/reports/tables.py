@@ -77,7 +77,7 @@ class Table:
 
 
 def format_score(score: float | None) -> str:
-    return MISSING if score is None or not math.isfinite(score) else f"{score:.1f}"
+    return MISSING if score is None or not math.isfinite(score) else f"{score:.2f}"
 
 
 def score_tables(metrics: Metrics, intervals: Intervals) -> list[Table]:

@@ -92,13 +92,16 @@ def _with_scenes(splits: Mapping[str, list[Pair]], pattern: str | None) -> dict[
     if len(set(names.values())) < len(names):
         names = {name: name for name in names}
 
-    def scene(pair: Pair) -> str:
-        site, slash, name = names[pair.id].rpartition("/")
-        if match := re.search(pattern, name):
-            return site + slash + (next(filter(None, match.groups()), None) or match[0])
-        return pair.scene
+    return {
+        split: [replace(p, scene=scene_in(names[p.id], pattern) or p.scene) for p in pairs]
+        for split, pairs in splits.items()
+    }
 
-    return {split: [replace(p, scene=scene(p)) for p in pairs] for split, pairs in splits.items()}
+
+def scene_in(path: str, pattern: str) -> str | None:
+    site, slash, name = path.rpartition("/")
+    match = re.search(pattern, name)
+    return site + slash + (next(filter(None, match.groups()), None) or match[0]) if match else None
 
 
 def _several_sets(found: Listing, root: Path) -> Iterator[Problem]:
