@@ -131,7 +131,10 @@ def test_the_majority_counts_claims_and_respects_the_options():
 
     across, down = "Which side, left or right?", "Which half, top or bottom?"
     train = pair(
-        *(("Any?", answer) for answer in ("No.", "No.", "Yes.", "Yes, a road.", "Yes, water.")),
+        *(
+            ("Is there a road?", answer)
+            for answer in ("No.", "No.", "Yes.", "Yes, a road.", "Yes, water.")
+        ),
         *[(across, "The left half.")] * 3,
         (down, "The bottom half."),
     )

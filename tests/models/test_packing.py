@@ -17,7 +17,11 @@ ASKED = [[question for question, _ in row] for row in QUESTIONS]
 #: Rotary and learned positions, grouped keys, and logits capped after the output layer.
 FAMILIES = {
     "llama": [],
-    "gemma2": ["+model.qa.options.head_dim=24", "+model.qa.options.final_logit_softcapping=2.0"],
+    "gemma2": [
+        "+model.qa.options.head_dim=24",
+        "+model.qa.options.tie_word_embeddings=false",
+        "+model.qa.options.final_logit_softcapping=2.0",
+    ],
     "gpt2": ["model.qa.lora_targets=[c_attn]"],
 }
 pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out")

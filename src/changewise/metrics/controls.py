@@ -43,16 +43,18 @@ class Majority:
         claims: dict[object, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for question in (question for pair in pairs for question in pair.questions):
             check = check_for(question)
-            claims[_sort_of(question)][check.expected if check else question.answer].append(
-                question.answer
-            )
+            claim = check.expected if check else question.answer
+            for sort in (_sort_of(question), question.kind):
+                claims[sort][claim].append(question.answer)
         self.answers: dict[object, str] = {}
         for sort, found in claims.items():
             claim = _commonest({claim: len(wordings) for claim, wordings in found.items()})[0]
             self.answers[sort] = _commonest(Counter(found[claim]))[0]
 
     def said(self, pair: Asked) -> Said:
-        return Said(self.caption, [self.answers.get(_sort_of(q), "") for q in pair.questions])
+        known = self.answers
+        answers = [known.get(_sort_of(q)) or known.get(q.kind, "") for q in pair.questions]
+        return Said(self.caption, answers)
 
 
 def _sort_of(question: Question) -> object:

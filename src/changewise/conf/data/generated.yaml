@@ -3,9 +3,9 @@ defaults: [_base, _self_]
 
 reader: generated
 root: ${oc.env:CHANGEWISE_DATA,data}/generated
-train: 750
-test: 80
+train: 625
+test: 60
 size: 128
 seed: 0
 val_fraction: 0.04
-budget: {epochs: 1, minutes: 6}
+budget: {epochs: 1, minutes: 5.5}
