@@ -133,7 +133,7 @@ def test_the_majority_counts_claims_and_respects_the_options():
     train = pair(
         *(
             ("Is there a road?", answer)
-            for answer in ("No.", "No.", "Yes.", "Yes, a road.", "Yes, water.")
+            for answer in ("No.", "No.", "No.", "Yes.", "Yes.", "Yes, a road.", "Yes, water.")
         ),
         *[(across, "The left half.")] * 3,
         (down, "The bottom half."),
