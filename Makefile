@@ -23,5 +23,6 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable ".$(if $(filter-out base,$*),[$*])"
+	@echo "Installing into .venv, which takes a few minutes the first time."
+	$(BIN)/pip install --quiet --editable ".$(if $(filter-out base,$*),[$*])"
 	@touch $@

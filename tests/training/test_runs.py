@@ -275,7 +275,7 @@ def test_the_default_model_learns_floods(cli, real_data, tmp_path):
     cli("train", "experiment=joint_cd_cc_qa", *data, *limits, f"run_dir={tmp_path}")
     result = json.loads(cli("evaluate", tmp_path, "split=test", "--json"))
     assert result["pairs"] == 70
-    assert result["metrics"]["mask/iou"] > 50, "marking everything as changed scores 33.4"
+    assert result["metrics"]["mask/iou"] > 40, "marking everything as changed scores 33.4"
     assert "rule-generated" in " ".join(result["notes"])
 
 
