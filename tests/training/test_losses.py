@@ -1,15 +1,17 @@
 import math
-from types import SimpleNamespace
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from changewise.models.base import Outputs
+from changewise.models.base import ChangeModel, Outputs
+from changewise.models.losses import class_losses, mask_losses
 from changewise.records import IGNORE
 from changewise.training.budget import Budget, rate_factor
-from changewise.training.losses import class_losses, mask_losses, task_losses
+from changewise.training.losses import task_losses
 
 
 def test_mask_loss_of_a_worked_example():
@@ -40,9 +42,10 @@ def test_a_weight_means_the_same_at_any_batch_size(copies):
 
     def losses(n):
         outputs = Outputs(logits.repeat(n, 1, 1), None, torch.tensor([1.0, 2, 6]).repeat(n))
-        batch = SimpleNamespace(masks=masks.repeat(n, 1, 1), classes=None)
+        model = Mock(return_value=outputs, mask_losses=partial(ChangeModel.mask_losses, None))
+        batch = Mock(masks=masks.repeat(n, 1, 1), classes=None)
         units = {"mask": 2 * n, "caption": 3 * n, "qa": 0}
-        return task_losses(outputs, batch, units, dice=1)
+        return task_losses(model, batch, units, dice=1)
 
     torch.testing.assert_close(losses(copies), losses(1))
     assert losses(copies)["caption"] == 3

@@ -1,9 +1,9 @@
 defaults:
   - _self_
   - data: auto
-  - model: small
   - loss: joint
   - trainer: auto
+  - model: small   # after the others, so that a baseline can bring its paper's optimiser and loss
   - logger: csv
   - experiment: joint_cd_cc_qa
 
@@ -12,14 +12,19 @@ run_dir: null   # null: a new folder under runs/
 resume: null    # a run folder to continue
 mix: {}         # more datasets to train on: +data@mix.NAME=CHOICE mix.NAME.root=DIR
 
-optimizer:      # AdamW
+optimizer:
+  algorithm: adamw     # or adam, whose weight decay goes through the gradient
   lr:
     heads: 1.5e-3      # everything that starts from random weights
     adapters: 5.0e-4   # the encoder's LoRA
     backbones: 5.0e-5  # pretrained weights tuned in full: the detail branch, or tune=full
     llm: 1.0e-3        # the language model's LoRA
+  betas: [0.9, 0.98]
   weight_decay: 0.01
-  warmup: 0.04  # share of the budget; a cosine decay follows
+  decay_vectors: false # true: biases and norms decay too
+  clip_values: null    # a limit on each gradient value; trainer.gradient_clip_val limits their norm
+  warmup: 0.04         # share of the budget
+  schedule: cosine     # then: cosine, linear, poly (power 0.9), exponential or halving
 
 evaluation:
   beams: 1          # 1 is greedy decoding

@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -16,7 +16,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from changewise.errors import ChangewiseError
+from changewise.models.losses import class_losses, mask_losses
 from changewise.models.precision import Hardware
+from changewise.models.visual_tokens import Visual
 from changewise.records import TASKS, Legend, Prediction, Task
 from changewise.settings import Settings
 
@@ -55,6 +57,8 @@ class Outputs:
     class_logits: Tensor | None = None
     caption_losses: Tensor | None = None
     qa_losses: Tensor | None = None
+    #: Further logits that only the model's own `mask_losses` reads.
+    side_logits: Sequence[Tensor] = ()
 
     def masks(self, threshold: float = 0.5) -> list[Prediction]:
         """Each pair's mask and classes, cut at a probability. Empty without a mask head."""
@@ -87,14 +91,34 @@ class ChangeModel(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.tasks, self.legend = config.tasks, legend
+        self.caption_head: Any = None
+        self.qa_head: Any = None
         for name, values in normalisation:
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
 
     @abstractmethod
+    def encode(
+        self, before: Tensor, after: Tensor, for_text: bool = True
+    ) -> tuple[Outputs, Visual | None]:
+        """Look at each pair once: its logits and, `for_text`, the tokens for all its texts."""
+
     def part_of(self, parameter_name: str) -> str:
         """The key under `optimizer.lr` that a parameter learns at."""
+        return "heads"
 
-    @abstractmethod
+    def mask_losses(
+        self, outputs: Outputs, masks: Tensor, classes: Tensor | None, dice: float
+    ) -> Tensor:
+        """Each pair's mask loss (B,), and zero for a pair with no label.
+
+        `masks` is (B, H, W), `classes` is (B, maps, H, W), and `dice` is `loss.dice`.
+        """
+        assert outputs.mask_logits is not None
+        losses = mask_losses(outputs.mask_logits, masks, dice)
+        if outputs.class_logits is not None and classes is not None:
+            losses = losses + class_losses(outputs.class_logits, classes)
+        return losses
+
     def forward(
         self,
         before: Tensor,
@@ -103,8 +127,14 @@ class ChangeModel(nn.Module, ABC):
         questions: Sequence[Sequence[tuple[str, str]]] = (),
     ) -> Outputs:
         """Predict masks, and score each pair's captions and (question, answer) tuples."""
+        outputs, visual = self.encode(before, after, any(captions) or any(questions))
+        if self.caption_head and any(captions):
+            outputs.caption_losses = self.caption_head(visual, captions)
+        if self.qa_head and any(questions):
+            outputs.qa_losses = self.qa_head(visual, questions)
+        return outputs
 
-    @abstractmethod
+    @torch.no_grad()
     def predict(
         self,
         before: Tensor,
@@ -114,6 +144,17 @@ class ChangeModel(nn.Module, ABC):
         threshold: float = 0.5,
     ) -> list[Prediction]:
         """A mask, a caption and the answers to its questions for each pair."""
+        outputs, visual = self.encode(before, after)
+        predictions = outputs.masks(threshold) or [Prediction() for _ in before]
+        if self.caption_head:
+            captions = self.caption_head.describe(visual, beams)
+            for prediction, caption in zip(predictions, captions, strict=True):
+                prediction.caption = caption
+        if self.qa_head and any(questions):
+            rows = self.qa_head.answer(visual, questions, beams)
+            for prediction, answers in zip(predictions, rows, strict=True):
+                prediction.answers = answers
+        return predictions
 
     def stack_dates(self, before: Tensor, after: Tensor) -> Tensor:
         """Normalise both dates into one batch (2B, C, H, W), the earlier date first."""

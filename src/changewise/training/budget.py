@@ -1,6 +1,7 @@
 """How far through its steps or its time a run is, and the learning rate that follows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +9,15 @@ from changewise.training.config import RunConfig, seconds_in
 
 #: Given both limits, the clock steers only once it is this share of the run ahead of the steps.
 _CLOCK_LEAD = 0.15
-_FINAL_RATE = 0.02
+_LOW_RATE = 0.02
+#: The baselines' papers count in epochs. Here their whole run is stretched over the budget.
+_SCHEDULES: dict[str, Callable[[float], float]] = {
+    "cosine": lambda done: _LOW_RATE + (1 - _LOW_RATE) * (1 + math.cos(math.pi * done)) / 2,
+    "linear": lambda done: 1 - done,
+    "poly": lambda done: (1 - done) ** 0.9,
+    "exponential": lambda done: 0.95 ** (50 * done),
+    "halving": lambda done: 0.5 ** math.floor(20 * done),
+}
 
 
 @dataclass(frozen=True)
@@ -41,10 +50,8 @@ class Budget:
         return " or ".join(filter(None, [steps, minutes]))
 
 
-def rate_factor(progress: float, warmup: float) -> float:
-    """A linear rise over the `warmup` share of the run, then a cosine fall."""
+def rate_factor(progress: float, warmup: float, schedule: str = "cosine") -> float:
+    """A linear rise over the `warmup` share of the run, then the schedule's fall."""
     if progress < warmup:
-        shape = progress / warmup
-    else:
-        shape = (1 + math.cos(math.pi * (progress - warmup) / (1 - warmup))) / 2
-    return _FINAL_RATE + (1 - _FINAL_RATE) * shape
+        return _LOW_RATE + (1 - _LOW_RATE) * progress / warmup
+    return _SCHEDULES[schedule]((progress - warmup) / (1 - warmup))

@@ -39,6 +39,7 @@ def _checked_duration(duration: object) -> str:
     return str(duration)
 
 
+Share = Annotated[float, Field(ge=0, lt=1)]
 Duration = Annotated[Any, AfterValidator(_checked_duration)]
 
 
@@ -73,9 +74,14 @@ class LearningRates(Settings):
 
 
 class OptimizerConfig(Settings):
+    algorithm: Literal["adamw", "adam"]
     lr: LearningRates
+    betas: tuple[Share, Share]
     weight_decay: NonNegativeFloat
-    warmup: float = Field(ge=0, lt=1)
+    decay_vectors: bool
+    clip_values: PositiveFloat | None
+    schedule: Literal["cosine", "linear", "poly", "exponential", "halving"]
+    warmup: Share
 
 
 class HardwareConfig(Settings):
@@ -131,12 +137,15 @@ class RunConfig(Settings):
     def from_plain(cls, values: Mapping[str, Any]) -> Self:
         """Check a composed config, and leave out each head whose loss has no weight."""
         weights = LossConfig.parse(values["loss"], "loss").weights
-        removed: dict[str, None] = {task: None for task in TASKS if not getattr(weights, task)}
+        heads = [task for task in TASKS if values["model"].get(task) is not None]
+        removed: dict[str, None] = {task: None for task in heads if not getattr(weights, task)}
         model = parse_model_config({**values["model"], **removed})
         if not model.tasks:
+            keys = " or ".join(f"loss.weights.{task}" for task in heads)
             raise ChangewiseError(
-                "Every head is turned off. Give one of loss.weights.mask, loss.weights.caption "
-                "and loss.weights.qa a weight above 0."
+                f"Every head is turned off. Give {keys} a weight above 0."
+                if heads
+                else "Every head is turned off under model. Leave at least one of them on."
             )
         data, mix = parse_datasets(values)
         config = cls.parse({**values, "model": model, "data": data, "mix": mix})

@@ -51,17 +51,19 @@ class JointTraining(LightningModule):
         )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        config = self.config.optimizer
         groups: dict[tuple[str, bool], list[nn.Parameter]] = defaultdict(list)
         for name, parameter in self.model.named_parameters():
             if parameter.requires_grad:
-                groups[self.model.part_of(name), parameter.ndim > 1].append(parameter)
-        decay = self.config.optimizer.weight_decay
-        return torch.optim.AdamW(
+                decays = parameter.ndim > 1 or config.decay_vectors
+                groups[self.model.part_of(name), decays].append(parameter)
+        return torch.optim.Adam(
             [
-                {"params": parameters, "part": part, "weight_decay": decay if is_matrix else 0.0}
-                for (part, is_matrix), parameters in groups.items()
+                {"params": parameters, "part": part, "weight_decay": decays * config.weight_decay}
+                for (part, decays), parameters in groups.items()
             ],
-            betas=(0.9, 0.98),
+            betas=config.betas,
+            decoupled_weight_decay=config.algorithm == "adamw",
             fused=True,
         )
 
@@ -78,7 +80,9 @@ class JointTraining(LightningModule):
         if broken := [name for name, value in values.items() if not np.isfinite(value)]:
             self._stop_diverged(broken[0], step)
         rates = self.config.optimizer
-        factor = rate_factor(self.progress, rates.warmup)
+        if rates.clip_values:
+            nn.utils.clip_grad_value_(self.parameters(), rates.clip_values)
+        factor = rate_factor(self.progress, rates.warmup, rates.schedule)
         for group in optimizer.param_groups:
             group["lr"] = factor * getattr(rates.lr, group["part"])
         optimizer.step()
@@ -89,8 +93,7 @@ class JointTraining(LightningModule):
         units, config = count_units(step), self.config.loss
         totals: dict[str, Tensor] = {}
         for part in step:
-            outputs = self.model(part.before, part.after, part.captions, part.questions)
-            losses = task_losses(outputs, part, units, config.dice)
+            losses = task_losses(self.model, part, units, config.dice)
             if not losses:
                 continue
             joint = torch.stack([getattr(config.weights, t) * x for t, x in losses.items()]).sum()

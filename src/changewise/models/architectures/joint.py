@@ -1,8 +1,5 @@
 """One Siamese encoder under a mask head, a caption decoder and a question-answering LLM."""
 
-from collections.abc import Sequence
-
-import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
@@ -15,7 +12,7 @@ from changewise.models.text.caption_head import CaptionConfig, CaptionHead
 from changewise.models.text.qa_head import QAConfig, QAHead
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual
-from changewise.records import Legend, Prediction
+from changewise.records import Legend
 
 
 class Config(ModelConfig):
@@ -44,7 +41,7 @@ class Model(ChangeModel):
         bands = len(normalisation.mean)
         self.encoder = Encoder(config.encoder, bands)
         self.neck = Neck(self.encoder.backbone.width, config.encoder.depths, config.width)
-        self.detail = self.mask_head = self.tokens = self.caption_head = self.qa_head = None
+        self.detail = self.mask_head = self.tokens = None
         if config.mask:
             self.detail = DetailBranch(config.detail, bands) if config.detail else None
             detail_width = self.detail.width if self.detail else None
@@ -65,8 +62,9 @@ class Model(ChangeModel):
             return "llm" if parameter_name.startswith("qa_head.") else "adapters"
         return "backbones" if parameter_name.startswith(("encoder.", "detail.")) else "heads"
 
-    def encode(self, before: Tensor, after: Tensor) -> tuple[Outputs, Visual | None]:
-        """Look at each pair once: its logits, and the tokens for all its texts."""
+    def encode(
+        self, before: Tensor, after: Tensor, for_text: bool = True
+    ) -> tuple[Outputs, Visual | None]:
         images = self.stack_dates(before, after)
         maps = self.encoder(images)
         fused, outputs = self.neck(maps), Outputs()
@@ -74,39 +72,6 @@ class Model(ChangeModel):
             detail = self.detail(images) if self.detail else None
             outputs = Outputs(*self.mask_head(fused, detail, images.shape[-2:]))
             maps = maps if detail is None else [*maps, detail]
-        return outputs, self.tokens(fused, maps, outputs.mask_logits) if self.tokens else None
-
-    def forward(
-        self,
-        before: Tensor,
-        after: Tensor,
-        captions: Sequence[Sequence[str]] = (),
-        questions: Sequence[Sequence[tuple[str, str]]] = (),
-    ) -> Outputs:
-        outputs, visual = self.encode(before, after)
-        if self.caption_head and any(captions):
-            outputs.caption_losses = self.caption_head(visual, captions)
-        if self.qa_head and any(questions):
-            outputs.qa_losses = self.qa_head(visual, questions)
-        return outputs
-
-    @torch.no_grad()
-    def predict(
-        self,
-        before: Tensor,
-        after: Tensor,
-        questions: Sequence[Sequence[str]] = (),
-        beams: int = 1,
-        threshold: float = 0.5,
-    ) -> list[Prediction]:
-        outputs, visual = self.encode(before, after)
-        predictions = outputs.masks(threshold) or [Prediction() for _ in before]
-        if visual and self.caption_head:
-            captions = self.caption_head.describe(visual, beams)
-            for prediction, caption in zip(predictions, captions, strict=True):
-                prediction.caption = caption
-        if visual and self.qa_head and any(questions):
-            rows = self.qa_head.answer(visual, questions, beams)
-            for prediction, answers in zip(predictions, rows, strict=True):
-                prediction.answers = answers
-        return predictions
+        if not (for_text and self.tokens):
+            return outputs, None
+        return outputs, self.tokens(fused, maps, outputs.mask_logits)
