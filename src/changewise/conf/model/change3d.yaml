@@ -1,0 +1,23 @@
+# @package _global_
+# Change3D for masks and classes, with its paper's optimiser and loss. See docs/baselines.md.
+model:
+  architecture: change3d
+  weights: null       # X3D_L.pyth, which the paper starts from
+  encoder:
+    widths: [24, 48, 96]
+    depths: [5, 10, 25]
+    frame_size: 256   # of the perception frames; best equal to the training images' side
+  mask:
+    similarity: 1.0   # weight of the loss that ties two dates' class maps together
+
+optimizer:
+  algorithm: adam
+  lr: {heads: 2.0e-4}   # the whole model
+  betas: [0.9, 0.99]
+  weight_decay: 1.0e-4
+  decay_vectors: true
+  warmup: 0.0025
+  schedule: poly
+
+loss: {dice: 1.0}
+trainer: {gradient_clip_val: null}

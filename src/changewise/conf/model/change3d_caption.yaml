@@ -1,0 +1,27 @@
+# @package _global_
+# Change3D for captions, with its paper's optimiser. See docs/baselines.md.
+model:
+  architecture: change3d_caption
+  weights: null       # X3D_L.pyth, which the paper starts from
+  encoder:
+    widths: [24, 48, 96, 192]
+    depths: [5, 10, 25, 15]
+    frame_size: 256   # of the perception frame; best equal to the training images' side
+  vocabulary_size: 4096
+  caption:
+    layers: 3
+    heads: 8
+    dropout: 0.1
+    max_tokens: 80
+
+optimizer:
+  algorithm: adam
+  lr: {heads: 1.0e-4}   # the whole model
+  betas: [0.9, 0.999]
+  weight_decay: 1.0e-5
+  decay_vectors: true
+  clip_values: 5
+  warmup: 0
+  schedule: halving
+
+trainer: {gradient_clip_val: null}

@@ -1,0 +1,24 @@
+# @package _global_
+# ChangeFormer V6, with its paper's optimiser and loss. See docs/baselines.md.
+model:
+  architecture: changeformer
+  weights: null   # a published best_ckpt.pt to start from
+  encoder:
+    widths: [64, 128, 320, 512]
+    depths: [3, 3, 4, 3]
+    heads: [1, 2, 4, 8]
+    dropout: 0.1  # and the last block's stochastic depth
+  mask:
+    width: 256
+
+optimizer:
+  algorithm: adamw
+  lr: {heads: 1.0e-4}   # the whole model
+  betas: [0.9, 0.999]
+  weight_decay: 0.01
+  decay_vectors: true
+  warmup: 0
+  schedule: linear
+
+loss: {dice: 0}
+trainer: {gradient_clip_val: null}

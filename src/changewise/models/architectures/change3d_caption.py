@@ -1,0 +1,160 @@
+"""Change3D for captions (Zhu and others, 2025, arXiv 2503.18803)."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from changewise.models.base import ChangeModel, ModelConfig, Normalisation, Outputs
+from changewise.models.baselines.x3d import X3D, X3DConfig
+from changewise.models.text.head import TextHead
+from changewise.models.text.packing import Example
+from changewise.models.text.vocabulary import Vocabulary
+from changewise.models.visual_tokens import Visual
+from changewise.records import Legend
+from changewise.settings import Settings
+
+#: Each attention layer's keys and values so far, joined: (B, S, 2D).
+Cache = dict[nn.Module, Tensor]
+
+
+class DecoderConfig(Settings):
+    layers: PositiveInt
+    heads: PositiveInt
+    dropout: float = Field(ge=0, lt=1)
+    max_tokens: PositiveInt
+
+
+class Config(ModelConfig):
+    weights: str | None
+    encoder: X3DConfig
+    caption: DecoderConfig | None
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.caption and self.encoder.widths[-1] % self.caption.heads:
+            raise ValueError("Make the last of encoder.widths a multiple of caption.heads")
+        return self
+
+
+class Attention(nn.Module):
+    """Attends, adds the input, and normalises."""
+
+    def __init__(self, width: int, config: DecoderConfig) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.out, self.norm = nn.Linear(width, width), nn.LayerNorm(width)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, x: Tensor, keys_and_values: Tensor, visible: Tensor | None) -> Tensor:
+        queries, keys, values = (
+            part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for part in (self.query(x), *keys_and_values.chunk(2, dim=-1))
+        )
+        dropout = self.dropout.p if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(queries, keys, values, visible, dropout)
+        return self.norm(x + self.dropout(self.out(mixed.transpose(1, 2).flatten(2))))
+
+
+class Layer(nn.Module):
+    """A post-norm decoder layer with no feed-forward part."""
+
+    def __init__(self, width: int, config: DecoderConfig) -> None:
+        super().__init__()
+        self.text, self.scene = Attention(width, config), Attention(width, config)
+
+    def forward(self, x: Tensor, scene: Tensor, visible: Tensor, cache: Cache) -> Tensor:
+        new = self.text.key_value(x)
+        if self.text in cache:
+            cache[self.text] = torch.cat([cache[self.text], new], dim=1)
+        else:
+            cache[self.text], cache[self.scene] = new, self.scene.key_value(scene)
+        return self.scene(self.text(x, cache[self.text], visible[:, None]), cache[self.scene], None)
+
+
+def _sinusoids(length: int, width: int) -> Tensor:
+    angles = torch.arange(length)[:, None] * 10000 ** (-torch.arange(0, width, 2) / width)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
+
+
+def _change_tokens(visual: Visual) -> Tensor:
+    return visual.change
+
+
+class Decoder(TextHead):
+    positions: Tensor
+    visual_prompt: Any
+
+    def __init__(self, width: int, config: DecoderConfig, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.codec, self.max_tokens = vocabulary, config.max_tokens
+        self.visual_prompt = _change_tokens
+        self.words = nn.Embedding(vocabulary.size, width)
+        self.register_buffer("positions", _sinusoids(config.max_tokens, width), persistent=False)
+        self.layers = nn.ModuleList(Layer(width, config) for _ in range(config.layers))
+        self.dropout = nn.Dropout(config.dropout)
+        self.to_logits = nn.Linear(width, vocabulary.size)
+        nn.init.uniform_(self.words.weight, -0.1, 0.1)
+        nn.init.uniform_(self.to_logits.weight, -0.1, 0.1)
+
+    def forward(self, visual: Visual, captions: Sequence[Sequence[str]]) -> Tensor:
+        rows = [[Example([self.codec.start], self.target(c)) for c in row] for row in captions]
+        return self.losses(visual, rows)
+
+    def describe(self, visual: Visual, beams: int) -> list[str]:
+        rows = self.generate(visual, [[[self.codec.start]] for _ in visual.change], beams)
+        return [caption for (caption,) in rows]
+
+    def new_cache(self) -> Cache:
+        return {}
+
+    def next_logits(
+        self,
+        scene: Tensor,
+        ids: Tensor,
+        positions: Tensor,
+        visible: Tensor,
+        wanted: Tensor,
+        cache: Cache | None = None,
+    ) -> Tensor:
+        x = self.dropout(self.words(ids) + self.positions[positions])
+        for layer in self.layers:
+            x = layer(x, scene, visible, {} if cache is None else cache)
+        return self.to_logits(self.dropout(x[wanted]))
+
+
+class Model(ChangeModel):
+    def __init__(
+        self,
+        config: Config,
+        normalisation: Normalisation,
+        vocabulary: Vocabulary | None,
+        legend: Legend | None,
+    ) -> None:
+        bands = len(normalisation.mean)
+        imagenet = Normalisation(mean=list(IMAGENET_DEFAULT_MEAN), std=list(IMAGENET_DEFAULT_STD))
+        super().__init__(config, imagenet if bands == 3 else normalisation, legend)
+        assert config.caption
+        assert vocabulary
+        self.weights = config.weights
+        self.encoder = X3D(config.encoder, bands, frames=1)
+        self.caption_head = Decoder(config.encoder.widths[-1], config.caption, vocabulary)
+
+    def encode(
+        self, before: Tensor, after: Tensor, for_text: bool = True
+    ) -> tuple[Outputs, Visual]:
+        clip = self.encoder.clip(self.stack_dates(before, after))
+        for stage in self.encoder.stages:
+            clip = stage(clip)
+        return Outputs(), Visual(clip[:, :, 1].flatten(2).mT, None)
+
+    def blocks(self) -> list[nn.Module]:
+        return self.encoder.blocks()
+
+    def load_starting_weights(self) -> None:
+        self.encoder.load_published(self.weights)

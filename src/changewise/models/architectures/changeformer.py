@@ -1,0 +1,159 @@
+"""ChangeFormer V6 (Bandara and Patel, 2022, arXiv 2201.01293)."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from changewise.models.base import ChangeModel, Normalisation, Outputs
+from changewise.models.baselines.masks import MaskModelConfig, PixelClassifier, log_odds, pad_to_fit
+from changewise.models.baselines.mix_transformer import Block, MixTransformer, MixTransformerConfig
+from changewise.models.baselines.published import PublishedWeights, signed_range
+from changewise.models.losses import mask_losses
+from changewise.models.text.vocabulary import Vocabulary
+from changewise.records import IGNORE, Legend
+from changewise.settings import Settings
+
+#: The scale of each side head and the weight of its loss, the coarsest first.
+_SIDE_HEADS = {32: 0.5, 16: 0.5, 8: 0.5, 4: 0.8}
+
+
+class DecoderConfig(Settings):
+    width: PositiveInt
+
+
+class Config(MaskModelConfig):
+    weights: str | None
+    encoder: MixTransformerConfig
+    mask: DecoderConfig | None
+
+
+def _conv(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1)
+
+
+def _conv_pair(inputs: int, outputs: int) -> list[nn.Module]:
+    first = [_conv(inputs, outputs), nn.ReLU(inplace=True), nn.BatchNorm2d(outputs)]
+    return [*first, _conv(outputs, outputs)]
+
+
+class Difference(nn.Module):
+    """Compares the two dates at one scale."""
+
+    def __init__(self, features: int, width: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(features, width)
+        self.compare = nn.Sequential(*_conv_pair(2 * width, width), nn.ReLU(inplace=True))
+
+    def forward(self, dates: Tensor) -> Tensor:
+        """Map both dates (2B, h, w, features) to (B, width, h, w)."""
+        return self.compare(torch.cat(self.project(dates).chunk(2), dim=-1).permute(0, 3, 1, 2))
+
+
+class Doubling(nn.Module):
+    """Doubles the size, and refines the result with a residual block."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.enlarge = nn.ConvTranspose2d(width, width, 4, 2, padding=1)
+        self.first, self.second = _conv(width, width), _conv(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.enlarge(x)
+        return x.add(self.second(self.first(x).relu_()), alpha=0.1)
+
+
+class Model(ChangeModel):
+    def __init__(
+        self,
+        config: Config,
+        normalisation: Normalisation,
+        vocabulary: Vocabulary | None,
+        legend: Legend | None,
+    ) -> None:
+        bands = len(normalisation.mean)
+        super().__init__(config, signed_range(bands), legend)
+        assert config.mask
+        self.config, width = config, config.mask.width
+        self.encoder = MixTransformer(config.encoder, bands)
+        self.differences = nn.ModuleList(Difference(n, width) for n in config.encoder.widths)
+        self.side_heads = nn.ModuleList(nn.Sequential(*_conv_pair(width, 2)) for _ in _SIDE_HEADS)
+        self.fuse = nn.Sequential(nn.Conv2d(4 * width, width, 1), nn.BatchNorm2d(width))
+        self.doublings = nn.Sequential(Doubling(width), Doubling(width))
+        self.classify = PixelClassifier(width, legend)
+        self.apply(_initialise)
+
+    def encode(self, before: Tensor, after: Tensor, for_text: bool = True) -> tuple[Outputs, None]:
+        # At 64 pixels, batch norm has several values at the coarsest scale even for one pair.
+        maps = self.encoder(pad_to_fit(self.stack_dates(before, after), 32, least=64))
+        changes: list[Tensor] = []
+        side_logits = []
+        for stage in reversed(range(len(maps))):
+            change = self.differences[stage](maps[stage])
+            changes.append(change + _resized(changes[-1], change) if changes else change)
+            side_logits.append(log_odds(self.side_heads[stage](changes[-1])))
+        fused = self.fuse(torch.cat([_resized(change, changes[-1]) for change in changes], dim=1))
+        outputs = self.classify(self.doublings(fused), before.shape[-2:])
+        outputs.side_logits = side_logits
+        return outputs, None
+
+    def mask_losses(
+        self, outputs: Outputs, masks: Tensor, classes: Tensor | None, dice: float
+    ) -> Tensor:
+        losses = super().mask_losses(outputs, masks, classes, dice)
+        for logits, (scale, weight) in zip(outputs.side_logits, _SIDE_HEADS.items(), strict=True):
+            shrunk = masks[:, ::scale, ::scale]
+            padding = (0, logits.shape[2] - shrunk.shape[2], 0, logits.shape[1] - shrunk.shape[1])
+            losses = losses + weight * mask_losses(logits, F.pad(shrunk, padding, value=IGNORE), 0)
+        return losses
+
+    def blocks(self) -> list[nn.Module]:
+        return [part for part in self.modules() if isinstance(part, Block | Doubling)]
+
+    def load_starting_weights(self) -> None:
+        if self.config.weights:
+            layers = _encoder_names(self.config.encoder.depths) | _decoder_names()
+            kind = PublishedWeights("ChangeFormer V6's best_ckpt.pt", "model_G_state_dict", layers)
+            kind.load_into(self, self.config.weights)
+
+
+def _resized(x: Tensor, like: Tensor) -> Tensor:
+    return x if x is like else F.interpolate(x, like.shape[-2:], mode="bilinear")
+
+
+def _initialise(layer: nn.Module) -> None:
+    if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear | nn.BatchNorm2d):
+        assert layer.bias is not None
+        nn.init.normal_(layer.weight, mean=float(isinstance(layer, nn.BatchNorm2d)), std=0.02)
+        nn.init.zeros_(layer.bias)
+
+
+def _encoder_names(depths: list[int]) -> dict[str, str]:
+    """The published name of each layer of the encoder."""
+    in_block = {
+        "attention_norm": "norm1", "query": "attn.q", "key_value": "attn.kv", "out": "attn.proj",
+        "mlp_norm": "norm2", "widen": "mlp.fc1", "mix": "mlp.dwconv.dwconv", "narrow": "mlp.fc2",
+    }  # fmt: skip
+    reducing = in_block | {"reduce": "attn.sr", "reduce_norm": "attn.norm"}
+    names = {}
+    for i, depth in enumerate(depths):
+        names[f"{i}.embed"] = f"patch_embed{i + 1}.proj"
+        names[f"{i}.embed_norm"] = f"patch_embed{i + 1}.norm"
+        names[f"{i}.norm"] = f"norm{i + 1}"
+        for j in range(depth):
+            for ours, theirs in (in_block if i == len(depths) - 1 else reducing).items():
+                names[f"{i}.blocks.{j}.{ours}"] = f"block{i + 1}.{j}.{theirs}"
+    return {f"encoder.stages.{ours}": f"Tenc_x2.{theirs}" for ours, theirs in names.items()}
+
+
+def _decoder_names() -> dict[str, str]:
+    names = {"fuse": "linear_fuse", "classify.change": "change_probability.conv2d"}
+    for i in range(len(_SIDE_HEADS)):
+        names[f"differences.{i}.project"] = f"linear_c{i + 1}.proj"
+        names[f"differences.{i}.compare"] = f"diff_c{i + 1}"
+        names[f"side_heads.{i}"] = f"make_pred_c{i + 1}"
+    for i, scale in enumerate(("2x", "1x")):
+        names[f"doublings.{i}.enlarge"] = f"convd{scale}.conv2d"
+        names[f"doublings.{i}.first"] = f"dense_{scale}.0.conv1.conv2d"
+        names[f"doublings.{i}.second"] = f"dense_{scale}.0.conv2.conv2d"
+    return {ours: f"TDec_x2.{theirs}" for ours, theirs in names.items()}

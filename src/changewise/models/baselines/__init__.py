@@ -1,0 +1,1 @@
+"""Parts of the baseline architectures, written from their papers' descriptions."""

@@ -1,0 +1,129 @@
+"""Change3D's encoder: X3D (arXiv 2004.04730) on a clip of before, perception frames and after.
+
+Clips are (B, D, frames, h, w), held channels-last.
+"""
+
+import logging
+import math
+import re
+from typing import Self
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from changewise.models.baselines.published import PublishedWeights
+from changewise.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_EXPANSION = 2.25
+_PUBLISHED_IN_BLOCK = {
+    "widen.0": "branch2.conv_a", "widen.1": "branch2.norm_a",
+    "mix.0": "branch2.conv_b", "mix.1": "branch2.norm_b.0", "excite": "branch2.norm_b.1.block",
+    "narrow.0": "branch2.conv_c", "narrow.1": "branch2.norm_c",
+    "shortcut.0": "branch1_conv", "shortcut.1": "branch1_norm",
+}  # fmt: skip
+
+
+class X3DConfig(Settings):
+    widths: list[PositiveInt] = Field(min_length=1, max_length=4)
+    depths: list[PositiveInt]
+    frame_size: PositiveInt
+
+    @model_validator(mode="after")
+    def _one_depth_a_width(self) -> Self:
+        if len(self.widths) != len(self.depths):
+            raise ValueError("Give as many depths as widths")
+        return self
+
+
+def _pointwise(inputs: int, outputs: int, stride: int = 1) -> nn.Conv3d:
+    return nn.Conv3d(inputs, outputs, 1, (1, stride, stride), bias=False)
+
+
+class Block(nn.Module):
+    """An inverted bottleneck. A stage's first halves the size, and every second one has a gate."""
+
+    def __init__(self, inputs: int, outputs: int, index: int) -> None:
+        super().__init__()
+        inner, stride = int(_EXPANSION * outputs), 1 if index else 2
+        self.widen = nn.Sequential(
+            _pointwise(inputs, inner), nn.BatchNorm3d(inner), nn.ReLU(inplace=True)
+        )
+        self.mix = nn.Sequential(
+            nn.Conv3d(inner, inner, 3, (1, stride, stride), padding=1, groups=inner, bias=False),
+            nn.BatchNorm3d(inner),
+        )
+        self.excite = None
+        if index % 2 == 0:
+            squeezed = 8 * math.ceil(inner / 128)
+            self.excite = nn.Sequential(
+                nn.Conv3d(inner, squeezed, 1), nn.ReLU(), nn.Conv3d(squeezed, inner, 1)
+            )
+        last_norm = nn.BatchNorm3d(outputs)
+        # Each block starts as its shortcut, so that forty of them train from random weights.
+        nn.init.zeros_(last_norm.weight)
+        self.narrow = nn.Sequential(_pointwise(inner, outputs), last_norm)
+        self.shortcut = nn.Sequential()
+        if stride > 1:
+            self.shortcut.append(_pointwise(inputs, outputs, stride))
+        if inputs != outputs:
+            self.shortcut.append(nn.BatchNorm3d(outputs))
+
+    def forward(self, clip: Tensor) -> Tensor:
+        x = self.mix(self.widen(clip))
+        if self.excite:
+            x = x * self.excite(x.mean((2, 3, 4), keepdim=True)).sigmoid()
+        return (self.narrow(F.silu(x)) + self.shortcut(clip)).relu_()
+
+
+class X3D(nn.Module):
+    """`stages` starts with the stem, which keeps the image's size. Each later one halves it."""
+
+    def __init__(self, config: X3DConfig, bands: int, frames: int) -> None:
+        super().__init__()
+        self.widths, stem = [config.widths[0], *config.widths], config.widths[0]
+        size = config.frame_size
+        self.perception = nn.Parameter(torch.randn(1, bands, frames, size, size))
+        self.stages = nn.ModuleList()
+        self.stages.append(
+            nn.Sequential(
+                nn.Conv3d(bands, stem, (1, 3, 3), padding=(0, 1, 1), bias=False),
+                nn.Conv3d(stem, stem, (5, 1, 1), padding=(2, 0, 0), groups=stem, bias=False),
+                nn.BatchNorm3d(stem),
+                nn.ReLU(inplace=True),
+            )
+        )
+        for inputs, width, depth in zip(self.widths, config.widths, config.depths, strict=False):
+            blocks = (Block(width if i else inputs, width, i) for i in range(depth))
+            self.stages.append(nn.Sequential(*blocks))
+
+    def clip(self, dates: Tensor) -> Tensor:
+        """Put the perception frames between both dates (2B, C, H, W), for `stages` to read."""
+        before, after = dates[:, :, None].chunk(2)
+        height, width = dates.shape[-2:]
+        # Resizing would smooth the frames' noise. Repeating and cropping keeps its statistics.
+        down, across = (math.ceil(side / self.perception.shape[-1]) for side in (height, width))
+        frames = self.perception.tile(down, across)[..., :height, :width]
+        clip = torch.cat([before, frames.expand(len(before), -1, -1, -1, -1), after], dim=2)
+        return clip.contiguous(memory_format=torch.channels_last_3d)
+
+    def blocks(self) -> list[nn.Module]:
+        return [part for part in self.modules() if isinstance(part, Block)]
+
+    def load_published(self, file: str | None) -> None:
+        if not file:
+            log.info("X3D starts at random. For the paper's start, add model.weights=X3D_L.pyth")
+            return
+        # The published names of the stem's spatial and temporal convolutions are the other's.
+        stem = ("conv.conv_t", "conv.conv_xy", "norm")
+        layers = {f"stages.0.{i}": f"blocks.0.{name}" for i, name in enumerate(stem)}
+        for name, _ in self.named_modules():
+            found = re.fullmatch(r"stages\.(\d+)\.(\d+)\.(.+)", name)
+            if found and (theirs := _PUBLISHED_IN_BLOCK.get(found[3])):
+                layers[name] = f"blocks.{found[1]}.res_blocks.{found[2]}.{theirs}"
+        later = tuple(f"blocks.{i}." for i in range(len(self.stages), 6))
+        kind = PublishedWeights("PyTorchVideo's X3D_L.pyth", "model_state", layers, later)
+        kind.load_into(self, file)
