@@ -1,6 +1,7 @@
 """What every baseline must do. The files in conf/model drive the list."""
 
 import math
+import pkgutil
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from changewise.cli.overrides import amend, choices, compose
 from changewise.errors import ChangewiseError
+from changewise.models import architectures
 from changewise.models.base import Normalisation, Outputs
 from changewise.models.folder import Blueprint, StoredModel
 from changewise.models.precision import Hardware
@@ -47,8 +49,8 @@ def losses(model, before, after, masks, classes=None):
 
 
 def test_each_baseline_has_a_tiny_preset():
-    architectures = {compose({"model": name})["model"]["architecture"] for name in choices("model")}
-    assert {f"{name}_tiny" for name in architectures - {"joint"}} == set(TINY)
+    names = {module.name for module in pkgutil.iter_modules(architectures.__path__)}
+    assert {f"{name}_tiny" for name in names - {"joint"}} == set(TINY)
 
 
 @pytest.mark.parametrize(
@@ -198,12 +200,15 @@ def test_change3d_s_captions_follow_torch_s_decoder_without_its_feed_forward(pla
 
 
 def test_a_baseline_brings_its_optimiser_and_the_user_has_the_last_word():
-    joint, paper = compose({"model": "tiny"}), compose({"model": "changeformer", "trainer": "auto"})
-    assert joint["optimizer"] == compose({})["optimizer"] != paper["optimizer"]
+    joint, paper = (
+        compose({"model": name, "data": "ombria", "trainer": "auto", "optimizer.warmup": "0.5"})
+        for name in ("tiny", "changeformer")
+    )
+    assert (joint["optimizer"]["schedule"], joint["loss"]["dice"]) == ("cosine", 1)
     assert (paper["optimizer"]["lr"]["heads"], paper["loss"]["dice"]) == (1e-4, 0)
     assert paper["trainer"]["gradient_clip_val"] is None
-    assert compose({"model": "changeformer", "loss.dice": "2"})["loss"]["dice"] == 2
-    assert amend(paper, {"data": "ombria"})["optimizer"] == paper["optimizer"]
+    assert paper["optimizer"]["warmup"] == 0.5
+    assert amend(paper, {"data": "sztaki"})["optimizer"] == paper["optimizer"]
 
 
 @pytest.mark.parametrize(

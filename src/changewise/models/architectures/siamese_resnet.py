@@ -85,4 +85,6 @@ class Model(ChangeModel):
 
     def blocks(self) -> list[nn.Module]:
         stages = [part for part in self.encoder.children() if isinstance(part, nn.Sequential)]
-        return [*(block for stage in stages for block in stage), *self.levels]
+        # A stem may be a sequence too, but of single layers, some of which work in place.
+        blocks = [part for stage in stages for part in stage if list(part.children())]
+        return [*blocks, *self.levels]
