@@ -118,6 +118,12 @@ def write_questions(
     }
 
 
+def write_answer(form: str, value: str, facts: MaskFacts, subject: str) -> str:
+    """The plainest wording of an answer, which fits any question of its form."""
+    template = (_ANSWERS.get(value) or _ANSWERS[form])[0]
+    return sentence(template.format(subject=subject, side=value, **_wordings(facts, Random(0))))
+
+
 def _wordings(facts: MaskFacts, rng: Random) -> dict[str, str]:
     if not facts.changed:
         return {}
