@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from changewise.cli import chat_options
 from changewise.cli.overrides import compose, split_overrides
 from changewise.errors import ChangewiseError, suggest
 
 if TYPE_CHECKING:
     from changewise.data_modules.corpus import Dataset
     from changewise.data_modules.tiles import Tile
-    from changewise.language.chat import ChatConfig
     from changewise.metrics.results import Results
 
 T = TypeVar("T")
@@ -31,7 +31,6 @@ examples:
   changewise judge data=c3_bench --captioner HUB_ID --judge NAME --endpoint URL --repeats 3
 
 keys are read from CHANGEWISE_JUDGE_API_KEY and CHANGEWISE_CAPTIONER_API_KEY"""
-_ORDERS = ("forward", "backward", "forward-tagged", "backward-tagged")
 
 
 def register(commands: Any) -> None:
@@ -45,30 +44,24 @@ def register(commands: Any) -> None:
     add = parser.add_argument
     add("overrides", nargs="*", metavar="INPUT", help="the captions to judge: see below")
     add("--split", help="of REFERENCES or the dataset (a dataset's default: test)")
-    add("--limit", type=_count, metavar="N", help="judge a fixed random sample of N pairs")
     add("--out", type=Path, metavar="DIR", help="default: a folder under runs/judge")
     add("--json", action="store_true", help="print the result as JSON")
+    chat_options.add_request_flags(add)
     add = parser.add_argument_group("the judge").add_argument
     add("--judge", required=True, metavar="MODEL", help="the endpoint's model, a hub id or folder")
     add("--endpoint", metavar="URL", help="OpenAI-compatible; without it, the model runs here")
-    add("--repeats", type=_count, default=1, metavar="N", help="default: 1; the paper has 3")
-    add("--concurrency", type=_count, default=4, metavar="N", help="requests at once (default: 4)")
-    add("--timeout", type=float, default=120, metavar="SECONDS", help="an attempt (default: 120)")
+    add(
+        "--repeats",
+        type=chat_options.count,
+        default=1,
+        metavar="N",
+        help="default: 1; the paper has 3",
+    )
     add = parser.add_argument_group("with PREDICTIONS REFERENCES").add_argument
     add("--swapped", type=Path, metavar="FILE", help="the captions with the dates swapped")
     add("--allow-missing", action="store_true", help="go on when ids do not match")
-    add = parser.add_argument_group("with a dataset").add_argument
-    add("--captioner", metavar="MODEL", help="the vision-language model that writes the captions")
-    add("--captioner-endpoint", metavar="URL", help="without it, the captioner runs here")
-    add("--context", metavar="NAME|FILE", help="what to report and ignore (default: auto)")
-    add("--order", choices=_ORDERS, help="how the dates are shown (default: forward)")
+    chat_options.add_captioner_flags(parser.add_argument_group("with a dataset").add_argument)
     parser.set_defaults(run=run)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
-    return int(text)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -77,7 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
     from changewise.metrics.results import write_results
 
     _check_usage(arguments)
-    config = _chat_config(arguments, "judge", arguments.judge, arguments.endpoint)
+    config = chat_options.chat_config(arguments, "judge", arguments.judge, arguments.endpoint)
     out = (arguments.out or _default_folder(arguments)).expanduser()
     # Files are read before a judge is fetched, and a captioner is paid only once there is a judge.
     read = None if arguments.captioner else _read(arguments)
@@ -118,16 +111,6 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         for name in names:
             if getattr(arguments, name) and not allowed:
                 raise ChangewiseError(f"--{name.replace('_', '-')} goes with {needed}. Remove it.")
-
-
-def _chat_config(
-    arguments: argparse.Namespace, role: str, model: str, endpoint: str | None
-) -> "ChatConfig":
-    from changewise.language.chat import ChatConfig
-
-    # A variable for each role, so that one provider's key never goes to the other.
-    variable = f"CHANGEWISE_{role.upper()}_API_KEY"
-    return ChatConfig(model, endpoint, variable, arguments.concurrency, arguments.timeout)
 
 
 def _default_folder(arguments: argparse.Namespace) -> Path:
@@ -172,21 +155,18 @@ def _read_files(arguments: argparse.Namespace, predictions: Path, references: Pa
 
 
 def _caption(arguments: argparse.Namespace) -> tuple["Results", dict[str, Any]]:
-    from changewise.evaluation.judge.captioner import Prompting, caption_pairs
-    from changewise.evaluation.judge.prompts import read_context
+    from changewise.evaluation.judge.captioner import caption_pairs
     from changewise.language.chat import ChatClient
 
-    chat = _chat_config(arguments, "captioner", arguments.captioner, arguments.captioner_endpoint)
-    context, order = arguments.context or "auto", arguments.order or "forward"
-    text = read_context("satellite" if context == "auto" else context)
+    chat, prompting, how = chat_options.read_captioner(arguments)
     data, tiles = _load_tiles(arguments.overrides, arguments.split or "test")
-    by_topic = context == "auto" and data.config.reader == "c3_bench"
-    prompting = Prompting(None if by_topic else text, "backward" in order, "tagged" in order)
+    if how["context"] == "auto" and data.config.reader == "c3_bench":
+        prompting = replace(prompting, context=None)
     tiles, notes = _sample(tiles, arguments.limit)
     with ChatClient(chat) as client:
         results = caption_pairs(client, tiles, prompting)
     results.notes[:0] = [*data.notes, *notes]
-    return results, {**client.identity, "data": data.name, "context": context, "order": order}
+    return results, {**client.identity, "data": data.name, **how}
 
 
 def _load_tiles(words: Sequence[str], split: str) -> tuple["Dataset", list["Tile"]]:

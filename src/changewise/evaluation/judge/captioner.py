@@ -1,9 +1,9 @@
-"""Prompting a vision-language model for each pair's caption, in both orders of the dates."""
+"""Prompting a vision-language model for a pair's caption, or for the answer to a question."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
@@ -18,12 +18,16 @@ from changewise.metrics.results import Result, Results, Said
 
 def _has_words(text: str) -> str:
     if not text.strip():
-        raise ValueError("the caption is empty")
+        raise ValueError("the text is empty")
     return text.strip()
 
 
 class Description(Structured):
     caption: Annotated[str, AfterValidator(_has_words)]
+
+
+class Answer(Structured):
+    answer: Annotated[str, AfterValidator(_has_words)]
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,19 @@ class Prompting:
     tagged: bool = False
 
     def request(self, earlier: Image, later: Image, context: str) -> Request[Description]:
+        return Request(self._parts(earlier, later, "caption", context=context), Description)
+
+    def question(self, earlier: Image, later: Image, text: str) -> Request[Answer]:
+        return Request(self._parts(earlier, later, "answer", question=text), Answer)
+
+    def _parts(
+        self, earlier: Image, later: Image, template: str, **values: str
+    ) -> tuple[str | Image, ...]:
         dates = [("[image_t0]", earlier), ("[image_t1]", later)]
         parts: list[str | Image] = []
         for tag, image in reversed(dates) if self.backward else dates:
             parts += [tag, image] if self.tagged else [image]
-        prompt = render("caption", context=context, backward=self.backward, tagged=self.tagged)
-        return Request((*parts, prompt), Description)
+        return *parts, render(template, backward=self.backward, tagged=self.tagged, **values)
 
     def requests(self, tiles: Sequence[Tile]) -> Iterator[Request[Description]]:
         """Two a pair: the true order, then the dates swapped."""
@@ -64,10 +75,7 @@ def caption_pairs(client: ChatClient, tiles: Sequence[Tile], prompting: Promptin
     replies = list(track(client.ask_all(prompting.requests(tiles)), "Captioning", 2 * len(tiles)))
     captions = [reply.value.caption if reply.value else None for reply in replies]
     if not any(captions[::2]):
-        raise ChangewiseError(
-            f"{client.config.model} gave no readable caption. Its first reply: "
-            f"{replies[0].text[:300]!r}. Check that it reads images."
-        )
+        raise unreadable_error(client, replies[0], "caption")
     items = [
         Result(
             tile.id,
@@ -78,14 +86,20 @@ def caption_pairs(client: ChatClient, tiles: Sequence[Tile], prompting: Promptin
         )
         for tile, caption, swapped in zip(tiles, captions[::2], captions[1::2], strict=True)
     ]
-    return Results(items, notes=_notes(replies))
+    return Results(items, notes=reply_notes(Counter(reply.status for reply in replies)))
 
 
-def _notes(replies: Sequence[Reply[Description]]) -> list[str]:
-    counts = Counter(reply.status for reply in replies)
-    if counts["ok"] == len(replies):
+def unreadable_error(client: ChatClient, first: Reply[Any], wanted: str) -> ChangewiseError:
+    return ChangewiseError(
+        f"{client.config.model} gave no readable {wanted}. Its first reply: "
+        f"{first.text[:300]!r}. Check that it reads images."
+    )
+
+
+def reply_notes(statuses: Counter[str]) -> list[str]:
+    if statuses["ok"] == statuses.total():
         return []
     return [
-        f"Of the captioner's {len(replies):,} replies, {counts['unreadable']:,} were unreadable "
-        f"and {counts['failed']:,} failed."
+        f"Of the captioner's {statuses.total():,} replies, {statuses['unreadable']:,} were "
+        f"unreadable and {statuses['failed']:,} failed."
     ]
