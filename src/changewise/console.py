@@ -12,7 +12,17 @@ from rich.progress import Progress
 
 T = TypeVar("T")
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _Console(Console):
+    #: Set on every rank but zero, whose bars would draw over each other.
+    is_silent = False
+
+    @property
+    def shows_bars(self) -> bool:
+        return self.is_terminal and not self.is_silent
+
+
+console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class ConsoleHandler(logging.Handler):
@@ -28,7 +38,7 @@ class ConsoleHandler(logging.Handler):
 @contextmanager
 def progress_bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Show a bar on a terminal while the block runs. Yields the function that advances it."""
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(console=console, transient=True, disable=not console.shows_bars) as bar:
         yield partial(bar.advance, bar.add_task(description, total=total))
 
 

@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from changewise.cli.devices import spell_out_trainer
 from changewise.cli.overrides import amend, compose, split_overrides
 from changewise.errors import ChangewiseError
 
@@ -16,7 +17,8 @@ _EXAMPLES = """examples:
   changewise evaluate runs/flood evaluation.beams=3 evaluation.threshold=tune --json
   changewise evaluate runs/flood/model data=ombria data.root=OmbriaS2 out=results
 
-keys: split, out, evaluation.*, trainer.accelerator, trainer.precision, data and data.*"""
+keys: split, out, evaluation.*, data, data.*, trainer=ddp|fsdp, trainer.devices,
+  trainer.accelerator and trainer.precision"""
 
 
 def register(commands: Any) -> None:
@@ -44,24 +46,26 @@ def run(arguments: argparse.Namespace) -> None:
 
     from changewise.cli.output import print_result
     from changewise.data_modules.mixture import load_mixture, parse_datasets
+    from changewise.distributed import ranks
+    from changewise.distributed.config import HardwareConfig
+    from changewise.distributed.launch import job
+    from changewise.distributed.sharding import place_model
     from changewise.evaluation.held_out import EvaluationConfig, evaluate
     from changewise.evaluation.saving import REPORT, refuse_run_folder
-    from changewise.models.precision import Hardware
-    from changewise.training.config import HardwareConfig
     from changewise.training.loggers import read_history
     from changewise.training.stored import open_stored
 
     stored, source, run_folder = open_stored(path)
     recorded = run_folder.read_config()[0] if run_folder else {}
+    fresh = compose({})
     defaults: dict[str, Any] = {
         "split": "test",
         "out": None,
         **{key: recorded.get(key, section) for key, section in stored.trained_on.items()},
-        "evaluation": compose({})["evaluation"] | recorded.get("evaluation", {}),
-        "trainer": {"accelerator": "auto", "precision": "auto"},
+        "evaluation": fresh["evaluation"] | recorded.get("evaluation", {}),
+        "trainer": {key: fresh["trainer"][key] for key in HardwareConfig.model_fields},
     }
-    if overrides.get("trainer") == "auto":
-        del overrides["trainer"]
+    overrides = spell_out_trainer(overrides)
     values = amend({**defaults, "mix": {}} if "data" in overrides else defaults, overrides)
     # Other data is read as the training data was, unless it says how it should be.
     for key in ("bands", "value_range"):
@@ -69,17 +73,19 @@ def run(arguments: argparse.Namespace) -> None:
             values["data"][key] = defaults["data"][key]
     datasets, split = parse_datasets(values), values["split"]
     config = EvaluationConfig.parse(values["evaluation"], "evaluation")
-    hardware = Hardware.choose(**dict(HardwareConfig.parse(values["trainer"], "trainer")))
+    devices = HardwareConfig.parse(values["trainer"], "trainer")
     home = run_folder.path if run_folder else Path("runs") / _mark(path.stem, str(path.resolve()))
     name = _folder_name(split, source, overrides)
     out = Path(values["out"]).expanduser() if values["out"] else home / "evaluations" / name
     refuse_run_folder(out)
-    data = load_mixture(*datasets, stored.blueprint.config.tasks)
-    data.split(split)
-
-    model = stored.build(hardware, source)
     about = {"weights": str(source), "seed": recorded.get("seed")}
-    result = evaluate(model, data, split, config, hardware, stored.seen, about)
+    with job(devices, ["evaluate", str(path), *arguments.overrides], values):
+        data = ranks.leader_first(lambda: load_mixture(*datasets, stored.blueprint.config.tasks))
+        ranks.leader_first(lambda: data.split(split))
+        model = place_model(lambda hardware: stored.build(hardware, source), devices)
+        result = evaluate(model, data, split, config, devices.hardware(), stored.seen, about)
+    if result is None:
+        return
     history = read_history(run_folder.history) if run_folder else []
     result.save(out, f"{home.resolve().name}: {split}", history)
     if any(result.summary["overlap"].values()):  # also where --json hides the notes from view

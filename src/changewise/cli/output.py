@@ -30,3 +30,13 @@ def print_result(summary: dict[str, Any], report: Path | None, as_json: bool) ->
                 out.print(note, style="dim")
     ending = [f"Report: {report}" if report else "--json gives every score."]
     print("", *(f"Note: {note}" for note in summary["notes"]), *ending, sep="\n")
+
+
+def print_trial_run(measured: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(measured, indent=2))
+        return
+    print("\nThe trial run trained, validated, saved and read back its checkpoint.")
+    for key, value in measured.items():
+        print(f"  {key.replace('_', ' ').replace(' gb', ', GB'):27}{value}")
+    print("The first steps are the slowest, and a longer text can need more memory than these did.")

@@ -5,22 +5,26 @@ import logging
 from collections.abc import Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from changewise.cli.devices import DEVICE_KEYS, spell_out_trainer
 from changewise.cli.overrides import GROUPS, amend, choices, compose, flatten, split_overrides
 from changewise.errors import ChangewiseError
 
 #: What a resumed run may change. The rest would make it a different experiment.
 _RESUMABLE = (
     "trainer.*", "logger.*", "evaluation.*", "optimizer.lr.*", "data.root", "mix.*.root",
-    "data.num_workers", "data.eval_batch_size",
+    "data.num_workers", "data.batch_size", "data.eval_batch_size",
 )  # fmt: skip
-_FIXED = ("trainer.accumulate_grad_batches", "trainer.val_pairs")
+_FIXED = ("trainer.global_batch", "trainer.accumulate_grad_batches", "trainer.val_pairs")
 _EXAMPLES = """examples:
   changewise train experiment=joint_cd_cc_qa
   changewise train data=ombria data.root=OmbriaS2 loss.weights.qa=0 run_dir=runs/flood
   changewise train resume=runs/flood
+  changewise train experiment=jl1_base trainer=ddp --trial-run
+  changewise train -m data=ombria sweep=loss_weights run_dir=runs/weights
 
 config groups:
 """
@@ -40,13 +44,24 @@ def register(commands: Any) -> None:
         "--config-dir", type=Path, metavar="DIR", help="a folder with more files for the groups"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=A,B,C")
+    parser.add_argument(
+        "--trial-run",
+        action="store_true",
+        help="train, validate and save for about a minute, report speed and memory, keep nothing",
+    )
+    parser.add_argument(
+        "--fetch", action="store_true", help="download the pretrained weights and stop"
+    )
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.multirun:
-        raise ChangewiseError("--multirun is not supported. Start one run for each setting.")
+    if find_spec("changewise.cli.sweep"):
+        from changewise.cli import sweep
+
+        if sweep.is_sweep(arguments):
+            return sweep.run(arguments)
     overrides = split_overrides(arguments.overrides)
     resume = overrides.get("resume", "null") != "null"
     if resume:
@@ -59,19 +74,53 @@ def run(arguments: argparse.Namespace) -> None:
         import yaml
 
         print(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), end="")
-        return
+    elif arguments.fetch:
+        _fetch(values)
+    elif resume and arguments.trial_run:
+        raise ChangewiseError("--trial-run tries out a new run. Remove it, or remove resume.")
+    else:
+        _train(arguments, values, folder, provenance)
+    return None
 
-    from changewise.cli.output import print_result
+
+def _train(
+    arguments: argparse.Namespace,
+    values: dict[str, Any],
+    folder: Path,
+    earlier: dict[str, Any] | None,
+) -> None:
+    """`earlier` is the provenance of the run to resume."""
+    from changewise.cli.output import print_result, print_trial_run
+    from changewise.distributed.launch import job
     from changewise.evaluation.saving import REPORT
     from changewise.training.config import RunConfig
     from changewise.training.run import train
     from changewise.training.run_folder import RunFolder, describe_environment
+    from changewise.training.trial_run import trial_run
 
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    provenance = provenance or {**describe_environment(), "overrides": overrides}
-    result = train(RunConfig.from_plain(values), RunFolder(folder), provenance, resume)
-    print_result(result.summary, folder / REPORT, arguments.json)
+    config, overrides = RunConfig.from_plain(values), split_overrides(arguments.overrides)
+    provenance = earlier or {**describe_environment(), "overrides": overrides}
+    command = ["train", *arguments.overrides, *["--trial-run"] * arguments.trial_run]
+    command += [f"--config-dir={arguments.config_dir}"] if arguments.config_dir else []
+    with job(config.trainer, command, values):
+        if arguments.trial_run:
+            if measured := trial_run(config, provenance):
+                print_trial_run(measured, arguments.json)
+        elif result := train(config, RunFolder(folder), provenance, earlier is not None):
+            print_result(result.summary, folder / REPORT, arguments.json)
+
+
+def _fetch(values: dict[str, Any]) -> None:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    from changewise.models.pretrained import pin_revisions
+    from changewise.training.config import RunConfig
+
+    pin_revisions(RunConfig.from_plain(values).model)
+    print(f"This run's pretrained weights are in {HF_HUB_CACHE}.")
+    print("On a node with no network, use that cache and set HF_HUB_OFFLINE=1.")
 
 
 def _new_folder() -> Path:
@@ -90,7 +139,9 @@ def _resumed(overrides: Mapping[str, str]) -> tuple[Path, dict[str, Any], dict[s
     stored, provenance = RunFolder(folder).read_config()
     earlier = provenance.get("overrides", {})
     new = {k: v for k, v in overrides.items() if k not in places and earlier.get(k) != v}
-    values = amend(stored, new)
+    if new.get("trainer"):  # its devices are then those that this command names
+        new |= _only(overrides, *DEVICE_KEYS)
+    values = amend(stored, spell_out_trainer(new))
     before = dict(flatten(stored))
     for key, value in flatten(values):
         may_change = key not in _FIXED and any(fnmatchcase(key, free) for free in _RESUMABLE)

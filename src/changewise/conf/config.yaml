@@ -10,6 +10,8 @@ defaults:
 seed: 0
 run_dir: null   # null: a new folder under runs/
 resume: null    # a run folder to continue
+init_from: null # a run, model folder or checkpoint whose weights a new run starts from
+refit: false    # true: train on the validation pairs too, and keep the last weights
 mix: {}         # more datasets to train on: +data@mix.NAME=CHOICE mix.NAME.root=DIR
 
 optimizer:

@@ -99,12 +99,12 @@ class _EvaluationSteps(_Steps):
 
 
 class _TrainingSteps(_Steps):
-    def __init__(self, stream: Stream, size: int, config: DataConfig) -> None:
-        self.stream, self.size, self.config = stream, size, config
+    def __init__(self, stream: Stream, size: int, own: range, config: DataConfig) -> None:
+        self.stream, self.size, self.own, self.config = stream, size, own, config
         self.augment = Augment(config.augment)
 
     def step(self, number: int) -> list[Batch]:
-        samples = [self._sample(number * self.size + i) for i in range(self.size)]
+        samples = [self._sample(number * self.size + i) for i in self.own]
         samples.sort(key=lambda sample: sample.pixels.before.shape)
         return _batched(samples, self.config.batch_size)
 
@@ -158,14 +158,19 @@ def _load(steps: _Steps, numbers: Iterable[int], workers: int | None) -> Iterato
 
 
 def training_steps(
-    sources: Sequence[Source], size: int, config: DataConfig, seed: int, first_step: int
+    sources: Sequence[Source],
+    size: int,
+    config: DataConfig,
+    seed: int,
+    first_step: int,
+    own: range | None = None,
 ) -> Iterator[list[Batch]]:
-    """Endless steps of `size` pairs, each as the batches of its forward passes."""
-    steps = _TrainingSteps(Stream(sources, seed), size, config)
+    """Endless steps of `size` pairs, or of a rank's `own` among them, as forward passes."""
+    steps = _TrainingSteps(Stream(sources, seed), size, own or range(size), config)
     return _load(steps, itertools.count(first_step), config.num_workers)
 
 
-def evaluation_batches(tiles: Sequence[Tile], config: DataConfig) -> Iterator[Batch]:
+def evaluation_steps(tiles: Sequence[Tile], config: DataConfig) -> Iterator[list[Batch]]:
+    """`eval_batch_size` tiles at a time, in order, as forward passes."""
     size = config.eval_batch_size
-    steps = _load(_EvaluationSteps(tiles, size), range(-(-len(tiles) // size)), config.num_workers)
-    return itertools.chain.from_iterable(steps)
+    return _load(_EvaluationSteps(tiles, size), range(-(-len(tiles) // size)), config.num_workers)

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -80,6 +80,14 @@ class Mixture:
                 f"{', '.join(splits)}. Check the split's name and data.root."
             )
         return splits[name]
+
+    def training_on_validation(self) -> Self:
+        def joined(dataset: Dataset) -> Dataset:
+            train = [tile for name in ("train", "val") for tile in dataset.splits.get(name, ())]
+            return replace(dataset, splits={**dataset.splits, "train": train})
+
+        others = {key: joined(dataset) for key, dataset in self.others.items()}
+        return replace(self, main=joined(self.main), others=others)
 
     def sources(self, tasks: Collection[Task]) -> list[Source]:
         """The training tiles that have a label for some head. Every head needs some."""

@@ -24,6 +24,21 @@ def fingerprint(tiles: Sequence[Tile]) -> Fingerprint:
     return {key: sorted(windows) for key, windows in found.items()}
 
 
+def merged(*runs: Mapping[str, Fingerprint]) -> dict[str, Fingerprint]:
+    """All that any of these runs met, by split."""
+    found: dict[str, Fingerprint] = {split: {} for split in _ROLES}
+    for split, known in (entry for run in runs for entry in run.items()):
+        for key, windows in known.items():
+            own = found[split].setdefault(key, [])
+            own += [window for window in windows if window not in own]
+    return found
+
+
+def split_id(tiles: Sequence[Tile]) -> str:
+    """Equal for the same pairs, wherever they lie and whatever they are called."""
+    return hashlib.sha256(repr(sorted(fingerprint(tiles).items())).encode()).hexdigest()[:16]
+
+
 def seen_before(
     tiles: Sequence[Tile], seen: Mapping[str, Fingerprint]
 ) -> tuple[dict[str, int], list[str]]:

@@ -11,8 +11,10 @@ from pydantic import Field
 from changewise import __version__
 from changewise.console import progress_bar
 from changewise.data_modules.mixture import Mixture
-from changewise.errors import ChangewiseError
-from changewise.evaluation.fingerprints import Fingerprint, seen_before
+from changewise.data_modules.windows import spread
+from changewise.distributed import ranks
+from changewise.evaluation.cost import prediction_cost
+from changewise.evaluation.fingerprints import Fingerprint, seen_before, split_id
 from changewise.evaluation.predict import Predictor
 from changewise.evaluation.samples import ranked_samples
 from changewise.evaluation.saving import FORMAT_VERSION, save_scores
@@ -60,23 +62,30 @@ def evaluate(
     hardware: Hardware,
     seen: Mapping[str, Fingerprint],
     about: dict[str, Any],
-) -> Evaluation:
-    """Score `model` on a split. `seen` is what its run met, and `about` adds to the summary."""
+    limit: int | None = None,
+) -> Evaluation | None:
+    """Score `model` on a split, or on `limit` of its tiles. Only rank zero gets the result.
+
+    `seen` is what the model's run met, and `about` adds to the summary.
+    """
     tiles, options = data.split(split), config.score_options()
+    tiles = spread(tiles, limit) if limit else tiles
     if not any(tile.has_labels(task) for tile in tiles for task in model.tasks):
-        raise ChangewiseError(
+        raise ranks.SharedError(
             f"The {split} split of {data.name} has no {' or '.join(model.tasks)} labels to score "
             "this model against. Choose other data or another split."
         )
-    if options.similarity:  # fail now, not after the model has run
-        sharpened_similarities(["a road"], [["a road"]], options.similarity)
-    overlap, warnings = seen_before(tiles, seen)
+    if embedder := options.similarity:  # fail now, not after the model has run
+        ranks.from_leader(lambda: sharpened_similarities(["a road"], [["a road"]], embedder))
     predictor = Predictor(model.eval(), data.main.config, hardware, config.beams)
     predictor = replace(predictor, threshold=_threshold(predictor, data, config))
     pairs = len({tile.pair.id for tile in tiles})
     log.info("Evaluating %s %s pairs", f"{pairs:,}", split)
     with progress_bar("Evaluating", len(tiles)) as advance:
         items = predictor.run(tiles, probes=True, on_batch=advance)
+    if not ranks.is_leader():
+        return None
+    overlap, warnings = seen_before(tiles, seen)
     majority = Majority(data.splits.get("train") or tiles)
     for item in items:
         blind = majority.said(item)
@@ -89,6 +98,7 @@ def evaluate(
         "format_version": FORMAT_VERSION,
         "data": data.name,
         "split": split,
+        "split_id": split_id(tiles),
         "pairs": pairs,
         "tiles": len(tiles),
         "crop": data.main.config.crop,
@@ -97,6 +107,7 @@ def evaluate(
         "threshold": predictor.threshold,
         "embedder": options.similarity,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        **prediction_cost(predictor, tiles),
         "hardware": str(hardware),
         "changewise": __version__,
         "overlap": overlap,
@@ -111,7 +122,7 @@ def _threshold(predictor: Predictor, data: Mixture, config: EvaluationConfig) ->
     if config.threshold != "tune":
         return config.threshold
     if not any(tile.has_labels("mask") for tile in data.splits.get("val", ())):
-        raise ChangewiseError(
+        raise ranks.SharedError(
             f"evaluation.threshold=tune needs validation masks, and {data.name} has none. "
             "Tune on the training data, then give that number here."
         )

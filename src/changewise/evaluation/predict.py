@@ -1,16 +1,20 @@
 """Running a model over tiles, and keeping only what scoring needs."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from changewise.data_modules.batches import Batch, evaluation_batches
+from changewise.data_modules.batches import Batch, evaluation_steps
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.tiles import Tile
+from changewise.distributed import ranks
+from changewise.distributed.sharding import in_lockstep
 from changewise.language.facts import mask_facts
 from changewise.metrics.controls import derangement
 from changewise.metrics.masks import class_confusion, confusion, mask_scores
@@ -36,7 +40,7 @@ class Predictor:
         probes: bool = False,
         on_batch: Callable[[int], object] = lambda count: None,
     ) -> list[Result]:
-        """Predict every tile.
+        """Predict every tile once. The ranks share the work, and each gets all the results.
 
         With `probes`, a tile's images also take a guest tile's questions, in the same pass, and
         the model also sees its first date twice and its dates in reverse.
@@ -45,17 +49,18 @@ class Predictor:
         guests = _guests(tiles) if probes else {}
         rows = [own + asked[guests[i]] if i in guests else own for i, own in enumerate(asked)]
         results: list[Result] = []
-        for batch in evaluation_batches(tiles, self.data):
-            start = len(results)
-            found = self._predict(batch.before, batch.after, rows[start : start + len(batch.ids)])
-            results += (self._result(tiles[start + i], x, batch, i) for i, x in enumerate(found))
-            if probes:
-                self._probe(batch, results[start:])
-            on_batch(len(batch.ids))
+        for step in self._own_steps(tiles):
+            with self.hardware.autocast(), in_lockstep(self.model):
+                own = [
+                    x for at, batch in step for x in self._run(batch, tiles[at], rows[at], probes)
+                ]
+            found = [result for part in ranks.gather(own) for result in part]
+            results += found
+            on_batch(len(found))
         for host, guest in guests.items():
-            said, own = results[host].said, len(asked[host])
-            results[guest].controls["shuffled"] = Said(said.caption, said.answers[own:])
-            del said.answers[own:]
+            said, count = results[host].said, len(asked[host])
+            results[guest].controls["shuffled"] = Said(said.caption, said.answers[count:])
+            del said.answers[count:]
         return results
 
     @torch.no_grad()
@@ -67,21 +72,48 @@ class Predictor:
     def best_threshold(self, tiles: Sequence[Tile]) -> float:
         """The threshold with the highest F1 on `tiles`; of equals, the nearest to a half."""
         counts = np.zeros((2, len(_THRESHOLDS) + 1), np.int64)
-        remaining = iter(tiles)
-        for batch in evaluation_batches(tiles, self.data):
-            if (logits := self.mask_logits(batch)) is None:
-                return self.threshold
-            for chance, truth in zip(logits.sigmoid().cpu().numpy(), batch.masks, strict=True):
-                own = _own_part(next(remaining))
+        if "mask" not in self.model.tasks:
+            return self.threshold
+        for at, batch in itertools.chain.from_iterable(self._own_steps(tiles)):
+            chances = cast(Tensor, self.mask_logits(batch)).sigmoid().cpu().numpy()
+            for tile, chance, truth in zip(tiles[at], chances, batch.masks, strict=True):
+                own = _own_part(tile)
                 bins = np.searchsorted(_THRESHOLDS, chance[own])
                 for label in (0, 1):
                     counts[label] += np.bincount(
                         bins[truth.numpy()[own] == label], None, counts.shape[1]
                     )
+        counts = np.sum(ranks.gather(counts), axis=0)
         below = counts.cumsum(axis=1)[:, :-1].T
         f1 = mask_scores(np.stack([below, counts.sum(axis=1) - below], axis=-1))["f1"]
         ranked = zip(np.nan_to_num(f1), -np.abs(_THRESHOLDS - 0.5), _THRESHOLDS, strict=True)
         return float(max(ranked)[2])
+
+    def _own_steps(self, tiles: Sequence[Tile]) -> Iterator[list[tuple[slice, Batch]]]:
+        """This rank's batches in each round, with their places in `tiles`.
+
+        Ranks take the batches of a single process in turn, so padding and rounding are the same.
+        In the last round some may have none.
+        """
+        size = self.data.eval_batch_size
+        rounds = range(0, len(tiles), size * ranks.count())
+        starts = [first + size * ranks.rank() for first in rounds]
+        steps = evaluation_steps([t for at in starts for t in tiles[at : at + size]], self.data)
+        for start in starts:
+            batches = next(steps, [])
+            edges = itertools.accumulate((len(batch.ids) for batch in batches), initial=start)
+            yield [
+                (slice(*at), b) for at, b in zip(itertools.pairwise(edges), batches, strict=True)
+            ]
+
+    def _run(
+        self, batch: Batch, tiles: Sequence[Tile], questions: Sequence[Sequence[str]], probes: bool
+    ) -> list[Result]:
+        found = self._predict(batch.before, batch.after, questions)
+        results = [self._result(tiles[i], one, batch, i) for i, one in enumerate(found)]
+        if probes:
+            self._probe(batch, results)
+        return results
 
     def _predict(
         self, before: Tensor, after: Tensor, questions: Sequence[Sequence[str]] = ()

@@ -13,6 +13,7 @@ from typing import Any, Self
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import PreTrainedModel
 
 from changewise.errors import ChangewiseError
@@ -79,6 +80,13 @@ class BaseNetwork(nn.Module):
     network: nn.Module
     pretrained: bool
 
+    @property
+    def blocks(self) -> Sequence[nn.Module]:
+        """A transformer's layers. In transformers, they are the list as long as its config says."""
+        depth = getattr(getattr(self.network, "config", None), "num_hidden_layers", None)
+        lists = (part for part in self.network.modules() if isinstance(part, nn.ModuleList))
+        return next((list(blocks) for blocks in lists if len(blocks) == depth), [])
+
 
 class ChangeModel(nn.Module, ABC):
     """Takes two dates, each (B, C, H, W) on a 0 to 1 scale, with NaN where there is no data."""
@@ -105,6 +113,17 @@ class ChangeModel(nn.Module, ABC):
     def part_of(self, parameter_name: str) -> str:
         """The key under `optimizer.lr` that a parameter learns at."""
         return "heads"
+
+    def blocks(self) -> list[nn.Module]:
+        """The repeated heavy parts, which gradient checkpointing computes twice."""
+        return []
+
+    def shared_parameters(self) -> list[nn.Parameter]:
+        """Those that every task's loss trains."""
+        return []
+
+    def load_starting_weights(self) -> None:
+        """Read any weights that only a fresh run starts from."""
 
     def mask_losses(
         self, outputs: Outputs, masks: Tensor, classes: Tensor | None, dice: float
@@ -168,32 +187,45 @@ class ChangeModel(nn.Module, ABC):
 
     def trained_state(self) -> dict[str, Tensor]:
         """Every tensor that cannot be had again from a base model."""
-        borrowed = {name for name, _ in self._borrowed_tensors()}
-        return {name: value for name, value in self.state_dict().items() if name not in borrowed}
+        return {
+            name: value.full_tensor() if isinstance(value, DTensor) else value
+            for name, value in self._own_state().items()
+        }
 
     def load_trained_state(self, state: dict[str, Tensor], source: object) -> None:
         """Load what `trained_state` gave. A missing, extra or misshapen tensor is an error."""
-        expected = {name: value.shape for name, value in self.trained_state().items()}
+        own = self._own_state()
+        expected = {name: value.shape for name, value in own.items()}
         found = {name: value.shape for name, value in state.items()}
         if wrong := sorted({name for name, _ in expected.items() ^ found.items()}):
             raise ChangewiseError(
                 f"{source} does not fit its model: {len(wrong)} tensors are missing, extra or of "
                 f"another shape, such as {wrong[0]}. Use the weights saved with this config."
             )
-        self.load_state_dict(state, strict=False)
+        shards = {
+            name: distribute_tensor(state[name], x.device_mesh, x.placements, src_data_rank=None)
+            for name, x in own.items()
+            if isinstance(x, DTensor)
+        }
+        self.load_state_dict(state | shards, strict=False)
 
     def suit(self, hardware: Hardware) -> Self:
         """Move to the device, in the form that runs fastest there."""
         # Frozen matrices are held in the compute format, so that autocast need not copy them.
         for _, tensor in self._borrowed_tensors():
-            if tensor.is_floating_point():
-                tensor.data = tensor.data.to(hardware.dtype if tensor.ndim == 2 else torch.float32)
+            dtype = hardware.dtype if tensor.ndim == 2 else torch.float32
+            if tensor.is_floating_point() and tensor.dtype != dtype:
+                tensor.data = tensor.data.to(dtype)
         # On a CPU in bf16, torch's fused attention is slower than plain matrix products.
         fused = not (hardware.device.type == "cpu" and hardware.mixed)
         for part in self.modules():
             if isinstance(part, PreTrainedModel):
                 part.set_attn_implementation("sdpa" if fused and part._supports_sdpa else "eager")
         return self.to(hardware.device)
+
+    def _own_state(self) -> dict[str, Tensor]:
+        borrowed = {name for name, _ in self._borrowed_tensors()}
+        return {name: value for name, value in self.state_dict().items() if name not in borrowed}
 
     def _borrowed_tensors(self) -> Iterator[tuple[str, Tensor]]:
         for prefix, part in self.named_modules():

@@ -30,7 +30,8 @@ class Budget:
         trainer, epochs = config.trainer, config.trainer.max_epochs
         seconds = seconds_in(trainer.max_time) if trainer.max_time else None
         by_epochs = math.ceil(epochs * train_pairs / config.pairs_per_step) if epochs else None
-        return cls(min(filter(None, [trainer.max_steps, by_epochs]), default=None), seconds)
+        limits = [steps for steps in (trainer.max_steps, by_epochs) if steps is not None]
+        return cls(min(limits, default=None), seconds)
 
     def progress(self, step: int, elapsed: float) -> float:
         """The share that is spent, from 0 to 1.
@@ -38,14 +39,14 @@ class Budget:
         A machine that keeps pace follows the steps alone, so its runs repeat exactly. A slower
         one follows the clock, so its learning rate still decays in full.
         """
-        by_steps = step / self.steps if self.steps else 0.0
+        by_steps = step / self.steps if self.steps else float(self.steps == 0)
         by_time = elapsed / self.seconds if self.seconds else 0.0
         if self.steps:
             by_time = (by_time - _CLOCK_LEAD) / (1 - _CLOCK_LEAD)
         return min(1.0, max(by_steps, by_time))
 
     def __str__(self) -> str:
-        steps = f"{self.steps:,} steps" if self.steps else None
+        steps = f"{self.steps:,} steps" if self.steps is not None else None
         minutes = f"{self.seconds / 60:.3g} minutes" if self.seconds else None
         return " or ".join(filter(None, [steps, minutes]))
 

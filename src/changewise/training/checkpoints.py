@@ -1,7 +1,6 @@
 """`last.ckpt`: trained tensors, optimiser and progress, written whole or not at all."""
 
 import pickle
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from changewise.distributed import ranks
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import atomic_path
 from changewise.models.folder import Blueprint, StoredModel
@@ -56,23 +56,24 @@ class Checkpoints(Callback):
     ) -> None:
         self.path, self.contents = path, contents
         self.seconds, self.steps_per_epoch = 60 * minutes, steps_per_epoch
-        self._saved_at = time.monotonic()
+        self._saved_at = 0.0
 
     def save(self, trainer: Trainer) -> None:
+        module: Any = trainer.lightning_module
         # Finite gradients can still overflow the weights, and the last good file must survive.
-        trained = (p for p in trainer.lightning_module.parameters() if p.requires_grad)
-        if all(parameter.isfinite().all() for parameter in trained):
+        if all(parameter.isfinite().all() for parameter in module.trained):
             for logger in trainer.loggers:
                 logger.save()
             trainer.save_checkpoint(self.path, weights_only=False)
-        self._saved_at = time.monotonic()
+        self._saved_at = module.clock
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self.path.exists():
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._saved_at = module.clock
+        if not ranks.from_leader(self.path.exists):
             self.save(trainer)
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        overdue = time.monotonic() - self._saved_at >= self.seconds
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        overdue = module.clock - self._saved_at >= self.seconds
         if overdue or trainer.global_step % self.steps_per_epoch == 0:
             self.save(trainer)
 

@@ -8,21 +8,22 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
 )
 
-from changewise.data_modules.config import BudgetConfig, DataConfig
+from changewise.data_modules.config import AbsolutePath, BudgetConfig, DataConfig
 from changewise.data_modules.mixture import parse_datasets
+from changewise.distributed.config import HardwareConfig
+from changewise.distributed.ranks import SharedError
 from changewise.errors import ChangewiseError
 from changewise.evaluation.held_out import EvaluationConfig
 from changewise.models.base import ModelConfig
 from changewise.models.folder import parse_model_config
-from changewise.models.precision import Accelerator, Precision
 from changewise.records import TASKS
 from changewise.settings import Settings
 
@@ -43,18 +44,6 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Duration = Annotated[Any, AfterValidator(_checked_duration)]
 
 
-def _own_name(value: object) -> object:
-    """Accept Lightning's names for a device or a precision too."""
-    names = {"gpu": "cuda", "32": "fp32", "32-true": "fp32", "bf16-mixed": "bf16"}
-    return names.get(str(value), value)
-
-
-def _one_device(devices: int) -> int:
-    if devices != 1:
-        raise ValueError("Training uses one device. Choose which with CUDA_VISIBLE_DEVICES")
-    return devices
-
-
 class Weights(Settings):
     mask: NonNegativeFloat
     caption: NonNegativeFloat
@@ -64,6 +53,9 @@ class Weights(Settings):
 class LossConfig(Settings):
     weights: Weights
     dice: NonNegativeFloat
+    balance: Literal["fixed", "uncertainty", "dwa"]
+    mask_warmup: Share
+    log_gradients: bool
 
 
 class LearningRates(Settings):
@@ -84,17 +76,13 @@ class OptimizerConfig(Settings):
     warmup: Share
 
 
-class HardwareConfig(Settings):
-    accelerator: Annotated[Accelerator, BeforeValidator(_own_name)]
-    precision: Annotated[Precision, BeforeValidator(_own_name)]
-
-
 class TrainerConfig(HardwareConfig):
-    devices: Annotated[int, AfterValidator(_one_device)]
-    max_steps: PositiveInt | None
+    max_steps: NonNegativeInt | None
     max_epochs: PositiveFloat | None
     max_time: Duration | None
+    global_batch: PositiveInt | None
     accumulate_grad_batches: PositiveInt
+    gradient_checkpointing: bool
     gradient_clip_val: PositiveFloat | None
     val_every_n_steps: PositiveInt | None
     val_pairs: PositiveInt
@@ -104,7 +92,7 @@ class TrainerConfig(HardwareConfig):
 
     def with_limits(self, budget: BudgetConfig) -> Self:
         """Take the dataset's budget if no limit is set, so that a run records its own."""
-        if self.max_steps or self.max_epochs or self.max_time:
+        if self.max_steps is not None or self.max_epochs or self.max_time:
             return self
         minutes, seconds = divmod(math.ceil(60 * (budget.minutes or 0)), 60)
         max_time = f"00:00:{minutes:02d}:{seconds:02d}" if budget.minutes else None
@@ -124,6 +112,8 @@ class LoggerConfig(Settings):
 
 class RunConfig(Settings):
     seed: int = Field(ge=0, lt=2**32)
+    init_from: AbsolutePath | None
+    refit: bool
     data: SerializeAsAny[DataConfig]
     mix: dict[str, SerializeAsAny[DataConfig]]
     model: SerializeAsAny[ModelConfig]
@@ -149,8 +139,28 @@ class RunConfig(Settings):
             )
         data, mix = parse_datasets(values)
         config = cls.parse({**values, "model": model, "data": data, "mix": mix})
+        if config.loss.log_gradients and config.trainer.strategy == "fsdp":
+            raise ChangewiseError(
+                "loss.log_gradients=true needs a backward pass for each task, which "
+                "trainer.strategy=fsdp does not allow. Turn one of them off."
+            )
+        if "mask" not in model.tasks:  # so that one sweep can hold runs with and without the head
+            loss = config.loss.model_copy(update={"mask_warmup": 0})
+            config = config.model_copy(update={"loss": loss})
         return config.model_copy(update={"trainer": config.trainer.with_limits(data.budget)})
+
+    def on_devices(self, count: int) -> Self:
+        """Settle the global batch, so that a run resumes with the same steps on other devices."""
+        size = self.trainer.global_batch or count * self.pairs_per_step
+        if size < count:
+            raise SharedError(
+                f"trainer.global_batch={size} leaves some of the {count} devices without a pair. "
+                f"Use {size} devices or fewer, or start a run with a larger batch."
+            )
+        trainer = self.trainer.model_copy(update={"global_batch": size})
+        return self.model_copy(update={"trainer": trainer})
 
     @property
     def pairs_per_step(self) -> int:
-        return self.data.batch_size * self.trainer.accumulate_grad_batches
+        trainer = self.trainer
+        return trainer.global_batch or self.data.batch_size * trainer.accumulate_grad_batches

@@ -7,11 +7,11 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from changewise.errors import ChangewiseError
+from changewise.distributed import ranks
 from changewise.training.checkpoints import Checkpoints
 
 
-class Interrupted(ChangewiseError):
+class Interrupted(ranks.SharedError):
     def __init__(self, number: int, step: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}, and saved at step {step}.")
         self.exit_status = 128 + number
@@ -28,13 +28,14 @@ class Interrupts(Callback):
             raise SystemExit(128 + number)
         self._received = number
         # A raw write, since a signal can arrive while the console's lock is held.
-        os.write(2, b"\nSaving after this step. A second Ctrl-C stops without saving.\n")
+        if ranks.is_leader():
+            os.write(2, b"\nSaving after this step. A second Ctrl-C stops without saving.\n")
 
     def check(self, trainer: Trainer) -> None:
-        """Act on a signal. Called only between steps, where the state is whole."""
-        if self._received is not None:
+        """Act on a signal to any rank. Called only between steps, where the state is whole."""
+        if number := int(ranks.highest([self._received or 0])[0]):
             self.checkpoints.save(trainer)
-            raise Interrupted(self._received, trainer.global_step)
+            raise Interrupted(number, trainer.global_step)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         numbers = (signal.SIGINT, signal.SIGTERM)

@@ -1,8 +1,9 @@
-"""The LightningModule: each optimiser step in as many passes as memory needs."""
+"""The LightningModule: each optimiser step in as many passes and ranks as there are."""
 
+import math
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -13,27 +14,42 @@ from torch import Tensor, nn
 
 from changewise.data_modules.batches import Batch, training_steps
 from changewise.data_modules.mixture import Source
-from changewise.errors import ChangewiseError
+from changewise.distributed import batch_norm, ranks
+from changewise.distributed.sharding import in_lockstep
+from changewise.evaluation.fingerprints import Fingerprint
 from changewise.models.base import ChangeModel
+from changewise.records import Task
+from changewise.training import balance
 from changewise.training.budget import Budget, rate_factor
 from changewise.training.config import RunConfig
+from changewise.training.conflict import TaskGradients
 from changewise.training.losses import count_units, task_losses
+from changewise.training.optimizer import make_optimizer, set_rates
 
 
-class Diverged(ChangewiseError):
+class Diverged(ranks.SharedError):
     exit_status = 1
 
 
 class JointTraining(LightningModule):
-    """Optimises by hand, so that accumulated passes can share the whole step's denominators."""
+    """Optimises by hand, so that all passes on all ranks share the whole step's denominators.
+
+    `clock` is `elapsed` as the ranks last agreed on it. Every decision follows that one.
+    """
 
     def __init__(self, model: ChangeModel, config: RunConfig, sources: Sequence[Source]) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.model, self.config, self.sources = model.train(), config, sources
+        weights = {task: getattr(config.loss.weights, task) for task in model.tasks}
+        self.balance = balance.METHODS[config.loss.balance](weights)
+        self.trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         self.epoch_size = sum(len(source.tiles) for source in sources)
         self.budget = Budget.of(config, self.epoch_size)
         self._first_step, self._earlier_seconds, self._started = 0, 0.0, time.monotonic()
+        self.clock = 0.0
+        #: The fingerprints of this run's own splits, which a resumed run must find again.
+        self.pairs: dict[str, Fingerprint] = {}
 
     @property
     def elapsed(self) -> float:
@@ -42,69 +58,99 @@ class JointTraining(LightningModule):
 
     @property
     def progress(self) -> float:
-        return self.budget.progress(self.global_step, self.elapsed)
+        return self.budget.progress(self.global_step, self.clock)
 
     def train_dataloader(self) -> Iterator[list[Batch]]:
-        config = self.config
-        return training_steps(
-            self.sources, config.pairs_per_step, config.data, config.seed, self._first_step
-        )
+        config, size = self.config, self.config.pairs_per_step
+        own = range(ranks.rank(), size, ranks.count())
+        return training_steps(self.sources, size, config.data, config.seed, self._first_step, own)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        config = self.config.optimizer
-        groups: dict[tuple[str, bool], list[nn.Parameter]] = defaultdict(list)
-        for name, parameter in self.model.named_parameters():
-            if parameter.requires_grad:
-                decays = parameter.ndim > 1 or config.decay_vectors
-                groups[self.model.part_of(name), decays].append(parameter)
-        return torch.optim.Adam(
-            [
-                {"params": parameters, "part": part, "weight_decay": decays * config.weight_decay}
-                for (part, decays), parameters in groups.items()
-            ],
-            betas=config.betas,
-            decoupled_weight_decay=config.algorithm == "adamw",
-            fused=True,
-        )
+        return make_optimizer(self.model, self.balance, self.config.optimizer)
 
     def training_step(self, step: list[Batch], batch_idx: int) -> dict[str, float]:
         # Dropout then depends on the step alone, not on where the run was resumed.
-        seed = np.random.SeedSequence([self.config.seed, self.global_step]).generate_state(1)
-        torch.manual_seed(int(seed[0]))
+        seeds = np.random.SeedSequence([self.config.seed, self.global_step, ranks.rank()])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        if self.progress < self.config.loss.mask_warmup:
+            step = [replace(batch, captions=[], questions=[]) for batch in step]
         optimizer = cast(LightningOptimizer, self.optimizers())
         optimizer.zero_grad()
-        losses = self._accumulate_gradients(step)
-        limit = self.config.trainer.gradient_clip_val or torch.inf
-        norm = nn.utils.clip_grad_norm_(self.parameters(), limit)
-        values = {name: float(value) for name, value in {**losses, "grad_norm": norm}.items()}
-        if broken := [name for name, value in values.items() if not np.isfinite(value)]:
-            self._stop_diverged(broken[0], step)
+        losses, report = self._accumulate_gradients(step)
+        values = self._check(losses, self._clip(), step)
         rates = self.config.optimizer
-        if rates.clip_values:
-            nn.utils.clip_grad_value_(self.parameters(), rates.clip_values)
         factor = rate_factor(self.progress, rates.warmup, rates.schedule)
-        for group in optimizer.param_groups:
-            group["lr"] = factor * getattr(rates.lr, group["part"])
+        set_rates(optimizer.param_groups, rates.lr, factor)
+        self.balance.observe({t: values[t] for t in self.model.tasks if t in values}, self.progress)
         optimizer.step()
-        values["lr"] = factor * rates.lr.heads
+        batch_norm.average_statistics(self.model)
+        (self.clock,) = ranks.highest([self.elapsed])
+        values |= {"lr": factor * rates.lr.heads, **report}
         return {f"train/{name}": value for name, value in values.items()}
 
-    def _accumulate_gradients(self, step: list[Batch]) -> dict[str, Tensor]:
-        units, config = count_units(step), self.config.loss
-        totals: dict[str, Tensor] = {}
-        for part in step:
-            losses = task_losses(self.model, part, units, config.dice)
-            if not losses:
-                continue
-            joint = torch.stack([getattr(config.weights, t) * x for t, x in losses.items()]).sum()
-            self.manual_backward(joint)
-            for name, loss in (*losses.items(), ("loss", joint)):
-                totals[name] = loss.detach() + totals.get(name, 0.0)
-        return totals
+    def _accumulate_gradients(
+        self, step: list[Batch]
+    ) -> tuple[dict[str, Tensor], dict[str, float]]:
+        """This rank's share of each loss, and whatever else there is to log."""
+        config, own = self.config.loss, count_units(step)
+        units = dict(zip(own, map(int, ranks.total(own.values())), strict=True))
+        tasks = [task for task in self.model.tasks if units[task]]
+        totals = {name: torch.zeros((), device=self.device) for name in (*tasks, "loss")}
+        gradients = self._task_gradients(tasks)
+        with in_lockstep(self.model):
+            for batch, counts in self._passes(step):
+                if losses := task_losses(self.model, batch, units, config.dice):
+                    losses = losses if counts else {task: 0 * x for task, x in losses.items()}
+                    if gradients:
+                        gradients.add(losses)
+                    joint = torch.stack([self.balance.weight(t) * x for t, x in losses.items()])
+                    self.manual_backward(joint.sum())
+                    for name, loss in (*losses.items(), ("loss", joint.sum())):
+                        totals[name] += loss.detach()
+        if ranks.is_leader() and (penalty := self.balance.penalty(tasks)) is not None:
+            self.manual_backward(penalty)
+        ranks.sum_gradients(self.trained)
+        report = gradients.report() if gradients else {}
+        if config.balance != "fixed":
+            with torch.no_grad():
+                report |= {f"weight/{task}": float(self.balance.weight(task)) for task in tasks}
+        return totals, report
+
+    def _passes(self, step: list[Batch]) -> list[tuple[Batch, bool]]:
+        """Each batch, and whether it counts: synchronised batch norm needs equally many."""
+        needed = len(step)
+        if ranks.count() > 1 and batch_norm.is_synchronised(self.model):
+            needed = int(ranks.highest([needed])[0])
+        return [(step[i % len(step)], i < len(step)) for i in range(needed)]
+
+    def _task_gradients(self, tasks: list[Task]) -> TaskGradients | None:
+        due = (self.global_step + 1) % self.config.trainer.log_every_n_steps == 0
+        shared = self.model.shared_parameters() if due and self.config.loss.log_gradients else []
+        return TaskGradients(shared, tasks) if shared else None
+
+    def _clip(self) -> Tensor:
+        """Limit the gradient, and give its norm from before that."""
+        norm = nn.utils.get_total_norm([p.grad for p in self.trained if p.grad is not None])
+        if limit := self.config.trainer.gradient_clip_val:
+            nn.utils.clip_grads_with_norm_(self.trained, limit, norm)
+        if limit := self.config.optimizer.clip_values:
+            nn.utils.clip_grad_value_(self.trained, limit)
+        return norm
+
+    def _check(
+        self, shares: dict[str, Tensor], norm: Tensor, step: list[Batch]
+    ) -> dict[str, float]:
+        """The whole step's losses, if they are finite. It is the step's one wait for the device."""
+        *own, size = torch.stack([*shares.values(), norm.to(self.device)]).tolist()
+        values = {**dict(zip(shares, ranks.total(own), strict=True)), "grad_norm": size}
+        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+            self._stop_diverged(broken[0], step)
+        return values
 
     def _stop_diverged(self, culprit: str, step: list[Batch]) -> NoReturn:
         cause = {"grad_norm": "gradient", "loss": "joint loss"}.get(culprit, f"{culprit} loss")
-        ids = [key for batch in step for key in batch.ids]
+        own = [key for batch in step for key in batch.ids]
+        ids = [key for keys in ranks.gather(own) for key in keys]
         raise Diverged(
             f"The {cause} is not finite at step {self.global_step + 1}, on the pairs "
             f"{', '.join(ids)}. That step was not applied, and checkpoints/last.ckpt is "
@@ -116,10 +162,12 @@ class JointTraining(LightningModule):
         self._started = time.monotonic()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["elapsed"] = self.elapsed
+        checkpoint.update(elapsed=self.elapsed, balance=self.balance.state_dict())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._first_step, self._earlier_seconds = checkpoint["global_step"], checkpoint["elapsed"]
+        self._first_step = checkpoint["global_step"]
+        self.clock = self._earlier_seconds = checkpoint["elapsed"]
+        self.balance.load_state_dict(checkpoint["balance"])
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self.model.trained_state()

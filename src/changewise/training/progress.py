@@ -31,7 +31,7 @@ class Progress(Callback):
             progress.TimeRemainingColumn(),
             progress.TextColumn("{task.description}"),
             console=console,
-            disable=not console.is_terminal,
+            disable=not console.shows_bars,
             refresh_per_second=2,
             speed_estimate_period=300,
         )

@@ -1,6 +1,7 @@
 """Validation between steps: it keeps the best weights and decides when the run ends."""
 
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from pytorch_lightning import Callback, Trainer
 
 from changewise.data_modules.tiles import Tile
 from changewise.data_modules.windows import spread
+from changewise.distributed import ranks
 from changewise.evaluation.predict import Predictor
 from changewise.evaluation.samples import to_sample
 from changewise.metrics.results import Results
@@ -40,7 +42,7 @@ def selection_score(scores: Scores) -> float:
 
 @dataclass
 class Standing:
-    last_step: int = 0
+    last_step: int = -1
     best_step: int = 0
     best_score: float | None = None
     since_best: int = 0
@@ -50,13 +52,14 @@ class Validation(Callback):
     """Runs the code of `changewise evaluate`, without its controls.
 
     It is a callback, not Lightning's validation loop, so that it can follow the clock, stop for
-    a signal, and make up on resuming for a validation that was cut short.
+    a signal, and make up on resuming for a validation that was cut short. With no `every`, it
+    runs once, at the end.
     """
 
     def __init__(
         self,
         tiles: Sequence[Tile],
-        every: int,
+        every: int | None,
         stored: StoredModel,
         folder: Path,
         hardware: Hardware,
@@ -64,13 +67,13 @@ class Validation(Callback):
     ) -> None:
         self.tiles, self.every, self.stored, self.folder = tiles, every, stored, folder
         self.hardware, self.interrupts = hardware, interrupts
-        self.standing = Standing()
+        self.standing, self.seconds = Standing(), 0.0
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self.standing)
+        return {"standing": asdict(self.standing), "seconds": self.seconds}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.standing = Standing(**state_dict)
+        self.standing, self.seconds = Standing(**state_dict["standing"]), state_dict["seconds"]
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._advance(trainer, module)
@@ -80,8 +83,11 @@ class Validation(Callback):
 
     def _advance(self, trainer: Trainer, module: JointTraining) -> None:
         step, spent = trainer.global_step, module.progress >= 1
-        if step > self.standing.last_step and (spent or step % self.every == 0):
+        due = spent or (step and self.every and step % self.every == 0)
+        if due and step > self.standing.last_step:
+            started = time.monotonic()
             self._validate(trainer, module)
+            self.seconds += time.monotonic() - started
             self.interrupts.checkpoints.save(trainer)
         patience = module.config.trainer.patience
         stale = patience is not None and self.standing.since_best >= patience
@@ -96,8 +102,9 @@ class Validation(Callback):
         scores = score(Results(results, module.model.legend), ScoreOptions()).metrics
         scores["score"] = overall = selection_score(scores)
         best = self.standing.best_score
-        if improved := best is None or overall > best:
-            replace(self.stored, state=module.model.trained_state()).save(self.folder)
+        if improved := best is None or overall > best or not self.every:
+            stored = replace(self.stored, state=module.model.trained_state())
+            ranks.from_leader(lambda: stored.save(self.folder))
             self.standing = Standing(step, step, overall, 0)
         else:
             self.standing.last_step = step

@@ -1,13 +1,17 @@
 accelerator: auto   # cuda if there is one, else cpu; or name cpu, cuda or mps
-devices: 1
 precision: auto     # bf16 where the hardware has it, else fp32; or name one
+devices: 1          # on each node; auto: every GPU
+num_nodes: 1
+strategy: ddp       # on several devices: ddp, or fsdp to shard the language model
 
 # Training ends at the first limit reached. With none set, data.budget applies.
-max_steps: null
+max_steps: null     # 0 scores and saves the starting weights
 max_epochs: null
 max_time: null      # days:hours:minutes:seconds, quoted in YAML
 
-accumulate_grad_batches: 1   # passes of data.batch_size pairs in one step
+global_batch: null           # pairs in one step, on any number of devices; null: by the next key
+accumulate_grad_batches: 1   # passes of data.batch_size pairs that each device makes in one step
+gradient_checkpointing: false   # true: less memory, for a second forward pass
 gradient_clip_val: 1.0
 
 val_every_n_steps: null   # null: each epoch, and at least three times under a step budget

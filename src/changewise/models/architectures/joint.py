@@ -1,7 +1,7 @@
 """One Siamese encoder under a mask head, a caption decoder and a question-answering LLM."""
 
 from pydantic import Field, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation, Outputs
 from changewise.models.encoder import DetailBranch, Encoder, EncoderConfig
@@ -61,6 +61,13 @@ class Model(ChangeModel):
         if "lora_" in parameter_name:
             return "llm" if parameter_name.startswith("qa_head.") else "adapters"
         return "backbones" if parameter_name.startswith(("encoder.", "detail.")) else "heads"
+
+    def blocks(self) -> list[nn.Module]:
+        return [*self.encoder.backbone.blocks, *(self.qa_head.blocks if self.qa_head else ())]
+
+    def shared_parameters(self) -> list[nn.Parameter]:
+        shared = (*self.encoder.parameters(), *self.neck.parameters())
+        return [parameter for parameter in shared if parameter.requires_grad]
 
     def encode(
         self, before: Tensor, after: Tensor, for_text: bool = True

@@ -6,7 +6,7 @@ Each has a class `Backbone`, a `VisionBackbone` built from a `Source` and a band
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from changewise.models.base import BaseNetwork
 
@@ -14,10 +14,6 @@ from changewise.models.base import BaseNetwork
 class VisionBackbone(BaseNetwork, ABC):
     width: int
     patch: int
-
-    @property
-    @abstractmethod
-    def blocks(self) -> Sequence[nn.Module]: ...
 
     @abstractmethod
     def forward(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:

@@ -29,12 +29,6 @@ class Backbone(VisionBackbone):
         must_ask = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
         self._arguments = {"interpolate_pos_encoding": True} if must_ask else {}
 
-    @property
-    def blocks(self) -> Sequence[nn.Module]:
-        depth = getattr(self.network.config, "num_hidden_layers", None)
-        lists = (part for part in self.network.modules() if isinstance(part, nn.ModuleList))
-        return next((list(blocks) for blocks in lists if len(blocks) == depth), [])
-
     def forward(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
         rows, columns = (side // self.patch for side in images.shape[-2:])
         states = self.network(images, output_hidden_states=True, **self._arguments).hidden_states

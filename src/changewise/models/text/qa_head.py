@@ -32,6 +32,8 @@ class QAHead(TextHead, BaseNetwork):
 
     network: Any
     opening: Tensor
+    #: Whether `network` is divided among ranks, which must then all call it together.
+    sharded = False
 
     def __init__(
         self, config: QAConfig, tokens: ChangeTokens, vocabulary: Vocabulary | None

@@ -1,0 +1,71 @@
+"""How the tasks' losses are weighed against each other. Each method scales `loss.weights`."""
+
+from collections.abc import Collection, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from changewise.records import Task
+
+#: Dynamic weight averaging compares this many equal stretches of the budget, at this temperature.
+_STRETCHES, _TEMPERATURE = 20, 2.0
+
+
+class Fixed(nn.Module):
+    def __init__(self, weights: Mapping[Task, float]) -> None:
+        super().__init__()
+        self.weights, self.tasks = weights, list(weights)
+
+    def weight(self, task: Task) -> Tensor | float:
+        return self.weights[task]
+
+    def penalty(self, tasks: Collection[Task]) -> Tensor | None:
+        """A term that is added once a step, given the tasks that have labels in it."""
+        return None
+
+    def observe(self, losses: Mapping[Task, float], progress: float) -> None:
+        """Learn from a whole step's losses."""
+
+
+class Uncertainty(Fixed):
+    """Kendall, Gal and Cipolla (2018): exp(-s) L + s, with a learned log-variance s a task."""
+
+    def __init__(self, weights: Mapping[Task, float]) -> None:
+        super().__init__(weights)
+        self.log_variance = nn.ParameterDict({task: torch.zeros(()) for task in weights})
+
+    def weight(self, task: Task) -> Tensor:
+        return self.weights[task] * (-self.log_variance[task]).exp()
+
+    def penalty(self, tasks: Collection[Task]) -> Tensor | None:
+        terms = [self.weights[task] * self.log_variance[task] for task in tasks]
+        return torch.stack(terms).sum() if terms else None
+
+
+class DynamicAverage(Fixed):
+    """Liu, Johns and Davison (2019): a task whose loss falls more slowly weighs more."""
+
+    sums: Tensor
+    counts: Tensor
+    factors: Tensor
+
+    def __init__(self, weights: Mapping[Task, float]) -> None:
+        super().__init__(weights)
+        self.register_buffer("sums", torch.zeros(_STRETCHES + 1, len(weights)))
+        self.register_buffer("counts", torch.zeros_like(self.sums))
+        self.register_buffer("factors", torch.ones(len(weights)))
+
+    def weight(self, task: Task) -> Tensor:
+        return self.weights[task] * self.factors[self.tasks.index(task)]
+
+    def observe(self, losses: Mapping[Task, float], progress: float) -> None:
+        now = int(progress * _STRETCHES)
+        self.sums[now] += self.sums.new_tensor([losses.get(task, 0) for task in self.tasks])
+        self.counts[now] += self.sums.new_tensor([task in losses for task in self.tasks])
+        if now >= 2:
+            earlier, later = self.sums[now - 2 : now] / self.counts[now - 2 : now]
+            rates = (later / earlier).nan_to_num(1.0, posinf=1.0)
+            self.factors = len(rates) * (rates / _TEMPERATURE).softmax(0)
+
+
+METHODS = {"fixed": Fixed, "uncertainty": Uncertainty, "dwa": DynamicAverage}

@@ -1,0 +1,113 @@
+"""From a config and its data to the module that trains: fresh, resumed, or from another run."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from changewise.data_modules.mixture import Mixture, Source, band_statistics
+from changewise.distributed import batch_norm, ranks
+from changewise.distributed.sharding import place_model
+from changewise.errors import ChangewiseError
+from changewise.evaluation.fingerprints import fingerprint, merged
+from changewise.models.base import ChangeModel, Normalisation
+from changewise.models.folder import Blueprint, StoredModel
+from changewise.models.precision import Hardware
+from changewise.models.pretrained import pin_revisions
+from changewise.models.text.vocabulary import Vocabulary
+from changewise.training.config import RunConfig
+from changewise.training.module import JointTraining
+from changewise.training.recompute import recompute
+from changewise.training.stored import open_stored
+
+log = logging.getLogger(__name__)
+
+
+def prepare(
+    config: RunConfig, data: Mixture, checkpoint: dict[str, Any]
+) -> tuple[JointTraining, StoredModel]:
+    """The module to train, and all that is stored beside its weights."""
+    sources = data.sources(config.model.tasks)
+    own = ranks.from_leader(lambda: {x: fingerprint(data.split(x)) for x in ("train", "val")})
+    start = None
+    if checkpoint:
+        if checkpoint["pairs"] != own:
+            raise ranks.SharedError(
+                f"The pairs in {config.data.root} are not those that this run was training on. "
+                "Restore them, set data.root to the same data, or start a new run."
+            )
+        blueprint, seen = Blueprint.from_plain(checkpoint["blueprint"]), checkpoint["seen"]
+    else:
+        start = ranks.leader_first(lambda: _earlier_run(config))
+        plain = ranks.from_leader(lambda: _draw_up(config, data, sources, start).to_plain())
+        # What the earlier run met is not held out from this one either.
+        blueprint, seen = Blueprint.from_plain(plain), merged(own, start.seen if start else {})
+    # What was looked up or learned goes on record: revisions, and each dataset's value range.
+    mix = {key: dataset.config for key, dataset in data.others.items()}
+    settled = {"model": blueprint.config, "data": data.main.config, "mix": mix}
+    config = config.model_copy(update=settled)
+
+    def build(hardware: Hardware) -> ChangeModel:
+        torch.manual_seed(config.seed)
+        model = blueprint.build(hardware)
+        if start:
+            _take_over(model, start, config)
+        elif not checkpoint:
+            model.load_starting_weights()
+        return model
+
+    model = place_model(build, config.trainer).train()
+    batch_norm.synchronise(model, config.trainer.hardware().device)
+    if config.trainer.gradient_checkpointing:
+        recompute(model.blocks())
+    module = JointTraining(model, config, sources)
+    module.pairs = own
+    trained_on = config.model_dump(mode="json", include={"data", "mix"})
+    return module, StoredModel(blueprint, {}, trained_on, seen)
+
+
+def _earlier_run(config: RunConfig) -> StoredModel | None:
+    try:
+        return open_stored(config.init_from)[0] if config.init_from else None
+    except ChangewiseError as error:
+        error.add_note("This is init_from.")
+        raise
+
+
+def _draw_up(
+    config: RunConfig, data: Mixture, sources: list[Source], start: StoredModel | None
+) -> Blueprint:
+    """Fetch the base models, and learn from the training pairs what the model is built on."""
+    model, earlier = pin_revisions(config.model), start.blueprint if start else None
+    vocabulary = earlier.vocabulary if earlier and model.needs_vocabulary else None
+    if model.needs_vocabulary and not vocabulary:
+        tiles = [tile for source in sources for tile in source.tiles]
+        texts = [caption.text for tile in tiles for caption in tile.captions]
+        texts += [f"{q.text} {q.answer}" for tile in tiles for q in tile.questions]
+        vocabulary = Vocabulary.learn(texts, model.vocabulary_size)
+    if not earlier:
+        return Blueprint(
+            model, Normalisation.parse(band_statistics(sources)), vocabulary, data.legend
+        )
+    if (bands := len(earlier.normalisation.mean)) != data.main.decoder.band_count:
+        raise ChangewiseError(
+            f"init_from={config.init_from} was trained on {bands} bands, and {data.name} has "
+            f"{data.main.decoder.band_count}. Choose as many with data.bands."
+        )
+    return replace(earlier, config=model, vocabulary=vocabulary, legend=data.legend)
+
+
+def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> None:
+    """Load each tensor that fits by name and shape. A head that the run lacked starts afresh."""
+    own = model.trained_state()
+    fitting = {k: x for k, x in start.state.items() if k in own and own[k].shape == x.shape}
+    if start.blueprint.config.architecture != config.model.architecture or not fitting:
+        raise ChangewiseError(
+            f"init_from={config.init_from} is another kind of model. Choose the same model=."
+        )
+    model.load_state_dict(fitting, strict=False)
+    log.info("Starting from %s: %d of %d tensors", config.init_from, len(fitting), len(own))
+    unused = {name.partition(".")[0] for name in start.state.keys() - fitting.keys()}
+    if misfits := sorted(unused & {name.partition(".")[0] for name in own}):
+        log.warning("Some of its tensors do not fit this model, in: %s.", ", ".join(misfits))

@@ -1,0 +1,41 @@
+"""A job in miniature, to find its faults before it waits in a queue."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from changewise.distributed import ranks
+from changewise.training.config import RunConfig
+from changewise.training.run import train
+from changewise.training.run_folder import RunFolder
+from changewise.training.stored import open_stored
+
+_STEPS, _SECONDS, _PAIRS = 3, 20, 2
+
+
+def trial_run(config: RunConfig, provenance: dict[str, Any]) -> dict[str, Any] | None:
+    """Train, validate, save and read back, at the job's own batch and image size.
+
+    Nothing is kept. Rank zero gets what was measured.
+    """
+    limits = {
+        "max_steps": _STEPS,
+        "max_epochs": None,
+        "max_time": f"00:00:00:{_SECONDS}",
+        "val_every_n_steps": _STEPS,
+        "val_pairs": _PAIRS * ranks.count(),
+    }
+    short = {
+        "trainer": config.trainer.model_copy(update=limits),
+        "loss": config.loss.model_copy(update={"mask_warmup": 0}),
+        "logger": config.logger.model_copy(update={"wandb": None}),
+    }
+    with tempfile.TemporaryDirectory(prefix="changewise-trial-") as folder:
+        run = RunFolder(Path(folder))
+        result = train(config.model_copy(update=short), run, provenance, scored=limits["val_pairs"])
+        if result is None:
+            return None
+        open_stored(run.checkpoint)
+        size = run.checkpoint.stat().st_size / 1e9
+    kept = ("devices", "hardware", "steps", "training_pairs_per_second", "peak_memory_gb")
+    return {**{key: result.summary[key] for key in kept}, "checkpoint_gb": round(size, 3)}

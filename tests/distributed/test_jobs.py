@@ -1,0 +1,226 @@
+"""Real processes on the CPU, each against the same run in one process."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from changewise.cli import main
+from changewise.training.checkpoints import read_checkpoint
+from changewise.training.loggers import read_history
+from changewise.training.module import JointTraining
+
+TWO = ["trainer=ddp", "trainer.devices=2"]
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """Pairs of two sizes, each with a mask or with text, so that ranks often lack a task."""
+    root, rng, entries = tmp_path_factory.mktemp("mixed"), np.random.default_rng(0), []
+    for i, split in enumerate(["train"] * 8 + ["val"] * 5 + ["test"] * 7):
+        side = 48 if i % 3 == 0 else 32
+        entry = {"id": f"pair{i}", "split": split}
+        for name in ("before", "after"):
+            entry[name] = f"{name}{i}.png"
+            Image.fromarray(rng.integers(256, size=(side, side, 3), dtype="u1")).save(
+                root / entry[name]
+            )
+        if i % 2:
+            entry["mask"] = f"mask{i}.png"
+            Image.fromarray(rng.random((side, side)) > 0.6).save(root / entry["mask"])
+        else:
+            entry["captions"] = [
+                "A road " + "and a house " * n + "appear." for n in range(1 + i % 3)
+            ]
+            entry["questions"] = [{"text": "Is there a road?", "answer": "Yes" + ", yes" * i}] * (
+                1 + i % 4
+            )
+        entries.append(entry)
+    (root / "manifest.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    return [
+        "model=tiny", "model.caption.dropout=0", "model.caption.max_tokens=12",
+        "model.qa.max_tokens=6", "data=folder", f"data.root={root}", "data.num_workers=0",
+        "data.eval_batch_size=2", "data.batch_size=2", "trainer.global_batch=2",
+        "trainer.accelerator=cpu", "trainer.precision=fp32", "trainer.max_steps=8",
+        "trainer.log_every_n_steps=1", "trainer.val_every_n_steps=4", "evaluation.resamples=0",
+        "evaluation.meteor=false",
+        # Weights that stand still make each step's gradient comparable, and Adam's moments sum them.
+        "optimizer.lr={heads:0,adapters:0,backbones:0,llm:0}",
+    ]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def alone(mixed, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "alone"
+    assert main(["train", *mixed, f"run_dir={folder}"]) == 0
+    return folder
+
+
+def last(folder):
+    return read_checkpoint(folder / "checkpoints" / "last.ckpt")
+
+
+def assert_same_training(folder, other):
+    moments = [last(run)["optimizer_states"][0]["state"] for run in (folder, other)]
+    assert float(torch.nn.utils.get_total_norm(x["exp_avg"] for x in moments[0].values())) > 0.05
+    torch.testing.assert_close(*moments, atol=1e-6, rtol=1e-3)
+    for row, expected in zip(
+        *(read_history(run / "log.csv") for run in (folder, other)), strict=True
+    ):
+        assert {**row, "seconds": 0} == pytest.approx({**expected, "seconds": 0}, rel=1e-4)
+    scores = [json.loads((run / "metrics.json").read_text())["metrics"] for run in (folder, other)]
+    assert scores[0] == scores[1]
+
+
+def at_step(monkeypatch, step, action):
+    original = JointTraining.training_step
+
+    def training_step(self, batch, batch_idx):
+        if self.global_step + 1 == step:
+            action(self)
+        return original(self, batch, batch_idx)
+
+    monkeypatch.setattr(JointTraining, "training_step", training_step)
+
+
+@pytest.mark.slow
+def test_two_ranks_have_the_gradients_and_scores_of_one(cli, mixed, alone, tmp_path, monkeypatch):
+    own, original = [], JointTraining._passes
+
+    def note_tasks(self, step):
+        own.append(any(step[0].questions))
+        return original(self, step)
+
+    monkeypatch.setattr(JointTraining, "_passes", note_tasks)
+    cli("train", *mixed, *TWO, f"run_dir={tmp_path}")
+    assert_same_training(tmp_path, alone)
+    whole = ["train/qa" in row for row in read_history(alone / "log.csv")]
+    assert (False, True) in zip(own, whole, strict=True), "rank 0 lacked a task that rank 1 had"
+
+
+@pytest.mark.slow
+def test_two_ranks_score_each_pair_of_an_odd_split_once(cli, alone, tmp_path):
+    words = ["evaluate", alone, "split=test", "evaluation.threshold=tune", "--json"]
+    one = json.loads(cli(*words, f"out={tmp_path / 'one'}"))
+    two = json.loads(cli(*words, f"out={tmp_path / 'two'}", "trainer=fsdp", "trainer.devices=2"))
+    assert (two["pairs"], two["threshold"], two["metrics"]) == (7, one["threshold"], one["metrics"])
+    assert len({(tmp_path / x / "predictions.jsonl").read_text() for x in ("one", "two")}) == 1
+
+
+@pytest.mark.slow
+def test_fsdp_trains_saves_and_resumes_on_any_number(cli, mixed, alone, tmp_path, monkeypatch):
+    def stop(module):
+        layer = module.model.qa_head.blocks[0].mlp.up_proj.base_layer
+        assert layer.weight.to_local().numel() * 2 == layer.weight.numel()
+        signal.raise_signal(signal.SIGTERM)
+
+    run, sharded = tmp_path / "run", ["trainer=fsdp", "trainer.devices=2"]
+    at_step(monkeypatch, 3, stop)
+    cli(
+        "train",
+        *mixed,
+        *sharded,
+        "trainer.gradient_checkpointing=true",
+        f"run_dir={run}",
+        status=143,
+    )
+    assert last(run)["global_step"] == 3
+    copy = shutil.copytree(run, tmp_path / "copy")
+    cli("train", f"resume={run}")
+    assert_same_training(run, alone)
+    cli("train", f"resume={copy}", "trainer=auto")
+    assert_same_training(copy, alone)
+
+
+@pytest.mark.slow
+def test_two_nodes_under_torchrun(mixed, alone, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    train = ["-m", "changewise", "train", *mixed, "trainer=ddp", "trainer.num_nodes=2", "--json"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    nodes = [
+        subprocess.Popen(
+            [*torchrun, f"--node-rank={node}", *train], cwd=tmp_path, env=environment,
+            stdout=subprocess.PIPE, text=True,
+        )
+        for node in range(2)
+    ]  # fmt: skip
+    try:
+        printed = [node.communicate(timeout=300)[0] for node in nodes]
+    finally:
+        for node in nodes:
+            node.terminate()
+    assert [node.returncode for node in nodes] == [0, 0]
+    assert (json.loads(printed[0])["devices"], printed[1]) == (2, "")
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert_same_training(folder, alone)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="sends SIGKILL")
+def test_a_dead_rank_ends_the_job_with_a_message(cli, mixed, tmp_path, monkeypatch):
+    started, popen = [], subprocess.Popen
+
+    def remember(command, **options):
+        process = popen(command, **options)
+        started.extend([process] * ("changewise" in command))
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", remember)
+    at_step(monkeypatch, 6, lambda _: started[0].kill())
+    message = cli("train", *mixed, *TWO, f"run_dir={tmp_path}", status=1)
+    assert "Rank 1 was killed by SIGKILL" in message
+    assert last(tmp_path)["global_step"] == 4
+
+
+@pytest.mark.parametrize(
+    ("overrides", "environment", "expected"),
+    [
+        (["trainer.num_nodes=2"], {}, "needs torchrun or srun"),
+        (["trainer.devices=[0,1]"], {}, "CUDA_VISIBLE_DEVICES"),
+        (["trainer.devices=4"], {"RANK": "0", "WORLD_SIZE": "2"}, "started 2 processes"),
+        (["trainer=fsdp", "loss.log_gradients=true"], {}, "Turn one of them off"),
+    ],
+)
+def test_an_impossible_job_is_refused(cli, quick, monkeypatch, overrides, environment, expected):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert expected in cli("train", *quick, *overrides, status=2)
+
+
+def test_srun_s_tasks_are_ranks_and_a_bare_batch_script_is_not(monkeypatch):
+    from changewise.distributed.launch import Place
+
+    job = {"NTASKS": "8", "NTASKS_PER_NODE": "4", "PROCID": "5", "LOCALID": "1", "JOB_ID": "70123"}
+    for name, value in {**job, "NODELIST": "gpu[07-08]"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    assert Place.from_environment() is None
+    os.environ["SLURM_STEP_NUM_TASKS"] = "8"
+    assert Place.from_environment() == Place(5, 8, 1, "tcp://gpu07:15123")
+
+
+def test_a_global_batch_means_the_same_on_any_number_of_devices(configure):
+    recipe, plain = configure("trainer.global_batch=32"), configure("data.batch_size=4")
+    assert [recipe.on_devices(n).pairs_per_step for n in (1, 4, 8)] == [32, 32, 32]
+    assert plain.on_devices(4).on_devices(2).pairs_per_step == 16
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("choice", [["trainer=fsdp"], ["trainer=ddp", "model=fc_siam_diff_tiny"]])
+def test_two_gpus(cli, tmp_path, choice):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two CUDA devices")
+    data = ["data=generated", "data.train=14", "data.test=5", "data.size=64"]
+    words = ["model=tiny", *data, *choice, "trainer.devices=2", "trainer.max_steps=4", "--json"]
+    assert json.loads(cli("train", *words, f"run_dir={tmp_path}"))["devices"] == 2
