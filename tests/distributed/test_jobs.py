@@ -52,7 +52,7 @@ def mixed(tmp_path_factory):
         "trainer.accelerator=cpu", "trainer.precision=fp32", "trainer.max_steps=8",
         "trainer.log_every_n_steps=1", "trainer.val_every_n_steps=4", "evaluation.resamples=0",
         "evaluation.meteor=false",
-        # Weights that stand still make each step's gradient comparable, and Adam's moments sum them.
+        # With the weights held still, Adam's moments record every step's gradient.
         "optimizer.lr={heads:0,adapters:0,backbones:0,llm:0}",
     ]  # fmt: skip
 

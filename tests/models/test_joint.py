@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from changewise.cli.overrides import choices
 from changewise.errors import ChangewiseError
 from changewise.language.facts import PLACES, mask_facts
 from changewise.models.layout import TOKEN_WORDS, layout_weights
@@ -141,7 +140,7 @@ def test_precision_follows_the_hardware(monkeypatch, native, dtype):
     assert Hardware.choose("cpu").dtype == dtype
 
 
-@pytest.mark.parametrize("preset", choices("model"))
+@pytest.mark.parametrize("preset", ["tiny", "small", "base", "large"])
 def test_every_preset_s_own_layers_fit_together(configure, blueprint, dates, preset):
     """The presets' base models are too large to fetch, so tiny's stand in."""
     plan, config = blueprint(), configure(f"model={preset}").model

@@ -76,7 +76,7 @@ def fit(
             precision="bf16-mixed" if hardware.mixed else "32-true",
             max_epochs=-1,
             logger=loggers or False,
-            callbacks=[interrupts, Progress(settings.log_every_n_steps), validation, checkpoints],
+            callbacks=[Progress(settings.log_every_n_steps), interrupts, validation, checkpoints],
             default_root_dir=run.path,
             enable_checkpointing=False,
             enable_progress_bar=False,
