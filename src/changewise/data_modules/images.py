@@ -57,7 +57,9 @@ class Decoder:
         return Pixels(before, after, mask, classes)
 
     def read_image(self, path: Path, window: Window | None, grid: Header | None) -> np.ndarray:
-        raster = read_raster(path, window, self.bands, grid)
+        return self.decode(read_raster(path, window, self.bands, grid))
+
+    def decode(self, raster: Raster) -> np.ndarray:
         dark, bright = self.value_range
         with np.errstate(over="ignore"):  # Fill values lie at the ends of the float range.
             values = raster.colours().astype(np.float32, order="C")

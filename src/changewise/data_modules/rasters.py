@@ -90,6 +90,10 @@ class Raster:
     def colours(self) -> np.ndarray:
         return self.values if self.palette is None else self.palette[self.values[..., 0]]
 
+    def cut(self, rows: slice, columns: slice) -> "Raster":
+        alpha, valid = (x if x is None else x[rows, columns] for x in (self.alpha, self.valid))
+        return replace(self, values=self.values[rows, columns], alpha=alpha, valid=valid)
+
 
 def read_header(path: Path) -> Header:
     if path.is_dir():
@@ -129,9 +133,7 @@ def read_raster(
         if window is None:
             return _select(_read_with_pillow(path), bands)
         whole, (top, left, height, width) = _cached(path, path.stat().st_mtime_ns), window
-        cut = np.s_[top : top + height, left : left + width]
-        alpha = None if whole.alpha is None else whole.alpha[cut]
-        return _select(Raster(whole.values[cut], alpha, whole.palette), bands)
+        return _select(whole.cut(slice(top, top + height), slice(left, left + width)), bands)
 
 
 def _select(raster: Raster, bands: Sequence[int] | None) -> Raster:

@@ -1,16 +1,19 @@
 """Building a model from plain data, and the model folder that stores one.
 
-A folder holds `config.json`, `model.safetensors`, `fingerprints.json` and, where a head learned
-one, `vocabulary.json`. Frozen pretrained weights are named in the config, not copied.
+A folder holds `config.json`, `model.safetensors`, `fingerprints.json`, a model card and, where a
+head learned one, `vocabulary.json`. Frozen pretrained weights are named in the config, and are
+copied under `bases/` only in a bundle.
 """
 
 import json
+import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
+from pydantic import Field, PositiveFloat
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -18,14 +21,16 @@ from torch import Tensor
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import atomic_path, read_json, write_json, write_text
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation
+from changewise.models.card import model_card
 from changewise.models.precision import Hardware
+from changewise.models.pretrained import model_files, pretrained_sources
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import Legend
-from changewise.settings import find_module
+from changewise.settings import Settings, find_module
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "vocabulary.json"
-SEEN = "fingerprints.json"
+SEEN, CARD, BASES = "fingerprints.json", "README.md", "bases"
 
 
 def _architecture(name: object) -> ModuleType:
@@ -36,6 +41,13 @@ def parse_model_config(values: Mapping[str, Any]) -> ModelConfig:
     return _architecture(values.get("architecture")).Config.parse(values, "model")
 
 
+class Imagery(Settings):
+    """The longest side that training saw at one time, and the usual pixel size in metres."""
+
+    side: int = Field(gt=0)
+    resolution: PositiveFloat | None
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """All that a model is built from, short of its trained tensors."""
@@ -44,6 +56,7 @@ class Blueprint:
     normalisation: Normalisation
     vocabulary: Vocabulary | None
     legend: Legend | None = None
+    imagery: Imagery | None = None
 
     def build(self, hardware: Hardware) -> ChangeModel:
         model_class = _architecture(self.config.architecture).Model
@@ -58,16 +71,18 @@ class Blueprint:
             "normalisation": self.normalisation.model_dump(),
             "vocabulary": self.vocabulary.serialised if self.vocabulary else None,
             "legend": asdict(self.legend) if self.legend else None,
+            "imagery": self.imagery.model_dump() if self.imagery else None,
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        legend = plain["legend"]
+        legend, imagery = plain["legend"], plain.get("imagery")
         return cls(
             parse_model_config(plain["model"]),
             Normalisation.parse(plain["normalisation"], "normalisation"),
             Vocabulary(plain["vocabulary"]) if plain["vocabulary"] else None,
             Legend(tuple(legend["names"]), legend["per_date"]) if legend else None,
+            Imagery.parse(imagery, "imagery") if imagery else None,
         )
 
 
@@ -84,7 +99,14 @@ class StoredModel:
     seen: dict[str, Any] = field(default_factory=dict)
 
     def build(self, hardware: Hardware, source: Path) -> ChangeModel:
-        model = self.blueprint.build(hardware)
+        """`source` is where the weights were read from. Base models bundled there come first."""
+        config = self.blueprint.config
+        bundled = {
+            part: base.model_copy(update={"name": str(folder.absolute())})
+            for part, base in pretrained_sources(config).items()
+            if (folder := source / BASES / part).is_dir()
+        }
+        model = replace(self.blueprint, config=config.model_copy(update=bundled)).build(hardware)
         model.load_trained_state(self.state, source)
         return model.eval()
 
@@ -97,15 +119,31 @@ class StoredModel:
             {"format_version": FORMAT_VERSION, **plain, "trained_on": self.trained_on},
         )
         write_text(folder / SEEN, json.dumps(self.seen))
+        self.write_card(folder)
         # Within a run only this file changes, so replacing it alone keeps the folder whole.
         tensors = {name: value.cpu().contiguous().clone() for name, value in self.state.items()}
         with atomic_path(folder / WEIGHTS) as scratch:
             scratch.write_bytes(save(tensors))
 
+    def write_card(self, folder: Path, summary: Mapping[str, Any] | None = None) -> None:
+        write_text(folder / CARD, model_card(self, summary))
+
+    def bundle(self, folder: Path, source: Path) -> None:
+        """Save with a copy of every base model, so that the folder loads with no connection."""
+        self.save(folder)
+        if (source / CARD).is_file():  # It may have scores, or its owner's edits.
+            shutil.copyfile(source / CARD, folder / CARD)
+        for part, base in pretrained_sources(self.blueprint.config).items():
+            bundled = source / BASES / part
+            (folder / BASES / part).mkdir(parents=True)
+            for file in model_files(bundled if bundled.is_dir() else base.folder()):
+                shutil.copyfile(file, folder / BASES / part / file.name)
+
     @classmethod
     def load(cls, folder: Path) -> Self:
         plain = read_json(folder / CONFIG)
-        check_format_version(plain.get("format_version"), FORMAT_VERSION, folder / CONFIG)
+        version = plain.get("format_version") if isinstance(plain, dict) else None
+        check_format_version(version, FORMAT_VERSION, folder / CONFIG)
         try:
             needed = parse_model_config(plain["model"]).needs_vocabulary
             vocabulary = (folder / VOCABULARY).read_text(encoding="utf-8") if needed else None

@@ -18,10 +18,8 @@ log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Settings)
 
 #: Weights, configs and tokenizers. Neither pickles nor Python files are ever fetched.
-_FILES: dict[str, Any] = {
-    "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model"],
-    "ignore_patterns": ["*/*"],
-}
+MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
+_FILES: dict[str, Any] = {"allow_patterns": MODEL_FILES, "ignore_patterns": ["*/*"]}
 #: Arguments that keep transformers from unpickling weights or running a model's own code.
 SAFE_LOADING = {"trust_remote_code": False, "use_safetensors": True, "attn_implementation": "eager"}
 
@@ -86,6 +84,15 @@ class Source(Settings):
             raise ChangewiseError(
                 f"Cannot load {self.name} as {role}: {cause}\nCheck its name under model."
             ) from error
+
+
+def pretrained_sources(config: Settings) -> dict[str, Source]:
+    """The base models of a `model` section, by their keys in it."""
+    return {key: value for key, value in config if isinstance(value, Source) and value.pretrained}
+
+
+def model_files(folder: Path) -> list[Path]:
+    return [file for pattern in MODEL_FILES for file in folder.glob(pattern) if file.is_file()]
 
 
 def pin_revisions(config: S) -> S:

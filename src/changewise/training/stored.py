@@ -1,17 +1,45 @@
-"""Opening whatever a user points at: a run folder, a model folder or a checkpoint."""
+"""Opening whatever a user points at: a run folder, a model folder, a checkpoint or a hub id."""
 
+import re
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
+
 from changewise.errors import ChangewiseError
-from changewise.models.folder import CONFIG, WEIGHTS, StoredModel
-from changewise.training.checkpoints import model_in, read_checkpoint
+from changewise.models.folder import CARD, CONFIG, WEIGHTS, StoredModel
+from changewise.models.pretrained import MODEL_FILES
 from changewise.training.run_folder import RunFolder
+
+_HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?:@(?P<revision>\w[\w.-]*))?")
+_GIVE = "Give a run folder, model folder, checkpoint or Hugging Face hub id."
+
+
+def locate(name: str | Path) -> Path:
+    """A path that exists or, for `owner/name[@revision]`, the downloaded folder of that model."""
+    path = Path(name).expanduser()
+    if path.exists():
+        return path
+    hub = _HUB_ID.fullmatch(name) if isinstance(name, str) else None
+    # With runs/ here, runs/flod is a typo, and must not fetch a stranger's model.
+    if not hub or Path(hub["owner"]).exists():
+        raise ChangewiseError(f"{path} does not exist. {_GIVE}")
+    try:
+        files = [*MODEL_FILES, CARD]
+        return Path(snapshot_download(hub["repo"], revision=hub["revision"], allow_patterns=files))
+    except Exception as error:  # the hub client passes on its HTTP library's own errors
+        cause = str(error).strip().partition("\n")[0]
+        raise ChangewiseError(
+            f"{name} does not exist here, and the hub did not give it: {cause}\n{_GIVE}"
+        ) from error
 
 
 def open_stored(path: Path) -> tuple[StoredModel, Path, RunFolder | None]:
     """The model, where its weights were read from, and the run that it still lies in, if any."""
     path = path.parent if path.name in (WEIGHTS, CONFIG) else path
     if path.is_file():
+        # Lightning takes seconds to import, and only a checkpoint needs it.
+        from changewise.training.checkpoints import model_in, read_checkpoint
+
         return model_in(read_checkpoint(path)), path, _run_at(path.resolve().parent.parent)
     if run := _run_at(path):
         if not (run.model / WEIGHTS).exists():

@@ -1,0 +1,18 @@
+"""What a model's training images were like, for prediction to compare other images with."""
+
+from statistics import median_low
+
+from changewise.data_modules.ground import resolution
+from changewise.data_modules.mixture import Mixture
+from changewise.data_modules.windows import spread
+from changewise.models.folder import Imagery
+
+_MEASURED_PAIRS = 32
+
+
+def describe_imagery(data: Mixture) -> Imagery:
+    tiles = [(t, dataset.survey) for dataset in data.datasets for t in dataset.splits["train"]]
+    side = max(max((tile.window or survey.extent(tile.pair))[2:]) for tile, survey in tiles)
+    grids = (survey.headers[tile.pair.id] for tile, survey in spread(tiles, _MEASURED_PAIRS))
+    sizes = list(filter(None, map(resolution, grids)))
+    return Imagery(side=side, resolution=float(f"{median_low(sizes):.4g}") if sizes else None)
