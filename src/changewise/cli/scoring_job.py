@@ -1,0 +1,139 @@
+"""What `evaluate` and `baseline` make of RUN and its overrides, and how both end."""
+
+import hashlib
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from changewise.cli.devices import spell_out_trainer
+from changewise.cli.output import print_result
+from changewise.cli.overrides import amend, compose
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.mixture import Mixture, load_mixture, parse_datasets
+from changewise.distributed import ranks
+from changewise.distributed.config import HardwareConfig
+from changewise.distributed.sharding import place_model
+from changewise.evaluation.held_out import Evaluation, EvaluationConfig
+from changewise.evaluation.saving import REPORT, refuse_run_folder
+from changewise.models.base import ChangeModel
+from changewise.models.folder import StoredModel
+from changewise.records import Task
+from changewise.training.run_folder import RunFolder
+from changewise.training.stored import open_stored
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ScoringJob:
+    """`stored` and its `source` are None where data was named in place of a run."""
+
+    stored: StoredModel | None
+    source: Path | None
+    run_folder: RunFolder | None
+    seed: int | None
+    values: dict[str, Any]
+    datasets: tuple[DataConfig, dict[str, DataConfig]]
+    split: str
+    config: EvaluationConfig
+    devices: HardwareConfig
+    out: Path
+    title: str
+
+    @classmethod
+    def read(
+        cls,
+        path: Path | None,
+        overrides: Mapping[str, str],
+        baseline: str | None = None,
+        flags: Mapping[str, str] | None = None,
+    ) -> Self:
+        """`flags` are whatever else decides the result, and so the default folder's name."""
+        stored, source, run_folder = open_stored(path) if path else (None, None, None)
+        recorded = run_folder.read_config()[0] if run_folder else {}
+        overrides = spell_out_trainer(overrides)
+        values = _values(stored, recorded, overrides)
+        datasets, split = parse_datasets(values), values["split"]
+        config = EvaluationConfig.parse(values["evaluation"], "evaluation")
+        devices = HardwareConfig.parse(values["trainer"], "trainer")
+        home = run_folder.path if run_folder else _home(path)
+        name = _folder_name(split, baseline, source, {**overrides, **(flags or {})})
+        out = Path(values["out"]).expanduser() if values["out"] else home / "evaluations" / name
+        refuse_run_folder(out)
+        title = f"{home.resolve().name if path else datasets[0].name}: {split}"
+        title += f", {baseline} baseline" if baseline else ""
+        seed = recorded.get("seed")
+        return cls(
+            stored, source, run_folder, seed, values, datasets, split, config, devices, out, title
+        )
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return {"weights": str(self.source), "seed": self.seed}
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return self.stored.blueprint.config.tasks if self.stored else ()
+
+    @property
+    def seen(self) -> dict[str, Any]:
+        return self.stored.seen if self.stored else {}
+
+    def build_model(self) -> ChangeModel:
+        assert self.stored is not None
+        assert self.source is not None
+        return place_model(partial(self.stored.build, source=self.source), self.devices)
+
+    def load(self, tasks: Collection[Task]) -> Mixture:
+        data = ranks.leader_first(lambda: load_mixture(*self.datasets, tasks))
+        ranks.leader_first(lambda: data.split(self.split))
+        return data
+
+    def finish(
+        self, result: Evaluation, history: Sequence[dict[str, float]], as_json: bool
+    ) -> None:
+        result.save(self.out, self.title, history)
+        if any(result.summary["overlap"].values()):  # also where --json hides the notes from view
+            log.warning(result.results.notes[0])
+        print_result(result.summary, self.out / REPORT, as_json)
+
+
+def _values(
+    stored: StoredModel | None, recorded: Mapping[str, Any], overrides: Mapping[str, str]
+) -> dict[str, Any]:
+    fresh = compose({})
+    trained_on = stored.trained_on if stored else {"data": fresh["data"], "mix": {}}
+    defaults: dict[str, Any] = {
+        "split": "test",
+        "out": None,
+        **{key: recorded.get(key, section) for key, section in trained_on.items()},
+        "evaluation": fresh["evaluation"] | recorded.get("evaluation", {}),
+        "trainer": {key: fresh["trainer"][key] for key in HardwareConfig.model_fields},
+    }
+    values = amend({**defaults, "mix": {}} if "data" in overrides else defaults, overrides)
+    # Other data is read as the training data was, unless it says how it should be.
+    for key in ("bands", "value_range"):
+        if values["data"][key] is None and f"data.{key}" not in overrides:
+            values["data"][key] = defaults["data"][key]
+    return values
+
+
+def _home(path: Path | None) -> Path:
+    return Path("runs", _mark(path.stem, str(path.resolve())) if path else "language-baselines")
+
+
+def _folder_name(
+    split: str, baseline: str | None, source: Path | None, overrides: Mapping[str, str]
+) -> str:
+    """The split, and a mark of whatever else differs, so that no other result is replaced."""
+    others = sorted((key, value) for key, value in overrides.items() if key != "split")
+    checkpoint = source.stem if source and source.is_file() else None
+    name = "-".join(filter(None, [split, baseline, checkpoint]))
+    return _mark(name, repr(others)) if others else name
+
+
+def _mark(name: str, difference: str) -> str:
+    return f"{name}-{hashlib.sha256(difference.encode()).hexdigest()[:6]}"
