@@ -20,7 +20,9 @@ DESIGNED_SCORES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(("group", "choice"), [(g, c) for g in GROUPS for c in choices(g)])
+@pytest.mark.parametrize(
+    ("group", "choice"), [(g, c) for g in GROUPS if g != "sweep" for c in choices(g)]
+)
 def test_every_shipped_config_is_valid(configure, group, choice):
     assert configure(f"{group}={choice}", "data.root=somewhere").model.tasks
 

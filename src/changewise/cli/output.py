@@ -1,33 +1,52 @@
 """What commands print on standard output."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from changewise.reports.tables import score_tables
+from changewise.reports import tables
+
+
+def print_tables(found: Iterable[tables.Table]) -> None:
+    """The main ones. A table too wide for the terminal goes on below, so no figure is cut."""
+    out = Console(markup=False, highlight=False, emoji=False)
+    for scores in (scores for scores in found if scores.main):
+        out.print(f"\n{scores.title}", style="bold")
+        for columns in _fitting(scores, out.width):
+            table = Table(box=None)
+            for i in columns:
+                justify: Any = "right" if i else "left"
+                table.add_column(scores.headers[i], justify=justify, overflow="fold", no_wrap=i > 0)
+            for row in scores.rows:
+                table.add_row(*(row[i] for i in columns))
+            out.print(table)
+        for note in scores.notes:
+            out.print(note, style="dim")
+
+
+def _fitting(table: tables.Table, room: int) -> list[list[int]]:
+    """Runs of columns that fit, each led by the first."""
+    widths = [2 + max(map(len, column)) for column in zip(table.headers, *table.rows, strict=True)]
+    widths[0] = min(widths[0], room // 2)
+    runs = [[0]]
+    for column in range(1, len(widths)):
+        if len(runs[-1]) > 1 and sum(widths[i] for i in [*runs[-1], column]) > room:
+            runs.append([0])
+        runs[-1].append(column)
+    return runs
 
 
 def print_result(summary: dict[str, Any], report: Path | None, as_json: bool) -> None:
     if as_json:
         print(json.dumps({**summary, "report": report and str(report)}, indent=2))
         return
-    out = Console(markup=False, highlight=False, emoji=False)
     split = f"{summary['split']} split, " if summary.get("split") else ""
-    out.print(f"\n{summary['data']}, {split}{summary['pairs']:,} pairs")
-    for scores in score_tables(summary["metrics"], summary["intervals"]):
-        if scores.main:
-            table = Table(title=scores.title, title_justify="left", box=None, title_style="bold")
-            for i, header in enumerate(scores.headers):
-                table.add_column(header, justify="right" if i else "left")
-            for row in scores.rows:
-                table.add_row(*row)
-            out.print()
-            out.print(table)
-            for note in scores.notes:
-                out.print(note, style="dim")
+    print(f"\n{summary['data']}, {split}{summary['pairs']:,} pairs")
+    print_tables(tables.score_tables(summary["metrics"], summary["intervals"]))
     ending = [f"Report: {report}" if report else "--json gives every score."]
     print("", *(f"Note: {note}" for note in summary["notes"]), *ending, sep="\n")
 

@@ -1,7 +1,8 @@
 """Hydra's config groups and `key=value` overrides, with one clear message for each mistake."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ GROUPS = sorted(folder.name for folder in CONF.iterdir() if folder.is_dir())
 #: Paths and prose are taken as typed. Hydra's grammar would trip on a comma or an apostrophe.
 _VERBATIM = {"run_dir", "resume", "out", "root", "annotations", "name", "context", "subject",
              "notice", "project", "entity", "group", "split", "revision", "images",
-             "scene_pattern"}  # fmt: skip
+             "scene_pattern", "init_from", "model.weights"}  # fmt: skip
 
 
 def choices(group: str, config_dir: Path | None = None) -> list[str]:
@@ -40,6 +41,59 @@ def split_overrides(words: Iterable[str]) -> dict[str, str]:
 
 def compose(overrides: Mapping[str, str], config_dir: Path | None = None) -> dict[str, Any]:
     """The plain config that `overrides` make of the defaults."""
+    return _resolve(set_values(_choose_groups(overrides, config_dir), overrides))
+
+
+class Composer:
+    """Composes a sweep's many configs, and each choice of groups only once."""
+
+    def __init__(self, config_dir: Path | None) -> None:
+        self._choose = cache(lambda groups: _choose_groups(dict(groups), config_dir))
+        self._known: set[str] = set()
+
+    def __call__(
+        self, settings: Sequence[Mapping[str, str]]
+    ) -> list[tuple[dict[str, str], dict[str, Any]]]:
+        """The overrides that each setting took, and its config.
+
+        One model lacks another's keys, so an override is left out where it is unknown, as long
+        as some other setting knows it.
+        """
+        groups = (
+            [(k, v) for k, v in s.items() if group_of(k) or k == "data.root"] for s in settings
+        )
+        pairs = list(zip(settings, map(self._choose, map(tuple, groups)), strict=True))
+        self._known |= {key for setting, base in pairs for key in setting if _has_key(base, key)}
+        composed = []
+        for setting, base in pairs:
+            taken = {k: v for k, v in setting.items() if k not in self._known or _has_key(base, k)}
+            config = _resolve(set_values(base, taken))
+            del config["run_dir"], config["resume"]
+            composed.append((taken, config))
+        return composed
+
+
+def compose_sweep(name: str | None, config_dir: Path | None = None) -> dict[str, Any]:
+    """A file of the `sweep` group. It stays out of the trials' configs."""
+    import yaml
+
+    base = yaml.safe_load((CONF / "sweep" / "_base.yaml").read_bytes())
+    if not name:
+        return base
+    if name not in (known := choices("sweep", config_dir)):
+        raise ChangewiseError(f"sweep={name} is unknown. {suggest(name, known)}")
+    return base | _compose_files(None, [f"+sweep='{name}'"], config_dir)[0].get("sweep", {})
+
+
+def _has_key(config: Any, key: str) -> bool:
+    for name in key.lstrip("+~").split("."):
+        if not isinstance(config, dict) or name not in config:
+            return False
+        config = config[name]
+    return True
+
+
+def _choose_groups(overrides: Mapping[str, str], config_dir: Path | None) -> dict[str, Any]:
     config, chosen = _compose_groups(overrides, config_dir)
     if chosen["data"] == "auto":
         jl1, _ = _compose_groups({**overrides, "data": "jl1"}, config_dir)
@@ -47,7 +101,7 @@ def compose(overrides: Mapping[str, str], config_dir: Path | None = None) -> dic
             Path(_resolve(jl1)["data"]["root"]).expanduser().glob("*")
         ):
             config = jl1
-    return _resolve(set_values(config, overrides))
+    return config
 
 
 def amend(stored: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
@@ -78,7 +132,7 @@ def set_values(config: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[
         if word.startswith("~"):
             section[name] = {} if name == "options" else None
             continue
-        value = _parse_value(key, text)
+        value = parse_value(key, text)
         merges = isinstance(value, dict) and isinstance(section.get(name), dict)
         section[name] = {**section[name], **value} if merges else value
     for name, section in result.items():
@@ -109,19 +163,31 @@ def _unknown_key(key: str, config: Mapping[str, Any]) -> ChangewiseError:
     return ChangewiseError(f"{key} is not a setting. {hint}")
 
 
-def _parse_value(key: str, text: str) -> Any:
+def parse_value(key: str, text: str) -> Any:
+    if is_verbatim(key, text):
+        return text
+    override = parse_override(key, text)
+    if override.is_sweep_override():
+        raise ChangewiseError(
+            f"{key}={text} lists several values. Give one, or train each of them with -m."
+        )
+    return override.value()
+
+
+def is_verbatim(key: str, text: str) -> bool:
+    is_text = key in _VERBATIM or key.rpartition(".")[2] in _VERBATIM
+    return is_text and text != "null" and not _is_hydra_literal(text)
+
+
+def parse_override(key: str, text: str) -> Any:
+    """Hydra's reading of a value."""
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException
 
-    if key.rpartition(".")[2] in _VERBATIM and text != "null" and not _is_hydra_literal(text):
-        return text
     try:
-        override = OverridesParser.create().parse_override(f"key={text}")
+        return OverridesParser.create().parse_override(f"key={text}")
     except HydraException as error:
         raise ChangewiseError(f"Cannot read {key}={text}. Quote it: \"{key}='...'\".") from error
-    if override.is_sweep_override():
-        raise ChangewiseError(f"{key}={text} lists several values. Give one a run.")
-    return override.value()
 
 
 def _is_hydra_literal(text: str) -> bool:
@@ -132,22 +198,29 @@ def _compose_groups(
     overrides: Mapping[str, str], config_dir: Path | None
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """The unresolved config, and the choice that was made in each group."""
+    words = []
+    for key, choice in overrides.items():
+        if group := group_of(key):
+            if choice not in (known := choices(group, config_dir)):
+                hint = "To train each, add -m." if "," in choice else suggest(choice, known)
+                raise ChangewiseError(f"{key}={choice} is unknown. {hint}")
+            words.append(f"{'+' * ('@' in key)}{key.lstrip('+')}='{choice}'")
+    return _compose_files("config", words, config_dir)
+
+
+def _compose_files(
+    primary: str | None, words: list[str], config_dir: Path | None
+) -> tuple[dict[str, Any], dict[str, str]]:
     import hydra
     import yaml
     from hydra.errors import HydraException
     from omegaconf import OmegaConf
 
-    words = []
-    for key, choice in overrides.items():
-        if group := group_of(key):
-            if choice not in (known := choices(group, config_dir)):
-                raise ChangewiseError(f"{key}={choice} is unknown. {suggest(choice, known)}")
-            words.append(f"{'+' * ('@' in key)}{key.lstrip('+')}='{choice}'")
     if config_dir:
         words.append(f"hydra.searchpath=['file://{config_dir.absolute().as_posix()}']")
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            composed = hydra.compose("config", words, return_hydra_config=True)
+            composed = hydra.compose(primary, words, return_hydra_config=True)
     except (HydraException, yaml.YAMLError) as error:
         raise ChangewiseError(f"Cannot compose the config: {error}") from error
     config: Any = OmegaConf.to_container(composed)

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from changewise.files import write_text
@@ -12,6 +12,7 @@ from changewise.reports.tables import Intervals, Metrics, Table, score_tables
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
+    "±": r"$\pm$", "*": "{*}",
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }  # fmt: skip
 
@@ -21,26 +22,47 @@ def write_tables(
 ) -> None:
     """Write scores.md, scores.tex and scores.csv. Each carries the caveats in `notes`."""
     tables = score_tables(metrics, intervals)
-    markdown = [*(f"> {_markdown(note)}\n" for note in notes), *map(_markdown_table, tables)]
-    latex = [*(f"% {_one_line(note)}" for note in notes), *map(_latex_table, tables)]
-    write_text(folder / "scores.md", "\n".join(markdown))
-    write_text(folder / "scores.tex", "\n".join([r"% Needs \usepackage{booktabs}.", *latex]))
-    write_text(folder / "scores.csv", _csv(metrics, intervals, notes))
+    scores = [[k, value, *intervals.get(k, (None, None)), None] for k, value in metrics.items()]
+    caveats = [["note", None, None, None, note] for note in notes]
+    write_text(folder / "scores.md", as_markdown(tables, notes))
+    write_text(folder / "scores.tex", as_latex(tables, notes))
+    header = ["score", "value", "low", "high", "note"]
+    write_text(folder / "scores.csv", as_csv([header, *scores, *caveats]))
+
+
+def as_markdown(tables: Iterable[Table], notes: Iterable[str]) -> str:
+    quoted = (f"> {escape_markdown(note)}\n" for note in notes)
+    return "\n".join([*quoted, *map(_markdown_table, tables)])
+
+
+def as_latex(tables: Iterable[Table], notes: Iterable[str]) -> str:
+    comments = (f"% {_one_line(note)}" for note in notes)
+    return "\n".join([r"% Needs \usepackage{booktabs}.", *comments, *map(_latex_table, tables)])
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Numbers keep their full precision."""
+    text = io.StringIO()
+    # Quoted throughout, so that a semicolon in a name cannot start a cell of its own.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([_inert(c) if isinstance(c, str) else c for c in row] for row in rows)
+    return text.getvalue()
 
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def _markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", _one_line(text))
 
 
 def _markdown_table(table: Table) -> str:
     rule = ["---", *["--:"] * (len(table.headers) - 1)]
-    rows = [table.headers, rule, *(list(map(_markdown, row)) for row in table.rows)]
+    rows = [table.headers, rule, *(list(map(escape_markdown, row)) for row in table.rows)]
     grid = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    return "\n".join([f"### {table.title}\n", grid, *(f"{note}\n" for note in table.notes)])
+    notes = (f"{escape_markdown(note)}\n" for note in table.notes)
+    return "\n".join([f"### {escape_markdown(table.title)}\n", grid, *notes])
 
 
 def _latex(text: str) -> str:
@@ -62,16 +84,3 @@ def _inert(text: str) -> str:
     """A spreadsheet would run a cell that starts as a formula does."""
     line = _one_line(text)
     return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line
-
-
-def _csv(metrics: Metrics, intervals: Intervals, notes: Sequence[str]) -> str:
-    """Every score at full precision, by its key in metrics.json."""
-    text = io.StringIO()
-    # Quoted throughout, so that a semicolon in a name cannot start a cell of its own.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(["score", "value", "low", "high", "note"])
-    writer.writerows(
-        [_inert(k), v, *intervals.get(k, (None, None)), None] for k, v in metrics.items()
-    )
-    writer.writerows(["note", None, None, None, _inert(note)] for note in notes)
-    return text.getvalue()

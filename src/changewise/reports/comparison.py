@@ -1,0 +1,192 @@
+"""A comparison of settings: as plain data, as tables, and as JSON."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from changewise.metrics.spread import Gap, Spread, pareto_front
+from changewise.reports.tables import CONTROLS, MISSING, Table
+
+FORMAT_VERSION = 1
+TITLES = {
+    "mask/iou": "Change IoU",
+    "mask/f1": "Change F1",
+    "mask/class_miou": "Class mIoU",
+    "caption/bleu4": "BLEU-4",
+    "caption/meteor": "METEOR",
+    "caption/rouge_l": "Caption ROUGE-L",
+    "caption/cider_d": "CIDEr-D",
+    "qa/accuracy": "Answer accuracy",
+    "qa/rouge_l": "Answer ROUGE-L",
+}
+#: Each cost's title, unit and format.
+COSTS = {
+    "parameters": ("Parameters, M", 1e6, ",.2f"),
+    "gmacs": ("GMACs", 1, ",.2f"),
+    "pairs_per_second": ("Pairs/s", 1, ",.1f"),
+    "training_pairs_per_second": ("Training pairs/s", 1, ",.1f"),
+    "peak_memory_gb": ("Peak GB", 1, ".2f"),
+    "steps": ("Steps", 1, ",.0f"),
+    "training_seconds": ("Minutes", 60, ",.1f"),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One setting over its seeds. `gains` are against each task's single-task setting."""
+
+    name: str
+    split: str
+    runs: list[dict[str, Any]]
+    scores: Mapping[str, Spread]
+    costs: Mapping[str, Spread]
+    gains: Mapping[str, Gap]
+    objective: Spread | None
+    overrides: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`keys` has one score a task, and `alone` names the single-task row of each that has one."""
+
+    split: str
+    is_mixed: bool
+    rows: list[Row]
+    keys: list[str]
+    alone: Mapping[str, str]
+    objective: str
+    winner: Row | None
+    findings: list[str]
+    notes: list[str]
+    missing: Mapping[str, str]
+
+    @property
+    def recommended(self) -> Row | None:
+        """The winner, if it had a rival and is known to be repeatable."""
+        had_rival = sum(row.objective is not None for row in self.rows) > 1
+        return self.winner if had_rival and self.winner and self.winner.overrides else None
+
+    @property
+    def caveats(self) -> list[str]:
+        return [*(f"{run} has no scores. {why}" for run, why in self.missing.items()), *self.notes]
+
+    @property
+    def front(self) -> list[str]:
+        """Of the settings with every task, those that no other beats on all of them."""
+        rows = [row for row in self.rows if row.scores.keys() >= set(self.keys)]
+        points = [[row.scores[key].mean for key in self.keys] for row in rows]
+        return [] if self.is_mixed else [rows[index].name for index in pareto_front(points)]
+
+    def to_plain(self) -> dict[str, Any]:
+        winner, front = self.winner, self.front
+        return {
+            "format_version": FORMAT_VERSION,
+            "split": self.split,
+            "runs": [{**run, "setting": row.name} for row in self.rows for run in row.runs],
+            "settings": [_plain_row(row) | {"pareto": row.name in front} for row in self.rows],
+            "objective": self.objective if winner else None,
+            "winner": winner and {"setting": winner.name, "overrides": winner.overrides},
+            "findings": self.findings,
+            "failed": [{"path": run, "error": why} for run, why in self.missing.items()],
+            "notes": self.notes,
+        }
+
+
+def _plain_row(row: Row) -> dict[str, Any]:
+    def plain(spread: Spread) -> dict[str, float | None]:
+        return {"mean": spread.mean, "deviation": spread.deviation}
+
+    return {
+        "setting": row.name,
+        "overrides": row.overrides,
+        "seeds": [run["seed"] for run in row.runs],
+        "objective": row.objective and plain(row.objective),
+        "metrics": {key: plain(spread) for key, spread in row.scores.items()},
+        "gains": {key: vars(gap) | {"is_clear": gap.is_clear} for key, gap in row.gains.items()},
+        **{key: plain(row.costs[key]) if key in row.costs else None for key in COSTS},
+    }
+
+
+def format_spread(spread: Spread | None) -> str:
+    if spread is None:
+        return MISSING
+    return f"{spread.mean:.2f}" + ("" if spread.deviation is None else f" ± {spread.deviation:.2f}")
+
+
+def comparison_tables(comparison: Comparison) -> list[Table]:
+    """Costs have a table of their own: they are timed, so unlike scores they never repeat."""
+    tables = [_scores(comparison), _choice(comparison), _costs(comparison), _controls(comparison)]
+    return [table for table in tables if table.rows and len(table.headers) > 1]
+
+
+def _table(
+    title: str,
+    rows: Iterable[Row],
+    columns: Mapping[str, Callable[[Row], str]],
+    *notes: str,
+    main: bool = True,
+) -> Table:
+    """Columns and rows that would be empty are left out."""
+    rows = [row for row in rows if any(cell(row) != MISSING for cell in columns.values())]
+    filled = {h: cell for h, cell in columns.items() if any(cell(row) != MISSING for row in rows)}
+    cells = tuple((row.name, *(cell(row) for cell in filled.values())) for row in rows)
+    return Table(title, ("Setting", *filled), cells, notes, main)
+
+
+def _score(key: str) -> Callable[[Row], str]:
+    return lambda row: format_spread(row.scores.get(key))
+
+
+def _scores(comparison: Comparison) -> Table:
+    shown = (key for key in TITLES if key != "qa/rouge_l" or key in comparison.keys)
+    columns = {
+        "Scored on": lambda row: row.split if comparison.is_mixed else MISSING,
+        "Seeds": lambda row: str(len(row.runs)),
+        **{TITLES[key]: _score(key) for key in shown},
+    }
+    notes = ["Mean ± standard deviation over seeds."]
+    if any("weights " in row.name for row in comparison.rows):
+        notes.append("Weights are mask:caption:qa.")
+    return _table(f"Scores on {comparison.split}", comparison.rows, columns, " ".join(notes))
+
+
+def _choice(comparison: Comparison) -> Table:
+    def gain(key: str) -> Callable[[Row], str]:
+        return lambda row: (
+            f"{gap.difference:+.2f}{' *' if gap.is_clear else ''}"
+            if (gap := row.gains.get(key))
+            else MISSING
+        )
+
+    rows = [row for row in comparison.rows if row.objective or row.gains]
+    front = comparison.front if min(len(comparison.keys), len(rows)) > 1 else []
+    columns = {
+        **{TITLES[key]: gain(key) for key in comparison.alone},
+        "Objective": lambda row: format_spread(row.objective),
+        "Pareto": lambda row: ("yes" if row.name in front else "no") if front else MISSING,
+    }
+    if not comparison.alone:
+        return _table("Objective", rows if len(rows) > 1 else [], columns, comparison.objective)
+    star = "* marks a gain or loss beyond seed noise (Welch's test, 95%)."
+    return _table("Against single-task training", rows, columns, star, comparison.objective)
+
+
+def _costs(comparison: Comparison) -> Table:
+    def cost(key: str, unit: float, form: str) -> Callable[[Row], str]:
+        return lambda row: format(row.costs[key].mean / unit, form) if key in row.costs else MISSING
+
+    columns = {title: cost(key, unit, form) for key, (title, unit, form) in COSTS.items()}
+    runs = (run for row in comparison.rows for run in row.runs)
+    hardware = sorted({str(run["hardware"]) for run in runs if run.get("hardware")})
+    note = f"Means over seeds, on {' and '.join(hardware) or 'unknown hardware'}."
+    return _table("Cost", comparison.rows, columns, note)
+
+
+def _controls(comparison: Comparison) -> Table:
+    columns = {
+        f"{TITLES[key]}, {control}": _score(f"{key}_{control}")
+        for key in ("caption/cider_d", "qa/accuracy")
+        for control in CONTROLS
+    }
+    notes = (f"{name.capitalize()}: {meaning}" for name, meaning in CONTROLS.items())
+    return _table("Blind controls", comparison.rows, columns, *notes, main=False)

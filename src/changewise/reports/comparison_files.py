@@ -1,0 +1,86 @@
+"""A comparison's files: JSON, Markdown, CSV, LaTeX, plots and one HTML page."""
+
+import io
+import re
+from pathlib import Path
+
+from changewise.files import atomic_path, write_json, write_text
+from changewise.metrics.spread import Spread
+from changewise.reports.comparison import COSTS, Comparison, Row, comparison_tables
+from changewise.reports.comparison_plots import draw_scores, draw_tradeoffs
+from changewise.reports.exports import as_csv, as_latex, as_markdown, escape_markdown
+from changewise.reports.page import write_page
+from changewise.reports.pictures import data_uri
+
+_PLOTS = {"tradeoffs": ("Trade-offs", draw_tradeoffs), "seeds": ("Scores by seed", draw_scores)}
+
+
+def write_comparison(folder: Path, title: str, comparison: Comparison) -> Path:
+    """Returns the page."""
+    tables, plots = comparison_tables(comparison), _write_plots(folder, comparison)
+    pictures = [f"![{_PLOTS[name][0]}]({name}.png)\n" for name in plots]
+    markdown = [as_markdown(tables, comparison.caveats), *_findings(comparison), *pictures]
+    page = folder / "comparison.html"
+    write_text(page.with_suffix(".md"), "\n".join(markdown))
+    write_text(page.with_suffix(".tex"), as_latex(tables, comparison.caveats))
+    write_text(page.with_suffix(".csv"), _csv(comparison))
+    write_json(page.with_suffix(".json"), comparison.to_plain())
+    write_page(
+        page,
+        "comparison.html",
+        {},
+        title=title,
+        comparison=comparison,
+        recommended=comparison.recommended,
+        tables=tables,
+        plots={_PLOTS[name][0]: data_uri(svg, "image/svg+xml") for name, svg in plots.items()},
+    )
+    return page
+
+
+def _write_plots(folder: Path, comparison: Comparison) -> dict[str, bytes]:
+    """Each plot that has something to show, as SVG."""
+    drawn = {}
+    for name, (_, draw) in _PLOTS.items():
+        figure = None if comparison.is_mixed else draw(comparison)
+        for kind, options in (("png", {"dpi": 150}), ("svg", {"metadata": {"Date": None}})):
+            path = folder / f"{name}.{kind}"
+            if figure is None:
+                path.unlink(missing_ok=True)
+                continue
+            content = io.BytesIO()
+            figure.savefig(content, format=kind, **options)
+            with atomic_path(path) as scratch:
+                scratch.write_bytes(content.getvalue())
+            drawn[name] = content.getvalue()
+    return drawn
+
+
+def _findings(comparison: Comparison) -> list[str]:
+    points = "".join(f"- {escape_markdown(finding)}\n" for finding in comparison.findings)
+    parts = ["### Findings\n", points] if points else []
+    if best := comparison.recommended:
+        fence = "```" + max(re.findall("`+", best.overrides), key=len, default="")
+        command = f"{fence}bash\nchangewise train {best.overrides}\n{fence}\n"
+        parts += [f"Best on validation: {escape_markdown(best.name)}\n", command]
+    return parts
+
+
+def _csv(comparison: Comparison) -> str:
+    """One row a setting, with every score and cost."""
+    keys = list(dict.fromkeys(key for row in comparison.rows for key in row.scores))
+
+    def cells(row: Row) -> dict[str, object]:
+        spreads: dict[str, Spread | None] = {"objective": row.objective}
+        spreads |= {key: row.scores.get(key) for key in keys}
+        found: dict[str, object] = {"setting": row.name, "split": row.split, "seeds": len(row.runs)}
+        found |= {key: row.costs[key].mean if key in row.costs else None for key in COSTS}
+        for key, spread in spreads.items():
+            found |= {key: spread and spread.mean, f"{key} deviation": spread and spread.deviation}
+        for key in comparison.alone:
+            gap = row.gains.get(key)
+            found |= {f"{key} gain": gap and gap.difference, f"{key} noise": gap and gap.noise}
+        return found | {"overrides": row.overrides, "notes": " ".join(comparison.caveats)}
+
+    rows = list(map(cells, comparison.rows))
+    return as_csv([rows[0].keys(), *(row.values() for row in rows)])

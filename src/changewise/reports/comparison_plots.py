@@ -1,0 +1,138 @@
+"""A comparison's plots: each seed's scores, and trade-offs with their Pareto fronts."""
+
+import itertools
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from changewise.metrics.spread import Spread, pareto_front
+from changewise.reports.comparison import COSTS, TITLES, Comparison, Row
+
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#8c6d31")
+_MARKERS = "osD^vPXh"
+_GREY, _INK = "#9aa3ae", "#18202b"
+_PANEL_INCHES = 3.5
+
+
+def draw_scores(comparison: Comparison) -> Any:
+    """A panel a task and a line a setting: a dot a seed, and a bar at their mean."""
+    rows, keys = comparison.rows, comparison.keys
+    if not keys:
+        return None
+    figure = _figure(2 + 2.8 * len(keys), 0.9 + 0.32 * len(rows))
+    panels = figure.subplots(1, len(keys), sharey=True, squeeze=False)[0]
+    for axes, key in zip(panels, keys, strict=True):
+        for line, row in enumerate(rows):
+            if spread := row.scores.get(key):
+                colour = _COLOURS[1 if row is comparison.recommended else 0]
+                axes.plot(spread.values, [line] * len(spread.values), "o", c=colour, alpha=0.55)
+                axes.plot(spread.mean, line, "|", color=_INK, markersize=13, markeredgewidth=1.5)
+        if alone := _alone(comparison, key):
+            axes.axvline(alone.mean, color=_GREY, linestyle="--", linewidth=1)
+        _style(axes, TITLES[key], "")
+    panels[0].set_yticks(range(len(rows)), [_label(row.name) for row in rows])
+    panels[0].set_ylim(len(rows) - 0.5, -0.5)
+    return figure
+
+
+def draw_tradeoffs(comparison: Comparison) -> Any:
+    """Each pair of tasks, and each task against its cost where the models differ."""
+    pairs = list(itertools.combinations(comparison.keys, 2))
+    if not any(row.gains for row in comparison.rows) or len(_having(comparison, *pairs[0])) < 2:
+        sizes = (cost for cost in ("gmacs", "parameters") if _varies(comparison.rows, cost))
+        pairs += [(cost, key) for cost in itertools.islice(sizes, 1) for key in comparison.keys]
+    pairs = [pair for pair in pairs if len(_having(comparison, *pair)) > 1] or [
+        pair for pair in pairs if _having(comparison, *pair) and set(pair) <= set(comparison.alone)
+    ]
+    if not pairs:
+        return None
+    columns, lines = min(len(pairs), 3), (len(pairs) + 2) // 3
+    figure = _figure(_PANEL_INCHES * columns + 2.2, _PANEL_INCHES * lines)
+    shown = [row for row in comparison.rows if any(row in _having(comparison, *p) for p in pairs)]
+    looks, legend = _looks(comparison, shown), {}
+    for place, pair in enumerate(pairs, 1):
+        legend |= _panel(figure.add_subplot(lines, columns, place), comparison, *pair, looks)
+    order = sorted(legend, key=lambda name: name not in looks)
+    labels = list(map(_label, order))
+    handles = [legend[name] for name in order]
+    figure.legend(handles, labels, loc="outside right upper", frameon=False, fontsize=9)
+    return figure
+
+
+def _panel(
+    axes: Any, comparison: Comparison, x: str, y: str, looks: dict[str, dict[str, str]]
+) -> dict[str, Any]:
+    """Returns what the legend should show."""
+    rows, legend = _having(comparison, x, y), {}
+    title, unit, _ = COSTS.get(x) or (TITLES[x], 1, "")
+    points = [(_value(row, x).mean / unit, row.scores[y].mean) for row in rows]
+    for row, point in zip(rows, points, strict=True):
+        errors = {"xerr": (_value(row, x).deviation or 0) / unit, "yerr": row.scores[y].deviation}
+        look = looks.get(row.name, {"color": _GREY, "marker": "."})
+        bars = axes.errorbar(*point, **errors, **look, linestyle="", elinewidth=0.8, zorder=3)
+        legend[row.name if row.name in looks else "other settings"] = bars[0]
+    sign = -1 if x in COSTS else 1
+    front = sorted(points[i] for i in pareto_front([(sign * a, b) for a, b in points]))
+    ring = {"marker": "o", "markersize": 13, "markerfacecolor": "none", "markeredgewidth": 0.8}
+    (legend["Pareto front"],) = axes.plot(*zip(*front, strict=True), c=_INK, linewidth=0.8, **ring)
+    for key, draw in ((x, axes.axvline), (y, axes.axhline)):
+        if x not in COSTS and (alone := _alone(comparison, key)):
+            legend["the task alone"] = draw(alone.mean, color=_GREY, linestyle="--", linewidth=1)
+    if x in COSTS:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+        low, high = axes.get_xlim()
+        if high < 20 * low:
+            axes.set_xscale("linear")
+    axes.margins(0.1)
+    _style(axes, title, TITLES[y])
+    return legend
+
+
+def _looks(comparison: Comparison, rows: Sequence[Row]) -> dict[str, dict[str, str]]:
+    """A colour and a shape for as many settings as can be told apart, the best first."""
+    front = comparison.front
+    ranked = sorted(rows, key=lambda row: (row is not comparison.winner, row.name not in front))
+    named = [row.name for row in rows if row in ranked[: len(_COLOURS)]]
+    return {
+        name: {"color": colour, "marker": marker}
+        for name, colour, marker in zip(named, _COLOURS, _MARKERS, strict=False)
+    }
+
+
+def _having(comparison: Comparison, *keys: str) -> list[Row]:
+    return [row for row in comparison.rows if all(k in row.scores or k in row.costs for k in keys)]
+
+
+def _value(row: Row, key: str) -> Spread:
+    return row.costs[key] if key in COSTS else row.scores[key]
+
+
+def _varies(rows: Sequence[Row], cost: str) -> bool:
+    return len({row.costs[cost].mean for row in rows if cost in row.costs}) > 1
+
+
+def _alone(comparison: Comparison, key: str) -> Spread | None:
+    return next(
+        (r.scores[key] for r in comparison.rows if r.name == comparison.alone.get(key)), None
+    )
+
+
+def _label(name: str) -> str:
+    """Matplotlib would read text between dollars as mathematics."""
+    return textwrap.fill(name, 36).replace("$", r"\$")
+
+
+def _figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def _style(axes: Any, x: str, y: str) -> None:
+    axes.set(xlabel=x, ylabel=y)
+    axes.tick_params(labelsize=9, length=0, which="both")
+    axes.grid(color=_GREY, alpha=0.25, linewidth=0.6)
+    axes.spines[:].set_color(_GREY)
+    axes.spines[["top", "right"]].set_visible(False)

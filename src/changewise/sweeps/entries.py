@@ -1,0 +1,160 @@
+"""Finding the scores in run folders, sweep folders and evaluation folders."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from changewise.errors import ChangewiseError, check_format_version
+from changewise.evaluation import saving
+from changewise.evaluation.saving import METRICS
+from changewise.files import read_json
+from changewise.sweeps.local import LocalJob
+from changewise.sweeps.scheduler import Task, run_tasks
+from changewise.sweeps.trials import Config, Overrides
+from changewise.training.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RECORD = "sweep.json"
+_EVALUATIONS = "evaluations"
+
+Summary = dict[str, Any]
+#: Why each run that has no scores has none.
+Missing = dict[Path, str]
+
+
+class _Scores(BaseModel, strict=True):
+    metrics: dict[str, float | None]
+    notes: list[str] = []
+
+
+class _Trial(BaseModel):
+    folder: str
+    error: str | None
+
+
+class _Record(BaseModel):
+    trials: list[_Trial]
+    proposals: dict[str, list[Overrides]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The scores in `path`. `own` is the summary that the run behind them wrote, on validation."""
+
+    path: Path
+    summary: Summary
+    run: Path | None = None
+    own: Summary = field(default_factory=dict)
+    config: Config = field(default_factory=dict)
+    overrides: Overrides = field(default_factory=dict)
+
+    @property
+    def variant(self) -> str:
+        """What sets these scores apart from a plain evaluation of the run."""
+        if baseline := self.summary.get("baseline"):
+            return f"baseline: {baseline}"
+        is_plain = self.run in (None, self.path) or self.path.name == self.summary.get("split")
+        return "" if is_plain else self.path.name
+
+    @property
+    def validation(self) -> Summary | None:
+        """The scores that may choose a setting. A refit has trained on its validation pairs."""
+        if self.summary.get("baseline") or self.config.get("refit"):
+            return None
+        return next((s for s in (self.summary, self.own) if s.get("split") == "val"), None)
+
+
+def read_entry(path: Path) -> Entry:
+    summary = _read(path / METRICS, saving.FORMAT_VERSION, _Scores)
+    whole = path.resolve()
+    homes = [path, *([whole.parents[1]] if whole.parent.name == _EVALUATIONS else [])]
+    run = next((home for home in homes if RunFolder(home).config.exists()), None)
+    if run is None:
+        return Entry(path, summary)
+    config, provenance = RunFolder(run).read_config()
+    own = _read(run / METRICS, saving.FORMAT_VERSION, _Scores) if (run / METRICS).exists() else {}
+    return Entry(path, summary, run, own, config, provenance.get("overrides", {}))
+
+
+def read_record(sweep: Path) -> dict[str, Any]:
+    return _read(sweep / RECORD, FORMAT_VERSION, _Record)
+
+
+def _read(path: Path, version: int, shape: type[BaseModel]) -> dict[str, Any]:
+    content = read_json(path)
+    check_format_version(
+        content.get("format_version") if isinstance(content, dict) else None, version, path
+    )
+    try:
+        shape.model_validate(content)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise ChangewiseError(
+            f"{path} is not as changewise wrote it, at {key}. Restore it from a copy."
+        ) from error
+    return content
+
+
+def find_entries(paths: Iterable[Path]) -> tuple[list[Entry], Missing]:
+    """Each set of scores once. A run's `evaluations/` count only where they are asked for."""
+    found: dict[Path, tuple[Path, str]] = {}
+    empty = []
+    for path in paths:
+        if not path.exists():
+            hint = "Write --split NAME." if path.name.startswith("split=") else "Check the path."
+            raise ChangewiseError(f"{path} does not exist. {hint}")
+        inside = list(_folders(path.parent if path.name == METRICS else path))
+        empty += [path] if not inside and path.is_dir() else []
+        found |= {folder.resolve(): (folder, why) for folder, why in inside}
+    missing = {folder: why for folder, why in found.values() if not (folder / METRICS).exists()}
+    entries = [read_entry(folder) for folder, _ in found.values() if folder not in missing]
+    if not entries:
+        raise ChangewiseError(
+            f"There is no {METRICS} in {', '.join(map(str, [*empty, *missing][:3])) or 'those'}. "
+            "Give folders of finished runs, sweeps or evaluations."
+        )
+    for path in empty:
+        log.warning("%s holds no run, and is left out.", path)
+    return entries, missing
+
+
+def _folders(path: Path, depth: int = 1) -> Iterator[tuple[Path, str]]:
+    """The folders that should hold scores, each with the reason to give if it does not."""
+    unfinished = "It has not finished."
+    if (path / RECORD).is_file():
+        for trial in read_record(path)["trials"]:
+            yield path / trial["folder"], trial["error"] or unfinished
+    elif (path / METRICS).is_file() or RunFolder(path).config.is_file():
+        yield path, unfinished
+    elif depth and path.is_dir():
+        for child in sorted(path.iterdir()):
+            yield from _folders(child, depth - 1)
+
+
+def on_split(entries: Sequence[Entry], split: str) -> list[Entry]:
+    """Swap each run's scores for those on `split`, evaluating the runs that lack them."""
+
+    def place(entry: Entry) -> Path:
+        stays = entry.run != entry.path or entry.summary.get("split") == split
+        return entry.path if stays else entry.path / _EVALUATIONS / split
+
+    def on_end(task: Task, error: str | None) -> None:
+        if error:
+            raise ChangewiseError(f"Cannot score {task.name} on {split}: {error}")
+
+    tasks = []
+    for entry in entries:
+        scores = place(entry) / METRICS
+        # A run that has trained on since its evaluation has other weights now.
+        if not scores.exists() or scores.stat().st_mtime < (entry.path / METRICS).stat().st_mtime:
+            words = ["evaluate", str(entry.path.absolute()), f"split={split}"]
+            record = entry.path / _EVALUATIONS / f"{split}.log"
+            tasks.append(Task(str(entry.path), words, place(entry), record))
+    run_tasks(tasks, LocalJob, 1, on_end)
+    return [read_entry(path) for path in {place(e).resolve(): place(e) for e in entries}.values()]

@@ -1,0 +1,108 @@
+"""Each task in a fresh process on this machine, with GPUs or cores of its own."""
+
+import multiprocessing
+import os
+import runpy
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from changewise.errors import ChangewiseError
+from changewise.sweeps.scheduler import Task, ending
+from changewise.training.run_folder import RunFolder
+
+PROGRAM = "changewise"
+#: Imported once, by the process that all trials are forked from.
+_PRELOAD = [
+    "changewise.training.run", "changewise.models.architectures.joint", "timm", "peft",
+    "transformers.modeling_utils", "matplotlib.figure", "torch._dynamo",
+]  # fmt: skip
+
+
+def _context() -> Any:
+    """Forking saves each trial its imports. GPU drivers do not survive it, so they get spawn."""
+    if sys.platform != "linux" or any(map(shutil.which, ("nvidia-smi", "rocm-smi"))):
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload(_PRELOAD)
+    return multiprocessing.get_context("forkserver")
+
+
+def visible_gpus() -> list[str]:
+    import torch
+
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+
+
+def share_of_machine(trainer: Mapping[str, Any], slot: int, parallel: int) -> dict[str, str]:
+    """The variables that keep one of `parallel` tasks out of the others' way."""
+    if parallel == 1:
+        return {}
+    gpus = [] if trainer.get("accelerator") == "cpu" else visible_gpus()
+    devices = trainer.get("devices", 1)
+    devices = devices if isinstance(devices, int) and devices > 0 else len(gpus) or 1
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    threads = str(max(1, cores // (parallel * devices)))
+    share = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads)}
+    if gpus:
+        own = dict.fromkeys(gpus[(slot * devices + i) % len(gpus)] for i in range(devices))
+        share["CUDA_VISIBLE_DEVICES"] = ",".join(own)
+    return share
+
+
+class LocalJob:
+    def __init__(self, task: Task, slot: int, parallel: int = 1) -> None:
+        environment = {**os.environ, **share_of_machine(task.trainer, slot, parallel)}
+        self.process = _context().Process(target=_run, args=(PROGRAM, task, environment))
+        self.process.start()
+
+    def poll(self) -> str | None:
+        return None if self.process.exitcode is None else ending(self.process.exitcode)
+
+    def stop(self) -> None:
+        self.process.terminate()
+
+    def wait(self) -> None:
+        self.process.join()
+
+
+def _run(program: str, task: Task, environment: dict[str, str]) -> None:
+    """Become `python -m changewise WORDS >> LOG`."""
+    with task.log.open("ab") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    sys.stdout = sys.stderr = os.fdopen(2, "w", 1, "utf-8", closefd=False)
+    os.environ.clear()
+    os.environ.update(environment)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    multiprocessing.set_start_method(None, force=True)
+    # What the preloaded modules learned at import was true of the sweep, and not of this trial.
+    if "torch" in sys.modules and environment.get("OMP_NUM_THREADS", "").isdigit():
+        sys.modules["torch"].set_num_threads(int(environment["OMP_NUM_THREADS"]))
+    threading.Thread(target=_end_with_sweep, daemon=True).start()
+    if task.words[0] == "train":
+        _wait_until_free(RunFolder(task.folder))
+    sys.argv = [program, *task.words]
+    runpy.run_module(program, run_name="__main__", alter_sys=True)
+
+
+def _end_with_sweep() -> None:
+    """Save and stop if the sweep is killed outright."""
+    if sweep := multiprocessing.parent_process():
+        sweep.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _wait_until_free(run: RunFolder) -> None:
+    """The trial of a killed sweep may still be saving."""
+    while True:
+        with suppress(ChangewiseError), run.exclusively():
+            return
+        print(f"Waiting for another process to leave {run.path}.")
+        time.sleep(2)

@@ -1,0 +1,140 @@
+"""From a preset and the command line to the settings that a sweep trains."""
+
+import itertools
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from changewise.errors import ChangewiseError
+from changewise.records import TASKS
+from changewise.settings import Settings
+from changewise.sweeps.trials import Config, Overrides, Trial, digest
+
+log = logging.getLogger(__name__)
+
+MAX_TRIALS = 2000
+_BUDGET = "trainer.max_"
+#: Keys that say how tasks combine, which a task that trains alone has no use for.
+_JOINT = ("loss.weights", "loss.balance", "loss.mask_warmup")
+
+
+class SweepConfig(Settings):
+    overrides: list[str]
+    settings: list[str]
+    single_task: bool
+    search: PositiveInt | None
+    parallel: PositiveInt | None
+
+
+@dataclass(frozen=True)
+class Interval:
+    low: float
+    high: float
+    log: bool
+
+
+#: Each key's values. A key that is not swept has one.
+Axes = dict[str, list[str] | Interval]
+
+
+def is_swept(values: list[str] | Interval) -> bool:
+    return isinstance(values, Interval) or len(values) > 1
+
+
+def overrule(preset: Axes, settings: Sequence[Axes], typed: Axes) -> list[Axes]:
+    """The axes of each of a preset's settings, once the command line has had its say."""
+    if any(key.startswith(_BUDGET) for key in typed):
+        preset = {key: values for key, values in preset.items() if not key.startswith(_BUDGET)}
+    if any(is_swept(typed[key]) for setting in settings for key in setting if key in typed):
+        settings = []
+    return [preset | setting | typed for setting in settings or [{}]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`compose` makes the config of each set of overrides, and says which of them it used."""
+
+    folder: Path
+    config: SweepConfig
+    grids: list[Axes]
+    compose: Callable[[Sequence[Overrides]], list[tuple[Overrides, Config]]]
+
+    @property
+    def varied(self) -> set[str]:
+        keys = {key for grid in self.grids for key in grid}
+        first = self.grids[0]
+        return {f"loss.weights.{task}" for task in TASKS if self.config.single_task} | {
+            key
+            for key in keys
+            if any(grid.get(key) != first.get(key) for grid in self.grids) or is_swept(first[key])
+        }
+
+    def grid(self) -> list[Trial]:
+        """Every combination. One seed's trials come first, so an early stop has every setting."""
+        trials = self.trials([setting for grid in self.grids for setting in combinations(grid)])
+        if self.config.single_task:
+            trials = _unlike_in_ratio([*self.alone(trials), *trials])
+        seeds = list(dict.fromkeys(trial.config["seed"] for trial in trials))
+        return sorted(trials, key=lambda trial: seeds.index(trial.config["seed"]))
+
+    def trials(self, settings: Sequence[Overrides]) -> list[Trial]:
+        """One trial for each distinct config. In a grid of weights, the zero corner is left out."""
+        varied = self.varied
+        placed = [Trial.place(self.folder, *found, varied) for found in self.compose(settings)]
+        return distinct([trial for trial in placed if _weights(trial)] or placed)
+
+    def alone(self, trials: Iterable[Trial], without: Iterable[str] = ()) -> list[Trial]:
+        """Each task of each trial, trained by itself."""
+        dropped = (*_JOINT, *without)
+        settings = [
+            {key: value for key, value in trial.overrides.items() if not key.startswith(dropped)}
+            | {f"loss.weights.{other}": str(int(other == task)) for other in TASKS}
+            for trial in trials
+            for task in _weights(trial)
+        ]
+        return self.trials(list({digest(setting): setting for setting in settings}.values()))
+
+
+def combinations(axes: Axes) -> list[Overrides]:
+    lists = {key: values for key, values in axes.items() if isinstance(values, list)}
+    for key in axes.keys() - lists.keys():
+        raise ChangewiseError(f"{key} is an interval. List its values, or add sweep.search=N.")
+    if (count := math.prod(map(len, lists.values()))) > MAX_TRIALS:
+        raise ChangewiseError(
+            f"The grid has {count:,} trials, and the limit is {MAX_TRIALS:,}. "
+            "List fewer values, or sample it with sweep.search=N."
+        )
+    return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
+
+
+def distinct(trials: Iterable[Trial]) -> list[Trial]:
+    first: dict[str, Trial] = {}
+    for trial in trials:
+        first.setdefault(trial.key, trial)
+    return list(first.values())
+
+
+def _weights(trial: Trial) -> dict[str, float]:
+    """The weight of each head that is on. One that is no number is for the trial to refuse."""
+    weights: Mapping[str, float] = trial.config["loss"]["weights"]
+    heads = (task for task in TASKS if trial.config["model"].get(task) is not None)
+    return {task: weights[task] for task in heads if weights[task] != 0}
+
+
+def _unlike_in_ratio(trials: Iterable[Trial]) -> list[Trial]:
+    """Adam cancels a common factor, up to gradient clipping, so 2:2:2 would only repeat 1:1:1."""
+    trials = distinct(trials)
+    first: dict[str, Trial] = {}
+    for trial in trials:
+        weights = _weights(trial)
+        if all(isinstance(weight, int | float) and weight > 0 for weight in weights.values()):
+            weights = {task: round(w / sum(weights.values()), 9) for task, w in weights.items()}
+        loss = {**trial.config["loss"], "weights": weights}
+        first.setdefault(digest({**trial.config, "loss": loss}), trial)
+    if repeats := len(trials) - len(first):
+        log.info("Leaving out %d trials whose weights are a multiple of another's.", repeats)
+    return list(first.values())

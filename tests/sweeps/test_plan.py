@@ -1,0 +1,113 @@
+import pytest
+import yaml
+
+from changewise.cli import sweep as command
+from changewise.cli.overrides import choices, split_overrides
+from changewise.training.config import RunConfig
+
+
+def plan(*words, config_dir=None):
+    return command._plan(split_overrides(["data=generated", *words]), config_dir)
+
+
+def weights(trials):
+    return [tuple(trial.config["loss"]["weights"].values()) for trial in trials]
+
+
+@pytest.mark.parametrize("name", choices("sweep"))
+def test_every_shipped_sweep_makes_valid_configs(name):
+    ranges = ["loss.weights.qa=1", "loss.weights.caption=2"] * ("search" in name)
+    trials = plan(f"sweep={name}", "seed=0", *ranges).grid()
+    assert len(trials) >= 4
+    for trial in trials:
+        RunConfig.from_plain(trial.config)
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "values"),
+    [
+        ("seed", "range(1,4)", ["1", "2", "3"]),
+        ("seed", "choice(2,1,2)", ["2", "1"]),
+        ("optimizer.betas", "[0.9,0.99]", ["[0.9,0.99]"]),
+        ("optimizer.betas", "[0.9,0.99],[0.8,0.9]", ["[0.9,0.99]", "[0.8,0.9]"]),
+        ("trainer.max_time", "00:00:01:00,00:00:02:00", [r"00\:00\:01\:00", r"00\:00\:02\:00"]),
+        ("model", "glob(fc_*)", ["fc_siam_diff", "fc_siam_diff_tiny"]),
+        ("data.root", "/données/l'été,2024", ["/données/l'été", "2024"]),
+        ("data.root", "'a,b'", ["'a,b'"]),
+        ("model.qa.context", "Floods, not clouds", ["Floods, not clouds"]),
+    ],
+)
+def test_values_are_listed_as_in_hydra(key, text, values):
+    assert command._values(key, text) == values
+
+
+def test_a_folder_with_a_comma_in_its_name_is_one_value(tmp_path):
+    (folder := tmp_path / "a,b").mkdir()
+    assert command._values("data.root", str(folder)) == [str(folder)]
+
+
+def test_a_trial_is_known_by_its_config_and_not_by_the_command(tmp_path):
+    first = plan("seed=0,1", f"run_dir={tmp_path}").grid()
+    for trial in first:
+        trial.prepare()
+    words = ["loss.dice=1,2", "seed=1", "logger=wandb", "data.num_workers=3"]
+    same, other = plan(*words, f"run_dir={tmp_path}").grid()
+    assert same.folder == first[1].folder
+    assert not other.folder.exists()
+
+    same.prepare()
+    stored = yaml.safe_load((same.folder / "config.yaml").read_text())
+    assert stored["data"]["num_workers"] == 3
+    assert stored["logger"]["wandb"]["group"] == tmp_path.name
+
+
+def test_the_default_folder_survives_more_values_but_not_other_data():
+    folder = plan("loss.dice=1,2").folder
+    assert plan("loss.dice=1,2,3", "seed=0,1").folder == folder
+    assert plan("loss.dice=1,2", "data.size=64").folder != folder
+
+
+def test_a_typed_grid_of_weights_replaces_the_preset_s_and_keeps_the_single_tasks():
+    words = ["loss.weights.mask=0,1,2", "loss.weights.caption=0,1,2", "loss.weights.qa=0"]
+    found = weights(plan("sweep=loss_weights", "seed=0", *words).grid())
+    assert sorted(found) == [(0, 1, 0), (1, 0, 0), (1, 1, 0), (1, 2, 0), (2, 1, 0)]
+    assert len(plan(*words).grid()) == 8
+
+
+def test_baselines_take_a_typed_time_for_their_steps_and_only_the_keys_they_have():
+    words = ["model=tiny,fc_siam_diff", "trainer.max_time=00:00:01:00", "model.qa.max_tokens=6"]
+    trials = plan("sweep=baselines", *words).grid()
+    assert [trial.config["seed"] for trial in trials] == [0, 0, 1, 1, 2, 2]
+    assert {trial.config["trainer"]["max_steps"] for trial in trials} == {None}
+    assert ["model.qa.max_tokens" in trial.overrides for trial in trials[:2]] == [True, False]
+
+
+def test_a_sweep_of_one_s_own_is_one_file(tmp_path, cli):
+    (tmp_path / "sweep").mkdir()
+    lines = "settings: [model.detail=null, 'model.width=32,64']\noverrides: [data=generated]"
+    (tmp_path / "sweep" / "mine.yaml").write_text(lines)
+    printed = yaml.safe_load(cli("train", "sweep=mine", "--config-dir", tmp_path, "--cfg", "job"))
+    names = [name.rpartition("-")[0] for name in printed["trials"]]
+    assert names == ["detail_null", "width_32", "width_64"]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["sweep=loss_weight"], "Did you mean loss_weights?"),
+        (["sweep.paralel=2"], "Did you mean sweep.parallel?"),
+        (["sweep.parallel=0"], "sweep.parallel=0 is not valid"),
+        (["model=tiny,tyny"], "Did you mean tiny?"),
+        (["loss.dyce=1,2"], "Did you mean loss.dice?"),
+        (["loss.dice=interval(0,1)"], "sweep.search=N"),
+        (["loss.dice=tag(log,interval(0,1))"], "above 0"),
+        (["seed=range(0,1000000000)"], "the limit is 2,000"),
+        (["resume=somewhere"], "same command again"),
+        (["hydra.sweep.dir=here"], "Use run_dir"),
+        (["hydra/launcher=slurm"], "submitit_slurm"),
+        (["hydra.launcher.partition=gpu"], "needs a launcher"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_starts(sweep, words, expected):
+    assert expected in sweep(*words, status=2)
+    assert not sweep.folder.exists()

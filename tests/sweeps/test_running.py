@@ -1,0 +1,94 @@
+"""The scheduler and the search, with real processes that stand in for training."""
+
+import json
+import os
+import signal
+import sys
+import threading
+
+import pytest
+from filelock import FileLock
+
+from changewise.sweeps import local
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def test_a_failed_trial_is_named_and_only_it_runs_again(sweep, cli):
+    result = sweep("seed=0,13,1")
+    (failed,) = result["failed"]
+    assert "seed_13" in failed["path"]
+    assert failed["error"] == "13 is unlucky."
+    assert [setting["seeds"] for setting in result["settings"]] == [[0, 1]]
+    assert "13 is unlucky." in (sweep.folder / "comparison.md").read_text()
+    assert json.loads(cli("compare", sweep.folder, "--json"))["failed"] == [failed]
+
+    assert sweep("seed=0,13,1") == result
+    assert [event["trial"][:7] for event in sweep.events("started")[3:]] == ["seed_13"]
+
+
+def test_a_sweep_with_no_result_is_an_error(sweep):
+    assert "Every trial failed" in sweep("seed=13", status=2)
+
+
+def test_sigterm_lets_running_trials_save_and_the_same_command_resumes_them(sweep, until):
+    def stop():
+        until(lambda: len(sweep.events("started")) == 2)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    sweep.folder.mkdir()
+    (sweep.folder / "hold").touch()
+    threading.Thread(target=stop).start()
+    assert "same command continues" in sweep("seed=0,1,2", "sweep.parallel=2", status=143)
+    assert len(sweep.events("saved")) == 2
+
+    (sweep.folder / "hold").unlink()
+    assert len(sweep("seed=0,1,2")["runs"]) == 3
+    assert len(sweep.events("resumed")) == 2
+
+
+def test_trials_side_by_side_get_gpus_of_their_own(sweep, monkeypatch):
+    monkeypatch.setattr(local, "visible_gpus", lambda: ["4", "5", "6", "7"])
+    sweep("seed=0,1", "sweep.parallel=2", "trainer.devices=2")
+    assert sorted(event["gpus"] for event in sweep.events("started")) == ["4,5", "6,7"]
+
+
+def test_a_folder_holds_one_sweep_at_a_time_and_is_no_run(sweep):
+    with FileLock(sweep.folder / ".sweep.lock"):
+        assert "Another sweep" in sweep("seed=0", status=2)
+    (sweep.folder / "config.yaml").touch()
+    assert "a run's own folder" in sweep("seed=0", status=2)
+
+
+def test_a_search_in_two_sittings_is_the_search_in_one(sweep, tmp_path):
+    pytest.importorskip("optuna")
+    words = ["sweep=loss_search", "seed=0", "loss.weights.qa=0"]
+    whole = sweep(*words, "sweep.search=7")
+    assert [setting["setting"] for setting in whole["settings"][:2]] == [
+        "mask only",
+        "caption only",
+    ]
+    sweep.folder = tmp_path / "in parts"
+    sweep(*words, "sweep.search=3")
+    assert sweep(*words, "sweep.search=7")["settings"] == whole["settings"]
+    assert len(sweep.events("started")) == len(whole["runs"]) == 2 + 7
+
+
+def test_a_search_climbs():
+    pytest.importorskip("optuna")
+    from changewise.sweeps.plan import Interval
+    from changewise.sweeps.search import Search
+
+    search, results = Search({"x": Interval(0, 10, False), "kind": ["good", "bad"]}), []
+    for number in range(30):
+        setting = search.propose(number, results)
+        results.append((setting, -abs(float(setting["x"]) - 8) - 5 * (setting["kind"] == "bad")))
+    # Random proposals average -5.9.
+    assert sum(value for _, value in results[-15:]) / 15 > -3.5
+
+
+def test_a_missing_extra_gives_its_install_command(sweep, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    monkeypatch.setitem(sys.modules, "hydra_plugins.hydra_submitit_launcher", None)
+    assert 'pip install ".[search]"' in sweep("sweep=loss_search", status=2)
+    assert 'pip install ".[slurm]"' in sweep("hydra/launcher=submitit_slurm", status=2)
