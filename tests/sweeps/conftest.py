@@ -1,7 +1,7 @@
 import json
 import multiprocessing
 import os
-import time
+import threading
 from pathlib import Path
 
 import pytest
@@ -41,12 +41,16 @@ def sweep(cli, monkeypatch, tmp_path, no_plots):
     return sweep
 
 
-@pytest.fixture(scope="session")
-def until():
-    def until(condition, seconds=180):
-        deadline = time.monotonic() + seconds
-        while not condition():
-            assert time.monotonic() < deadline, "It never happened."
-            time.sleep(0.02)
+@pytest.fixture
+def when():
+    """Act once a condition holds, while the test goes on. Nothing happens after its end."""
+    over = threading.Event()
 
-    return until
+    def watch(condition, action, *arguments):
+        while not over.wait(0.02):
+            if condition():
+                action(*arguments)
+                return
+
+    yield lambda *what: threading.Thread(target=watch, args=what).start()
+    over.set()

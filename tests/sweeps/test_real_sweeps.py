@@ -6,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import threading
 
 import pytest
 import yaml
@@ -30,16 +29,13 @@ def scores_in(folder):
     return [part for part in parts if not part.startswith("Cost")]
 
 
-def test_a_killed_sweep_ends_in_the_table_of_an_undisturbed_one(cli, quick, tmp_path, until):
+def test_a_killed_sweep_ends_in_the_table_of_an_undisturbed_one(cli, quick, tmp_path, when):
     words = ["train", "-m", *quick, "trainer.max_steps=9", "evaluation.meteor=false"]
     words += ["loss.weights.caption=0", "loss.weights.qa=0,-1,1"]
     killed, calm = tmp_path / "killed", tmp_path / "calm"
     command = [sys.executable, "-m", "changewise", *words, f"run_dir={killed}"]
     with subprocess.Popen(command, start_new_session=True) as process:
-        try:
-            until(lambda: second_is_halfway(killed))
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)
+        when(lambda: second_is_halfway(killed), os.killpg, process.pid, signal.SIGKILL)
     finished = {path: path.stat().st_mtime_ns for path in killed.glob("*/metrics.json")}
     assert len(finished) == 1
 
@@ -81,17 +77,12 @@ def test_every_baseline_ends_in_the_table_with_a_wandb_run_of_its_own(cli, quick
     assert all(tmp_path.name.encode() in run.read_bytes() for run in runs)
 
 
-def test_a_search_on_two_ranks_stops_and_continues(cli, quick, tmp_path, until, no_plots):
+def test_a_search_on_two_ranks_stops_and_continues(cli, quick, tmp_path, when, no_plots):
     pytest.importorskip("optuna")
-
-    def stop():
-        until(lambda: second_is_halfway(tmp_path))
-        os.kill(os.getpid(), signal.SIGTERM)
-
     words = ["train", *quick, "trainer=ddp", "trainer.devices=2", "trainer.max_steps=12"]
     words += ["loss.weights.caption=0", "loss.weights.qa=0", f"run_dir={tmp_path}"]
     words += ["sweep.search=2", "optimizer.lr.heads=tag(log,interval(1e-4,1e-2))"]
-    threading.Thread(target=stop, daemon=True).start()
+    when(lambda: second_is_halfway(tmp_path), os.kill, os.getpid(), signal.SIGTERM)
     cli(*words, status=143)
     proposed = json.loads((tmp_path / "sweep.json").read_text())["proposals"]
 

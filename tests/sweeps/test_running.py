@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-import threading
 
 import pytest
 from filelock import FileLock
@@ -31,14 +30,10 @@ def test_a_sweep_with_no_result_is_an_error(sweep):
     assert "Every trial failed" in sweep("seed=13", status=2)
 
 
-def test_sigterm_lets_running_trials_save_and_the_same_command_resumes_them(sweep, until):
-    def stop():
-        until(lambda: len(sweep.events("started")) == 2)
-        os.kill(os.getpid(), signal.SIGTERM)
-
+def test_sigterm_lets_running_trials_save_and_the_same_command_resumes_them(sweep, when):
     sweep.folder.mkdir()
     (sweep.folder / "hold").touch()
-    threading.Thread(target=stop).start()
+    when(lambda: len(sweep.events("started")) == 2, os.kill, os.getpid(), signal.SIGTERM)
     assert "same command continues" in sweep("seed=0,1,2", "sweep.parallel=2", status=143)
     assert len(sweep.events("saved")) == 2
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import threading
 from pathlib import Path
 
 import pytest
@@ -20,19 +19,15 @@ def cluster(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_job_outlives_its_sweep_and_saves_before_it_is_requeued(sweep, cluster, until):
-    def stop_the_sweep():
-        until(lambda: sweep.events("started"))
-        os.kill(os.getpid(), signal.SIGINT)
-
+def test_a_job_outlives_its_sweep_and_saves_before_it_is_requeued(sweep, cluster, when):
     sweep.folder.mkdir()
     (sweep.folder / "hold").touch()
     words = [SLURM, "hydra.launcher.partition=a,b", "+hydra.launcher.additional_parameters.nice=5"]
-    threading.Thread(target=stop_the_sweep).start()
+    when(lambda: sweep.events("started"), os.kill, os.getpid(), signal.SIGINT)
     assert "scancel 1" in sweep(*words, status=130)
 
-    preempt = [int((cluster / "1.0.pid").read_text()), signal.SIGUSR2]
-    threading.Timer(2, os.kill, preempt).start()
+    (log,), job = sweep.folder.glob("logs/*.log"), int((cluster / "1.0.pid").read_text())
+    when(lambda: log.read_text().count("$ changewise") == 2, os.kill, job, signal.SIGUSR2)
     assert len(sweep(*words)["runs"]) == 1
     assert [len(sweep.events(kind)) for kind in ("started", "saved", "resumed")] == [1, 1, 1]
     (script,) = cluster.glob("*.sh")
