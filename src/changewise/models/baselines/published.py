@@ -45,7 +45,7 @@ class PublishedWeights:
         for index, (layer, their_layer) in enumerate(self.layers.items()):
             for key, own in model.get_submodule(layer).state_dict().items():
                 name = f"{their_layer}.{key}"
-                tensor = found.pop(name, own if key == "num_batches_tracked" else None)
+                tensor = found.pop(name, own if key.endswith("batches_tracked") else None)
                 if tensor is not None and (index, key) == (0, "weight"):
                     tensor = _for_bands(tensor, own.shape[1])
                 if tensor is None or tensor.shape != own.shape:
