@@ -49,7 +49,7 @@ def test_every_shipped_config_is_valid(configure, group, choice):
         (["~data"], "data is a section"),
         (["+foo=1"], "foo is not a setting"),
         (["trainer.devices=2"], "one device"),
-        (["-m"], "not supported"),
+        (["model=tiny,small"], "add -m"),
         (["trainer.max_time=20"], "00:00:20:00"),
         (["resume=nowhere"], "nowhere is not a run folder"),
     ],
