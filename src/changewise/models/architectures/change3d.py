@@ -92,7 +92,8 @@ class Model(ChangeModel):
         if outputs.class_logits is None or outputs.class_logits.shape[2] == 1:
             return losses
         # The two dates' classes should agree where nothing changed, and differ elsewhere.
-        alike = F.cosine_similarity(*outputs.class_logits.softmax(1).unbind(2), dim=1)
+        before, after = outputs.class_logits.softmax(1).unbind(2)
+        alike = F.cosine_similarity(before, after, dim=1)
         labelled = masks != IGNORE
         errors = torch.where(masks == 1, alike, 1 - alike) * labelled
         return losses + self.similarity * errors.sum((1, 2)) / labelled.sum((1, 2)).clamp(min=1)
