@@ -1,3 +1,26 @@
 """One model for change masks, captions and answers on before/after satellite images."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from changewise.errors import ChangewiseError
+
+if TYPE_CHECKING:
+    from changewise.inference.model import Model, load
+    from changewise.inference.result import Result
+
 __version__ = "0.1.0"
+__all__ = ["ChangewiseError", "Model", "Result", "load"]
+
+#: These bring in torch, so each is imported when it is first used.
+_LAZY = {"load": "model", "Model": "model", "Result": "result"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.inference.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

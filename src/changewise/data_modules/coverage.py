@@ -42,15 +42,15 @@ def footprint(file: Any, view: Any, window: Window) -> np.ndarray:
     reproject(
         np.ones((side, side), np.uint8),
         reached,
-        src_transform=_moved(file.transform, 0, 0, file.height / side, file.width / side),
+        src_transform=moved(file.transform, 0, 0, file.height / side, file.width / side),
         src_crs=file.crs,
-        dst_transform=_moved(view.transform, window.top, window.left),
+        dst_transform=moved(view.transform, window.top, window.left),
         dst_crs=view.crs,
     )
     return reached > 0
 
 
-def _moved(transform: Any, top: int, left: int, height: float = 1, width: float = 1) -> Any:
+def moved(transform: Any, top: int, left: int, height: float = 1, width: float = 1) -> Any:
     """The transform of a grid that starts at another pixel, with pixels of another size."""
     matrix = np.reshape(tuple(transform), (3, 3)) @ [(width, 0, left), (0, height, top), (0, 0, 1)]
     return rasterio.Affine(*matrix[:2].ravel())

@@ -24,8 +24,8 @@ from changewise.records import Window
 
 #: Pillow decodes a file whole, so larger ones are read by windows through rasterio.
 _PILLOW_PIXELS = 4096**2
-#: Left alone, GDAL's block cache grows with the scene.
-_GDAL_CACHE_MB = 64
+#: Left alone, GDAL's block cache grows with the scene. rasterio sets it in bytes.
+_GDAL_CACHE = 32 * 2**20
 #: Naming the driver keeps GDAL from following a disguised file's links to other places.
 _DRIVERS = {b"II": "GTiff", b"MM": "GTiff", b"\x89P": "PNG", b"\xff\xd8": "JPEG", b"BM": "BMP"}
 _PILLOW_FORMATS = ("PNG", "JPEG", "BMP")
@@ -214,10 +214,14 @@ def _full_palette(values: Sequence[int]) -> np.ndarray:
     return np.pad(palette, ((0, max(0, 256 - len(palette))), (0, 0)))
 
 
+def gdal_settings() -> rasterio.Env:
+    return rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE, GDAL_DISABLE_READDIR_ON_OPEN=True)
+
+
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
     with (
-        rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_MB, GDAL_DISABLE_READDIR_ON_OPEN=True),
+        gdal_settings(),
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
         rasterio.open(path, driver=_driver(path)[0]) as file,
     ):

@@ -1,0 +1,146 @@
+"""`changewise predict`."""
+
+import argparse
+import json
+import logging
+import re
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from changewise.cli.trained import add_hardware, model_command
+from changewise.console import console
+from changewise.errors import ChangewiseError
+from changewise.files import write_json
+
+if TYPE_CHECKING:
+    from changewise.inference.model import Model, Request
+    from changewise.inference.result import Result
+    from changewise.records import Pair
+
+log = logging.getLogger(__name__)
+
+_EXAMPLES = """examples:
+  changewise predict runs/flood before.tif after.tif --out flood --ask "Where is the change?"
+  changewise predict runs/flood before.tif after.tif --out flood --bands 3 2 1 --interactive
+  changewise predict runs/flood scenes/2019 scenes/2024 --out changes --json
+  changewise predict runs/flood pairs.csv --out changes"""
+
+
+def register(commands: Any) -> None:
+    summary = "find and describe the change between images of any size"
+    parser = model_command(commands, "predict", summary, _EXAMPLES)
+    add = parser.add_argument
+    add("before", type=Path, metavar="BEFORE", help="an image, a folder of them, or a manifest")
+    add("after", type=Path, metavar="AFTER", nargs="?", help="the second date's image or folder")
+    add("--out", type=Path, metavar="DIR", required=True, help="the folder to write to")
+    add("--ask", action="append", default=[], metavar="QUESTION", help="may be repeated")
+    add("--interactive", action="store_true", help="then take more questions at a prompt")
+    add("--context", metavar="TEXT", help="a prompt that says which changes matter")
+    add("--probabilities", action="store_true", help="also write probability.tif")
+    add("--threshold", type=float, metavar="P", help="the probability from which a pixel changed")
+    add("--tile", type=int, metavar="PX", help="the longest side that is seen at one time")
+    add_hardware(parser)
+    add("--json", action="store_true", help="print the result as JSON")
+    add = parser.add_argument_group("reading the images (by default, as in training)").add_argument
+    add("--bands", type=int, nargs="+", metavar="N", help="counted from 1, such as 3 2 1")
+    add("--value-range", type=float, nargs=2, metavar=("DARK", "BRIGHT"))
+    add("--nodata", type=float, metavar="VALUE", help="a fill that the files do not declare")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from changewise.inference.inputs import list_pairs
+    from changewise.inference.model import Request, load
+    from changewise.inference.saving import earlier_files
+    from changewise.inference.scene import Reading
+    from changewise.records import Pair
+
+    before, out = arguments.before.expanduser(), arguments.out.expanduser()
+    after = arguments.after and arguments.after.expanduser()
+    pairs = list_pairs(before, after)
+    if pairs and arguments.interactive:
+        raise ChangewiseError("--interactive takes one pair. For several, use --ask.")
+    for folder in [out / name for name in pairs] if pairs else [out]:
+        earlier_files(folder)
+    model = load(arguments.model, arguments.device, arguments.precision)
+    request = Request(
+        arguments.ask,
+        arguments.context,
+        Reading(arguments.bands, arguments.value_range, arguments.nodata),
+        arguments.threshold,
+        arguments.tile,
+        arguments.probabilities,
+    )
+    model.check(request)
+    if arguments.interactive and "qa" not in model.tasks:
+        raise ChangewiseError("This model has no question-answering head. Leave out --interactive.")
+    _require_writable(out)
+    if pairs:
+        return _predict_all(model, pairs, request, out, arguments.json)
+    result = model.predict_pair(Pair("", "", before, after), request)
+    result.save(out)
+    if not arguments.json:
+        print(result, f"Result: {out}", sep="\n", flush=True)
+    if arguments.interactive:
+        _converse(result, out, arguments.json)
+    if arguments.json:
+        print(json.dumps(result.to_dict(), indent=2))
+    return None
+
+
+def _require_writable(out: Path) -> None:
+    """Fail now, not after an hour's work."""
+    with tempfile.TemporaryFile(dir=next(p for p in (out, *out.absolute().parents) if p.exists())):
+        pass
+
+
+def _predict_all(
+    model: "Model", pairs: "dict[str, Pair]", request: "Request", out: Path, as_json: bool
+) -> None:
+    """One bad pair does not stop the others."""
+    from changewise.inference.saving import FORMAT_VERSION
+
+    done, failed = [], []
+    for number, (name, pair) in enumerate(pairs.items(), start=1):
+        log.info("Pair %d of %d: %s", number, len(pairs), pair.id)
+        try:
+            result = model.predict_pair(pair, request)
+        except ChangewiseError as error:
+            log.warning(str(error))
+            failed.append({"id": pair.id, "error": str(error)})
+            continue
+        result.save(out / name)
+        if as_json:
+            done.append({"id": pair.id, "folder": str(out / name), **result.to_dict()})
+        else:
+            print(out / name, textwrap.indent(str(result), "  "), sep="\n", flush=True)
+    if as_json:
+        print(
+            json.dumps(
+                {"format_version": FORMAT_VERSION, "pairs": done, "failed": failed}, indent=2
+            )
+        )
+    if failed:
+        raise ChangewiseError(
+            f"{len(failed):,} of {len(pairs):,} pairs have no result. The first is "
+            f"{failed[0]['id']}: {failed[0]['error']}"
+        )
+
+
+def _converse(result: "Result", out: Path, as_json: bool) -> None:
+    from changewise.inference.saving import RESULT
+
+    console.print('Ask a question. Start with "2:" to ask about region 2. An empty line ends.')
+    while question := console.input("> ", stream=sys.stdin).strip():
+        numbered = re.fullmatch(r"(\d{1,9}):\s*(.*)", question)
+        try:
+            answer = result.ask(numbered[2], int(numbered[1])) if numbered else result.ask(question)
+        except ChangewiseError as error:
+            log.warning(str(error))
+            continue
+        about = result.about(result.exchanges[-1].window)
+        print(f"{answer} (about {about})", file=sys.stderr if as_json else sys.stdout, flush=True)
+        write_json(out / RESULT, result.to_dict())

@@ -1,0 +1,158 @@
+"""A model for use elsewhere: ONNX, peft's adapters, and a folder that needs no download."""
+
+import io
+import json
+import logging
+import os
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from peft import get_peft_model_state_dict
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from changewise.errors import ChangewiseError
+from changewise.files import atomic_path
+from changewise.inference.model import Model
+from changewise.models.base import BaseNetwork, ChangeModel
+from changewise.models.pretrained import Source
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+#: What each format is called in the output folder.
+NAMES = {"onnx": "mask.onnx", "peft": "adapters", "bundle": "model"}
+
+_OPSET = 18
+#: Rounding moves a probability by far less than this, and a wrong translation by more.
+_TOLERANCE = 1e-2
+
+
+class _MaskPath(nn.Module):
+    def __init__(self, network: ChangeModel) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:
+        outputs, _ = self.network.encode(before, after, for_text=False)
+        assert outputs.mask_logits is not None
+        chance = outputs.mask_logits.sigmoid()
+        return (
+            (chance,)
+            if outputs.class_logits is None
+            else (chance, outputs.class_logits.argmax(1) + 1)
+        )
+
+
+def export_onnx(model: Model, path: Path, side: int) -> float:
+    """Write the mask path for tiles of `side`. Gives the largest gap from torch's probabilities."""
+    import onnxruntime
+
+    path_of_mask = _MaskPath(model.network).eval()
+    shape = 2, 3, len(model.network.mean), side, side
+    dates = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    outputs = ["probability", "classes"][: 2 if model.network.legend else 1]
+    with torch.no_grad(), _quietly():
+        pairs = torch.export.Dim("pairs")
+        program = torch.onnx.export(
+            path_of_mask,
+            (dates[0, 1:].clone(), dates[1, 1:].clone()),
+            input_names=["before", "after"],
+            output_names=outputs,
+            dynamic_shapes=({0: pairs}, {0: pairs}),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+        expected = path_of_mask(*dates[:, :1])[0].numpy()
+    assert program is not None
+    program.model.metadata_props["changewise"] = json.dumps(_how_to_read(model))
+    for node in program.model.graph.all_nodes():  # Stack traces, with this machine's paths.
+        node.metadata_props.clear()
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(program.model_proto.SerializeToString())
+        session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
+        given = {"before": dates[0, :1].numpy(), "after": dates[1, :1].numpy()}
+        gap = float(np.abs(session.run(["probability"], given)[0] - expected).max())
+        if not gap < _TOLERANCE:
+            raise ChangewiseError(
+                f"ONNX Runtime's probabilities differ from torch's by up to {gap:.2g}, so nothing "
+                "was written. Try another --tile, or upgrade torch and onnxscript."
+            )
+    return gap
+
+
+def _how_to_read(model: Model) -> dict[str, Any]:
+    data, legend = model.stored.trained_on.get("data", {}), model.network.legend
+    return {
+        "format_version": FORMAT_VERSION,
+        "bands": data.get("bands"),
+        "value_range": data.get("value_range") or [0, 255],
+        "threshold": model.threshold,
+        "classes": legend and legend.names,
+    }
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter talks on standard output, and warns of its own internals."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+            yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ChangewiseError(f"torch cannot export this model to ONNX: {cause}") from error
+    finally:
+        logger.setLevel(level)
+
+
+def adapted_parts(model: Model) -> dict[str, Any]:
+    """The networks that have LoRA adapters, by their keys in the `model` section."""
+    return {
+        name.partition(".")[0].removesuffix("_head"): part.network
+        for name, part in model.network.named_modules()
+        if isinstance(part, BaseNetwork) and hasattr(part.network, "peft_config")
+    }
+
+
+def export_adapters(model: Model, folder: Path) -> None:
+    with _whole_folder(folder) as scratch:
+        for part, network in adapted_parts(model).items():
+            base: Source = getattr(model.stored.blueprint.config, part)
+            if not base.pretrained:
+                log.warning("The %s adapter's base has random weights, and is not published.", part)
+            config = deepcopy(network.peft_config["default"])
+            config.base_model_name_or_path, config.revision = base.name, base.revision
+            config.task_type, config.inference_mode = "CAUSAL_LM" if part == "qa" else None, True
+            config.save_pretrained(scratch / part)
+            state = get_peft_model_state_dict(network, save_embedding_layers=False)
+            tensors = {f"base_model.model.{key}": x.contiguous() for key, x in state.items()}
+            (scratch / part / "adapter_model.safetensors").write_bytes(
+                save(tensors, {"format": "pt"})
+            )
+
+
+def export_bundle(model: Model, folder: Path) -> None:
+    with _whole_folder(folder) as scratch:
+        model.stored.bundle(scratch, model.source)
+
+
+@contextmanager
+def _whole_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder that takes the name of `folder` once the block has filled it."""
+    scratch = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
