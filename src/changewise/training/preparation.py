@@ -1,7 +1,6 @@
 """From a config and its data to the module that trains: fresh, resumed, or from another run."""
 
 import logging
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.training.config import RunConfig
+from changewise.training.imagery import describe_imagery
 from changewise.training.module import JointTraining
 from changewise.training.recompute import recompute
 from changewise.training.stored import open_stored
@@ -86,16 +86,16 @@ def _draw_up(
         texts = [caption.text for tile in tiles for caption in tile.captions]
         texts += [f"{q.text} {q.answer}" for tile in tiles for q in tile.questions]
         vocabulary = Vocabulary.learn(texts, model.vocabulary_size)
+    imagery = describe_imagery(data)
     if not earlier:
-        return Blueprint(
-            model, Normalisation.parse(band_statistics(sources)), vocabulary, data.legend
-        )
+        normalisation = Normalisation.parse(band_statistics(sources))
+        return Blueprint(model, normalisation, vocabulary, data.legend, imagery)
     if (bands := len(earlier.normalisation.mean)) != data.main.decoder.band_count:
         raise ChangewiseError(
             f"init_from={config.init_from} was trained on {bands} bands, and {data.name} has "
             f"{data.main.decoder.band_count}. Choose as many with data.bands."
         )
-    return replace(earlier, config=model, vocabulary=vocabulary, legend=data.legend)
+    return Blueprint(model, earlier.normalisation, vocabulary, data.legend, imagery)
 
 
 def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> None:
