@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import weakref
 from collections.abc import Iterable
@@ -24,6 +25,9 @@ from changewise.reports.pictures import data_uri
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+#: A model can write any bytes, and a terminal would act on these.
+_CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -168,7 +172,7 @@ class Result:
         for at, text in sorted(said, key=lambda item: item[0] != self.window):
             lines += [text] if at == window else [f"About {self.about(at)}:", text]
             window = at
-        return "\n".join(lines)
+        return _CONTROL_CODES.sub(" ", "\n".join(lines))
 
     def __repr__(self) -> str:
         return f"<changewise.Result for {self._grid}: {self.summary or self.caption}>"

@@ -1,0 +1,197 @@
+import json
+
+import numpy as np
+import pytest
+import rasterio
+from rasterio.features import rasterize
+from rasterio.warp import Resampling, reproject, transform, transform_geom
+from scipy import ndimage
+
+import changewise
+from changewise import ChangewiseError
+from changewise.data_modules.ground import resolution
+from changewise.data_modules.rasters import read_header
+
+PLACES = {
+    "projected": {},
+    "geographic": {"crs": "EPSG:4326", "at": (10, 60), "size": 1e-4},
+    "web mercator": {"crs": "EPSG:3857", "at": (1e6, 8.4e6)},
+    "feet": {"crs": "EPSG:2263", "at": (1e6, 2e5), "size": 30},
+    "rotated": {"transform": rasterio.Affine(8, 6, 500_000, 6, -8, 5e6)},
+    "south up": {"transform": rasterio.Affine(10, 0, 500_000, 0, 10, 5e6)},
+    "date line": {"crs": "EPSG:32660", "at": (833_500, 10_000)},
+}
+
+
+def blobs(height, width):
+    field = ndimage.gaussian_filter(np.random.default_rng(0).random((height, width)), 2)
+    return field > 0.51
+
+
+def features_in(folder):
+    return json.loads((folder / "changes.geojson").read_text())["features"]
+
+
+def polygon_area(geometry):
+    """By the shoelace formula in an equal-area projection. Holes, wound the other way, subtract."""
+    parts = geometry["coordinates"]
+    total = 0
+    for ring in parts if geometry["type"] == "Polygon" else (r for part in parts for r in part):
+        x, y = np.array(transform("EPSG:4326", "EPSG:6933", *zip(*ring, strict=True)))
+        x, y = x - x[0], y - y[0]
+        total += (x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
+    return total
+
+
+def check_outputs(folder, first_date):
+    """The mask is on the first date's grid, and the polygons are its pixels, with their areas."""
+    with rasterio.open(folder / "mask.tif") as file, rasterio.open(first_date) as date:
+        assert (file.crs, file.transform, file.shape) == (date.crs, date.transform, date.shape)
+        mask, features = file.read(1) == 1, features_in(folder)
+        shapes = transform_geom("EPSG:4326", file.crs, [one["geometry"] for one in features])
+        drawn = rasterize(
+            zip(shapes, (f["id"] for f in features), strict=True),
+            file.shape,
+            transform=file.transform,
+        )
+    assert np.array_equal(drawn > 0, mask)
+    known = {key: [f["properties"][key] for f in features] for key in ("id", "pixels", "area_m2")}
+    assert np.bincount(drawn.ravel())[known["id"]].tolist() == known["pixels"]
+    measured = [polygon_area(one["geometry"]) for one in features]
+    np.testing.assert_allclose(measured, known["area_m2"], rtol=1e-3)
+    summary = json.loads((folder / "result.json").read_text())
+    assert summary["changed_area_m2"] == pytest.approx(sum(measured), rel=1e-4)
+    return summary
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+def test_polygons_lie_on_their_pixels_and_have_true_areas(plain, painted, tmp_path, place):
+    mask = blobs(270, 70)
+    mask[100:103] = True
+    dates = painted(mask, **place)
+    check_outputs(plain.predict(*dates).save(tmp_path / "out"), dates[0])
+
+
+def test_areas_are_on_the_ground_and_not_on_the_map(plain, painted):
+    # At 60 degrees north, Mercator doubles every length.
+    dates = painted(np.ones((20, 20), bool), crs="EPSG:3857", at=(0, 8_399_738))
+    assert plain.predict(*dates).regions[0].area_m2 == pytest.approx(200**2 / 4, rel=0.005)
+    assert resolution(read_header(dates[0])) == pytest.approx(5, rel=0.005)
+
+
+def test_regions_match_labelling_the_whole_mask_at_once(plain, painted, tmp_path):
+    mask = np.random.default_rng(1).random((530, 24)) > 0.4
+    dates = painted(mask)
+    result = plain.predict(*dates, probabilities=True)
+    labels, count = ndimage.label(mask)
+    sizes = sorted(np.bincount(labels.ravel())[1:].tolist(), reverse=True)
+    summary = check_outputs(result.save(tmp_path / "out"), dates[0])
+    assert summary["region_count"] == len(features_in(tmp_path / "out")) == count > 100
+    assert [region.pixels for region in result.regions] == sizes[:100]
+    largest = labels == np.bincount(labels[mask]).argmax()
+    ((rows, columns),) = ndimage.find_objects(largest.astype(int))
+    top, left, height, width = result.regions[0].window
+    assert (slice(top, top + height), slice(left, left + width)) == (rows, columns)
+    assert result.regions[0].confidence == pytest.approx(
+        result.probability[largest].mean(), abs=1e-4
+    )
+
+
+def test_the_summary_is_worked_out_from_the_mask(plain, painted, tmp_path):
+    mask = np.zeros((100, 100), bool)
+    empty = plain.predict(*painted(mask))
+    assert empty.summary == "No change was found in 1 km²."
+    assert features_in(empty.save(tmp_path / "out")) == []
+    mask[:10, :20] = mask[90:, 95:] = True
+    assert plain.predict(*painted(mask, at=(680_000, 5e6))).summary == (
+        "25,000 m² of 1 km² changed (2.5%), in 2 regions. "
+        "Largest: 20,000 m² at the top left; 5,000 m² at the bottom right."
+    )
+
+
+def test_a_second_date_in_another_projection_is_resampled_onto_the_overlap(plain, geotiff):
+    before, after = np.full((80, 80, 3), 100, np.uint8), np.full((80, 80, 3), 100, np.uint8)
+    after[20:50, 10:30] = 200
+    first = geotiff("before.tif", before)
+    (west,), (north,) = transform("EPSG:32633", "EPSG:4326", [499_950], [5_000_050])
+    moved = np.zeros((3, 200, 150), np.uint8)
+    reproject(
+        after.transpose(2, 0, 1),
+        moved,
+        src_transform=read_header(first).transform,
+        src_crs="EPSG:32633",
+        dst_transform=rasterio.Affine(5e-5, 0, west, 0, -5e-5, north),
+        dst_crs="EPSG:4326",
+        resampling=Resampling.nearest,
+    )
+    second = geotiff(
+        "after.tif", moved.transpose(1, 2, 0), "EPSG:4326", (west, north), 5e-5, nodata=0
+    )
+    result = plain.predict(first, second)
+    assert "resampled" in result.notes[0]
+    assert result.regions[0].window == (20, 10, 30, 20)
+    assert result.valid[1:-1, 1:52].all()
+    assert not result.valid[:, 55:].any()
+
+
+def test_pairs_that_cannot_be_compared_are_refused(plain, geotiff, noise):
+    before, after = noise(40, 40)
+    here = geotiff("here.tif", before)
+    with pytest.raises(ChangewiseError, match="do not overlap"):
+        plain.predict(here, geotiff("far.tif", after, at=(600_000, 5e6)))
+    with pytest.raises(ChangewiseError, match="anywhere that both have data"):
+        plain.predict(here, geotiff("empty.tif", 0 * after, nodata=0))
+    with pytest.raises(ChangewiseError, match=r"two\.tif has 2 bands"):
+        plain.predict(here, geotiff("two.tif", after[..., :2]))
+    with pytest.raises(ChangewiseError, match=r"40 x 40 px.*40 x 39 px"):
+        plain.predict(before, after[1:])
+    with pytest.raises(ChangewiseError, match="with a CRS"):
+        plain.predict(geotiff("a.tif", before, None), geotiff("b.tif", after, None, size=11))
+
+
+def test_images_unlike_the_training_data_get_a_warning(plain, geotiff, noise):
+    before, after = noise(40, 40)
+
+    def notes(first=before, second=after, size=10, **options):
+        dates = geotiff("a.tif", first, size=size), geotiff("b.tif", second, size=size)
+        return " ".join(plain.predict(*dates, **options).notes)
+
+    assert notes() == notes(size=15) == ""
+    assert "0.5 m a pixel, and the model was trained on 10 m" in notes(size=0.5)
+    assert "the second date is 0.1 times as bright" in notes(second=after // 10)
+    wide = before * np.uint16(16), after * np.uint16(16)
+    assert "taken to be 0 to 4060" in notes(*wide)
+    assert notes(*wide, value_range=(0, 4080)) == ""
+    assert "16 times as bright" in notes(*wide, value_range=(0, 255))
+    assert "--bands" in notes(*noise(40, 40, 5))
+
+
+def test_the_stored_bands_range_and_nodata_are_used(store, geotiff, noise):
+    reading = "data.bands=[4,2,1]", "data.value_range=[0,1020]", "data.nodata=7"
+    model = changewise.load(store("model=fc_siam_diff_tiny", *reading), "cpu", "fp32")
+    dates = noise(32, 32, 5)
+    wide = dates * np.uint16(4)
+    wide[0, :4] = 7
+    found = model.predict(geotiff("a.tif", wide[0]), geotiff("b.tif", wide[1]), probabilities=True)
+    chosen = dates[..., [3, 1, 0]].astype(np.float32)
+    chosen[0, :4] = np.nan
+    expected = model.predict(
+        *chosen, bands=[1, 2, 3], value_range=(0, 255), nodata=-1, probabilities=True
+    )
+    assert found.notes == []
+    np.testing.assert_allclose(found.probability, expected.probability, atol=1e-6)
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize("site", ["beirut", "hongkong", "taizhou"])
+def test_outputs_line_up_with_real_scenes(cli, store, real_data, tmp_path, site):
+    dates = [real_data / "geotiff" / site / f"{date}.tif" for date in ("before", "after")]
+    folder = store("model=tiny", "loss.weights.caption=0", "loss.weights.qa=0")
+    cli("predict", folder, *dates, "--out", tmp_path, "--bands", 3, 2, 1, "--tile", 256)
+    summary = check_outputs(tmp_path, dates[0])
+    assert ("resampled" in cli.printed.err) == (site == "hongkong")
+    assert summary["changed_pixels"] > 1000
+    if site == "taizhou":
+        assert summary["changed_area_m2"] == pytest.approx(
+            900 * summary["changed_pixels"], rel=0.01
+        )

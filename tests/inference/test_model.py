@@ -1,0 +1,191 @@
+import gc
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from huggingface_hub import constants
+from PIL import Image
+
+import changewise
+from changewise import ChangewiseError
+from changewise.records import Window
+
+ASKED = ["Where is the change?", "Was a road built?"]
+
+
+@pytest.fixture
+def encodings(model, monkeypatch):
+    """The size of each pair that the model encodes."""
+    sizes, encode = [], model.network.encode
+
+    def counted(before, after, for_text):
+        sizes.append(tuple(before.shape[-2:]))
+        return encode(before, after, for_text)
+
+    monkeypatch.setattr(model.network, "encode", counted)
+    return sizes
+
+
+def test_importing_the_package_does_not_import_torch():
+    code = (
+        "import changewise, sys; assert 'load' in dir(changewise); sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_paths_arrays_tensors_and_pil_images_give_one_result(plain, noise, tmp_path):
+    before, after = noise(40, 50)
+    Image.fromarray(after).save(tmp_path / "after.png")
+    expected = plain.predict(before, after).mask
+    tensor = torch.from_numpy(after).permute(2, 0, 1)
+    pictures = Image.fromarray(after), Image.fromarray(after).convert("RGBA")
+    for form in (tmp_path / "after.png", str(tmp_path / "after.png"), tensor, *pictures):
+        assert np.array_equal(plain.predict(before, form).mask, expected)
+    grey = plain.predict(before[..., 0], Image.fromarray(after[..., 0]))
+    assert np.array_equal(grey.mask, expected)
+    hidden = np.ma.masked_array(after, np.indices(after.shape)[0] < 5)
+    assert plain.predict(before, hidden, value_range=(0, 255)).valid.sum() == 35 * 50
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"after": np.zeros((2, 8, 8, 3))}, r"shape \(2, 8, 8, 3\)"),
+        ({"after": None}, "NoneType"),
+        ({"after": "nowhere.tif"}, r"nowhere\.tif does not exist"),
+        ({"questions": [" "]}, "question is empty"),
+        ({"threshold": 1}, "between 0 and 1"),
+        ({"tile": 10_000}, "2,048"),
+        ({"bands": [1, 2]}, "takes 3 bands"),
+        ({"bands": [1, 2, 4]}, "has 3 bands"),
+        ({"value_range": (5, 5)}, "dark value"),
+        ({"context": "x" * 2001}, "2,000"),
+    ],
+)
+def test_bad_arguments_are_explained(model, noise, options, message):
+    before, after = noise(8, 8)
+    with pytest.raises(ChangewiseError, match=message):
+        model.predict(**{"before": before, "after": after, **options})
+
+
+def test_a_pair_is_encoded_once_for_all_its_questions(model, noise, encodings):
+    result = model.predict(*noise(32, 32), ASKED)
+    assert result.ask(ASKED[1]) == result.answers[1]
+    assert len(result.answers) == 3
+    assert encodings == [(32, 32)]
+    assert "About the whole pair" in str(result)
+
+
+def test_text_on_a_large_scene_is_about_the_window_that_it_names(model, noise, encodings):
+    before, after = noise(100, 150)
+    result = model.predict(before, after, ASKED)
+    top, left, height, width = result.window
+    part = np.s_[top : top + height, left : left + width]
+    assert result.window == result.regions[0].caption_window
+    assert result.mask[part].any()
+    assert encodings.count((32, 32)) == len({r.caption_window for r in result.regions[:3]})
+    alone = model.predict(before[part], after[part], ASKED)
+    assert (result.caption, result.answers) == (alone.caption, alone.answers)
+    assert f"rows {top}-{top + 31}, columns {left}-{left + 31}" in str(result)
+    result.ask(ASKED[0], region=2)
+    windows = [Window(**answer["window"]) for answer in result.to_dict()["answers"]]
+    assert windows == [result.window, result.window, result.regions[1].caption_window]
+
+
+def test_with_no_change_text_is_about_ground_that_has_data(model, noise):
+    before, after = noise(100, 150)
+    before[:, :120] = 0
+    result = model.predict(before, after, nodata=0, threshold=0.9999)
+    assert not result.regions
+    assert result.window == (34, 118, 32, 32)
+
+
+def test_a_context_stands_where_training_puts_it(model, store, noise):
+    context = "Only roads matter."
+    short = "model.caption.max_tokens=5", "model.qa.max_tokens=5"
+    trained = changewise.load(
+        store("model=tiny", *short, f"model.qa.context='{context}'"), "cpu", "fp32"
+    )
+    dates = noise(32, 32)
+    usual, prompted = (model.predict(*dates, ASKED, context=x).answers for x in (None, context))
+    assert usual != prompted == trained.predict(*dates, ASKED).answers
+    assert model.predict(*dates, ASKED).answers == usual
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "model=tiny loss.weights.mask=0 model.caption.max_tokens=3 model.qa.max_tokens=3",
+        "model=tiny loss.weights.caption=0 model.qa.max_tokens=3",
+        "model=changeformer_tiny",
+        "model=change3d_tiny",
+        "model=change3d_caption_tiny model.caption.max_tokens=3",
+        "model=siamese_resnet_tiny",
+    ],
+)
+def test_every_kind_of_model_gives_what_it_has_heads_for(store, noise, tmp_path, choice):
+    model = changewise.load(store(*choice.split()))
+    result = model.predict(*noise(45, 70), ASKED if "qa" in model.tasks else ())
+    given = {"mask": result.mask, "caption": result.caption, "qa": result.answers or None}
+    assert tuple(task for task, value in given.items() if value is not None) == model.tasks
+    assert (result.save(tmp_path) / "mask.png").exists() == ("mask" in model.tasks)
+    assert len(result.plot().axes) == 3 + ("mask" in model.tasks)
+    if "qa" not in model.tasks:
+        with pytest.raises(ChangewiseError, match="no question-answering head"):
+            result.ask(ASKED[0])
+
+
+def test_a_result_shows_itself_and_users_text_stays_text(model, noise):
+    shown = model.predict(*noise(32, 32), r'"><script>$\oops{$')._repr_html_()
+    assert shown.startswith('<img src="data:image/png;base64,')
+    assert "<script>" not in shown
+
+
+def test_the_preview_of_a_large_scene_keeps_image_and_mask_together(plain):
+    before = np.full((2100, 30, 3), 100, np.uint8)
+    after = before + np.uint8(150) * (np.arange(2100) % 7 < 3)[:, None, None]
+    _, shown, mask, step = plain.predict(before, after, tile=512).preview()
+    assert np.array_equal(shown, after[::step, ::step])
+    assert np.array_equal(mask, shown[..., 0] > 100)
+
+
+def test_no_scratch_files_outlive_a_result_or_a_failure(plain, noise, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    result = plain.predict(*noise(8, 8))
+    assert any(tmp_path.iterdir())
+    with pytest.raises(ChangewiseError):
+        plain.predict(noise(8, 8)[0], noise(8, 9)[0])
+    del result
+    gc.collect()
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_hub_id_loads_from_the_hub_s_cache(model, folder, noise, tmp_path, monkeypatch):
+    repo, commit = tmp_path / "models--someone--floods", "c0ffee" + "0" * 34
+    shutil.copytree(folder, repo / "snapshots" / commit)
+    (repo / "refs").mkdir()
+    (repo / "refs" / "main").write_text(commit)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.chdir(tmp_path)
+    dates = noise(32, 32)
+    found = changewise.load("someone/floods", "cpu", "fp32").predict(*dates)
+    assert np.array_equal(found.mask, model.predict(*dates).mask)
+    assert changewise.load(f"someone/floods@{commit}").source.name == commit
+    with pytest.raises(ChangewiseError, match="the hub did not give it"):
+        changewise.load("someone/fires")
+    (tmp_path / "someone").mkdir()
+    with pytest.raises(ChangewiseError, match=r"does not exist\. Give"):
+        changewise.load("someone/floods")
+
+
+def test_a_run_s_card_has_its_data_scores_and_caveats(finished_run):
+    _, header, card = (finished_run / "model" / "README.md").read_text().split("---\n", 2)
+    assert yaml.safe_load(header)["library_name"] == "changewise"
+    for expected in ("| Training data | generated |", "up to 32 px", "| IoU |", "by rule"):
+        assert expected in card
+    assert str(finished_run.parent) not in card

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import rasterio
+import torch
+from PIL import Image
+
+import changewise
+from changewise.data_modules.augment import Sample
+from changewise.data_modules.batches import Batch
+from changewise.data_modules.mixture import load_mixture, parse_datasets
+from changewise.evaluation.predict import Predictor
+from changewise.models.base import Outputs
+from changewise.records import Legend
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+
+def expected_probability(before, after):
+    return 1 / (1 + np.exp(-20 * ((after[..., 0] / 255 - before[..., 0] / 255) - 0.2)))
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "tile"),
+    [(600, 600, 512), (300, 500, 64), (65, 64, 64), (1, 200, 32), (777, 3, 300), (1, 1, 32)],
+)
+def test_tiled_equals_untiled_for_a_model_that_looks_at_one_pixel(
+    plain, noise, height, width, tile
+):
+    before, after = noise(height, width)
+    result = plain.predict(*map(Image.fromarray, (before, after)), tile=tile, probabilities=True)
+    expected = expected_probability(before, after)
+    np.testing.assert_allclose(result.probability, expected, atol=1e-5)
+    clear = np.abs(expected - 0.5) > 1e-4
+    assert np.array_equal(result.mask[clear], (expected > 0.5)[clear])
+
+
+def test_tiles_that_disagree_are_blended_without_a_step(plain, noise, monkeypatch):
+    signs = iter(np.random.default_rng(0).choice([-1.0, 1.0], 100))
+    monkeypatch.setattr(
+        plain.network, "encode", lambda *_: (Outputs(torch.full((1, 128, 128), next(signs))), None)
+    )
+    chance = plain.predict(*noise(400, 500), tile=128, probabilities=True).probability
+    assert np.ptp(chance) > 0.45
+    assert max(np.abs(np.diff(chance, axis=axis)).max() for axis in (0, 1)) < 0.03
+
+
+def test_a_pair_of_tile_size_gets_what_evaluate_scores(finished_run):
+    model = changewise.load(finished_run, "cpu", "fp32")
+    data = load_mixture(*parse_datasets(model.stored.trained_on), model.tasks)
+    tile = data.split("test")[0]
+    scorer = Predictor(model.network, data.main.config, model.hardware)
+    chance = scorer.mask_logits(Batch.of([Sample(tile.id, tile.read(), [], [])]))[0].sigmoid()
+    asked = [question.text for question in tile.questions]
+    result = model.predict(tile.pair.before, tile.pair.after, asked, probabilities=True)
+    (scored,) = scorer.run([tile])
+    assert np.array_equal(result.probability, chance.numpy())
+    assert (result.caption, result.answers) == (scored.said.caption, scored.said.answers)
+    assert model.trained_side == 32
+
+
+def test_nodata_stays_nodata_and_counts_in_nothing(plain, geotiff, tmp_path):
+    before, after = np.full((300, 100, 3), 100, np.uint8), np.full((300, 100, 3), 250, np.uint8)
+    before[:, :32] = after[200:] = 0
+    dates = geotiff("a.tif", before, nodata=0), geotiff("b.tif", after, nodata=0)
+    result = plain.predict(*dates, probabilities=True)
+    valid = (before[..., 0] > 0) & (after[..., 0] > 0)
+    assert np.array_equal(result.valid, valid)
+    assert np.array_equal(np.isnan(result.probability), ~valid)
+    assert result.to_dict()["changed_share"] == 1
+    with rasterio.open(result.save(tmp_path / "out") / "mask.tif") as file:
+        assert np.array_equal(file.read(1), np.where(valid, 1, file.nodata))
+        assert (file.profile["tiled"], file.profile["compress"]) == (True, "deflate")
+
+
+def test_a_png_is_black_white_and_grey_where_there_is_no_data(plain, tmp_path):
+    before, after = np.full((2, 3, 3), 100.0), np.full((2, 3, 3), 100.0)
+    after[:, 0, 0], after[:, 0, 1] = 250, np.nan
+    dates = (np.concatenate([date, date[:1]]).repeat(2, 1).repeat(2, 2) for date in (before, after))
+    plain.predict(*dates, value_range=(0, 255)).save(tmp_path)
+    assert np.asarray(Image.open(tmp_path / "mask.png"))[0, ::2].tolist() == [255, 127, 0]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mask.png", "result.json"]
+
+
+@pytest.mark.parametrize(("per_date", "label"), [(False, "road"), (True, "field to road")])
+def test_classes_are_mapped_and_name_their_regions(by_pixel, tmp_path, per_date, label):
+    model = by_pixel(Legend(("unchanged", "field", "road"), per_date))
+    before = np.full((300, 90, 3), 100, np.uint8)
+    after = before.copy()
+    after[20:280, 10:40] = 250
+    after[20:30, 10:40, 1] = 100
+    result = model.predict(before, after)
+    assert np.array_equal(result.classes[-1], (after[..., 0] > 100) * (1 + (after[..., 1] > 100)))
+    assert [region.label for region in result.regions] == [label]
+    with rasterio.open(result.save(tmp_path) / "classes.tif") as file:
+        assert (file.count, file.tags()["class_2"]) == (1 + per_date, "road")
+
+
+@pytest.mark.real_data
+def test_a_real_scene_has_no_seams(model, real_data):
+    """Probabilities step no more across the tiles' edges than across other columns and rows."""
+    dates = [next((real_data / "levir-cd-1024" / date).glob("test_12.*")) for date in "AB"]
+    chance = model.predict(*dates, tile=256, probabilities=True).probability
+    edges = np.array([192, 256, 384, 448, 576, 640, 768, 832])
+    for axis in (0, 1):
+        steps = np.abs(np.diff(chance, axis=axis)).mean(axis=1 - axis)
+        # The head works at a quarter of the resolution, so like columns are four apart.
+        assert steps[edges - 1].mean() < 1.1 * steps[3::4].mean()
