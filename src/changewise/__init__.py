@@ -1,18 +1,14 @@
 """One model for change masks, captions and answers on before/after satellite images."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from changewise.errors import ChangewiseError
-
-if TYPE_CHECKING:
-    from changewise.inference.model import Model, load
-    from changewise.inference.result import Result
 
 __version__ = "0.1.0"
 __all__ = ["ChangewiseError", "Model", "Result", "load"]
 
-#: These bring in torch, so each is imported when it is first used.
+#: These bring in torch, so each is imported when it is first used. __init__.pyi has their types.
 _LAZY = {"load": "model", "Model": "model", "Result": "result"}
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -68,6 +69,7 @@ class Model:
     def __init__(self, path: Path, hardware: Hardware) -> None:
         self.stored, self.source, run = open_stored(path)
         self.hardware, self.network = hardware, self.stored.build(hardware, self.source)
+        self._lock = threading.RLock()
         # These are as `changewise evaluate` has them, so that the two agree.
         decoding = run.read_config()[0].get("evaluation", {}) if run else {}
         self.beams: int = decoding.get("beams", 1)
@@ -150,7 +152,7 @@ class Model:
         notes = list(dict.fromkeys(notes))
         for note in notes:
             log.warning(note)
-        viewer = Viewer(self.network, self.hardware, scene, self.beams, request.context)
+        viewer = Viewer(self.network, self.hardware, self._lock, scene, self.beams, request.context)
         changes = None
         if "mask" in self.tasks:
             changes = self._find_changes(viewer, tile, threshold, request.probabilities, folder)

@@ -1,7 +1,7 @@
 """The network's looks at one scene: tiles for the mask, and windows that it speaks about."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -37,6 +37,8 @@ class Viewer:
 
     network: ChangeModel
     hardware: Hardware
+    #: The network's own. Generating text and setting a context both change it for a while.
+    lock: AbstractContextManager[object]
     scene: Scene
     beams: int
     context: str | None
@@ -79,7 +81,7 @@ class Viewer:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with torch.no_grad(), self.hardware.autocast():
+        with self.lock, torch.no_grad(), self.hardware.autocast():
             yield
 
     @contextmanager
