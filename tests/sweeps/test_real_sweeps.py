@@ -63,6 +63,8 @@ def test_a_killed_sweep_ends_in_the_table_of_an_undisturbed_one(cli, quick, tmp_
 
 
 def test_every_baseline_ends_in_the_table_with_a_wandb_run_of_its_own(cli, quick, tmp_path):
+    from wandb.proto.wandb_internal_pb2 import RunRecord
+
     words = [word for word in quick if word != "model=tiny"]
     words += ["sweep=baselines_tiny", "seed=0", "trainer.max_steps=2", "evaluation.meteor=false"]
     words += ["logger=wandb", "logger.wandb.mode=offline", f"run_dir={tmp_path}"]
@@ -74,7 +76,8 @@ def test_every_baseline_ends_in_the_table_with_a_wandb_run_of_its_own(cli, quick
     assert (
         len({run.name for run in runs}) == len({run.parents[2] for run in runs}) == len(runs) == 6
     )
-    assert all(tmp_path.name.encode() in run.read_bytes() for run in runs)
+    group = RunRecord(run_group=tmp_path.name).SerializeToString()
+    assert all(group in run.read_bytes() for run in runs)
 
 
 def test_a_search_on_two_ranks_stops_and_continues(cli, quick, tmp_path, when, no_plots):

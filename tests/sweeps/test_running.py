@@ -3,7 +3,9 @@
 import json
 import os
 import signal
+import subprocess
 import sys
+import threading
 
 import pytest
 from filelock import FileLock
@@ -40,6 +42,24 @@ def test_sigterm_lets_running_trials_save_and_the_same_command_resumes_them(swee
     (sweep.folder / "hold").unlink()
     assert len(sweep("seed=0,1,2")["runs"]) == 3
     assert len(sweep.events("resumed")) == 2
+
+
+@pytest.mark.slow
+def test_the_trial_of_a_sweep_that_is_killed_outright_saves_and_ends(sweep, when):
+    """The trial is spawned here, as on a machine with GPUs."""
+    program = (
+        "import sys; from changewise import cli; from changewise.sweeps import local;"
+        "local.PROGRAM, local.shutil.which = 'stand_in', bool; cli.main(sys.argv[1:])"
+    )
+    sweep.folder.mkdir()
+    (sweep.folder / "hold").touch()
+    words = ["train", "-m", "data=generated", f"run_dir={sweep.folder}"]
+    process = subprocess.Popen([sys.executable, "-c", program, *words])
+    when(lambda: sweep.events("started"), process.kill)
+    assert process.wait() == -signal.SIGKILL
+    saved = threading.Event()
+    when(lambda: sweep.events("saved"), saved.set)
+    assert saved.wait(30)
 
 
 def test_trials_side_by_side_get_gpus_of_their_own(sweep, monkeypatch):

@@ -1,6 +1,7 @@
 """What commands print on standard output."""
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,13 @@ from changewise.reports import tables
 def print_tables(found: Iterable[tables.Table]) -> None:
     """The main ones. A table too wide for the terminal goes on below, so no figure is cut."""
     out = Console(markup=False, highlight=False, emoji=False)
+    if not out.is_terminal and "COLUMNS" not in os.environ:
+        out.width = 1000  # A file or a pipe has room for whole rows.
     for scores in (scores for scores in found if scores.main):
         out.print(f"\n{scores.title}", style="bold")
         for columns in _fitting(scores, out.width):
+            if columns[1:2] > [1]:
+                out.print()
             table = Table(box=None)
             for i in columns:
                 justify: Any = "right" if i else "left"

@@ -25,7 +25,10 @@ class Spread:
 
 @dataclass(frozen=True)
 class Gap:
-    """A difference of means. `noise` is half of Welch's 95% interval, or None with one seed."""
+    """A difference of means. `noise` is half of Welch's 95% interval.
+
+    It is None with one seed, or with seeds that all tie, as a coarse score's can by chance.
+    """
 
     difference: float
     noise: float | None
@@ -39,7 +42,7 @@ class Gap:
             return cls(difference, None)
         errors = [statistics.variance(side) / len(side) for side in sides]
         if not (total := sum(errors)):
-            return cls(difference, 0.0)
+            return cls(difference, None if difference else 0.0)
         shares = ((e / total) ** 2 / (len(side) - 1) for e, side in zip(errors, sides, strict=True))
         return cls(difference, float(stdtrit(1 / sum(shares), 0.975)) * math.sqrt(total))
 

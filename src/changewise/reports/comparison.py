@@ -159,16 +159,19 @@ def _choice(comparison: Comparison) -> Table:
         )
 
     rows = [row for row in comparison.rows if row.objective or row.gains]
-    front = comparison.front if min(len(comparison.keys), len(rows)) > 1 else []
-    columns = {
-        **{TITLES[key]: gain(key) for key in comparison.alone},
-        "Objective": lambda row: format_spread(row.objective),
-        "Pareto": lambda row: ("yes" if row.name in front else "no") if front else MISSING,
-    }
-    if not comparison.alone:
-        return _table("Objective", rows if len(rows) > 1 else [], columns, comparison.objective)
-    star = "* marks a gain or loss beyond seed noise (Welch's test, 95%)."
-    return _table("Against single-task training", rows, columns, star, comparison.objective)
+    columns = {TITLES[key]: gain(key) for key in comparison.alone}
+    notes = ["* marks a gain or loss beyond seed noise (Welch's test, 95%)."] * bool(columns)
+    title = "Against single-task training" if columns else "Objective"
+    if sum(row.objective is not None for row in rows) > 1:
+        columns["Objective"] = lambda row: format_spread(row.objective)
+        notes.append(comparison.objective)
+        if len(comparison.keys) > 1:
+            front = comparison.front
+            columns["Pareto"] = lambda row: "yes" if row.name in front else "no"
+    elif comparison.alone:
+        marks = (f"{TITLES[key]} is against {name}." for key, name in comparison.alone.items())
+        notes.append(" ".join(marks))
+    return _table(title, rows, columns, *notes)
 
 
 def _costs(comparison: Comparison) -> Table:

@@ -20,6 +20,7 @@ Scores = Mapping[str, Spread]
 
 #: A reference below this many points counts as this many, or a ratio to it would swamp the rest.
 _FLOOR = 1.0
+_NAMED = 5
 _VERDICTS = {True: "beyond seed noise", False: "within seed noise", None: "seed noise unknown"}
 
 
@@ -130,13 +131,7 @@ def _keys(settings: Iterable[Scores]) -> list[str]:
 
 
 def _row(name: str, runs: Sequence[Entry], shown: Mapping[str, Scores], choice: _Choice) -> Row:
-    costs = [
-        {
-            key: entry.summary.get(key) or ({} if entry.variant else entry.own).get(key)
-            for key in COSTS
-        }
-        for entry in runs
-    ]
+    costs = [{key: entry.cost(key) for key in COSTS} for entry in runs]
     scores = shown[name]
     is_joint = len(scores.keys() & choice.keys) > 1 and runs[0].validation is not None
     words = (
@@ -192,11 +187,13 @@ def _lead(title: str, spreads: Mapping[str, Spread | None]) -> Iterator[str]:
     gaps = {name: Gap.between(top, spread) for name, spread in known[1:]}
     close = [name for name, gap in gaps.items() if gap.is_clear is False and name != second]
     gap = gaps[second]
-    also = f" Its lead is within seed noise over {'; '.join(close)}{' too' * (not gap.is_clear)}."
-    yield (
-        f"{title}: {best} leads {second} by {gap.difference:.2f} ({_VERDICTS[gap.is_clear]})."
-        + also * bool(close)
-    )
+    lead = f"{title}: {best} leads {second} by {gap.difference:.2f} ({_VERDICTS[gap.is_clear]})."
+    yield f"{lead} Others within seed noise of the leader: {_some(close)}." if close else lead
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = [f"{len(names) - _NAMED} more"] * (len(names) > _NAMED)
+    return "; ".join([*names[:_NAMED], *rest])
 
 
 def _notes(groups: Groups) -> Iterator[str]:
@@ -207,6 +204,6 @@ def _notes(groups: Groups) -> Iterator[str]:
             alike[re.sub(r"\d[\d.,]*", "", note)].append((name, note))
     for found in alike.values():
         names, notes = (list(dict.fromkeys(column)) for column in zip(*found, strict=True))
-        remarks = [f"Said of {'; '.join(names)}."] * (len(names) < len(groups))
+        remarks = [f"Said of {_some(names)}."] * (len(names) < len(groups))
         remarks += ["The figures are one run's."] * (len(notes) > 1)
         yield f"{notes[0]} ({' '.join(remarks)})" if remarks else notes[0]

@@ -62,6 +62,10 @@ class Entry:
         is_plain = self.run in (None, self.path) or self.path.name == self.summary.get("split")
         return "" if is_plain else self.path.name
 
+    def cost(self, key: str) -> float | None:
+        """An evaluation does not record what training cost, but its run does."""
+        return self.summary.get(key, None if self.summary.get("baseline") else self.own.get(key))
+
     @property
     def validation(self) -> Summary | None:
         """The scores that may choose a setting. A refit has trained on its validation pairs."""

@@ -17,7 +17,8 @@ def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     for entry in entries:
         config = with_incidentals(entry.config, {}) | {"seed": None}
         pairs = entry.summary.get("split_id") or split_of(entry.summary)
-        key = digest([config if entry.run else entry.path, entry.variant, pairs])
+        evaluation = entry.variant and entry.path.name
+        key = digest([config if entry.run else entry.path, entry.variant, evaluation, pairs])
         seen[key, entry.config.get("seed")] += 1
         groups.setdefault((key, seen[key, entry.config.get("seed")]), []).append(entry)
     return dict(zip(_names(list(groups.values())), groups.values(), strict=True))
@@ -91,5 +92,5 @@ def _parts(entry: Entry) -> dict[str, str]:
         parts["loss.weights"] = f"{on[0]} only" if is_alone else f"weights {ratio}"
     for key, value in setting_of(entry).items():
         if not key.startswith(("loss.weights", "logger")) and key != "model":
-            parts[key] = f"{'.'.join(key.split('.')[-2:])}={value}"
+            parts[key] = f"{key.split('.', 1)[-1]}={value}"
     return parts

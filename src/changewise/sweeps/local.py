@@ -1,5 +1,6 @@
 """Each task in a fresh process on this machine, with GPUs or cores of its own."""
 
+import logging
 import multiprocessing
 import os
 import runpy
@@ -16,6 +17,8 @@ from changewise.errors import ChangewiseError
 from changewise.sweeps.scheduler import Task, ending
 from changewise.training.run_folder import RunFolder
 
+log = logging.getLogger(__name__)
+
 PROGRAM = "changewise"
 #: Imported once, by the process that all trials are forked from.
 _PRELOAD = [
@@ -28,7 +31,15 @@ def _context() -> Any:
     """Forking saves each trial its imports. GPU drivers do not survive it, so they get spawn."""
     if sys.platform != "linux" or any(map(shutil.which, ("nvidia-smi", "rocm-smi"))):
         return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(_PRELOAD)
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload(_PRELOAD)
+    # The server inherits this, or Ctrl-C during its imports would print a traceback.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.signal(signal.SIGINT, handler)
     return multiprocessing.get_context("forkserver")
 
 
@@ -59,13 +70,15 @@ def share_of_machine(trainer: Mapping[str, Any], slot: int, parallel: int) -> di
 class LocalJob:
     def __init__(self, task: Task, slot: int, parallel: int = 1) -> None:
         environment = {**os.environ, **share_of_machine(task.trainer, slot, parallel)}
-        self.process = _context().Process(target=_run, args=(PROGRAM, task, environment))
+        work = PROGRAM, task, environment
+        self.process = _context().Process(target=_run, name=task.name, args=work)
         self.process.start()
 
     def poll(self) -> str | None:
         return None if self.process.exitcode is None else ending(self.process.exitcode)
 
     def stop(self) -> None:
+        log.info("Stopping %s", self.process.name)
         self.process.terminate()
 
     def wait(self) -> None:
@@ -82,7 +95,7 @@ def _run(program: str, task: Task, environment: dict[str, str]) -> None:
     os.environ.update(environment)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     multiprocessing.set_start_method(None, force=True)
-    # What the preloaded modules learned at import was true of the sweep, and not of this trial.
+    # A preloaded torch has read that variable already.
     if "torch" in sys.modules and environment.get("OMP_NUM_THREADS", "").isdigit():
         sys.modules["torch"].set_num_threads(int(environment["OMP_NUM_THREADS"]))
     threading.Thread(target=_end_with_sweep, daemon=True).start()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -54,6 +54,9 @@ class _Sweep:
     #: What Optuna has proposed in this folder, by the key of the space that it searched.
     proposals: dict[str, list[Overrides]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.read = cache(read_entry)
+
     @contextmanager
     def own_folder(self) -> Iterator[None]:
         folder = self.plan.folder
@@ -76,12 +79,7 @@ class _Sweep:
         self.trials = distinct([*self.trials, *trials])
         new = self.trials[known:]
         self._record()
-        logs = self.plan.folder / "logs"
-        tasks = [
-            Task(name, trial.prepare(), trial.folder, logs / f"{name}.log", trial.config["trainer"])
-            for trial in new
-            if not trial.is_finished and (name := trial.folder.name)
-        ]
+        tasks = [self._task(trial) for trial in new if not trial.is_finished]
         if len(tasks) < len(new):
             log.info("%d of %d trials are already finished.", len(new) - len(tasks), len(new))
         run_tasks(tasks, self.launch, self.parallel, self._note)
@@ -119,11 +117,16 @@ class _Sweep:
                 tried += [(setting, trials_of(setting)) for setting in fresh]
                 self.train([trial for _, trials in tried[-size:] for trial in trials])
 
+    def _task(self, trial: Trial) -> Task:
+        name = trial.folder.name
+        output = self.plan.folder / "logs" / f"{name}.log"
+        return Task(name, trial.prepare(), trial.folder, output, trial.config["trainer"])
+
     def _results(
         self, tried: Sequence[tuple[Overrides, list[Trial]]]
     ) -> list[tuple[Overrides, float]]:
         """Each setting's objective. A failure counts as the worst, so Optuna steers clear of it."""
-        by_run = objectives([read_entry(t.folder) for t in self.trials if t.is_finished])
+        by_run = objectives([self.read(t.folder) for t in self.trials if t.is_finished])
         by_key = {t.key: by_run[t.folder] for t in self.trials if t.folder in by_run}
         return [
             (setting, next((by_key[t.key] for t in trials if t.key in by_key), 0.0))
