@@ -221,7 +221,7 @@ def _compose_files(
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
             composed = hydra.compose(primary, words, return_hydra_config=True)
-    except (HydraException, yaml.YAMLError) as error:
+    except (HydraException, yaml.YAMLError, UnicodeError) as error:
         raise ChangewiseError(f"Cannot compose the config: {error}") from error
     config: Any = OmegaConf.to_container(composed)
     return config, config.pop("hydra")["runtime"]["choices"]

@@ -19,7 +19,7 @@ def draw_scores(comparison: Comparison) -> Any:
     rows, keys = comparison.rows, comparison.keys
     if not keys:
         return None
-    figure = _figure(2 + 2.8 * len(keys), 0.9 + 0.32 * len(rows))
+    figure = _figure(comparison, 2 + 2.8 * len(keys), 1.2 + 0.32 * len(rows))
     panels = figure.subplots(1, len(keys), sharey=True, squeeze=False)[0]
     for axes, key in zip(panels, keys, strict=True):
         for line, row in enumerate(rows):
@@ -29,6 +29,7 @@ def draw_scores(comparison: Comparison) -> Any:
                 axes.plot(spread.mean, line, "|", color=_INK, markersize=13, markeredgewidth=1.5)
         if alone := _alone(comparison, key):
             axes.axvline(alone.mean, color=_GREY, linestyle="--", linewidth=1)
+        _at_least_a_point(axes.xaxis)
         _style(axes, TITLES[key], "")
     panels[0].set_yticks(range(len(rows)), [_label(row.name) for row in rows])
     panels[0].set_ylim(len(rows) - 0.5, -0.5)
@@ -47,9 +48,10 @@ def draw_tradeoffs(comparison: Comparison) -> Any:
     if not pairs:
         return None
     columns, lines = min(len(pairs), 3), (len(pairs) + 2) // 3
-    figure = _figure(_PANEL_INCHES * columns + 2.2, _PANEL_INCHES * lines)
+    figure = _figure(comparison, _PANEL_INCHES * columns + 2.2, _PANEL_INCHES * lines + 0.3)
     shown = [row for row in comparison.rows if any(row in _having(comparison, *p) for p in pairs)]
-    looks, legend = _looks(comparison, shown), {}
+    looks = _looks(comparison, shown)
+    legend: dict[str, Any] = {}
     for place, pair in enumerate(pairs, 1):
         legend |= _panel(figure.add_subplot(lines, columns, place), comparison, *pair, looks)
     order = sorted(legend, key=lambda name: name not in looks)
@@ -86,6 +88,8 @@ def _panel(
         if high < 20 * low:
             axes.set_xscale("linear")
     axes.margins(0.1)
+    for axis in [axes.yaxis] if x in COSTS else [axes.xaxis, axes.yaxis]:
+        _at_least_a_point(axis)
     _style(axes, title, TITLES[y])
     return legend
 
@@ -119,15 +123,28 @@ def _alone(comparison: Comparison, key: str) -> Spread | None:
     )
 
 
-def _label(name: str) -> str:
+def _label(name: str, width: int = 36) -> str:
     """Matplotlib would read text between dollars as mathematics."""
-    return textwrap.fill(name, 36).replace("$", r"\$")
+    return textwrap.fill(name, width).replace("$", r"\$")
 
 
-def _figure(width: float, height: float) -> Any:
+def _figure(comparison: Comparison, width: float, height: float) -> Any:
+    """A plot travels without its page, so it says what was scored."""
     from matplotlib.figure import Figure
 
-    return Figure(figsize=(width, height), layout="constrained")
+    figure = Figure(figsize=(width, height))
+    figure.set_layout_engine("constrained", wspace=0.05)
+    origins = (note for note in comparison.notes if "generated" in note)
+    source = " ".join([f"Scored on {comparison.split}.", *origins])
+    figure.supxlabel(_label(source, int(16 * width)), fontsize=8, color=_INK)
+    return figure
+
+
+def _at_least_a_point(axis: Any) -> None:
+    """Equal scores would zoom the axis in on their rounding errors."""
+    low, high = axis.get_view_interval()
+    if high - low < 1:
+        axis.axes.set(**{f"{axis.axis_name}lim": ((low + high - 1) / 2, (low + high + 1) / 2)})
 
 
 def _style(axes: Any, x: str, y: str) -> None:

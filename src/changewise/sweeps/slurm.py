@@ -46,7 +46,7 @@ class Submitit:
             schema = config.LocalQueueConf()
         self.values = _checked(schema, typed) | {k: v for k, v in ours.items() if k not in typed}
         self.folder = self.values.pop("submitit_folder")
-        self.parallel = parallel or self.values.get("array_parallelism", 1)
+        self.parallel = parallel or int(self.values.get("array_parallelism", 1))
         self.shared = set(vars(config.BaseQueueConf()))
 
     def __call__(self, task: Task, slot: int) -> "SubmittedJob":
