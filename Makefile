@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 
-.PHONY: demo test install lint
+.PHONY: demo test bench install lint
 
 demo: .venv/.has-base
 	$(BIN)/python train.py experiment=joint_cd_cc_qa run_dir=$(DEMO)
@@ -10,6 +10,9 @@ demo: .venv/.has-base
 
 test: .venv/.has-test
 	$(BIN)/pytest -m "not real_data and not slow" --numprocesses 2
+
+bench: .venv/.has-base
+	$(BIN)/python -m benchmarks.speed
 
 install: .venv/.has-dev
 

@@ -5,17 +5,24 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 
 from changewise import __version__
+from changewise.cli import (
+    baseline,
+    compare,
+    data,
+    evaluate,
+    export,
+    judge,
+    predict,
+    score,
+    serve,
+    train,
+)
 from changewise.console import ConsoleHandler, console
 from changewise.errors import ChangewiseError
 
-_COMMANDS = (
-    "train", "evaluate", "compare", "baseline", "predict", "export", "serve", "score", "judge",
-    "data",
-)  # fmt: skip
+_COMMANDS = (train, evaluate, compare, baseline, predict, export, serve, score, judge, data)
 _QUIET_LIBRARIES = {"TRANSFORMERS_VERBOSITY": "error", "TOKENIZERS_PARALLELISM": "false"}
 
 
@@ -27,9 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"changewise {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in _COMMANDS:
-        if find_spec(f"changewise.cli.{name}"):
-            import_module(f"changewise.cli.{name}").register(commands)
+    for command in _COMMANDS:
+        command.register(commands)
     arguments, rest = parser.parse_known_args(argv)
     # argparse stops collecting overrides at the first flag.
     if rest and ("overrides" not in arguments or any(word.startswith("-") for word in rest)):

@@ -5,17 +5,17 @@ import logging
 from collections.abc import Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from changewise.cli import sweep
 from changewise.cli.devices import DEVICE_KEYS, spell_out_trainer
 from changewise.cli.overrides import GROUPS, amend, choices, compose, flatten, split_overrides
 from changewise.errors import ChangewiseError
 
 #: What a resumed run may change. The rest would make it a different experiment.
 _RESUMABLE = (
-    "trainer.*", "logger.*", "evaluation.*", "optimizer.lr.*", "data.root", "mix.*.root",
+    "trainer.*", "logger.*", "cache.*", "evaluation.*", "optimizer.lr.*", "data.root", "mix.*.root",
     "data.num_workers", "data.batch_size", "data.eval_batch_size",
 )  # fmt: skip
 _FIXED = ("trainer.global_batch", "trainer.accumulate_grad_batches", "trainer.val_pairs")
@@ -57,11 +57,8 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if find_spec("changewise.cli.sweep"):
-        from changewise.cli import sweep
-
-        if sweep.is_sweep(arguments):
-            return sweep.run(arguments)
+    if sweep.is_sweep(arguments):
+        return sweep.run(arguments)
     overrides = split_overrides(arguments.overrides)
     resume = overrides.get("resume", "null") != "null"
     if resume:

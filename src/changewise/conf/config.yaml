@@ -28,6 +28,11 @@ optimizer:
   warmup: 0.04         # share of the budget
   schedule: cosine     # then: cosine, linear, poly (power 0.9), exponential or halving
 
+cache:              # a frozen encoder's features, shared by all runs
+  enabled: auto     # auto: where images repeat exactly; true: refuse to run where they do not
+  root: ${oc.env:CHANGEWISE_DATA,data}/feature-cache
+  max_gb: 20
+
 evaluation:
   beams: 1          # 1 is greedy decoding
   threshold: 0.5    # the probability from which a pixel is changed; tune: the best on validation

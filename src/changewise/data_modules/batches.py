@@ -1,11 +1,12 @@
 """Batches of pairs. A training step's batches depend on the seed and the step alone."""
 
+import copy
 import itertools
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -42,6 +43,26 @@ class Batch:
     classes: Tensor | None
     captions: list[list[str]]
     questions: list[list[tuple[str, str]]]
+
+    def __post_init__(self) -> None:
+        # Counted here, since on a GPU the question would wait for the device.
+        self.labelled = int((self.masks != IGNORE).flatten(1).any(1).sum())
+
+    def to(self, device: torch.device) -> Self:
+        return self._with(lambda tensor: tensor.to(device, non_blocking=True))
+
+    def pin_memory(self) -> Self:
+        return self._with(Tensor.pin_memory)
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update({k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor)})
+        return changed
+
+    def without_text(self) -> Self:
+        bare = copy.copy(self)
+        bare.captions, bare.questions = [], []
+        return bare
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
@@ -149,6 +170,7 @@ def _load(steps: _Steps, numbers: Iterable[int], workers: int | None) -> Iterato
         sampler=numbers,
         num_workers=workers,
         collate_fn=_as_is,
+        pin_memory=torch.cuda.is_initialized(),
         worker_init_fn=_leave_signals_to_parent,
     )
     for step in loader:

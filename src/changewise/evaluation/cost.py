@@ -3,7 +3,8 @@
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -13,6 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from changewise.data_modules.batches import evaluation_steps
 from changewise.data_modules.tiles import Tile
 from changewise.evaluation.predict import Predictor
+from changewise.models.base import ChangeModel
+from changewise.models.encoder import Encoder
 
 #: A CPU is as busy with a few pairs as with many, and slow enough to time in one pass.
 _CPU_PAIRS, _GPU_PASSES = 4, 5
@@ -35,13 +38,25 @@ def prediction_cost(predictor: Predictor, tiles: Sequence[Tile]) -> dict[str, fl
         getattr(torch, hardware.device.type).synchronize()
         return (time.perf_counter() - started) / passes
 
-    with hardware.autocast():
+    with hardware.autocast(), _uncached(model):
         # The counter knows no formula for some fused attention kernels.
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             model.encode(before[:1], after[:1], for_text)
         seconds(1)
         rate = len(before) / seconds(1 if on_cpu else _GPU_PASSES)
     return {"gmacs": round(counter.get_total_flops() / 2e9, 3), "pairs_per_second": round(rate, 2)}
+
+
+@contextmanager
+def _uncached(model: ChangeModel) -> Iterator[None]:
+    caches = {part: part.cache for part in model.modules() if isinstance(part, Encoder)}
+    for encoder in caches:
+        encoder.cache = None
+    try:
+        yield
+    finally:
+        for encoder, cache in caches.items():
+            encoder.cache = cache
 
 
 def peak_memory_gb(device: torch.device) -> float | None:

@@ -1,5 +1,6 @@
 """The two networks that look at each date alone: a ViT, and a light CNN for fine detail."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt
@@ -33,7 +34,9 @@ class Encoder(nn.Module):
             "changewise.models.backbones", config.backend, "model.encoder.backend"
         )
         self.backbone: VisionBackbone = backend.Backbone(config, bands)
-        self.stride = config.stride
+        self.stride, self.is_frozen = config.stride, config.tune == "frozen"
+        #: Stands in for `compute` where features are stored.
+        self.cache: Callable[[Tensor], list[Tensor]] | None = None
         depth = len(self.backbone.blocks)
         if config.depths > depth:
             raise ChangewiseError(
@@ -50,7 +53,21 @@ class Encoder(nn.Module):
         layers = self.backbone.network.named_modules()
         return [name for name, layer in layers if layer in tuned and isinstance(layer, nn.Linear)]
 
+    def train(self, mode: bool = True) -> Self:
+        """A frozen encoder has no dropout, so that an image always gives the same features."""
+        return super().train(mode and not self.is_frozen)
+
+    def describe(self) -> str:
+        """All that decides the features, short of the weights and the image."""
+        settings = getattr(self.backbone.network, "config", None)
+        options = {k: v for k, v in vars(settings).items() if k[0] != "_"} if settings else None
+        heads = [getattr(part, "num_heads", None) for part in self.backbone.modules()]
+        return repr([self.stride, self.indices, self.backbone, options, heads])
+
     def forward(self, images: Tensor) -> list[Tensor]:
+        return (self.cache or self.compute)(images)
+
+    def compute(self, images: Tensor) -> list[Tensor]:
         """Map (N, C, H, W) to one (N, h, w, D) a depth, with a patch for every `stride` pixels."""
         # Resizing to whole patches keeps the edge pixels, which a ViT would silently drop.
         patches = (max(1, round(side / self.stride)) for side in images.shape[-2:])

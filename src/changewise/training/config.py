@@ -99,6 +99,12 @@ class TrainerConfig(HardwareConfig):
         return self.model_copy(update={"max_epochs": budget.epochs, "max_time": max_time})
 
 
+class CacheConfig(Settings):
+    enabled: bool | Literal["auto"]
+    root: AbsolutePath
+    max_gb: PositiveFloat
+
+
 class WandbConfig(Settings):
     project: str
     entity: str | None
@@ -121,6 +127,7 @@ class RunConfig(Settings):
     optimizer: OptimizerConfig
     trainer: TrainerConfig
     evaluation: EvaluationConfig
+    cache: CacheConfig
     logger: LoggerConfig
 
     @classmethod

@@ -95,5 +95,6 @@ def fit(
         "devices": ranks.count(),
         "training_seconds": round(module.elapsed),
         "training_pairs_per_second": round(steps * config.pairs_per_step / seconds, 2) or None,
+        "data_wait_share": round(max(ranks.gather(module.waited / seconds)), 3),
         "peak_memory_gb": max(ranks.gather(peak_memory_gb(hardware.device) or 0)) or None,
     }

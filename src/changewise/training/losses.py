@@ -10,12 +10,12 @@ from torch import Tensor
 
 from changewise.data_modules.batches import Batch
 from changewise.models.base import ChangeModel
-from changewise.records import IGNORE, Task
+from changewise.records import Task
 
 
 def count_units(step: Sequence[Batch]) -> dict[Task, int]:
     return {
-        "mask": sum(int((batch.masks != IGNORE).flatten(1).any(1).sum()) for batch in step),
+        "mask": sum(batch.labelled for batch in step),
         "caption": sum(len(row) for batch in step for row in batch.captions),
         "qa": sum(len(row) for batch in step for row in batch.questions),
     }

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -35,6 +34,7 @@ class JointTraining(LightningModule):
     """Optimises by hand, so that all passes on all ranks share the whole step's denominators.
 
     `clock` is `elapsed` as the ranks last agreed on it. Every decision follows that one.
+    `waited` is the part of it spent waiting for data.
     """
 
     def __init__(self, model: ChangeModel, config: RunConfig, sources: Sequence[Source]) -> None:
@@ -47,7 +47,7 @@ class JointTraining(LightningModule):
         self.epoch_size = sum(len(source.tiles) for source in sources)
         self.budget = Budget.of(config, self.epoch_size)
         self._first_step, self._earlier_seconds, self._started = 0, 0.0, time.monotonic()
-        self.clock = 0.0
+        self.clock = self.waited = 0.0
         #: The fingerprints of this run's own splits, which a resumed run must find again.
         self.pairs: dict[str, Fingerprint] = {}
 
@@ -63,7 +63,15 @@ class JointTraining(LightningModule):
     def train_dataloader(self) -> Iterator[list[Batch]]:
         config, size = self.config, self.config.pairs_per_step
         own = range(ranks.rank(), size, ranks.count())
-        return training_steps(self.sources, size, config.data, config.seed, self._first_step, own)
+        steps = training_steps(self.sources, size, config.data, config.seed, self._first_step, own)
+        while True:
+            asked = time.monotonic()
+            step = next(steps)
+            self.waited += time.monotonic() - asked
+            yield step
+
+    def transfer_batch_to_device(self, step: list[Batch], device: torch.device, _: int) -> Any:
+        return [batch.to(device) for batch in step]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return make_optimizer(self.model, self.balance, self.config.optimizer)
@@ -73,7 +81,7 @@ class JointTraining(LightningModule):
         seeds = np.random.SeedSequence([self.config.seed, self.global_step, ranks.rank()])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         if self.progress < self.config.loss.mask_warmup:
-            step = [replace(batch, captions=[], questions=[]) for batch in step]
+            step = [batch.without_text() for batch in step]
         optimizer = cast(LightningOptimizer, self.optimizers())
         optimizer.zero_grad()
         losses, report = self._accumulate_gradients(step)
@@ -162,11 +170,14 @@ class JointTraining(LightningModule):
         self._started = time.monotonic()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(elapsed=self.elapsed, balance=self.balance.state_dict())
+        checkpoint.update(
+            elapsed=self.elapsed, waited=self.waited, balance=self.balance.state_dict()
+        )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._first_step = checkpoint["global_step"]
         self.clock = self._earlier_seconds = checkpoint["elapsed"]
+        self.waited = checkpoint["waited"]
         self.balance.load_state_dict(checkpoint["balance"])
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from changewise.models.folder import Blueprint, StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
 from changewise.models.text.vocabulary import Vocabulary
+from changewise.training.caching import attach_cache
 from changewise.training.config import RunConfig
 from changewise.training.imagery import describe_imagery
 from changewise.training.module import JointTraining
@@ -61,6 +62,7 @@ def prepare(
     batch_norm.synchronise(model, config.trainer.hardware().device)
     if config.trainer.gradient_checkpointing:
         recompute(model.blocks())
+    attach_cache(model, config, data)
     module = JointTraining(model, config, sources)
     module.pairs = own
     trained_on = config.model_dump(mode="json", include={"data", "mix"})

@@ -18,12 +18,13 @@ def trial_run(config: RunConfig, provenance: dict[str, Any]) -> dict[str, Any] |
 
     Nothing is kept. Rank zero gets what was measured.
     """
+    pairs = _PAIRS * ranks.count()
     limits = {
         "max_steps": _STEPS,
         "max_epochs": None,
         "max_time": f"00:00:00:{_SECONDS}",
         "val_every_n_steps": _STEPS,
-        "val_pairs": _PAIRS * ranks.count(),
+        "val_pairs": pairs,
     }
     short = {
         "trainer": config.trainer.model_copy(update=limits),
@@ -32,10 +33,17 @@ def trial_run(config: RunConfig, provenance: dict[str, Any]) -> dict[str, Any] |
     }
     with tempfile.TemporaryDirectory(prefix="changewise-trial-") as folder:
         run = RunFolder(Path(folder))
-        result = train(config.model_copy(update=short), run, provenance, scored=limits["val_pairs"])
+        result = train(config.model_copy(update=short), run, provenance, scored=pairs)
         if result is None:
             return None
         open_stored(run.checkpoint)
         size = run.checkpoint.stat().st_size / 1e9
-    kept = ("devices", "hardware", "steps", "training_pairs_per_second", "peak_memory_gb")
+    kept = (
+        "devices",
+        "hardware",
+        "steps",
+        "training_pairs_per_second",
+        "data_wait_share",
+        "peak_memory_gb",
+    )
     return {**{key: result.summary[key] for key in kept}, "checkpoint_gb": round(size, 3)}

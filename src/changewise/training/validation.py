@@ -17,6 +17,7 @@ from changewise.evaluation.predict import Predictor
 from changewise.evaluation.samples import to_sample
 from changewise.metrics.results import Results
 from changewise.metrics.scoring import ScoreOptions, Scores, score
+from changewise.metrics.selection import SELECTION
 from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
 from changewise.training.interrupts import Interrupts
@@ -26,13 +27,12 @@ from changewise.training.module import JointTraining
 log = logging.getLogger(__name__)
 
 _LOGGED_PAIRS = 8
-#: Each task's part in choosing the best weights: the first of its scores that is defined.
-#: CIDEr-D is left out, since it can run to 1,000.
-_SELECTION = (("mask/class_miou", "mask/iou"), ("caption/rouge_l",), ("qa/accuracy", "qa/rouge_l"))
 
 
 def selected(scores: Scores) -> dict[str, float]:
-    defined = ([(k, s) for k in keys if (s := scores.get(k)) is not None] for keys in _SELECTION)
+    defined = (
+        [(k, s) for k in keys if (s := scores.get(k)) is not None] for keys in SELECTION.values()
+    )
     return dict(found[0] for found in defined if found)
 
 

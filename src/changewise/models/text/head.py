@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.text.beams import Beams
-from changewise.models.text.packing import NO_TARGET, Example, pack
+from changewise.models.text.packing import Example, pack
 from changewise.models.text.vocabulary import Codec
 from changewise.models.visual_tokens import LAYOUT_WORDS, Visual, VisualPrompt
 
@@ -42,7 +42,8 @@ class TextHead(nn.Module, ABC):
         """Score the token that follows each `wanted` one: (wanted, vocabulary).
 
         `scene` is (B, T, D), from `visual_prompt`. `ids`, `positions` and the boolean `wanted`
-        are (B, L). The boolean `visible` is (B, L, S) and covers text tokens only.
+        are (B, L), and `wanted` may be on the CPU. The boolean `visible` is (B, L, S) and covers
+        text tokens only.
         """
 
     def embed_layout_words(self, embedding: nn.Module) -> Tensor:
@@ -59,11 +60,11 @@ class TextHead(nn.Module, ABC):
         scene = self.visual_prompt(visual)
         with_text = [i for i, row in enumerate(rows) if row]
         packed = pack([rows[i] for i in with_text], scene.device)
-        wanted = packed.targets != NO_TARGET
+        scene = scene if len(with_text) == len(rows) else scene[with_text]
         logits = self.next_logits(
-            scene[with_text], packed.ids, packed.positions, packed.visible(), wanted
+            scene, packed.ids, packed.positions, packed.visible(), packed.wanted
         )
-        losses = F.cross_entropy(logits.float(), packed.targets[wanted], reduction="none")
+        losses = F.cross_entropy(logits.float(), packed.targets, reduction="none")
         lengths = [len(example.target) for row in rows for example in row]
         return torch.stack([tokens.mean() for tokens in losses.split(lengths)])
 
@@ -87,9 +88,9 @@ class TextHead(nn.Module, ABC):
         packed = pack(
             [[Example(p, [self.codec.end]) for p in row] for row in prompts], scene.device
         )
-        cache, last = self.new_cache(), packed.targets != NO_TARGET
+        cache = self.new_cache()
         logits = self.next_logits(
-            scene, packed.ids, packed.positions, packed.visible(), last, cache
+            scene, packed.ids, packed.positions, packed.visible(), packed.wanted, cache
         )
         beams = Beams(packed.texts, width, self.codec.end)
         beams.extend(logits)

@@ -19,15 +19,17 @@ class Example(NamedTuple):
 
 @dataclass
 class Packed:
-    """One row a pair. All four are (B, L).
+    """One row a pair. All but `targets` are (B, L).
 
     `positions` restart at each text. `texts` numbers a row's texts from 0, with -1 for padding.
-    `targets` holds the next token wherever one is to be predicted, and `NO_TARGET` elsewhere.
+    `wanted` marks where a token is to be predicted, and `targets` lists those tokens. `wanted`
+    stays on the CPU, so that selecting by it never waits for a GPU.
     """
 
     ids: Tensor
     positions: Tensor
     texts: Tensor
+    wanted: Tensor
     targets: Tensor
 
     def visible(self) -> Tensor:
@@ -43,7 +45,11 @@ def pack(rows: Sequence[Sequence[Example]], device: torch.device) -> Packed:
     length = max(map(len, packed_rows))
     padding = (0, 0, -1, NO_TARGET)
     padded = [row + [padding] * (length - len(row)) for row in packed_rows]
-    return Packed(*torch.tensor(padded).to(device).unbind(-1))
+    table = torch.tensor(padded)
+    wanted = table[..., 3] != NO_TARGET
+    ids, positions, texts, _ = table.to(device, non_blocking=True).unbind(-1)
+    targets = table[..., 3][wanted].to(device, non_blocking=True)
+    return Packed(ids, positions, texts, wanted, targets)
 
 
 def _tokens(text: int, example: Example) -> list[tuple[int, int, int, int]]:

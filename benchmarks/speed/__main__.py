@@ -1,0 +1,53 @@
+"""Time the default model against the plain way and the baselines. See docs/performance.md."""
+
+import argparse
+import os
+from pathlib import Path
+
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+
+import torch
+
+from benchmarks.speed.contests import Bench
+from benchmarks.speed.workload import RANDOM_WEIGHTS
+from changewise.files import write_json
+from changewise.models.precision import Hardware
+
+CONTESTS = {
+    "train": lambda bench: bench.train_step(256, in_stages=True),
+    "generation": lambda bench: bench.generation(256, in_stages=True),
+    "masks": lambda bench: bench.masks(256),
+    "cache": lambda bench: bench.cache(256),
+    "train_512": lambda bench: bench.train_step(512, in_stages=False),
+    "generation_512": lambda bench: bench.generation(512, in_stages=False),
+    "real_runs": lambda bench: bench.real_runs(256),
+    "start_up": lambda bench: bench.start_up(),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for the joint model")
+    parser.add_argument("--only", nargs="+", choices=CONTESTS, default=list(CONTESTS))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--random-weights", action="store_true", help="download nothing")
+    parser.add_argument("--out", type=Path, default=Path("runs/bench.json"))
+    arguments = parser.parse_args()
+    joint = (*(RANDOM_WEIGHTS if arguments.random_weights else ()), *arguments.overrides)
+    bench = Bench(Hardware.choose(), max(1, arguments.rounds), joint)
+    print(f"{bench.hardware}; medians of {bench.rounds} rounds on made-up pairs")
+    for name in arguments.only:
+        CONTESTS[name](bench)
+    for section in ("gains", "ratios", "figures"):
+        print(f"\n{section.capitalize()}")
+        for name, value in bench.report[section].items():
+            print(f"  {name:50}{f'{value:9.2f}' if isinstance(value, float) else value}")
+    about = {"hardware": str(bench.hardware), "torch": torch.__version__, "overrides": joint}
+    write_json(
+        arguments.out, {"format_version": 1, **about, "rounds": bench.rounds, **bench.report}
+    )
+    print(f"\nWritten to {arguments.out}")
+
+
+main()
