@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-import numpy as np
+if TYPE_CHECKING:  # importing numpy would double the time that --help takes
+    import numpy as np
 
 Task = Literal["mask", "caption", "qa"]
 Origin = Literal["dataset", "rule", "model", "reviewed"]
@@ -112,7 +113,7 @@ class Prediction:
     With a `Legend`, `classes` is (maps, H, W), and 0 wherever the mask is off.
     """
 
-    mask: np.ndarray | None = None
+    mask: "np.ndarray | None" = None
     caption: str | None = None
     answers: list[str] = field(default_factory=list)
-    classes: np.ndarray | None = None
+    classes: "np.ndarray | None" = None

@@ -224,3 +224,12 @@ def test_two_gpus(cli, tmp_path, choice):
     data = ["data=generated", "data.train=14", "data.test=5", "data.size=64"]
     words = ["model=tiny", *data, *choice, "trainer.devices=2", "trainer.max_steps=4", "--json"]
     assert json.loads(cli("train", *words, f"run_dir={tmp_path}"))["devices"] == 2
+
+
+@pytest.mark.parametrize("name", ["jl1", "levir_cd", "levir_cc", "cdvqa"])
+def test_a_recipe_fixes_its_batch_and_leaves_a_baseline_its_optimiser(configure, name):
+    config = configure(f"experiment={name}", "trainer=fsdp", "model=large")
+    assert config.data.name == name
+    assert config.on_devices(1).pairs_per_step == config.on_devices(8).pairs_per_step >= 32
+    rival = "change3d_caption" if name == "levir_cc" else "changeformer"
+    assert configure(f"experiment={name}", f"model={rival}").optimizer.lr.heads == 1e-4

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,34 @@ def split_overrides(words: Iterable[str]) -> dict[str, str]:
 
 def compose(overrides: Mapping[str, str], config_dir: Path | None = None) -> dict[str, Any]:
     """The plain config that `overrides` make of the defaults."""
+    if config_dir is None:
+        _refuse_typos(overrides)
     return _resolve(set_values(_choose_groups(overrides, config_dir), overrides))
+
+
+def _refuse_typos(overrides: Mapping[str, str]) -> None:
+    """Name a misspelt key at once. Hydra would take most of a second to come to it."""
+    known = _every_key()
+    names = {name for key in (*known, *GROUPS) for name in key.split(".")}
+    names |= {name for key in overrides if key[0] == "+" for name in key[1:].split(".")}
+    for key in overrides:
+        is_open = key[0] in "+~" or "@" in key or key.startswith("mix.") or ".options." in key
+        suspect = not is_open and key.rpartition(".")[2] not in names
+        if suspect and (close := get_close_matches(key, {*known, *GROUPS}, 1, 0.75)):
+            raise ChangewiseError(f"{key} is not a setting. Did you mean {close[0]}?")
+
+
+@cache
+def _every_key() -> set[str]:
+    import yaml
+
+    keys = set()
+    for path in CONF.rglob("*.yaml"):
+        text = path.read_text(encoding="utf-8")
+        at_top = path.parent == CONF or text.startswith("# @package _global_")
+        content = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        keys |= {key for key, _ in flatten(content, "" if at_top else f"{path.parent.name}.")}
+    return keys
 
 
 class Composer:

@@ -23,7 +23,7 @@ _EXAMPLES = """examples:
   changewise train experiment=joint_cd_cc_qa
   changewise train data=ombria data.root=OmbriaS2 loss.weights.qa=0 run_dir=runs/flood
   changewise train resume=runs/flood
-  changewise train experiment=jl1_base trainer=ddp --trial-run
+  changewise train experiment=jl1 trainer=ddp --trial-run
   changewise train -m data=ombria sweep=loss_weights run_dir=runs/weights
 
 config groups:
