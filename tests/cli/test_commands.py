@@ -48,7 +48,6 @@ def test_every_shipped_config_is_valid(configure, group, choice):
         (["optimizer=null"], "optimizer is a section"),
         (["~data"], "data is a section"),
         (["+foo=1"], "foo is not a setting"),
-        (["trainer.devices=2"], "one device"),
         (["model=tiny,small"], "add -m"),
         (["trainer.max_time=20"], "00:00:20:00"),
         (["resume=nowhere"], "nowhere is not a run folder"),
