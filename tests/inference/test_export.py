@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,13 +71,14 @@ def test_onnx_runtime_gives_torch_s_mask_and_classes(cli, store, pretrained, noi
     session = onnxruntime.InferenceSession(tmp_path / "mask.onnx")
     about = json.loads(session.get_modelmeta().custom_metadata_map["changewise"])
     assert about["classes"] == list(legend.names)
-    dates = noise(3 * 64, 64).reshape(2, 3, 64, 64, 3).transpose(0, 1, 4, 2, 3) / np.float32(255)
-    dates[:, 0, :, :8] = np.nan
-    chances, classes = session.run(None, {"before": dates[0], "after": dates[1]})
-    model = changewise.load(folder, "cpu", "fp32")
-    for i in range(3):
-        result = model.predict(*dates[:, i], value_range=(0, 1))
-        mask = (chances[i] > about["threshold"]) & result.valid
-        assert 0.1 < result.mask.mean() < 0.9
-        assert (mask == result.mask).mean() >= 0.999
-        assert (classes[i] * mask == result.classes).mean() >= 0.999
+    dates = noise(64, 64).transpose(0, 3, 1, 2) / np.float32(255)
+    dates[:, :, :8] = np.nan
+    (chances,), (classes,) = session.run(None, {"before": dates[:1], "after": dates[1:]})
+    result = changewise.load(folder, "cpu", "fp32").predict(*dates, value_range=(0, 1))
+    mask = (chances > about["threshold"]) & result.valid
+    assert 0.1 < result.mask.mean() < 0.9
+    assert (mask == result.mask).mean() >= 0.999
+    assert (classes * mask == result.classes).mean() >= 0.999
+    assert (
+        str(Path(changewise.__file__).parent).encode() not in (tmp_path / "mask.onnx").read_bytes()
+    )

@@ -61,7 +61,7 @@ def test_paths_arrays_tensors_and_pil_images_give_one_result(plain, noise, tmp_p
         ({"threshold": 1}, "between 0 and 1"),
         ({"tile": 10_000}, "2,048"),
         ({"bands": [1, 2]}, "takes 3 bands"),
-        ({"bands": [1, 2, 4]}, "has 3 bands"),
+        ({"bands": [1, 2, 4]}, "^`before` has 3 bands"),
         ({"value_range": (5, 5)}, "dark value"),
         ({"context": "x" * 2001}, "2,000"),
     ],
@@ -181,6 +181,12 @@ def test_a_hub_id_loads_from_the_hub_s_cache(model, folder, noise, tmp_path, mon
     (tmp_path / "someone").mkdir()
     with pytest.raises(ChangewiseError, match=r"does not exist\. Give"):
         changewise.load("someone/floods")
+
+
+@pytest.mark.real_data
+def test_another_kind_of_hub_model_is_refused():
+    with pytest.raises(ChangewiseError, match="not a changewise model"):
+        changewise.load("facebook/dinov2-small")
 
 
 def test_a_run_s_card_has_its_data_scores_and_caveats(finished_run):

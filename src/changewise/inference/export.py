@@ -30,7 +30,7 @@ FORMAT_VERSION = 1
 #: What each format is called in the output folder.
 NAMES = {"onnx": "mask.onnx", "peft": "adapters", "bundle": "model"}
 
-_OPSET = 18
+_DATES, _OPSET = ["before", "after"], 18
 #: Rounding moves a probability by far less than this, and a wrong translation by more.
 _TOLERANCE = 1e-2
 
@@ -56,21 +56,19 @@ def export_onnx(model: Model, path: Path, side: int) -> float:
     import onnxruntime
 
     path_of_mask = _MaskPath(model.network).eval()
-    shape = 2, 3, len(model.network.mean), side, side
-    dates = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    shape, seeded = (1, len(model.network.mean), side, side), torch.Generator().manual_seed(0)
+    traced, checked = ([torch.rand(shape, generator=seeded) for _ in _DATES] for _ in range(2))
     outputs = ["probability", "classes"][: 2 if model.network.legend else 1]
     with torch.no_grad(), _quietly():
-        pairs = torch.export.Dim("pairs")
         program = torch.onnx.export(
             path_of_mask,
-            (dates[0, 1:].clone(), dates[1, 1:].clone()),
-            input_names=["before", "after"],
+            tuple(traced),
+            input_names=_DATES,
             output_names=outputs,
-            dynamic_shapes=({0: pairs}, {0: pairs}),
             opset_version=_OPSET,
             verbose=False,
         )
-        expected = path_of_mask(*dates[:, :1])[0].numpy()
+        expected = path_of_mask(*checked)[0].numpy()
     assert program is not None
     program.model.metadata_props["changewise"] = json.dumps(_how_to_read(model))
     for node in program.model.graph.all_nodes():  # Stack traces, with this machine's paths.
@@ -78,7 +76,7 @@ def export_onnx(model: Model, path: Path, side: int) -> float:
     with atomic_path(path) as scratch:
         scratch.write_bytes(program.model_proto.SerializeToString())
         session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
-        given = {"before": dates[0, :1].numpy(), "after": dates[1, :1].numpy()}
+        given = {name: date.numpy() for name, date in zip(_DATES, checked, strict=True)}
         gap = float(np.abs(session.run(["probability"], given)[0] - expected).max())
         if not gap < _TOLERANCE:
             raise ChangewiseError(

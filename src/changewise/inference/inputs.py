@@ -17,7 +17,7 @@ from changewise.data_modules.layouts.names import FolderNames, Vocabulary, fold
 from changewise.data_modules.layouts.pairing import pair_files
 from changewise.data_modules.limits import MAX_BANDS
 from changewise.data_modules.manifest import SUFFIXES, read_manifest
-from changewise.data_modules.rasters import Header
+from changewise.data_modules.rasters import Header, read_header
 from changewise.errors import ChangewiseError
 from changewise.inference.rasters import create, draft, write_rows
 from changewise.records import Pair
@@ -40,7 +40,8 @@ def as_file(picture: Picture, name: str, folder: Path) -> Path:
         (picture if as_is else picture.convert("RGB")).save(path, "PNG", compress_level=1)
         return path
     values = _bands_first(picture, name)
-    grid = Header(*values.shape[1:], len(values), values.dtype.name)
+    bands, height, width = values.shape
+    grid = Header(height, width, bands, values.dtype.name)
     with create(path, grid, grid.dtype, grid.bands, photometric="minisblack") as file:
         write_rows(file, 0, values)
     return path
@@ -62,7 +63,7 @@ def _bands_first(picture: Any, name: str) -> np.ndarray:
     if len(values) > MAX_BANDS:
         raise ChangewiseError(f"The {name} image has over {MAX_BANDS} bands. Check its shape.")
     if np.ma.is_masked(values) or values.dtype == np.float16:
-        return values.astype(np.float32).filled(np.nan)
+        return np.ma.filled(values.astype(np.float32), np.nan)
     return np.asarray(values)
 
 
@@ -81,7 +82,8 @@ def list_pairs(before: Path, after: Path | None) -> dict[str, Pair] | None:
 def _holds_bands(folder: Path) -> bool:
     files = list_files(folder, IMAGE_SUFFIXES)
     starts = {_BAND_FILE.sub("", file.stem) for file in files}
-    return len(files) > 1 and len(starts) == 1 and all(_BAND_FILE.search(f.stem) for f in files)
+    named = len(files) > 1 and len(starts) == 1 and all(_BAND_FILE.search(f.stem) for f in files)
+    return named and read_header(files[0]).bands == 1
 
 
 def _from_folders(before: Path, after: Path) -> list[Pair]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.errors import ChangewiseError, suggest
 from changewise.inference.changes import Changes
 from changewise.inference.inputs import Picture, as_file
-from changewise.inference.rasters import raster_writer
+from changewise.inference.rasters import draft, raster_writer
 from changewise.inference.result import Result
 from changewise.inference.scene import Reading, Scene
 from changewise.inference.tiling import predict_strips
@@ -76,8 +76,8 @@ class Model:
         self.threshold: float = t if isinstance(t := decoding.get("threshold"), float) else 0.5
         crop = self.stored.trained_on.get("data", {}).get("crop", 512)
         imagery = self.stored.blueprint.imagery
-        self.trained_side: int = imagery.side if imagery else crop
-        self.tile: int = max(crop, self.trained_side)
+        self.trained_side: int = min(imagery.side if imagery else crop, MAX_WHOLE_SIDE)
+        self.tile: int = min(max(crop, self.trained_side), MAX_WHOLE_SIDE)
 
     @property
     def tasks(self) -> tuple[Task, ...]:
@@ -116,11 +116,16 @@ class Model:
             probabilities: Whether to keep each pixel's probability.
         """
         asked = [questions] if isinstance(questions, str) else list(questions)
-        reading = Reading(bands, value_range, nodata)
+        reading = Reading(_listed(bands), _listed(value_range), nodata)
         request = Request(asked, context, reading, threshold, tile, probabilities)
         with _drafts() as folder:
             paths = as_file(before, "before", folder), as_file(after, "after", folder)
-            return self._run(Pair("", "", *paths), request, folder)
+            try:
+                return self._run(Pair("", "", *paths), request, folder)
+            except ChangewiseError as error:  # An image in memory has no path that the user knows.
+                for date in ("before", "after"):
+                    error.args = (str(error).replace(str(draft(folder, date)), f"`{date}`"),)
+                raise
 
     def predict_pair(self, pair: Pair, request: Request) -> Result:
         with _drafts() as folder:
@@ -177,6 +182,10 @@ class Model:
         if not changes.valid_pixels:
             raise _no_data(scene.pair)
         return changes
+
+
+def _listed(numbers: Any) -> list[Any] | None:
+    return None if numbers is None else np.ravel(numbers).tolist()
 
 
 @contextmanager

@@ -88,7 +88,12 @@ class _Page:
                     )
                     context = gr.Textbox(label="Which changes matter", visible=answers)
                 compare = gr.Button("Compare", variant="primary")
-                question = gr.Textbox(label="Question", submit_btn="Ask", visible=answers)
+                question = gr.Textbox(
+                    label="Question",
+                    placeholder="Where is the change?",
+                    submit_btn="Ask",
+                    visible=answers,
+                )
                 text = gr.Textbox(label="Result", lines=6, max_lines=30, interactive=False)
             with gr.Column(scale=3):
                 label = "Before | After, with the change marked"
@@ -162,4 +167,4 @@ def _shown_to_user(*uploads: str | None) -> Iterator[None]:
         for upload in filter(None, uploads):
             message = message.replace(upload, Path(upload).name)
         # Gradio takes the message as HTML.
-        raise gr.Error(escape(message), duration=None, print_exception=False) from error
+        raise gr.Error(escape(message), duration=20, print_exception=False) from error

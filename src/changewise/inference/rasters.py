@@ -16,7 +16,10 @@ from changewise.data_modules.rasters import Header, gdal_settings
 from changewise.inference.tiling import BLOCK, Strip
 from changewise.records import IGNORE, Legend, Window
 
-MASK, PLAIN_MASK, CLASSES, PROBABILITY = "mask.tif", "mask.png", "classes.tif", "probability.tif"
+MASK = "mask.tif"
+PLAIN_MASK = "mask.png"
+CLASSES = "classes.tif"
+PROBABILITY = "probability.tif"
 #: In a PNG, change is white and nodata a transparent grey that any cut-off takes for unchanged.
 _WHITE, _GREY = 255, 127
 

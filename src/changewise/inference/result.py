@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -68,8 +69,9 @@ class Result:
         self.regions: list[Region] = changes.regions if changes else []
         self.window = self._grid.window
         if changes and max(self.window) > settings["tile"]:
-            middle = Window(*changes.central_pixel, 1, 1)
-            self.window = self._around(1) if self.regions else self._centred(middle, (0, 0))
+            row, column = middle = changes.central_pixel
+            pixel = Window(row, column, 1, 1)
+            self.window = self._around(1) if self.regions else self._centred(pixel, middle)
         self.caption = viewer.describe(self.window)
         if changes:
             self._caption_regions()
@@ -161,17 +163,16 @@ class Result:
         return draw(self)
 
     def __str__(self) -> str:
-        lines, window = [self.summary] if self.summary else [], None
-        said = [(self.window, f"Caption: {self.caption}")] if self.caption is not None else []
-        said += [
-            (region.caption_window, f"Region {region.id}: {region.caption}")
+        lines = [self.summary] if self.summary else []
+        lines += (
+            f"Around region {region.id} ({self.about(region.caption_window)}): {region.caption}"
             for region in self.regions
             if region.caption_window and region.caption_window != self.window
-        ]
+        )
+        said = [(self.window, f"Caption: {self.caption}")] if self.caption is not None else []
         said += [(x.window, f"Q: {x.question}\nA: {x.answer}") for x in self.exchanges]
-        for at, text in sorted(said, key=lambda item: item[0] != self.window):
-            lines += [text] if at == window else [f"About {self.about(at)}:", text]
-            window = at
+        for window, texts in groupby(said, lambda item: item[0]):
+            lines += [f"About {self.about(window)}:", *(text for _, text in texts)]
         return _CONTROL_CODES.sub(" ", "\n".join(lines))
 
     def __repr__(self) -> str:

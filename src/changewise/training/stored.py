@@ -6,6 +6,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from changewise.errors import ChangewiseError
+from changewise.files import read_json
 from changewise.models.folder import CARD, CONFIG, WEIGHTS, StoredModel
 from changewise.models.pretrained import MODEL_FILES
 from changewise.training.run_folder import RunFolder
@@ -23,13 +24,21 @@ def locate(name: str | Path) -> Path:
     # With runs/ here, runs/flod is a typo, and must not fetch a stranger's model.
     if not hub or Path(hub["owner"]).exists():
         raise ChangewiseError(f"{path} does not exist. {_GIVE}")
+    # Another kind of model may be huge, so its config is read before its weights are fetched.
+    config = _download(hub, [CONFIG]) / CONFIG
+    plain = read_json(config) if config.exists() else None
+    if not (isinstance(plain, dict) and "trained_on" in plain):
+        raise ChangewiseError(f"{name} is on the hub, but is not a changewise model. {_GIVE}")
+    return _download(hub, [*MODEL_FILES, CARD])
+
+
+def _download(hub: re.Match[str], files: list[str]) -> Path:
     try:
-        files = [*MODEL_FILES, CARD]
         return Path(snapshot_download(hub["repo"], revision=hub["revision"], allow_patterns=files))
     except Exception as error:  # the hub client passes on its HTTP library's own errors
         cause = str(error).strip().partition("\n")[0]
         raise ChangewiseError(
-            f"{name} does not exist here, and the hub did not give it: {cause}\n{_GIVE}"
+            f"{hub[0]} does not exist here, and the hub did not give it: {cause}\n{_GIVE}"
         ) from error
 
 

@@ -1,0 +1,27 @@
+"""Draw the README's picture: a model's result on a generated test scene.
+
+python docs/images/draw_result.py RUN [--scene 1]
+"""
+
+import argparse
+from pathlib import Path
+
+import changewise
+from changewise.data_modules.generated.scene import make_scene
+
+QUESTIONS = ["Where is the change?", "How much of the scene has changed?"]
+
+parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+parser.add_argument("model", metavar="RUN", help="a model that was trained on generated scenes")
+parser.add_argument("--scene", type=int, default=1, help="its number in the test split")
+parser.add_argument("--out", type=Path, default=Path(__file__).with_name("result.png"))
+arguments = parser.parse_args()
+
+model = changewise.load(arguments.model)
+scene = make_scene(0, "test", arguments.scene, model.trained_side)
+result = model.predict(*scene.images(), QUESTIONS if "qa" in model.tasks else ())
+figure = result.plot()
+label = "A generated scene, not real imagery. The model learned from rule-generated text."
+figure.supxlabel(label, x=0.005, ha="left", fontsize=9, color="0.35")
+figure.savefig(arguments.out, dpi=110)
+print(result, f"A reference caption: {scene.captions[0]}", arguments.out, sep="\n")
