@@ -1,5 +1,6 @@
 import runpy
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ SHORT = ("model.caption.max_tokens=5", "model.qa.max_tokens=5")
 def store(configure, tmp_path_factory):
     """Save an untrained model whose mask is about half on, as if trained on 32 px at 10 m."""
 
+    @cache
     def store(*overrides, legend=None, bands=3):
         config = configure(*(overrides or ("model=tiny", *SHORT)), "data=generated", "data.crop=64")
         vocabulary = Vocabulary.learn(TEXT, 300) if config.model.needs_vocabulary else None

@@ -53,7 +53,7 @@ def test_a_bundle_can_move_and_needs_no_base_models(cli, on_bases, noise, tmp_pa
 
 def test_what_cannot_be_exported_is_named(cli, folder, store, tmp_path, monkeypatch):
     out = "--out", tmp_path
-    baseline = store("model=fc_siam_diff_tiny")
+    baseline = store("model=fc_siam_diff_tiny", legend=None)
     assert "no LoRA adapter" in cli("export", baseline, *out, "--format", "peft", status=2)
     monkeypatch.setattr("changewise.cli.trained.find_spec", lambda name: None)
     assert 'pip install ".[onnx]"' in cli("export", folder, *out, status=2)

@@ -21,7 +21,7 @@ def expected_probability(before, after):
 
 @pytest.mark.parametrize(
     ("height", "width", "tile"),
-    [(600, 600, 512), (300, 500, 64), (65, 64, 64), (1, 200, 32), (777, 3, 300), (1, 1, 32)],
+    [(600, 600, 512), (300, 130, 64), (65, 64, 64), (1, 200, 32), (777, 3, 300), (1, 1, 32)],
 )
 def test_tiled_equals_untiled_for_a_model_that_looks_at_one_pixel(
     plain, noise, height, width, tile
