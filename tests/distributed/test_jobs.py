@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import torch
 from PIL import Image
 
 from changewise.cli import main
+from changewise.distributed import ranks
 from changewise.training.checkpoints import read_checkpoint
 from changewise.training.loggers import read_history
 from changewise.training.module import JointTraining
@@ -141,6 +143,32 @@ def test_fsdp_trains_saves_and_resumes_on_any_number(cli, mixed, alone, tmp_path
 
 
 @pytest.mark.slow
+def test_both_ranks_of_a_baseline_hold_the_weights_that_are_saved(cli, quick, tmp_path):
+    """Validation during training uses each rank's own weights, and the last scoring rank 0's."""
+    data = [word for word in quick if not word.startswith("model")] + ["data.eval_batch_size=1"]
+    words = ["model=siamese_resnet_tiny", "trainer.max_steps=30", "trainer.val_every_n_steps=30"]
+    saved = json.loads(cli("train", *data, *words, *TWO, f"run_dir={tmp_path}", "--json"))
+    assert read_history(tmp_path / "log.csv")[-1]["val/mask/miou"] == saved["metrics"]["mask/miou"]
+    assert saved["metrics"]["mask/recall"] > 0
+    cli("train", f"resume={tmp_path}", "trainer=auto")
+    assert "devices: 2" in cli("train", f"resume={tmp_path}", "trainer.devices=2", "--cfg", "job")
+
+
+def test_synchronised_batch_norm_gets_as_many_passes_as_the_busiest_rank(monkeypatch):
+    monkeypatch.setattr(ranks, "count", lambda: 2)
+    monkeypatch.setattr(ranks, "highest", lambda _: [3.0])
+    module = Mock(model=torch.nn.SyncBatchNorm(1))
+    assert JointTraining._passes(module, ["a", "b"]) == [("a", True), ("b", True), ("a", False)]
+
+
+def test_a_rank_with_other_pairs_is_refused(cli, quick, monkeypatch):
+    monkeypatch.setattr(ranks, "count", lambda: 2)
+    monkeypatch.setattr(ranks, "from_leader", lambda action: action())
+    monkeypatch.setattr(ranks, "gather", lambda value: [value, b"a partial copy"])
+    assert "Rank 1 has other pairs" in cli("train", *quick, status=2)
+
+
+@pytest.mark.slow
 def test_two_nodes_under_torchrun(mixed, alone, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -202,12 +230,16 @@ def test_srun_s_tasks_are_ranks_and_a_bare_batch_script_is_not(monkeypatch):
     from changewise.distributed.launch import Place
 
     job = {"NTASKS": "8", "NTASKS_PER_NODE": "4", "PROCID": "5", "LOCALID": "1", "JOB_ID": "70123"}
-    for name, value in {**job, "NODELIST": "gpu[07-08]"}.items():
+    for name, value in {**job, "NODELIST": "gpu[01-08]"}.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     assert Place.from_environment() is None
-    os.environ["SLURM_STEP_NUM_TASKS"] = "8"
-    assert Place.from_environment() == Place(5, 8, 1, "tcp://gpu07:15123")
+    os.environ.update(SLURM_STEP_NUM_TASKS="8", SLURM_STEP_NODELIST="gpu[07-08]", SLURM_STEP_ID="0")
+    first = Place.from_environment()
+    assert (first.rank, first.size, first.local_rank) == (5, 8, 1)
+    assert first.meeting.startswith("tcp://gpu07:")
+    os.environ["SLURM_STEP_ID"] = "1"
+    assert Place.from_environment().meeting != first.meeting
 
 
 def test_a_global_batch_means_the_same_on_any_number_of_devices(configure):

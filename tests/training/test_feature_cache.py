@@ -110,3 +110,12 @@ def test_a_cached_run_trains_as_an_uncached_one(cli, quick, tmp_path, encoded):
 )
 def test_a_cache_that_cannot_work_is_refused(cli, quick, overrides, expected):
     assert expected in cli("train", *quick, *overrides, "cache.enabled=true", status=2)
+
+
+def test_a_resumed_run_finds_the_features_of_its_own_encoder(cli, quick, tmp_path):
+    words = [*quick, *FROZEN, "loss.weights={caption:0,qa:0}", f"cache.root={tmp_path / 'cache'}"]
+    first, second = tmp_path / "first", tmp_path / "second"
+    cli("train", *words, "trainer.max_steps=0", "seed=1", f"run_dir={first}")
+    cli("train", *words, "trainer.max_steps=1", f"init_from={first}", f"run_dir={second}")
+    cli("train", f"resume={second}", "trainer.max_steps=2")
+    assert len(list((tmp_path / "cache").iterdir())) == 1

@@ -90,6 +90,11 @@ def test_a_run_starts_from_another_s_weights_and_remembers_its_pairs(
     assert earlier["overlap"]["train"] == earlier["pairs"]
 
 
+def test_a_tuned_encoder_is_not_dropped_silently(cli, quick, finished_run):
+    words = [f"init_from={finished_run}", "model.encoder.tune=frozen"]
+    assert "optimizer.lr.adapters=0" in cli("train", *quick, *words, status=2)
+
+
 def test_a_refit_trains_on_validation_and_keeps_its_last_weights(cli, quick, tmp_path):
     words = ["refit=true", "loss.weights={caption:0,qa:0}", "trainer.max_steps=3", "--json"]
     result = json.loads(cli("train", *quick, *words, f"run_dir={tmp_path}"))
@@ -102,4 +107,7 @@ def test_a_trial_run_measures_and_keeps_nothing(cli, quick, tmp_path):
     measured = json.loads(cli("train", *quick, *words))
     assert measured["steps"] <= 3
     assert measured["training_pairs_per_second"] > 0
-    assert not (tmp_path / "run").exists()
+    assert not any(tmp_path.iterdir())
+    (tmp_path / "file").touch()
+    blocked = f"run_dir={tmp_path / 'file' / 'run'}"
+    assert "Not a directory" in cli("train", *quick, blocked, "--trial-run", status=2)

@@ -15,6 +15,7 @@ from changewise.data_modules.config import DataConfig
 from changewise.data_modules.mixture import Mixture, load_mixture, parse_datasets
 from changewise.distributed import ranks
 from changewise.distributed.config import HardwareConfig
+from changewise.distributed.data import load_everywhere
 from changewise.distributed.sharding import place_model
 from changewise.evaluation.held_out import Evaluation, EvaluationConfig
 from changewise.evaluation.saving import REPORT, refuse_run_folder
@@ -88,7 +89,7 @@ class ScoringJob:
         return place_model(partial(self.stored.build, source=self.source), self.devices)
 
     def load(self, tasks: Collection[Task]) -> Mixture:
-        data = ranks.leader_first(lambda: load_mixture(*self.datasets, tasks))
+        data = load_everywhere(lambda: load_mixture(*self.datasets, tasks))
         ranks.leader_first(lambda: data.split(self.split))
         return data
 

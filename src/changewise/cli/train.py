@@ -103,7 +103,7 @@ def _train(
     command += [f"--config-dir={arguments.config_dir}"] if arguments.config_dir else []
     with job(config.trainer, command, values):
         if arguments.trial_run:
-            if measured := trial_run(config, provenance):
+            if measured := trial_run(config, RunFolder(folder), provenance):
                 print_trial_run(measured, arguments.json)
         elif result := train(config, RunFolder(folder), provenance, earlier is not None):
             print_result(result.summary, folder / REPORT, arguments.json)
@@ -138,6 +138,7 @@ def _resumed(overrides: Mapping[str, str]) -> tuple[Path, dict[str, Any], dict[s
     new = {k: v for k, v in overrides.items() if k not in places and earlier.get(k) != v}
     if new.get("trainer"):  # its devices are then those that this command names
         new |= _only(overrides, *DEVICE_KEYS)
+        earlier = {key: value for key, value in earlier.items() if key not in DEVICE_KEYS}
     values = amend(stored, spell_out_trainer(new))
     before = dict(flatten(stored))
     for key, value in flatten(values):

@@ -29,7 +29,7 @@ optimizer:
   schedule: cosine     # then: cosine, linear, poly (power 0.9), exponential or halving
 
 cache:              # a frozen encoder's features, shared by all runs
-  enabled: auto     # auto: where images repeat exactly; true: refuse to run where they do not
+  enabled: auto     # auto: on a CPU, where images repeat exactly; true: anywhere, or refuse
   root: ${oc.env:CHANGEWISE_DATA,data}/feature-cache
   max_gb: 20
 

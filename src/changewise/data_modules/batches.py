@@ -160,15 +160,21 @@ def _as_is(step: Any) -> Any:
     return step
 
 
-def _load(steps: _Steps, numbers: Iterable[int], workers: int | None) -> Iterator[list[Batch]]:
-    if workers is None:
+def _default_workers() -> int:
+    if not torch.cuda.is_initialized():
         # With few cores, a worker takes more from the model than it saves.
-        workers = min(8, torch.get_num_threads() // 4)
+        return min(8, torch.get_num_threads() // 4)
+    # torch's thread count says nothing here: torchrun sets it to 1.
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(8, max(2, cores // torch.cuda.device_count() - 1))
+
+
+def _load(steps: _Steps, numbers: Iterable[int], workers: int | None) -> Iterator[list[Batch]]:
     loader = DataLoader(
         steps,
         batch_size=None,
         sampler=numbers,
-        num_workers=workers,
+        num_workers=_default_workers() if workers is None else workers,
         collate_fn=_as_is,
         pin_memory=torch.cuda.is_initialized(),
         worker_init_fn=_leave_signals_to_parent,

@@ -2,17 +2,11 @@
 
 import logging
 import os
-import signal
-import subprocess
-import sys
-import tempfile
-import threading
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import Self
 
 import torch
@@ -21,18 +15,11 @@ from torch import distributed as dist
 from changewise.console import console
 from changewise.distributed import ranks
 from changewise.distributed.config import HardwareConfig
+from changewise.distributed.local import ADVICE, RENDEZVOUS, RankLost, start_others
 from changewise.errors import ChangewiseError
 
 #: The longest that a rank waits for the others, as while rank zero downloads a model.
 _PATIENCE = timedelta(minutes=30)
-#: After one rank has ended, the others get this many seconds to notice by themselves.
-_GRACE = 10
-_RENDEZVOUS = "CHANGEWISE_RENDEZVOUS"
-_ADVICE = "Any message of its own is above. A run continues from its last checkpoint with resume=."
-
-
-class RankLost(ChangewiseError):
-    exit_status = 1
 
 
 @dataclass(frozen=True)
@@ -49,17 +36,23 @@ class Place:
         found = os.environ
         if "RANK" in found and "WORLD_SIZE" in found:
             numbers = found["RANK"], found["WORLD_SIZE"], found.get("LOCAL_RANK", "0")
-            meeting = found.get(_RENDEZVOUS, "env://")
+            meeting = found.get(RENDEZVOUS, "env://")
         elif "SLURM_STEP_NUM_TASKS" in found:  # srun sets it, and a bare batch script does not
-            from pytorch_lightning.plugins.environments import SLURMEnvironment
-
             numbers = found["SLURM_PROCID"], found["SLURM_STEP_NUM_TASKS"], found["SLURM_LOCALID"]
-            slurm = SLURMEnvironment(auto_requeue=False)
-            meeting = f"tcp://{slurm.main_address}:{slurm.main_port}"
+            meeting = _slurm_meeting(found)
         else:
             return None
         rank, size, local_rank = map(int, numbers)
         return cls(rank, size, local_rank, meeting) if size > 1 else None
+
+
+def _slurm_meeting(found: Mapping[str, str]) -> str:
+    """The step's first node, on a port that no other step of the job takes."""
+    from pytorch_lightning.plugins.environments import SLURMEnvironment
+
+    first = SLURMEnvironment.resolve_root_node_address(found["SLURM_STEP_NODELIST"])
+    port = 15000 + (100 * int(found["SLURM_JOB_ID"]) + int(found["SLURM_STEP_ID"])) % 10007
+    return f"tcp://{found.get('MASTER_ADDR', first)}:{found.get('MASTER_PORT', port)}"
 
 
 @contextmanager
@@ -67,18 +60,28 @@ def job(config: HardwareConfig, command: Sequence[str], task: object) -> Iterato
     """Run the block on every rank. `command` starts another, and `task` must be equal on all."""
     place, devices = Place.from_environment(), config.local_devices()
     _check_size(config, place, devices)
-    with ExitStack() as stack:
-        if place is None and devices > 1:
-            place = stack.enter_context(_started_here(command, devices))
-        if place is not None:
-            stack.enter_context(_joined(place, config))
-            tasks = ranks.gather(task)
-            if odd := [rank for rank, its in enumerate(tasks) if its != tasks[0]]:
-                raise ranks.SharedError(
-                    f"Rank {odd[0]} was given another config than rank 0. Start every node with "
-                    "the same command, code and $CHANGEWISE_DATA."
-                )
+    if place is None and devices == 1:
         yield
+        return
+    with _never_waiting_for_nccl(), ExitStack() as stack:
+        place = place or Place(0, devices, 0, stack.enter_context(start_others(command, devices)))
+        stack.enter_context(_joined(place, config))
+        fix = "Start every node with the same command, code and $CHANGEWISE_DATA."
+        ranks.require_same(task, "another config", fix)
+        yield
+
+
+@contextmanager
+def _never_waiting_for_nccl() -> Iterator[None]:
+    """Leave at once after a fault on this rank alone: NCCL's shutdown would wait for the others."""
+    try:
+        yield
+    except BaseException as error:
+        if not dist.is_initialized():
+            raise
+        is_ours = isinstance(error, ChangewiseError)
+        console.print(f"Error: {error}" if is_ours else traceback.format_exc(), style="red")
+        os._exit(getattr(error, "exit_status", 1))
 
 
 def _check_size(config: HardwareConfig, place: Place | None, devices: int) -> None:
@@ -110,87 +113,28 @@ def _joined(place: Place, config: HardwareConfig) -> Iterator[None]:
     backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
     try:
         dist.init_process_group(backend, place.meeting, _PATIENCE, place.size, place.rank)
-        yield
-    except ranks.SharedError as error:
-        if place.rank:
-            raise SystemExit(error.exit_status) from None
-        raise
     except (RuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise RankLost(
+            f"Rank {place.rank} could not join its job: {cause}\nIf the nodes have several network "
+            "interfaces, name the right one in GLOO_SOCKET_IFNAME."
+        ) from error
+    is_ours, together = place.rank and RENDEZVOUS in os.environ, False
+    try:
+        yield
+        together = True
+    except ranks.SharedError as error:
+        together = True
+        if place.rank:  # rank zero reports it, and gives the status of a job that it started
+            raise SystemExit(0 if is_ours else error.exit_status) from None
+        raise
+    except RuntimeError as error:
         # gloo reports a closed connection as a bare RuntimeError.
-        if dist.is_initialized() and not (
-            isinstance(error, dist.DistError) or "gloo" in str(error)
-        ):
+        if not (isinstance(error, dist.DistError) or "gloo" in str(error)):
             raise
-        if place.rank and _RENDEZVOUS in os.environ:
-            raise SystemExit(1) from None
-        if not dist.is_initialized():
-            cause = str(error).partition("\n")[0]
-            raise RankLost(f"Rank {place.rank} could not join its job: {cause}") from error
-        raise RankLost(f"Rank {place.rank} lost contact with another rank. {_ADVICE}") from error
+        if is_ours:
+            os._exit(0)
+        raise RankLost(f"Rank {place.rank} lost contact with another rank. {ADVICE}") from error
     finally:
-        if dist.is_initialized():
+        if together or device == "cpu":
             dist.destroy_process_group()
-
-
-@contextmanager
-def _started_here(command: Sequence[str], size: int) -> Iterator[Place]:
-    """Become rank zero, and start the others."""
-    threads, done = torch.get_num_threads(), threading.Event()
-    if sys.platform == "linux":
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    with tempfile.TemporaryDirectory() as folder:
-        place = Place(0, size, 0, (Path(folder) / "ranks").as_uri())
-        share = max(1, threads // size)
-        shared = {
-            _RENDEZVOUS: place.meeting,
-            "WORLD_SIZE": str(size),
-            "OMP_NUM_THREADS": str(share),
-        }
-        others = {
-            rank: subprocess.Popen(
-                [sys.executable, "-m", "changewise", *command],
-                env={**os.environ, **shared, "RANK": str(rank), "LOCAL_RANK": str(rank)},
-                stdout=subprocess.DEVNULL,
-            )
-            for rank in range(1, size)
-        }
-        threading.Thread(target=_watch, args=(others, done), daemon=True).start()
-        torch.set_num_threads(share)
-        try:
-            yield place
-        except RankLost as error:
-            time.sleep(0.5)  # a process closes its connections just before it ends
-            raise RankLost(_obituary(others) or str(error)) from error
-        finally:
-            done.set()
-            torch.set_num_threads(threads)
-            _end(others)
-
-
-def _watch(others: dict[int, subprocess.Popen[bytes]], done: threading.Event) -> None:
-    """End the job if a rank dies while this one waits where no closed connection can wake it."""
-    while not done.wait(0.5):
-        if (message := _obituary(others)) and not done.wait(_GRACE):
-            console.print(f"Error: {message}", style="red")
-            _end(others)
-            os._exit(RankLost.exit_status)
-
-
-def _obituary(others: dict[int, subprocess.Popen[bytes]]) -> str | None:
-    ended = {rank: status for rank, other in others.items() if (status := other.poll())}
-    if not ended:
-        return None
-    # Status 1 is also how a rank leaves after losing another.
-    rank, status = min(ended.items(), key=lambda found: found[1] == 1)
-    how = f"was killed by {signal.Signals(-status).name}" if status < 0 else "failed"
-    hint = ", which often means too little memory" if status == -9 else ""
-    return f"Rank {rank} {how}{hint}. {_ADVICE}"
-
-
-def _end(others: dict[int, subprocess.Popen[bytes]]) -> None:
-    deadline = time.monotonic() + _GRACE
-    for other in others.values():
-        with suppress(subprocess.TimeoutExpired):
-            other.wait(max(0, deadline - time.monotonic()))
-        other.kill()
-        other.wait()

@@ -44,6 +44,12 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def require_same(value: object, what: str, fix: str) -> None:
+    values = gather(value)
+    if odd := [rank for rank, its in enumerate(values) if its != values[0]]:
+        raise SharedError(f"Rank {odd[0]} has {what} than rank 0. {fix}")
+
+
 def total(values: Iterable[float]) -> list[float]:
     return _reduce(values, "SUM")
 

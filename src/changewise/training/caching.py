@@ -33,7 +33,11 @@ def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture) -> None:
             raise SharedError(f"cache.enabled=true, but no image would come twice. {obstacles}")
         log.info("The encoder is frozen, but its features are not cached. %s", obstacles)
         return
-    precision = str(config.trainer.hardware().dtype)
+    hardware = config.trainer.hardware()
+    if settings.enabled == "auto" and hardware.device.type != "cpu":
+        log.info("A GPU may encode faster than it reads a cache. cache.enabled=true tries one.")
+        return
+    precision = str(hardware.dtype)
     encoder.cache = FeatureCache(encoder, settings.root, settings.max_gb * 1e9, precision)
     log.info(
         "Caching the encoder's features in %s: %.2g GB for every view of every pair, "

@@ -148,7 +148,7 @@ class JointTraining(LightningModule):
     def _check(
         self, shares: dict[str, Tensor], norm: Tensor, step: list[Batch]
     ) -> dict[str, float]:
-        """The whole step's losses, if they are finite. It is the step's one wait for the device."""
+        """The whole step's losses, if they are finite, read from the device in one go."""
         *own, size = torch.stack([*shares.values(), norm.to(self.device)]).tolist()
         values = {**dict(zip(shares, ranks.total(own), strict=True)), "grad_norm": size}
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:

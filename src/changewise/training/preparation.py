@@ -52,9 +52,11 @@ def prepare(
     def build(hardware: Hardware) -> ChangeModel:
         torch.manual_seed(config.seed)
         model = blueprint.build(hardware)
-        if start:
+        if checkpoint:  # now, since the feature cache is named after the encoder's weights
+            model.load_trained_state(checkpoint["state_dict"], "The checkpoint")
+        elif start:
             _take_over(model, start, config)
-        elif not checkpoint:
+        else:
             model.load_starting_weights()
         return model
 
@@ -63,6 +65,8 @@ def prepare(
     if config.trainer.gradient_checkpointing:
         recompute(model.blocks())
     attach_cache(model, config, data)
+    if config.loss.log_gradients and not model.shared_parameters():
+        log.warning("loss.log_gradients=true does nothing: this model's tasks share no weights.")
     module = JointTraining(model, config, sources)
     module.pairs = own
     trained_on = config.model_dump(mode="json", include={"data", "mix"})
@@ -70,6 +74,8 @@ def prepare(
 
 
 def _earlier_run(config: RunConfig) -> StoredModel | None:
+    if config.init_from and getattr(config.model, "weights", None):
+        raise ChangewiseError("init_from and model.weights both give starting weights. Remove one.")
     try:
         return open_stored(config.init_from)[0] if config.init_from else None
     except ChangewiseError as error:
@@ -108,8 +114,16 @@ def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> Non
         raise ChangewiseError(
             f"init_from={config.init_from} is another kind of model. Choose the same model=."
         )
+    lost = {name.partition(".")[0] for name in start.state.keys() - fitting.keys()}
+    lost &= {name for name, _ in model.named_children()}
+    # Adapters rename the layers that they wrap, so this also catches adding them to tuned ones.
+    if "encoder" in lost:
+        raise ChangewiseError(
+            f"The encoder of init_from={config.init_from} was tuned in a way that this one cannot "
+            "hold, and the heads depend on it. Use that run's model.encoder settings; "
+            "optimizer.lr.adapters=0 and optimizer.lr.backbones=0 keep it still."
+        )
     model.load_state_dict(fitting, strict=False)
     log.info("Starting from %s: %d of %d tensors", config.init_from, len(fitting), len(own))
-    unused = {name.partition(".")[0] for name in start.state.keys() - fitting.keys()}
-    if misfits := sorted(unused & {name.partition(".")[0] for name in own}):
-        log.warning("Some of its tensors do not fit this model, in: %s.", ", ".join(misfits))
+    if lost:
+        log.warning("Some of its tensors do not fit this model, in: %s.", ", ".join(sorted(lost)))

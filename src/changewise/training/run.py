@@ -6,6 +6,7 @@ from typing import Any
 
 from changewise.data_modules.mixture import Mixture, load_mixture
 from changewise.distributed import ranks
+from changewise.distributed.data import load_everywhere
 from changewise.errors import ChangewiseError
 from changewise.evaluation.held_out import Evaluation, evaluate
 from changewise.models.folder import StoredModel
@@ -41,7 +42,7 @@ def train(
 
         ranks.from_leader(claim_folder if resume else run.refuse_to_overwrite)
         checkpoint = ranks.leader_first(lambda: _checkpoint_to_resume(run)) if resume else {}
-        data = ranks.leader_first(lambda: load_data(config))
+        data = load_everywhere(lambda: _load_data(config))
         module, stored = prepare(config, data, checkpoint)
         config, hardware = module.config, config.trainer.hardware()
         _announce(module, run, checkpoint)
@@ -63,7 +64,7 @@ def train(
     return result
 
 
-def load_data(config: RunConfig) -> Mixture:
+def _load_data(config: RunConfig) -> Mixture:
     data = load_mixture(config.data, config.mix, config.model.tasks)
     return data.training_on_validation() if config.refit else data
 

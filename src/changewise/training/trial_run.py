@@ -10,15 +10,21 @@ from changewise.training.run import train
 from changewise.training.run_folder import RunFolder
 from changewise.training.stored import open_stored
 
-_STEPS, _SECONDS, _PAIRS = 3, 20, 2
+_STEPS, _SECONDS, _CPU_PAIRS = 3, 20, 2
 
 
-def trial_run(config: RunConfig, provenance: dict[str, Any]) -> dict[str, Any] | None:
+def trial_run(
+    config: RunConfig, planned: RunFolder, provenance: dict[str, Any]
+) -> dict[str, Any] | None:
     """Train, validate, save and read back, at the job's own batch and image size.
 
-    Nothing is kept. Rank zero gets what was measured.
+    Nothing is kept but cached features. Rank zero gets what was measured.
     """
-    pairs = _PAIRS * ranks.count()
+    ranks.from_leader(planned.refuse_to_overwrite)
+    # A GPU must show that it can hold a whole validation batch. A CPU would take minutes over one.
+    on_cpu = config.trainer.hardware().device.type == "cpu"
+    pairs = (_CPU_PAIRS if on_cpu else config.data.eval_batch_size) * ranks.count()
+    beside = next(folder for folder in planned.path.absolute().parents if folder.exists())
     limits = {
         "max_steps": _STEPS,
         "max_epochs": None,
@@ -31,7 +37,7 @@ def trial_run(config: RunConfig, provenance: dict[str, Any]) -> dict[str, Any] |
         "loss": config.loss.model_copy(update={"mask_warmup": 0}),
         "logger": config.logger.model_copy(update={"wandb": None}),
     }
-    with tempfile.TemporaryDirectory(prefix="changewise-trial-") as folder:
+    with tempfile.TemporaryDirectory(prefix=".changewise-trial-", dir=beside) as folder:
         run = RunFolder(Path(folder))
         result = train(config.model_copy(update=short), run, provenance, scored=pairs)
         if result is None:

@@ -108,7 +108,7 @@ class Validation(Callback):
             self.standing = Standing(step, step, overall, 0)
         else:
             self.standing.last_step = step
-            self.standing.since_best += 1
+            self.standing.since_best += module.progress > module.config.loss.mask_warmup
         log.info("step %d  validation  %s%s", step, _headline(scores), "  (best)" * improved)
         logged = {f"val/{k}": v for k, v in scores.items() if v is not None and k.count("/") < 2}
         for logger in trainer.loggers:
