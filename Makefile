@@ -9,7 +9,7 @@ demo: .venv/.has-base
 	$(BIN)/changewise evaluate $(DEMO) split=test
 
 test: .venv/.has-test
-	$(BIN)/pytest -m "not real_data and not slow" --numprocesses 2
+	$(BIN)/pytest -m "not real_data and not slow" --numprocesses 2 --dist worksteal
 
 bench: .venv/.has-base
 	$(BIN)/python -m benchmarks.speed

@@ -13,6 +13,7 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
+from changewise.metrics.results import read_results
 from changewise.models.architectures.joint import Model
 from changewise.training import validation
 from changewise.training.checkpoints import read_checkpoint
@@ -271,11 +272,13 @@ def test_a_run_on_a_gpu_evaluates_on_a_cpu(cli, quick, tmp_path):
 @pytest.mark.real_data
 def test_the_default_model_learns_floods(cli, real_data, tmp_path):
     data = ["data=ombria", f"data.root={real_data / 'ombria'}", "data.val_fraction=0.03"]
-    limits = ["trainer.max_steps=40", "trainer.val_every_n_steps=40"]
-    cli("train", "experiment=joint_cd_cc_qa", *data, *limits, f"run_dir={tmp_path}")
-    result = json.loads(cli("evaluate", tmp_path, "split=test", "--json"))
-    assert result["pairs"] == 70
-    assert result["metrics"]["mask/iou"] > 40, "marking everything as changed scores 33.4"
+    limits = ["trainer.max_steps=30", "trainer.val_every_n_steps=30", "data.max_questions=1"]
+    result = json.loads(cli("train", *data, *limits, f"run_dir={tmp_path}", "--json"))
+    counts = sum(item.confusion for item in read_results(tmp_path).items)
+    marking_everything = 100 * counts[1].sum() / counts.sum()
+    assert result["metrics"]["mask/iou"] > marking_everything + 5
+    first, *_, latest = read_history(tmp_path / "log.csv")
+    assert all(latest[key] < first[key] / 2 for key in ("train/caption", "train/qa"))
     assert "rule-generated" in " ".join(result["notes"])
 
 
