@@ -160,3 +160,15 @@ def test_a_gpu_follows_the_cpu(build, dates):
             losses(model, on_gpu), exact, rtol=0.05, atol=0, check_device=False
         )
         assert len(model.predict(*on_gpu, [["Where?", "What?"]] * 3, beams=2)[0].answers) == 2
+
+
+def test_the_fused_adapter_equals_peft_s(build):
+    from peft.tuners.lora import Linear
+
+    layer = next(part for part in build().qa_head.modules() if isinstance(part, Linear))
+    x = torch.randn(2, 5, layer.in_features, requires_grad=True)
+    fused, plain = layer(x), Linear.forward(layer, x)
+    assert not torch.allclose(plain, layer.base_layer(x), atol=1e-3)
+    inputs = [x, *(p for p in layer.parameters() if p.requires_grad)]
+    gradients = [torch.autograd.grad(y.square().sum(), inputs) for y in (fused, plain)]
+    torch.testing.assert_close([fused, *gradients[0]], [plain, *gradients[1]], atol=1e-4, rtol=1e-4)

@@ -1,9 +1,12 @@
 """Low-rank adapters on a frozen network."""
 
+from typing import Any
+
+import torch
 from peft import LoraConfig, inject_adapter_in_model
-from peft.tuners.lora import LoraLayer
+from peft.tuners.lora import Linear, LoraLayer
 from pydantic import PositiveFloat, PositiveInt
-from torch import nn
+from torch import Tensor, nn
 
 from changewise.settings import Settings
 
@@ -11,6 +14,18 @@ from changewise.settings import Settings
 class AdapterConfig(Settings):
     rank: PositiveInt
     alpha: PositiveFloat
+
+
+class _FusedLinear(Linear):
+    """peft's layer, with the scaling and the sum done inside the second matrix product."""
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if self.merged or self.disable_adapters:
+            return super().forward(x, *args, **kwargs)
+        (name,), rows = self.active_adapters, x.flatten(0, -2)
+        low, up = self.lora_A[name](rows), self.lora_B[name].weight
+        adapted = torch.addmm(self.base_layer(rows), low, up.T, alpha=self.scaling[name])
+        return adapted.unflatten(0, x.shape[:-1])
 
 
 def add_lora(network: nn.Module, config: AdapterConfig, targets: list[str] | str) -> None:
@@ -22,6 +37,8 @@ def add_lora(network: nn.Module, config: AdapterConfig, targets: list[str] | str
         if isinstance(layer, LoraLayer):
             # peft would cast each input up to float32, only for autocast to cast it down again.
             layer.cast_input_dtype_enabled = False
+        if type(layer) is Linear:
+            layer.__class__ = _FusedLinear
     for parameter in network.parameters():
         if parameter.requires_grad:
             parameter.data = parameter.data.float()
