@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 import torch
@@ -42,7 +43,7 @@ def main() -> None:
     for section in ("gains", "ratios", "figures"):
         print(f"\n{section.capitalize()}")
         for name, value in bench.report[section].items():
-            print(f"  {name:50}{f'{value:9.2f}' if isinstance(value, float) else value}")
+            print(f"  {name:50}{f'{value:9.3f}' if isinstance(value, float) else f' {value}'}")
     about = {"hardware": str(bench.hardware), "torch": torch.__version__, "overrides": joint}
     write_json(
         arguments.out, {"format_version": 1, **about, "rounds": bench.rounds, **bench.report}

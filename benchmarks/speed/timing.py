@@ -1,5 +1,7 @@
 """Timing contenders in turn, so that a machine's drift falls on all of them alike."""
 
+import ctypes
+import gc
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -47,10 +49,18 @@ def _forget_peak(device: torch.device) -> None:
             Path("/proc/self/clear_refs").write_text("5")
 
 
+def _release_memory() -> None:
+    """Or what earlier races have freed would count towards this one's peak."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def race(
     title: str, contenders: Mapping[str, Contender], device: torch.device, rounds: int
 ) -> dict[str, dict[str, float]]:
     """Run each contender once a round. Prints and gives seconds a pair."""
+    _release_memory()
     for turn in range(rounds):
         for one in contenders.values():
             seconds = one.run(device)

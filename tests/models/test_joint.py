@@ -8,6 +8,7 @@ from changewise.errors import ChangewiseError
 from changewise.language.facts import PLACES, mask_facts
 from changewise.models.layout import TOKEN_WORDS, layout_weights
 from changewise.models.precision import Hardware
+from changewise.models.text import gating
 from changewise.records import TASKS
 
 CAPTIONS = [["A road was built."]] * 3
@@ -172,3 +173,12 @@ def test_the_fused_adapter_equals_peft_s(build):
     inputs = [x, *(p for p in layer.parameters() if p.requires_grad)]
     gradients = [torch.autograd.grad(y.square().sum(), inputs) for y in (fused, plain)]
     torch.testing.assert_close([fused, *gradients[0]], [plain, *gradients[1]], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", sorted(name[:-3].lower() for name in gating._KNOWN))
+def test_a_recomputed_gate_equals_the_library_s(build, family):
+    mlp = build(f"model.qa.name={family}", "+model.qa.options.head_dim=24").qa_head.blocks[0].mlp
+    x = torch.randn(2, 5, 48, requires_grad=True)
+    assert "forward" in vars(mlp)
+    lean, plain = mlp(x), type(mlp).forward(mlp, x)
+    torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), x)) for y in (lean, plain)))

@@ -9,6 +9,7 @@ from changewise.models.fusion import Neck
 from changewise.models.mask_head import MaskConfig, MaskHead
 from changewise.models.pretrained import Source
 from changewise.models.text.caption_head import CaptionConfig, CaptionHead
+from changewise.models.text.gating import recompute_gates
 from changewise.models.text.qa_head import QAConfig, QAHead
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual
@@ -56,6 +57,7 @@ class Model(ChangeModel):
                 self.caption_head = CaptionHead(config.caption, self.tokens, vocabulary)
             if config.qa:
                 self.qa_head = QAHead(config.qa, self.tokens, vocabulary)
+                recompute_gates(self.qa_head)
 
     def part_of(self, parameter_name: str) -> str:
         if "lora_" in parameter_name:
