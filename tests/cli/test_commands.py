@@ -129,7 +129,9 @@ def test_a_run_its_model_folder_and_training_give_the_same_scores(cli, finished_
 
 def test_evaluations_do_not_replace_each_other(cli, finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "run")
-    assert str(run / "evaluations" / "test" / "report.html") in cli("evaluate", run)
+    assert str(run / "evaluations" / "test" / "report.html") in cli(
+        "evaluate", run, "trainer=ddp", "trainer.accelerator=cpu"
+    )
     cli("evaluate", run, "evaluation.beams=2")
     cli("evaluate", run / "checkpoints" / "last.ckpt")
     results = [json.loads(path.read_text()) for path in run.glob("evaluations/*/metrics.json")]
@@ -138,6 +140,7 @@ def test_evaluations_do_not_replace_each_other(cli, finished_run, tmp_path):
         ("test", 1),
         ("test", 2),
     ]
+    assert all(result["label_ids"].keys() == {"mask", "caption", "qa"} for result in results)
     assert (run / "metrics.json").read_text() == (finished_run / "metrics.json").read_text()
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 from changewise.errors import ChangewiseError
 from changewise.language.facts import mask_facts
 from changewise.metrics.masks import class_confusion
-from changewise.metrics.results import Result, Results, Said, read_results, write_results
+from changewise.metrics.results import Result, Results, Said, label_ids, read_results, write_results
 from changewise.metrics.scoring import ScoreOptions, compare, score
 from changewise.metrics.text import text_scores
 from changewise.records import IGNORE, Legend, Question
@@ -140,6 +140,25 @@ def test_no_score_or_interval_depends_on_order_or_on_being_saved(tmp_path):
     items = random_items()
     write_results(tmp_path / "predictions.jsonl", Results(Random(1).sample(items, len(items))))
     assert scored(read_results(tmp_path).items, resamples=100) == scored(items, resamples=100)
+
+
+def test_label_ids_follow_the_truth_of_each_task_and_nothing_else():
+    first, *rest = random_items(3)
+    known = label_ids(Results([first, *rest]))
+
+    def changed(*items):
+        found = label_ids(Results([*rest, *items]))
+        return {task for task in known if found[task] != known[task]}
+
+    other_model = replace(first, id="x", said=Said("a", ["b"]), confusion=first.confusion[:, ::-1])
+    tiles = (
+        replace(first, pair="p", confusion=first.confusion - 1),
+        Result("t", "s", "p", np.ones((2, 2), int)),
+    )
+    assert changed(other_model) == changed(*tiles) == set()
+    assert changed(replace(first, confusion=first.confusion + 1)) == {"mask"}
+    assert changed(replace(first, references=["a flood"])) == {"caption"}
+    assert changed(replace(first, questions=[Question("q", "Is it?", "maybe")])) == {"qa"}
 
 
 def test_intervals_equal_scipy_s_bootstrap():

@@ -1,4 +1,5 @@
 import json
+import logging
 import multiprocessing
 import os
 import threading
@@ -13,6 +14,14 @@ from changewise.sweeps import local, scheduler
 @pytest.fixture
 def no_plots(monkeypatch):
     monkeypatch.setattr(comparison_files, "_PLOTS", {})
+
+
+@pytest.fixture
+def caplog(caplog, monkeypatch):
+    """The command line keeps its messages from the root logger, where pytest listens."""
+    monkeypatch.setattr(logging.getLogger("changewise"), "propagate", True)
+    caplog.set_level(logging.INFO, "changewise")
+    return caplog
 
 
 @pytest.fixture

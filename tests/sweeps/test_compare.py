@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from changewise.metrics.spread import Gap, Spread, pareto_front
+from changewise.sweeps import entries
 
 KEYS = {"mask": "mask/iou", "caption": "caption/rouge_l", "qa": "qa/accuracy"}
 
@@ -21,7 +22,7 @@ def write_scores(folder, scores, split="val", **more):
     return folder
 
 
-def write_run(folder, weights, seed, scores, overrides=None, **more):
+def write_run(folder, weights, seed, scores, overrides=None, extra=None, **more):
     weights = dict(zip(KEYS, weights, strict=True))
     overrides = {f"loss.weights.{k}": str(w) for k, w in weights.items()} | (overrides or {})
     config = {
@@ -31,6 +32,8 @@ def write_run(folder, weights, seed, scores, overrides=None, **more):
         "loss": {"weights": weights},
         "provenance": {"overrides": {**overrides, "seed": str(seed)}},
     }
+    for section, values in (extra or {}).items():
+        config[section] = config[section] | values if section in config else values
     write_scores(folder, scores, **more)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     return folder
@@ -84,8 +87,10 @@ def test_a_worked_example(compared, runs):
     assert result["winner"]["setting"] == "weights 1:1:1"
     assert set(shlex.split(result["winner"]["overrides"])) == {f"loss.weights.{k}=1" for k in KEYS}
     assert result["findings"][2:] == [
-        "Caption ROUGE-L: weights 1:1:1 gains 0.00 against the task alone (within seed noise).",
-        "Answer accuracy: weights 1:1:1 loses 8.00 against the task alone (beyond seed noise).",
+        "Caption ROUGE-L on val: weights 1:1:1 gains 0.00 against the task alone "
+        "(within seed noise).",
+        "Answer accuracy on val: weights 1:1:1 loses 8.00 against the task alone "
+        "(beyond seed noise).",
     ]
 
 
@@ -98,7 +103,125 @@ def test_the_test_split_is_shown_and_never_chooses(compared, runs):
     assert settings["weights 1:1:1"]["gains"]["mask/iou"]["difference"] == -10
     assert settings["weights 1:1:1"]["peak_memory_gb"]["mean"] == 1.5
     assert result["winner"]["setting"] == "weights 1:1:1"
+    assert [name for name in settings if settings[name]["pareto"]] == [
+        "weights 1:1:1",
+        "weights 4:1:1",
+    ]
+    assert result["findings"][0].startswith("Objective on val: weights 1:1:1 leads weights 4:1:1")
+    assert result["findings"][1].startswith("Change IoU on test: weights 1:1:1 loses 10.00")
     assert compared(*sorted(runs.glob("*/evaluations/test")))[0]["settings"] == result["settings"]
+
+
+def test_a_failed_evaluation_is_listed_and_the_rest_are_compared(cli, compared, runs, monkeypatch):
+    def run_tasks(tasks, launch, parallel, on_end):
+        for task in tasks:
+            on_end(task, "Out of memory.")
+
+    monkeypatch.setattr(entries, "run_tasks", run_tasks)
+    assert "Out of memory" in cli("compare", runs, "--split", "test", status=2)
+    write_scores(runs / "111-0" / "evaluations" / "test", (1, 2, 3), "test")
+    result, _ = compared(runs / "111-0", runs / "111-1", "--split", "test")
+    assert len(result["runs"]) == 1
+    assert result["failed"] == [
+        {"path": str(runs / "111-1"), "error": "Its evaluation on test failed: Out of memory."}
+    ]
+
+
+def test_a_gain_is_against_the_single_task_run_of_the_same_config(compared, tmp_path):
+    for width, alone in ((96, 50), (192, 70), (384, None)):
+        same = {"model.width": str(width)}, {"model": {"width": width}}
+        write_run(tmp_path / f"joint{width}", (1, 1, 0), 0, ((alone or 0) + 5, 40, None), *same)
+        if alone:
+            write_run(tmp_path / f"mask{width}", (1, 0, 0), 0, (alone, None, None), *same)
+    result, settings = compared(tmp_path)
+    for width in (96, 192):
+        gain = settings[f"joint{width}"]["gains"]["mask/iou"]
+        assert (gain["difference"], gain["against"]) == (5, f"mask{width}")
+    assert settings["joint384"]["gains"] == {}
+    assert result["notes"][0].startswith("Gains are left out for joint384,")
+    assert "mask/iou / 70.00 (mask192)" in result["objective"]
+
+
+def test_a_setting_that_lost_seeds_does_not_win_on_its_survivor(compared, runs):
+    for seed in (0, 1):
+        write_run(runs / f"lucky-{seed}", (9, 1, 1), seed, (99, 99, 99))
+    assert compared(runs)[0]["winner"]["setting"] == "weights 9:1:1"
+    (runs / "lucky-1" / "metrics.json").unlink()
+    result, settings = compared(runs)
+    assert result["winner"]["setting"] == "weights 1:1:1"
+    assert not settings["weights 9:1:1"]["pareto"]
+    assert "9:1:1" not in " ".join(result["findings"])
+    assert result["notes"][0].startswith("Seeds are missing from weights 9:1:1.")
+
+
+def test_a_refit_neither_leads_nor_is_on_the_front(compared, runs):
+    refit = write_run(runs / "all", (1, 1, 1), 0, (99, 99, 99), {"refit": "true"}, {"refit": True})
+    assert sum(setting["pareto"] for setting in compared(runs)[1].values()) == 2
+    result, _ = compared(refit, runs / "111-0", runs / "100-0")
+    assert result["findings"][0].startswith("Change IoU on val: 111-0 leads 100-0")
+
+
+@pytest.mark.parametrize(
+    ("limits", "is_noted"),
+    [({"max_time": "00:00:20:00"}, False), ({"max_time": "00:00:20:00", "max_epochs": 6}, True)],
+)
+def test_unequal_steps_are_noted_unless_time_is_equal(compared, tmp_path, limits, is_noted):
+    for name, steps in (("a", 900), ("b", 400)):
+        write_run(tmp_path / name, (1, 1, 1), 0, (1, 2, 3), {}, {"trainer": limits}, steps=steps)
+    assert ("from 400 (b) to 900 (a)" in " ".join(compared(tmp_path)[0]["notes"])) == is_noted
+
+
+def test_models_that_started_at_random_are_named_beside_pretrained_ones(compared, tmp_path):
+    models = {"a": {"encoder": {"pretrained": True}}, "b": {"weights": "x"}, "c": {"weights": None}}
+    for name, model in models.items():
+        write_run(tmp_path / name, (1, 0, 0), 0, (50, None, None), extra={"model": model})
+    assert compared(tmp_path)[0]["notes"] == [
+        "Started from random weights, unlike the other models: c."
+    ]
+    assert compared(tmp_path / "a", tmp_path / "b")[0]["notes"] == []
+
+
+def test_seeds_with_other_caches_are_one_setting(compared, tmp_path):
+    for seed in (0, 1):
+        write_run(tmp_path / str(seed), (1, 1, 1), seed, (1, 2, 3), {}, {"cache": {"root": seed}})
+    assert [setting["seeds"] for setting in compared(tmp_path)[1].values()] == [[0, 1]]
+
+
+def test_the_seed_of_the_data_is_not_named_as_the_run_s(compared, tmp_path):
+    for seed in (0, 1):
+        for drawn in (0, 1):
+            same = {"data.seed": str(drawn)}, {"data": {"seed": drawn}}
+            write_run(tmp_path / f"{drawn}{seed}", (1, 1, 1), seed, (1, 2, 3), *same)
+    assert list(compared(tmp_path)[1]) == ["data.seed=0", "data.seed=1"]
+
+
+def test_other_validation_pairs_choose_nothing_and_say_so(compared, tmp_path):
+    for name in "ab":
+        run = write_run(tmp_path / name, (1, 1, 1), 0, (1, 2, 3), split_id=name)
+        write_scores(run / "evaluations" / "test", (1, 2, 3), "test")
+    result, _ = compared(tmp_path, "--split", "test")
+    assert result["winner"] is None
+    assert "validated on different pairs" in result["notes"][0]
+
+
+def test_labels_must_agree_on_the_tasks_that_rows_share(cli, compared, tmp_path):
+    labels = {"a": {"mask": "m", "qa": "q"}, "b": {"mask": "m"}, "c": {"qa": "other"}, "old": {}}
+    a, b, c, old = (write_scores(tmp_path / n, (1, 2, 3), label_ids=labels[n]) for n in labels)
+    assert len(compared(a, b, old)[1]) == 3
+    assert len(compared(b, c)[1]) == 2
+    assert "qa labels other" in cli("compare", a, b, c, status=2)
+
+
+def test_scores_of_files_compare_by_their_truth_and_not_by_their_paths(cli, compared, tmp_path):
+    def score(name, said, truth):
+        for path, answer in ((tmp_path / f"{said}.json", said), (tmp_path / "truth.json", truth)):
+            path.write_text(json.dumps({"1": answer}))
+        cli("score", "answers", tmp_path / f"{said}.json", path, "--out", tmp_path / name)
+        return tmp_path / name
+
+    right, wrong, other = score("a", "yes", "yes"), score("b", "no", "yes"), score("c", "yes", "no")
+    assert "a leads b by 100.00" in compared(right, wrong)[0]["findings"][0]
+    assert "different pairs or labels" in cli("compare", right, other, status=2)
 
 
 def test_other_pairs_are_refused_even_under_the_same_name(cli, compared, runs, tmp_path):
@@ -117,8 +240,9 @@ def test_a_baseline_is_a_row_of_its_own_and_only_when_given(compared, runs):
     rules = write_scores(run / "evaluations" / "val-rules", (None, None, 99), baseline="rules")
     assert list(compared(run)[1]) == ["111-0"]
     result, settings = compared(runs, rules)
-    (row,) = (setting for name, setting in settings.items() if name.startswith("baseline: rules"))
-    assert row["parameters"] is None
+    assert settings["baseline: rules"]["parameters"] is None
+    assert settings["weights 1:1:1"]["pareto"]
+    assert "With one seed" not in " ".join(result["findings"])
     assert settings["weights 1:1:1"]["gains"]["qa/accuracy"]["difference"] == -8
     assert result["winner"]["setting"] == "weights 1:1:1"
 
@@ -176,6 +300,10 @@ def test_seed_noise_is_welch_s_interval(one, other):
     gap = Gap.between(Spread(tuple(one)), Spread(tuple(other)))
     low, high = stats.ttest_ind(one, other, equal_var=False).confidence_interval()
     assert (gap.difference - gap.noise, gap.difference + gap.noise) == pytest.approx((low, high))
+
+
+def test_seeds_that_all_tie_have_no_interval():
+    assert Gap.between(Spread((0, 0)), Spread((0, 0))).is_clear is None
 
 
 def test_the_pareto_front_keeps_ties_and_drops_the_beaten():

@@ -20,7 +20,7 @@ def test_every_shipped_sweep_makes_valid_configs(name):
     trials = plan(f"sweep={name}", "seed=0", *ranges).grid()
     assert len(trials) >= 4
     for trial in trials:
-        RunConfig.from_plain(trial.config)
+        assert RunConfig.from_plain(trial.config).trainer.max_time is None
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,9 @@ def test_a_trial_is_known_by_its_config_and_not_by_the_command(tmp_path):
     first = plan("seed=0,1", f"run_dir={tmp_path}").grid()
     for trial in first:
         trial.prepare()
-    words = ["loss.dice=1,2", "seed=1", "logger=wandb", "data.num_workers=3"]
+    words = ["loss.dice=1,2", "seed=1", "logger=wandb", "data.num_workers=3", "cache.max_gb=1"]
+    words += ["cache.root=elsewhere", "trainer.checkpoint_minutes=1", "trainer.log_every_n_steps=1"]
+    words += [f"data.root={first[0].config['data']['root']}//"]
     same, other = plan(*words, f"run_dir={tmp_path}").grid()
     assert same.folder == first[1].folder
     assert not other.folder.exists()
@@ -64,13 +66,16 @@ def test_a_trial_is_known_by_its_config_and_not_by_the_command(tmp_path):
 def test_the_default_folder_survives_more_values_but_not_other_data():
     folder = plan("loss.dice=1,2").folder
     assert plan("loss.dice=1,2,3", "seed=0,1").folder == folder
+    assert plan("loss.dice=1,2", "logger=wandb", "data.num_workers=2").folder == folder
+    assert plan("data.root=here/").folder == plan("data.root=./here").folder
     assert plan("loss.dice=1,2", "data.size=64").folder != folder
 
 
-def test_a_typed_grid_of_weights_replaces_the_preset_s_and_keeps_the_single_tasks():
+def test_a_typed_grid_of_weights_replaces_the_preset_s_and_keeps_the_single_tasks(caplog):
     words = ["loss.weights.mask=0,1,2", "loss.weights.caption=0,1,2", "loss.weights.qa=0"]
     found = weights(plan("sweep=loss_weights", "seed=0", *words).grid())
     assert sorted(found) == [(0, 1, 0), (1, 0, 0), (1, 1, 0), (1, 2, 0), (2, 1, 0)]
+    assert "replace all 5 lines of sweep.settings" in caplog.text
     assert len(plan(*words).grid()) == 8
 
 
@@ -80,6 +85,19 @@ def test_baselines_take_a_typed_time_for_their_steps_and_only_the_keys_they_have
     assert [trial.config["seed"] for trial in trials] == [0, 0, 1, 1, 2, 2]
     assert {trial.config["trainer"]["max_steps"] for trial in trials} == {None}
     assert ["model.qa.max_tokens" in trial.overrides for trial in trials[:2]] == [True, False]
+
+
+def test_each_model_can_have_keys_of_its_own():
+    lines = 'sweep.settings=["model=tiny model.width=96","model=fc_siam_diff"]'
+    trials = plan("sweep=baselines", "seed=0", lines).grid()
+    assert [trial.config["model"]["width"] for trial in trials] == [96, 16]
+
+
+def test_a_search_is_listed_without_training(cli):
+    words = ["data=generated", "sweep=loss_search", "seed=0", "model.width=int(interval(32,64))"]
+    printed = yaml.safe_load(cli("train", *words, "--cfg", "job"))
+    assert printed["search"]["model.width"] == {"low": 32, "high": 64, "log": False}
+    assert len(printed["trials"]) == 3
 
 
 def test_a_sweep_of_one_s_own_is_one_file(tmp_path, cli):
@@ -102,6 +120,10 @@ def test_a_sweep_of_one_s_own_is_one_file(tmp_path, cli):
         (["loss.dice=interval(0,1)"], "sweep.search=N"),
         (["loss.dice=tag(log,interval(0,1))"], "above 0"),
         (["seed=range(0,1000000000)"], "the limit is 2,000"),
+        (["model=tiny,fc_siam_diff", "model.width=96"], "architectures: fc_siam_diff, joint"),
+        (["sweep.search=2", "data.val_fraction=0.1,0.2"], "changes what validation scores"),
+        (["sweep.search=2", "model.width=interval(32,64)"], "model.width=int(interval(A,B))"),
+        (["sweep.search=2", "loss.dice=1,2", "trainer.precision=fp99"], "fp99 is not valid"),
         (["resume=somewhere"], "same command again"),
         (["hydra.sweep.dir=here"], "Use run_dir"),
         (["hydra/launcher=slurm"], "submitit_slurm"),

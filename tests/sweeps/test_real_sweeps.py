@@ -58,23 +58,33 @@ def test_a_killed_sweep_ends_in_the_table_of_an_undisturbed_one(cli, quick, tmp_
 
     tested = json.loads(cli("compare", killed, "--split", "test", "--json"))
     assert {run["split"] for run in tested["runs"]} == {"test"}
-    assert tested["winner"] == result["winner"]
+    for before, after in zip(result["settings"], tested["settings"], strict=True):
+        assert after["metrics"] != before["metrics"]
+        assert after["objective"] == before["objective"]
+    assert any(setting["objective"] for setting in tested["settings"])
     assert (killed / "test" / "comparison.tex").exists()
 
 
-def test_every_baseline_ends_in_the_table_with_a_wandb_run_of_its_own(cli, quick, tmp_path):
+def test_every_baseline_ends_in_the_table_and_wandb_has_a_run_a_trial(
+    cli, quick, tmp_path, no_plots
+):
     from wandb.proto.wandb_internal_pb2 import RunRecord
 
-    words = [word for word in quick if word != "model=tiny"]
-    words += ["sweep=baselines_tiny", "seed=0", "trainer.max_steps=2", "evaluation.meteor=false"]
-    words += ["logger=wandb", "logger.wandb.mode=offline", f"run_dir={tmp_path}"]
+    words = [word for word in quick if not word.startswith("model")]
+    words += ["sweep=baselines_tiny", "seed=0", "trainer.max_steps=1", f"run_dir={tmp_path}"]
+    words += ["sweep.settings=['model.caption.max_tokens=4 model.qa.max_tokens=2']"]
+    words += ["evaluation.meteor=false", "evaluation.resamples=0"]
+    # wandb takes seconds to start, so only two trials log to it. The next command keeps them.
+    cli(
+        "train", *words, "model=tiny,fc_siam_diff_tiny", "logger=wandb", "logger.wandb.mode=offline"
+    )
     result = json.loads(cli("train", *words, "--json"))
     assert result["failed"] == []
-    assert [run["steps"] for run in result["runs"]] == [2] * 6
+    assert [run["steps"] for run in result["runs"]] == [1] * 6
     assert all(run["parameters"] and run["gmacs"] for run in result["runs"])
     runs = list(tmp_path.glob("*/wandb/offline-run-*/run-*.wandb"))
     assert (
-        len({run.name for run in runs}) == len({run.parents[2] for run in runs}) == len(runs) == 6
+        len({run.name for run in runs}) == len({run.parents[2] for run in runs}) == len(runs) == 2
     )
     group = RunRecord(run_group=tmp_path.name).SerializeToString()
     assert all(group in run.read_bytes() for run in runs)

@@ -10,7 +10,8 @@ import threading
 import pytest
 from filelock import FileLock
 
-from changewise.sweeps import local
+from changewise.errors import ChangewiseError
+from changewise.sweeps import local, search
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -26,6 +27,16 @@ def test_a_failed_trial_is_named_and_only_it_runs_again(sweep, cli):
 
     assert sweep("seed=0,13,1") == result
     assert [event["trial"][:7] for event in sweep.events("started")[3:]] == ["seed_13"]
+
+
+def test_trials_of_an_earlier_command_are_not_hidden(sweep, cli):
+    sweep("seed=0")
+    assert "none has a config" not in cli.printed.err
+    (note,) = sweep("seed=1")["notes"]
+    assert "none has a config" in " ".join(cli.printed.err.split())
+    assert note.endswith(f"(1). To include them, run: changewise compare {sweep.folder}/*-*/")
+    assert json.loads(cli("compare", sweep.folder, "--json"))["notes"] == [note]
+    assert len(json.loads(cli("compare", *sweep.folder.glob("*-*/"), "--json"))["runs"]) == 2
 
 
 def test_a_sweep_with_no_result_is_an_error(sweep):
@@ -68,6 +79,18 @@ def test_trials_side_by_side_get_gpus_of_their_own(sweep, monkeypatch):
     assert sorted(event["gpus"] for event in sweep.events("started")) == ["4,5", "6,7"]
 
 
+def test_trials_do_not_share_gpus_unawares(monkeypatch, caplog):
+    def warns(*counts):
+        caplog.clear()
+        local.check_gpus([{"accelerator": "auto", "devices": count} for count in counts], 2)
+        return "share GPUs" in caplog.text
+
+    monkeypatch.setattr(local, "visible_gpus", lambda: list("0123"))
+    assert [warns(2), warns(3), warns(1, 2)] == [False, True, True]
+    with pytest.raises(ChangewiseError, match=r"Set trainer\.devices=2"):
+        warns("auto")
+
+
 def test_a_folder_holds_one_sweep_at_a_time_and_is_no_run(sweep):
     with FileLock(sweep.folder / ".sweep.lock"):
         assert "Another sweep" in sweep("seed=0", status=2)
@@ -89,14 +112,27 @@ def test_a_search_in_two_sittings_is_the_search_in_one(sweep, tmp_path):
     assert len(sweep.events("started")) == len(whole["runs"]) == 2 + 7
 
 
+def test_a_search_tries_each_setting_once_and_a_failed_seed_fails_it(sweep, monkeypatch):
+    pytest.importorskip("optuna")
+    propose, told = search.Search.propose, []
+
+    def listen(self, taken, results):
+        told[:] = results
+        return propose(self, taken, results)
+
+    monkeypatch.setattr(search.Search, "propose", listen)
+    sweep("sweep.search=9", "seed=0,13", "model.width=int(interval(32,33))")
+    assert sorted((s["model.width"], objective) for s, objective in told) == [("32", 0), ("33", 0)]
+
+
 def test_a_search_climbs():
     pytest.importorskip("optuna")
     from changewise.sweeps.plan import Interval
     from changewise.sweeps.search import Search
 
-    search, results = Search({"x": Interval(0, 10, False), "kind": ["good", "bad"]}), []
-    for number in range(30):
-        setting = search.propose(number, results)
+    search, results = Search({"x": Interval(0.0, 10.0, False), "kind": ["good", "bad"]}), []
+    for _ in range(30):
+        setting = search.propose([setting for setting, _ in results], results)
         results.append((setting, -abs(float(setting["x"]) - 8) - 5 * (setting["kind"] == "bad")))
     # Random proposals average -5.9.
     assert sum(value for _, value in results[-15:]) / 15 > -3.5

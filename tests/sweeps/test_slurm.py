@@ -2,9 +2,14 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from changewise.errors import ChangewiseError
+from changewise.sweeps import slurm
 
 pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
 SLURM = "hydra/launcher=submitit_slurm"
@@ -37,10 +42,12 @@ def test_a_job_outlives_its_sweep_and_saves_before_it_is_requeued(sweep, cluster
 
 @pytest.mark.slow
 def test_a_job_has_a_task_for_each_device_and_its_failure_is_named(sweep, cluster):
-    result = sweep(SLURM, "seed=0,13", "trainer=ddp", "trainer.devices=2", "trainer.num_nodes=3")
+    result = sweep(SLURM, "seed=0,13,-1", "trainer=ddp", "trainer.devices=2", "trainer.num_nodes=3")
     assert len(result["runs"]) == 1
     assert result["failed"][0]["error"] == "13 is unlucky."
-    for line in ("--nodes=3", "--ntasks-per-node=2", "--gpus-per-node=2"):
+    assert "seed=-1 is not valid" in result["failed"][1]["error"]
+    assert len(list(cluster.glob("*.sh"))) == 2
+    for line in ("--nodes=3", "--ntasks-per-node=2", "--gpus-per-node=2", "--cpus-per-task=4"):
         assert f"#SBATCH {line}\n" in (cluster / "1.sh").read_text()
 
 
@@ -51,11 +58,40 @@ def test_submitit_local_runs_the_trials(sweep):
 
 
 @pytest.mark.parametrize(
+    "typed", [{"tasks_per_node": 4}, {"gpus_per_node": 4}, {"gres": "gpu:a100:4"}]
+)
+def test_the_launcher_and_the_trainer_must_agree_on_the_size(tmp_path, typed):
+    resources = slurm.Submitit("submitit_slurm", typed, tmp_path, None).resources
+    trainer = {"accelerator": "auto", "num_nodes": 1}
+    assert resources(trainer | {"devices": "auto"}) == resources(trainer | {"devices": 4})
+    with pytest.raises(ChangewiseError, match=r"set trainer\.devices=4"):
+        resources(trainer | {"devices": 1})
+
+
+def test_a_job_that_sacct_does_not_know_is_looked_for_in_the_queue(cluster):
+    job = SimpleNamespace(job_id="1", state="UNKNOWN", done=lambda force_check: False)
+    assert not slurm._is_live(job)
+    (cluster / "1.sh").touch()
+    assert slurm._is_live(job)
+
+
+@pytest.mark.parametrize("ending", ["exit 143", "kill $$"])
+def test_a_preempted_job_gives_no_result_and_waits_for_slurm(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(signal, "pause", lambda: sys.exit("killed by Slurm"))
+    words = ["sh", "-c", ending]
+    assert slurm.Command(words, tmp_path / "log", {}, on_slurm=False)() in (143, -15)
+    with pytest.raises(SystemExit):
+        slurm.Command(words, tmp_path / "log", {}, on_slurm=True)()
+
+
+@pytest.mark.parametrize(
     ("word", "expected"),
     [
         ("hydra.launcher.partiton=a", "Did you mean partition?"),
         ("hydra.launcher.timeout_min=long", "timeout_min=long is not valid"),
         ("trainer=ddp", "Set trainer.devices"),
+        ("trainer.precision=fp99", "fp99 is not valid"),
+        ("hydra.launcher.nodes=2", "set trainer.num_nodes=2"),
         ("seed=0", "can run sbatch"),
     ],
 )

@@ -46,7 +46,7 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from changewise.evaluation.saving import refuse_run_folder
     from changewise.sweeps.comparison import compare
-    from changewise.sweeps.entries import RECORD, find_entries, on_split
+    from changewise.sweeps.entries import RECORD, earlier_trials, find_entries, on_split
 
     paths = [path.expanduser() for path in arguments.paths]
     out, split = arguments.out and arguments.out.expanduser(), arguments.split
@@ -55,12 +55,14 @@ def run(arguments: argparse.Namespace) -> None:
     if split is not None and not re.fullmatch(r"\w[\w-]*", split):
         raise ChangewiseError(f"--split {split} is not a split's name. Give one such as test.")
     entries, missing = find_entries(paths)
+    notes = list(earlier_trials(paths, entries))
     if split:
-        entries = on_split(entries, split)
+        entries, failed = on_split(entries, split)
+        missing |= failed
         if not out and len(paths) == 1 and (paths[0] / RECORD).exists():
             out = paths[0] / split
     title = paths[0].resolve().name if len(paths) == 1 else f"{len(entries)} runs"
-    report(compare(entries, missing, arguments.allow_mixed), title, out, arguments.json)
+    report(compare(entries, missing, notes, arguments.allow_mixed), title, out, arguments.json)
 
 
 def report(comparison: "Comparison", title: str, out: Path | None, as_json: bool) -> None:

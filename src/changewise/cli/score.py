@@ -71,7 +71,7 @@ def _action(
     parser = actions.add_parser(name, help=what, description=f"Score {what}.")
     parser.add_argument("--out", type=Path, metavar="DIR", help="write scores, tables and a report")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.set_defaults(run=run, no_meteor=False, similarity=None, split=None)
+    parser.set_defaults(run=run, no_meteor=False, similarity=None, split=None, references=None)
     return parser
 
 
@@ -152,13 +152,16 @@ def _head(results: "Results", source: Path) -> dict[str, Any]:
 
 def _report(results: "Results", source: Path, arguments: argparse.Namespace) -> None:
     from changewise.evaluation.saving import REPORT, refuse_run_folder, save_scores
+    from changewise.metrics.results import label_ids
     from changewise.metrics.scoring import ScoreOptions, score
     from changewise.metrics.similarity import DEFAULT_EMBEDDER
 
     embedder = DEFAULT_EMBEDDER if arguments.similarity == "" else arguments.similarity
     scoring = score(results, ScoreOptions(not arguments.no_meteor, embedder, RESAMPLES))
     optional = {"split": arguments.split, "embedder": embedder}
-    summary = _head(results, source) | {key: value for key, value in optional.items() if value}
+    summary = _head(results, arguments.references or source)
+    summary |= {"predictions": str(source), "label_ids": label_ids(results)}
+    summary |= {key: value for key, value in optional.items() if value}
     summary |= {"notes": scoring.notes, "metrics": scoring.metrics, "intervals": scoring.intervals}
     if arguments.out:
         refuse_run_folder(arguments.out)

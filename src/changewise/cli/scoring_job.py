@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from changewise.cli.devices import spell_out_trainer
+from changewise.cli.devices import DEVICE_KEYS, spell_out_trainer
 from changewise.cli.output import print_result
 from changewise.cli.overrides import amend, compose
 from changewise.data_modules.config import DataConfig
@@ -26,6 +26,9 @@ from changewise.training.run_folder import RunFolder
 from changewise.training.stored import open_stored
 
 log = logging.getLogger(__name__)
+
+#: These say where a split is scored, which makes it no other evaluation.
+_WHERE = (*DEVICE_KEYS, "trainer.accelerator", "data.num_workers")
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,7 @@ def _folder_name(
     split: str, baseline: str | None, source: Path | None, overrides: Mapping[str, str]
 ) -> str:
     """The split, and a mark of whatever else differs, so that no other result is replaced."""
-    others = sorted((key, value) for key, value in overrides.items() if key != "split")
+    others = sorted((k, v) for k, v in overrides.items() if k not in ("split", *_WHERE))
     checkpoint = source.stem if source and source.is_file() else None
     name = "-".join(filter(None, [split, baseline, checkpoint]))
     return _mark(name, repr(others)) if others else name

@@ -42,8 +42,8 @@ def _section(key: str) -> str:
 
 
 def _plan(typed: dict[str, str], config_dir: Path | None) -> "Plan":
-    from changewise.sweeps.plan import Plan, SweepConfig, is_swept, overrule
-    from changewise.sweeps.trials import digest
+    from changewise.sweeps.plan import Plan, SweepConfig, overrule
+    from changewise.sweeps.trials import digest, essentials
 
     if typed.get("resume", "null") != "null":
         raise ChangewiseError("A sweep takes no resume. Run the same command again to continue it.")
@@ -58,11 +58,13 @@ def _plan(typed: dict[str, str], config_dir: Path | None) -> "Plan":
         for words in (config.overrides, *map(_words, config.settings))
     )
     # The same command must find the same folder again, also with more values or seeds.
-    fixed = {k: v for k, v in axes.items() if not is_swept(v) and _section(k) != "seed"}
-    default = Path("runs") / f"{name or 'sweep'}-{digest(fixed)}"
+    fixed = {
+        k: v[0] for k, v in axes.items() if isinstance(v, list) and len(v) == 1 and k != "seed"
+    }
+    default = Path("runs") / f"{name or 'sweep'}-{digest(essentials(fixed))}"
     folder = Path(str(syntax.parse_value("run_dir", typed.get("run_dir", "null")) or default))
     compose = syntax.Composer(config_dir)
-    return Plan(folder.expanduser(), config, overrule(preset, settings, axes), compose)
+    return Plan(folder.expanduser(), config, overrule(preset, settings, axes), list(axes), compose)
 
 
 def _words(setting: str) -> list[str]:
@@ -131,7 +133,14 @@ def _cluster(typed: dict[str, str], plan: "Plan") -> "Submitit | None":
 def _print_plan(plan: "Plan") -> None:
     import yaml
 
+    from changewise.sweeps.search import SearchPlan
+
     content: dict[str, object] = {"run_dir": str(plan.folder), "sweep": plan.config.model_dump()}
-    if not plan.config.search:
-        content["trials"] = {trial.folder.name: trial.overrides for trial in plan.grid()}
+    if search := SearchPlan(plan) if plan.config.search else None:
+        content["search"] = {
+            k: a if isinstance(a, list) else vars(a) for k, a in search.space.items()
+        }
+        content["each_proposal"] = search.seeds
+    trials = search.alone if search else plan.grid()
+    content["trials"] = {trial.folder.name: trial.overrides for trial in trials}
     print(yaml.safe_dump(content, sort_keys=False, allow_unicode=True), end="")

@@ -19,7 +19,7 @@ from changewise.evaluation.predict import Predictor
 from changewise.evaluation.samples import ranked_samples
 from changewise.evaluation.saving import FORMAT_VERSION, save_scores
 from changewise.metrics.controls import FITTED_HERE, Majority
-from changewise.metrics.results import Results
+from changewise.metrics.results import Results, label_ids
 from changewise.metrics.scoring import ScoreOptions, score
 from changewise.metrics.similarity import DEFAULT_EMBEDDER, sharpened_similarities
 from changewise.models.base import ChangeModel
@@ -99,6 +99,7 @@ def evaluate(
         "data": data.name,
         "split": split,
         "split_id": split_id(tiles),
+        "label_ids": label_ids(results),
         "pairs": pairs,
         "tiles": len(tiles),
         "crop": data.main.config.crop,

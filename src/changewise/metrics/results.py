@@ -4,7 +4,9 @@
 line a pair or tile.
 """
 
+import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -61,6 +63,29 @@ class Results:
     items: list[Result]
     legend: Legend | None = None
     notes: list[str] = field(default_factory=list)
+
+
+def label_ids(results: Results) -> dict[str, str]:
+    """A hash of the truth behind each task that is scored, whatever the pairs are called.
+
+    A mask stands as its pair's count of pixels in each class, so tiling changes nothing.
+    """
+    truths: dict[str, list[Any]] = defaultdict(list)
+    pixels: dict[tuple[str, str], Any] = defaultdict(int)
+    for item in results.items:
+        for task, matrix in (("mask", item.confusion), ("classes", item.class_confusion)):
+            if matrix is not None:
+                pixels[task, item.pair or item.id] += matrix.sum(axis=1)
+        if item.references and item.said.caption is not None:
+            truths["caption"].append(sorted(item.references))
+        if item.questions and item.said.answers:
+            truths["qa"].append(sorted((q.text, q.answer) for q in item.questions))
+    for (task, _), counts in pixels.items():
+        truths[task].append(counts.tolist())
+    return {
+        task: hashlib.sha256(json.dumps(sorted(found)).encode()).hexdigest()[:16]
+        for task, found in sorted(truths.items())
+    }
 
 
 def write_results(path: Path, results: Results) -> None:

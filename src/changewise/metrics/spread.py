@@ -42,7 +42,7 @@ class Gap:
             return cls(difference, None)
         errors = [statistics.variance(side) / len(side) for side in sides]
         if not (total := sum(errors)):
-            return cls(difference, None if difference else 0.0)
+            return cls(difference, None)
         shares = ((e / total) ** 2 / (len(side) - 1) for e, side in zip(errors, sides, strict=True))
         return cls(difference, float(stdtrit(1 / sum(shares), 0.975)) * math.sqrt(total))
 

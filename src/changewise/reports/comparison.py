@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from changewise.metrics.spread import Gap, Spread, pareto_front
+from changewise.metrics.spread import Gap, Spread
 from changewise.reports.tables import CONTROLS, MISSING, Table
 
 FORMAT_VERSION = 1
@@ -33,29 +33,41 @@ COSTS = {
 
 @dataclass(frozen=True)
 class Row:
-    """One setting over its seeds. `gains` are against each task's single-task setting."""
+    """One setting over its seeds. `gains` are against the single-task rows that `alone` names.
+
+    It is not complete if some of its seeds have no scores, nor fair if it trained on these pairs.
+    """
 
     name: str
     split: str
     runs: list[dict[str, Any]]
     scores: Mapping[str, Spread]
     costs: Mapping[str, Spread]
+    alone: Mapping[str, str]
     gains: Mapping[str, Gap]
     objective: Spread | None
     overrides: str
+    is_complete: bool
+    is_fair: bool
+
+
+def rivals(rows: Iterable[Row]) -> list[Row]:
+    """Those that may lead. The seed that survives a bad setting tends to be its luckiest."""
+    fair = [row for row in rows if row.is_fair]
+    return [row for row in fair if row.is_complete] or fair
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`keys` has one score a task, and `alone` names the single-task row of each that has one."""
+    """`keys` has one score a task, and `front` names the Pareto front on validation."""
 
     split: str
     is_mixed: bool
     rows: list[Row]
     keys: list[str]
-    alone: Mapping[str, str]
     objective: str
     winner: Row | None
+    front: list[str]
     findings: list[str]
     notes: list[str]
     missing: Mapping[str, str]
@@ -71,11 +83,12 @@ class Comparison:
         return [*(f"{run} has no scores. {why}" for run, why in self.missing.items()), *self.notes]
 
     @property
-    def front(self) -> list[str]:
-        """Of the settings with every task, those that no other beats on all of them."""
-        rows = [row for row in self.rows if row.scores.keys() >= set(self.keys)]
-        points = [[row.scores[key].mean for key in self.keys] for row in rows]
-        return [] if self.is_mixed else [rows[index].name for index in pareto_front(points)]
+    def alone(self) -> dict[str, list[str]]:
+        """For each task that has gains, the rows that they are against."""
+        found: dict[str, dict[str, None]] = {}
+        for key, name in (item for row in self.rows for item in row.alone.items()):
+            found.setdefault(key, {})[name] = None
+        return {key: list(found[key]) for key in TITLES if key in found}
 
     def to_plain(self) -> dict[str, Any]:
         winner, front = self.winner, self.front
@@ -102,7 +115,10 @@ def _plain_row(row: Row) -> dict[str, Any]:
         "seeds": [run["seed"] for run in row.runs],
         "objective": row.objective and plain(row.objective),
         "metrics": {key: plain(spread) for key, spread in row.scores.items()},
-        "gains": {key: vars(gap) | {"is_clear": gap.is_clear} for key, gap in row.gains.items()},
+        "gains": {
+            key: vars(gap) | {"is_clear": gap.is_clear, "against": row.alone[key]}
+            for key, gap in row.gains.items()
+        },
         **{key: plain(row.costs[key]) if key in row.costs else None for key in COSTS},
     }
 
@@ -158,18 +174,21 @@ def _choice(comparison: Comparison) -> Table:
             else MISSING
         )
 
+    def pareto(row: Row) -> str:
+        return "yes" if row.name in comparison.front else "no" if row.objective else MISSING
+
     rows = [row for row in comparison.rows if row.objective or row.gains]
     columns = {TITLES[key]: gain(key) for key in comparison.alone}
     notes = ["* marks a gain or loss beyond seed noise (Welch's test, 95%)."] * bool(columns)
-    title = "Against single-task training" if columns else "Objective"
+    title = f"Against single-task training, on {comparison.split}" if columns else "Objective"
     if sum(row.objective is not None for row in rows) > 1:
         columns["Objective"] = lambda row: format_spread(row.objective)
         notes.append(comparison.objective)
         if len(comparison.keys) > 1:
-            front = comparison.front
-            columns["Pareto"] = lambda row: "yes" if row.name in front else "no"
-    elif comparison.alone:
-        marks = (f"{TITLES[key]} is against {name}." for key, name in comparison.alone.items())
+            columns["Pareto"] = pareto
+            notes.append("Pareto: on validation, no other setting beats it on every task.")
+    elif alone := comparison.alone:
+        marks = (f"{TITLES[key]} is against {' or '.join(alone[key])}." for key in alone)
         notes.append(" ".join(marks))
     return _table(title, rows, columns, *notes)
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from changewise.metrics.spread import Spread, pareto_front
-from changewise.reports.comparison import COSTS, TITLES, Comparison, Row
+from changewise.reports.comparison import COSTS, TITLES, Comparison, Row, rivals
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#8c6d31")
 _MARKERS = "osD^vPXh"
 _GREY, _INK = "#9aa3ae", "#18202b"
+_DASHED = {"color": _GREY, "linestyle": "--", "linewidth": 1}
 _PANEL_INCHES = 3.5
 
 
@@ -19,20 +20,26 @@ def draw_scores(comparison: Comparison) -> Any:
     rows, keys = comparison.rows, comparison.keys
     if not keys:
         return None
-    figure = _figure(comparison, 2 + 2.8 * len(keys), 1.2 + 0.32 * len(rows))
+    figure = _figure(comparison, 2 + 2.8 * len(keys), 1.5 + 0.32 * len(rows))
     panels = figure.subplots(1, len(keys), sharey=True, squeeze=False)[0]
+    legend: dict[str, Any] = {}
+    dot = {"marker": "o", "linestyle": "", "alpha": 0.55}
+    bar = {"marker": "|", "linestyle": "", "c": _INK, "markersize": 13, "markeredgewidth": 1.5}
     for axes, key in zip(panels, keys, strict=True):
         for line, row in enumerate(rows):
             if spread := row.scores.get(key):
-                colour = _COLOURS[1 if row is comparison.recommended else 0]
-                axes.plot(spread.values, [line] * len(spread.values), "o", c=colour, alpha=0.55)
-                axes.plot(spread.mean, line, "|", color=_INK, markersize=13, markeredgewidth=1.5)
+                is_best = row is comparison.recommended
+                dots = axes.plot(spread.values, [line] * len(row.runs), c=_COLOURS[is_best], **dot)
+                legend["best on validation" if is_best else "a seed"] = dots[0]
+                legend["mean"] = axes.plot(spread.mean, line, **bar)[0]
         if alone := _alone(comparison, key):
-            axes.axvline(alone.mean, color=_GREY, linestyle="--", linewidth=1)
+            legend["the task alone"] = axes.axvline(alone.mean, **_DASHED)
         _at_least_a_point(axes.xaxis)
         _style(axes, TITLES[key], "")
     panels[0].set_yticks(range(len(rows)), [_label(row.name) for row in rows])
     panels[0].set_ylim(len(rows) - 0.5, -0.5)
+    labels, look = sorted(legend), {"ncols": len(legend), "frameon": False, "fontsize": 9}
+    figure.legend([legend[label] for label in labels], labels, loc="outside upper right", **look)
     return figure
 
 
@@ -74,12 +81,13 @@ def _panel(
         bars = axes.errorbar(*point, **errors, **look, linestyle="", elinewidth=0.8, zorder=3)
         legend[row.name if row.name in looks else "other settings"] = bars[0]
     sign = -1 if x in COSTS else 1
+    points = [points[rows.index(row)] for row in rivals(rows) or rows]
     front = sorted(points[i] for i in pareto_front([(sign * a, b) for a, b in points]))
     ring = {"marker": "o", "markersize": 13, "markerfacecolor": "none", "markeredgewidth": 0.8}
     (legend["Pareto front"],) = axes.plot(*zip(*front, strict=True), c=_INK, linewidth=0.8, **ring)
     for key, draw in ((x, axes.axvline), (y, axes.axhline)):
         if x not in COSTS and (alone := _alone(comparison, key)):
-            legend["the task alone"] = draw(alone.mean, color=_GREY, linestyle="--", linewidth=1)
+            legend["the task alone"] = draw(alone.mean, **_DASHED)
     if x in COSTS:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
@@ -118,9 +126,9 @@ def _varies(rows: Sequence[Row], cost: str) -> bool:
 
 
 def _alone(comparison: Comparison, key: str) -> Spread | None:
-    return next(
-        (r.scores[key] for r in comparison.rows if r.name == comparison.alone.get(key)), None
-    )
+    """The single-task score, if every gain is against the same one."""
+    names = comparison.alone.get(key)
+    return next((row.scores[key] for row in comparison.rows if [row.name] == names), None)
 
 
 def _label(name: str, width: int = 36) -> str:

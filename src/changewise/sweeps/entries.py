@@ -1,6 +1,7 @@
 """Finding the scores in run folders, sweep folders and evaluation folders."""
 
 import logging
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,7 @@ Missing = dict[Path, str]
 class _Scores(BaseModel, strict=True):
     metrics: dict[str, float | None]
     notes: list[str] = []
+    label_ids: dict[str, str] = {}
 
 
 class _Trial(BaseModel):
@@ -55,21 +57,25 @@ class Entry:
     overrides: Overrides = field(default_factory=dict)
 
     @property
+    def baseline(self) -> str | None:
+        return self.summary.get("baseline")
+
+    @property
     def variant(self) -> str:
         """What sets these scores apart from a plain evaluation of the run."""
-        if baseline := self.summary.get("baseline"):
-            return f"baseline: {baseline}"
+        if self.baseline:
+            return f"baseline: {self.baseline}"
         is_plain = self.run in (None, self.path) or self.path.name == self.summary.get("split")
         return "" if is_plain else self.path.name
 
     def cost(self, key: str) -> float | None:
         """An evaluation does not record what training cost, but its run does."""
-        return self.summary.get(key, None if self.summary.get("baseline") else self.own.get(key))
+        return self.summary.get(key, None if self.baseline else self.own.get(key))
 
     @property
     def validation(self) -> Summary | None:
         """The scores that may choose a setting. A refit has trained on its validation pairs."""
-        if self.summary.get("baseline") or self.config.get("refit"):
+        if self.baseline or self.config.get("refit"):
             return None
         return next((s for s in (self.summary, self.own) if s.get("split") == "val"), None)
 
@@ -128,6 +134,17 @@ def find_entries(paths: Iterable[Path]) -> tuple[list[Entry], Missing]:
     return entries, missing
 
 
+def earlier_trials(paths: Iterable[Path], entries: Sequence[Entry]) -> Iterator[str]:
+    """A note for each sweep that holds finished trials which its latest command left out."""
+    shown = {entry.path.resolve() for entry in entries}
+    for sweep in (path for path in paths if (path / RECORD).is_file()):
+        if count := len({found.parent.resolve() for found in sweep.glob(f"*/{METRICS}")} - shown):
+            yield (
+                f"Finished trials of earlier commands are left out ({count}). To include them, "
+                f"run: changewise compare {shlex.quote(str(sweep))}/*-*/"
+            )
+
+
 def _folders(path: Path, depth: int = 1) -> Iterator[tuple[Path, str]]:
     """The folders that should hold scores, each with the reason to give if it does not."""
     unfinished = "It has not finished."
@@ -141,7 +158,7 @@ def _folders(path: Path, depth: int = 1) -> Iterator[tuple[Path, str]]:
             yield from _folders(child, depth - 1)
 
 
-def on_split(entries: Sequence[Entry], split: str) -> list[Entry]:
+def on_split(entries: Sequence[Entry], split: str) -> tuple[list[Entry], Missing]:
     """Swap each run's scores for those on `split`, evaluating the runs that lack them."""
 
     def place(entry: Entry) -> Path:
@@ -150,8 +167,9 @@ def on_split(entries: Sequence[Entry], split: str) -> list[Entry]:
 
     def on_end(task: Task, error: str | None) -> None:
         if error:
-            raise ChangewiseError(f"Cannot score {task.name} on {split}: {error}")
+            failed[Path(task.name)] = f"Its evaluation on {split} failed: {error}"
 
+    failed: Missing = {}
     tasks = []
     for entry in entries:
         scores = place(entry) / METRICS
@@ -161,4 +179,8 @@ def on_split(entries: Sequence[Entry], split: str) -> list[Entry]:
             record = entry.path / _EVALUATIONS / f"{split}.log"
             tasks.append(Task(str(entry.path), words, place(entry), record))
     run_tasks(tasks, LocalJob, 1, on_end)
-    return [read_entry(path) for path in {place(e).resolve(): place(e) for e in entries}.values()]
+    places = {place(e).resolve(): place(e) for e in entries if e.path not in failed}
+    if not places:
+        run, why = next(iter(failed.items()))
+        raise ChangewiseError(f"No run could be scored. {run}: {why}")
+    return [read_entry(path) for path in places.values()], failed

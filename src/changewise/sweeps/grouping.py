@@ -1,11 +1,17 @@
 """Runs that differ only in their seed are one setting, named by how it differs from the rest."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
+from changewise.errors import ChangewiseError
 from changewise.records import TASKS
-from changewise.sweeps.entries import RECORD, Entry
-from changewise.sweeps.trials import Overrides, digest, with_incidentals
+from changewise.sweeps.entries import RECORD, Entry, Missing, Summary
+from changewise.sweeps.trials import JOINT, Config, Overrides, digest, essentials, with_incidentals
+from changewise.training.run_folder import RunFolder
+
+Groups = Mapping[str, Sequence[Entry]]
 
 _MAX_NAME = 70
 
@@ -15,7 +21,7 @@ def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     groups: dict[tuple[str, int], list[Entry]] = {}
     seen: Counter[tuple[str, object]] = Counter()
     for entry in entries:
-        config = with_incidentals(entry.config, {}) | {"seed": None}
+        config = _config(entry)
         pairs = entry.summary.get("split_id") or split_of(entry.summary)
         evaluation = entry.variant and entry.path.name
         key = digest([config if entry.run else entry.path, entry.variant, evaluation, pairs])
@@ -24,15 +30,63 @@ def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     return dict(zip(_names(list(groups.values())), groups.values(), strict=True))
 
 
-def split_of(summary: dict[str, object]) -> str:
+def _config(entry: Entry) -> Config:
+    return with_incidentals(entry.config, {}) | {"seed": None}
+
+
+def trained_alike(one: Entry, other: Entry, task: str) -> bool:
+    """Whether two runs differ only in the tasks that they train beside `task`, and in weights."""
+
+    def rest(entry: Entry) -> str:
+        config = _config(entry)
+        loss = {k: v for k, v in config.get("loss", {}).items() if f"loss.{k}" not in JOINT}
+        model = {k: v for k, v in config.get("model", {}).items() if k == task or k not in TASKS}
+        return digest([config | {"loss": loss, "model": model}, entry.variant])
+
+    return bool(one.config) and rest(one) == rest(other)
+
+
+def lost_seeds(groups: Groups, missing: Missing) -> set[str]:
+    """The settings of which a run with no scores would have been another seed."""
+    lost = []
+    for folder in missing:
+        with suppress(ChangewiseError):
+            config, provenance = RunFolder(folder).read_config()
+            lost.append((setting_of(provenance.get("overrides", {})), config.get("seed")))
+    return {
+        name
+        for name, runs in groups.items()
+        for setting, seed in lost
+        if runs[0].config
+        and not runs[0].baseline
+        and essentials(setting) == essentials(setting_of(runs[0].overrides))
+        and all(entry.config.get("seed") != seed for entry in runs)
+    }
+
+
+def other_splits(scored: Sequence[tuple[Path, Summary]]) -> str:
+    """A line for each different set of pairs, or of one task's labels, if there are several."""
+    has_labels = all(summary.get("label_ids") for _, summary in scored)
+    lines: dict[str, dict[str, str]] = {}
+    for path, summary in scored:
+        # Scores of files have no images to hash. Their labels vouch for them, if all have some.
+        pairs = summary.get("split_id") or (None if has_labels else split_of(summary))
+        labels = {f"{task} labels": mark for task, mark in summary.get("label_ids", {}).items()}
+        for what, mark in ({"images": pairs} | labels if pairs else labels).items():
+            line = f"  {path}: {split_of(summary)}; {what} {mark}"
+            lines.setdefault(what, {}).setdefault(mark, line)
+    return next(("\n".join(found.values()) for found in lines.values() if len(found) > 1), "")
+
+
+def split_of(summary: Summary) -> str:
     """The scored pairs, in words."""
     parts = summary.get("data"), summary.get("split"), f"{summary.get('pairs')} pairs"
     return ", ".join(str(part) for part in parts if part)
 
 
-def setting_of(entry: Entry) -> Overrides:
+def setting_of(overrides: Overrides) -> Overrides:
     """The overrides that train this setting again, with any seed and in any folder."""
-    return {k: v for k, v in entry.overrides.items() if k not in ("seed", "run_dir", "resume")}
+    return {k: v for k, v in overrides.items() if k not in ("seed", "run_dir", "resume")}
 
 
 def _names(groups: Sequence[list[Entry]]) -> list[str]:
@@ -46,7 +100,8 @@ def _names(groups: Sequence[list[Entry]]) -> list[str]:
     # Someone who compares single runs has named their folders with care.
     if any(len(g) > 1 for g in groups) or any((home.parent / RECORD).exists() for home in homes):
         candidates.insert(0, _differences(firsts))
-    names = [""] * len(groups)
+    # A baseline that reads no weights has only its data from its run.
+    names = [e.variant if e.baseline and "weights" not in e.summary else "" for e in firsts]
     for candidate in candidates:
         counts = Counter(names)
         names = [
@@ -90,7 +145,10 @@ def _parts(entry: Entry) -> dict[str, str]:
         ratio = ":".join(f"{weight:g}" for weight in weights.values())
         is_alone = len(on) == 1 and weights[on[0]] == 1
         parts["loss.weights"] = f"{on[0]} only" if is_alone else f"weights {ratio}"
-    for key, value in setting_of(entry).items():
+    setting = setting_of(entry.overrides)
+    shorts = Counter(["seed", *(key.split(".", 1)[-1] for key in setting)])
+    for key, value in setting.items():
         if not key.startswith(("loss.weights", "logger")) and key != "model":
-            parts[key] = f"{key.split('.', 1)[-1]}={value}"
+            short = key.split(".", 1)[-1]
+            parts[key] = f"{short if shorts[short] == 1 else key}={value}"
     return parts

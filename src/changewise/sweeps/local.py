@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -49,6 +49,25 @@ def visible_gpus() -> list[str]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     count = torch.cuda.device_count()
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+
+
+def check_gpus(trainers: Sequence[Mapping[str, Any]], parallel: int) -> None:
+    """Refuse trials side by side that each take every GPU, and warn of those that share some."""
+    counts = {str(t["devices"]) for t in trainers if t["accelerator"] != "cpu"}
+    if parallel == 1 or not counts or not (gpus := len(visible_gpus())):
+        return
+    if counts & {"auto", "-1"}:
+        raise ChangewiseError(
+            f"trainer.devices=auto gives each of sweep.parallel={parallel} trials every GPU. "
+            f"Set trainer.devices={max(1, gpus // parallel)}."
+        )
+    most = max((int(count) for count in counts if count.isdecimal()), default=0)
+    if len(counts) > 1 or parallel * most > gpus:
+        log.warning(
+            "With sweep.parallel=%d, trainer.devices=%s and %d visible, trials share GPUs. "
+            "That skews their speeds, and an equal-time budget.",
+            *(parallel, ",".join(sorted(counts)), gpus),
+        )
 
 
 def share_of_machine(trainer: Mapping[str, Any], slot: int, parallel: int) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +12,12 @@ from pydantic import PositiveInt
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS
 from changewise.settings import Settings
-from changewise.sweeps.trials import Config, Overrides, Trial, digest
+from changewise.sweeps.trials import JOINT, Config, Overrides, Trial, digest
 
 log = logging.getLogger(__name__)
 
 MAX_TRIALS = 2000
 _BUDGET = "trainer.max_"
-#: Keys that say how tasks combine, which a task that trains alone has no use for.
-_JOINT = ("loss.weights", "loss.balance", "loss.mask_warmup")
 
 
 class SweepConfig(Settings):
@@ -36,6 +34,11 @@ class Interval:
     high: float
     log: bool
 
+    @property
+    def is_whole(self) -> bool:
+        """Hydra reads the ends as real numbers, unless they are cast: `int(interval(1,8))`."""
+        return isinstance(self.low, int)
+
 
 #: Each key's values. A key that is not swept has one.
 Axes = dict[str, list[str] | Interval]
@@ -49,7 +52,10 @@ def overrule(preset: Axes, settings: Sequence[Axes], typed: Axes) -> list[Axes]:
     """The axes of each of a preset's settings, once the command line has had its say."""
     if any(key.startswith(_BUDGET) for key in typed):
         preset = {key: values for key, values in preset.items() if not key.startswith(_BUDGET)}
-    if any(is_swept(typed[key]) for setting in settings for key in setting if key in typed):
+    if swept := [k for k in typed if is_swept(typed[k]) and any(k in line for line in settings)]:
+        log.info(
+            "The values of %s replace all %d lines of sweep.settings.", swept[0], len(settings)
+        )
         settings = []
     return [preset | setting | typed for setting in settings or [{}]]
 
@@ -61,6 +67,7 @@ class Plan:
     folder: Path
     config: SweepConfig
     grids: list[Axes]
+    typed: Collection[str]
     compose: Callable[[Sequence[Overrides]], list[tuple[Overrides, Config]]]
 
     @property
@@ -85,11 +92,12 @@ class Plan:
         """One trial for each distinct config. In a grid of weights, the zero corner is left out."""
         varied = self.varied
         placed = [Trial.place(self.folder, *found, varied) for found in self.compose(settings)]
+        _refuse_shared_model_keys(self.typed, placed)
         return distinct([trial for trial in placed if _weights(trial)] or placed)
 
     def alone(self, trials: Iterable[Trial], without: Iterable[str] = ()) -> list[Trial]:
         """Each task of each trial, trained by itself."""
-        dropped = (*_JOINT, *without)
+        dropped = (*JOINT, *without)
         settings = [
             {key: value for key, value in trial.overrides.items() if not key.startswith(dropped)}
             | {f"loss.weights.{other}": str(int(other == task)) for other in TASKS}
@@ -116,6 +124,17 @@ def distinct(trials: Iterable[Trial]) -> list[Trial]:
     for trial in trials:
         first.setdefault(trial.key, trial)
     return list(first.values())
+
+
+def _refuse_shared_model_keys(typed: Iterable[str], trials: Sequence[Trial]) -> None:
+    """`model.width` or `model.weights` means something else to each architecture that has it."""
+    for key in (key for key in typed if key.lstrip("+~").startswith("model.")):
+        takers = {str(t.config["model"].get("architecture")) for t in trials if key in t.overrides}
+        if len(takers) > 1:
+            raise ChangewiseError(
+                f"{key} would change several architectures: {', '.join(sorted(takers))}. Give "
+                f'each model a line: \'sweep.settings=["model=A {key}=VALUE","model=B"]\'.'
+            )
 
 
 def _weights(trial: Trial) -> dict[str, float]:

@@ -10,17 +10,24 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from changewise.errors import ChangewiseError
-from changewise.evaluation.saving import refuse_run_folder
+from changewise.evaluation.saving import METRICS, refuse_run_folder
 from changewise.files import write_json
 from changewise.reports.comparison import Comparison
 from changewise.sweeps.comparison import compare, objectives
-from changewise.sweeps.entries import FORMAT_VERSION, RECORD, find_entries, read_entry, read_record
-from changewise.sweeps.local import LocalJob
-from changewise.sweeps.plan import Plan, combinations, distinct, is_swept
+from changewise.sweeps.entries import (
+    FORMAT_VERSION,
+    RECORD,
+    earlier_trials,
+    find_entries,
+    read_entry,
+    read_record,
+)
+from changewise.sweeps.local import LocalJob, check_gpus
+from changewise.sweeps.plan import Plan, distinct
 from changewise.sweeps.scheduler import Launcher, Task, run_tasks
-from changewise.sweeps.search import Search
+from changewise.sweeps.search import Search, SearchPlan
 from changewise.sweeps.slurm import Submitit
-from changewise.sweeps.trials import Overrides, Trial, digest
+from changewise.sweeps.trials import Overrides, Trial, digest, refuse_if_all_invalid
 
 log = logging.getLogger(__name__)
 
@@ -31,23 +38,25 @@ _MAX_ROUND = 4
 def run_sweep(plan: Plan, cluster: Submitit | None) -> Comparison:
     """Train what is not finished yet, and compare all of it."""
     parallel = cluster.parallel if cluster else plan.config.parallel or 1
-    sweep = _Sweep(plan, cluster or partial(LocalJob, parallel=parallel), parallel)
+    sweep = _Sweep(plan, cluster, parallel)
     if plan.config.search:
         sweep.search(plan.config.search)
     else:
         trials = plan.grid()
+        sweep.check(trials)
         with sweep.own_folder():
             sweep.train(trials)
     if not any(trial.is_finished for trial in sweep.trials):
         name, cause = next(iter(sweep.errors.items()))
         raise ChangewiseError(f"Every trial failed. {name}: {cause}\nSee {plan.folder / 'logs'}.")
-    return compare(*find_entries([plan.folder]), allow_mixed=True)
+    entries, missing = find_entries([plan.folder])
+    return compare(entries, missing, list(earlier_trials([plan.folder], entries)), allow_mixed=True)
 
 
 @dataclass
 class _Sweep:
     plan: Plan
-    launch: Launcher
+    cluster: Submitit | None
     parallel: int
     trials: list[Trial] = field(default_factory=list)
     errors: dict[str, str] = field(default_factory=dict)
@@ -56,6 +65,16 @@ class _Sweep:
 
     def __post_init__(self) -> None:
         self.read = cache(read_entry)
+        self.launch: Launcher = self.cluster or partial(LocalJob, parallel=self.parallel)
+
+    def check(self, trials: Sequence[Trial]) -> None:
+        """Refuse now what would only come to light after the queue, or not at all."""
+        if self.cluster:
+            refuse_if_all_invalid(trials)
+            for trial in (trial for trial in trials if not trial.problem):
+                self.cluster.resources(trial.config["trainer"])
+        if not (self.cluster and self.cluster.on_slurm):
+            check_gpus([trial.config["trainer"] for trial in trials], self.parallel)
 
     @contextmanager
     def own_folder(self) -> Iterator[None]:
@@ -79,43 +98,43 @@ class _Sweep:
         self.trials = distinct([*self.trials, *trials])
         new = self.trials[known:]
         self._record()
-        tasks = [self._task(trial) for trial in new if not trial.is_finished]
-        if len(tasks) < len(new):
-            log.info("%d of %d trials are already finished.", len(new) - len(tasks), len(new))
-        run_tasks(tasks, self.launch, self.parallel, self._note)
+        open_ = [trial for trial in new if not trial.is_finished]
+        if len(open_) < len(new):
+            log.info("%d of %d trials are already finished.", len(new) - len(open_), len(new))
+        elif new and not known and any(self.plan.folder.glob(f"*/{METRICS}")):
+            log.warning(
+                "%s holds finished trials, but none has a config of this command's. To continue "
+                "them, stop and give the overrides that are in their config.yaml.",
+                self.plan.folder,
+            )
+        tasks = []
+        for trial in open_:
+            if self.cluster and trial.problem:
+                self._note(trial.folder.name, trial.problem)
+            else:
+                tasks.append(self._task(trial))
+        run_tasks(tasks, self.launch, self.parallel, self._on_end)
 
     def search(self, count: int) -> None:
-        if len(self.plan.grids) > 1:
-            raise ChangewiseError(
-                "sweep.search needs ranges, and this sweep lists its settings. "
-                "Use sweep=loss_search, or remove sweep.search."
-            )
-        axes = self.plan.grids[0]
-        space = {key: axis for key, axis in axes.items() if key != "seed" and is_swept(axis)}
-        search = Search(space)
-        seeds = combinations({key: axis for key, axis in axes.items() if key not in space})
-
-        def trials_of(setting: Overrides) -> list[Trial]:
-            return self.plan.trials([seed | setting for seed in seeds])
-
-        # Each choice is composed once now, so that a mistyped one fails before anything trains.
-        first = search.propose(0, [])
-        others = [{k: v} for k, axis in space.items() if isinstance(axis, list) for v in axis]
-        sample = self.plan.trials([seed | first | one for one in [{}, *others] for seed in seeds])
+        plan = SearchPlan(self.plan)
+        search = Search(plan.space)
+        self.check(plan.sample)
+        size = min(max(1, self.parallel // len(plan.seeds)), _MAX_ROUND)
         with self.own_folder():
-            if self.plan.config.single_task:
-                self.train(self.plan.alone(sample, without=space))
-            proposals = self.proposals.setdefault(digest(space), [])
-            tried = [(setting, trials_of(setting)) for setting in proposals[:count]]
-            self.train([trial for _, trials in tried for trial in trials])
-            while len(tried) < count:
-                size = min(max(1, self.parallel // len(seeds)), _MAX_ROUND, count - len(tried))
+            proposals = self.proposals.setdefault(digest(plan.space), [])
+            tried = [(setting, plan.trials(setting)) for setting in proposals[:count]]
+            self.train([*plan.alone, *(trial for _, trials in tried for trial in trials)])
+            while (start := len(tried)) < count:
                 results = self._results(tried)
-                fresh = [search.propose(len(tried) + i, results) for i in range(size)]
-                log.info("Proposal %d of %d", len(tried) + size, count)
-                proposals += fresh
-                tried += [(setting, trials_of(setting)) for setting in fresh]
-                self.train([trial for _, trials in tried[-size:] for trial in trials])
+                for _ in range(min(size, count - start)):
+                    if setting := search.propose(proposals, results):
+                        proposals.append(setting)
+                        tried.append((setting, plan.trials(setting)))
+                if len(tried) == start:
+                    log.info("The search ends at %d settings, since it finds no new one.", start)
+                    return
+                log.info("Proposal %d of %d", len(tried), count)
+                self.train([trial for _, trials in tried[start:] for trial in trials])
 
     def _task(self, trial: Trial) -> Task:
         name = trial.folder.name
@@ -125,18 +144,18 @@ class _Sweep:
     def _results(
         self, tried: Sequence[tuple[Overrides, list[Trial]]]
     ) -> list[tuple[Overrides, float]]:
-        """Each setting's objective. A failure counts as the worst, so Optuna steers clear of it."""
+        """Each setting's objective. One failed seed makes it the worst, so Optuna steers clear."""
         by_run = objectives([self.read(t.folder) for t in self.trials if t.is_finished])
         by_key = {t.key: by_run[t.folder] for t in self.trials if t.folder in by_run}
-        return [
-            (setting, next((by_key[t.key] for t in trials if t.key in by_key), 0.0))
-            for setting, trials in tried
-        ]
+        return [(s, min(by_key.get(t.key, 0.0) for t in trials)) for s, trials in tried]
 
-    def _note(self, task: Task, error: str | None) -> None:
+    def _on_end(self, task: Task, error: str | None) -> None:
+        self._note(task.name, error, f"\nIts log is {task.log}")
+
+    def _note(self, name: str, error: str | None, hint: str = "") -> None:
         if error:
-            self.errors[task.name] = error
-            log.warning("%s failed: %s\nIts log is %s", task.name, error, task.log)
+            self.errors[name] = error
+            log.warning("%s failed: %s%s", name, error, hint)
         self._record()
 
     def _record(self) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -21,8 +22,8 @@ log = logging.getLogger(__name__)
 LAUNCHERS = ("submitit_slurm", "submitit_local")
 #: Hydra's default is never to requeue, since it cannot know that a job resumes.
 _REQUEUES = 20
-#: After Slurm's SIGTERM has ended a trial, how long its job waits to be requeued or killed.
-_GRACE_SECONDS = 60
+#: Slurm's default of one core would leave a GPU waiting for its data.
+_CPUS_PER_TASK = 4
 
 
 class Submitit:
@@ -55,14 +56,15 @@ class Submitit:
         ticket = task.log.with_suffix(".job")
         if self.on_slurm and ticket.exists():
             earlier: Any = submitit.SlurmJob(self.folder, ticket.read_text().strip())
-            if not earlier.done(force_check=True) and earlier.state != "UNKNOWN":
+            if _is_live(earlier):
                 log.info("It is still with Slurm, as job %s.", earlier.job_id)
                 return SubmittedJob(earlier, True)
-        values = self.values | self._resources(task.trainer)
+        values = self.values | self.resources(task.trainer)
         named = {k if k in self.shared else f"slurm_{k}": v for k, v in values.items()}
         requeues = {key: named.pop(key) for key in ["slurm_max_num_timeout"] if key in named}
         share = {} if self.on_slurm else local.share_of_machine(task.trainer, slot, self.parallel)
-        command = Command([sys.executable, "-m", local.PROGRAM, *task.words], task.log, share)
+        words = [sys.executable, "-m", local.PROGRAM, *task.words]
+        command = Command(words, task.log, share, self.on_slurm)
         try:
             executor = submitit.AutoExecutor(self.folder, self.cluster, **requeues)
             executor.update_parameters(**{k: v for k, v in named.items() if v is not None})
@@ -76,18 +78,50 @@ class Submitit:
             write_text(ticket, job.job_id)
         return SubmittedJob(job, self.on_slurm)
 
-    def _resources(self, trainer: Mapping[str, Any]) -> dict[str, Any]:
+    def resources(self, trainer: Mapping[str, Any]) -> dict[str, Any]:
         """What the trainer's keys imply and the launcher's leave open. Slurm starts the ranks."""
-        devices = trainer["devices"]
-        if not isinstance(devices, int) or devices < 1:
-            devices = self.typed.get("tasks_per_node") or self.typed.get("gpus_per_node")
-        if not devices:
-            raise ChangewiseError("A job must know its size. Set trainer.devices to a number.")
-        implied = {"nodes": trainer.get("num_nodes", 1), "tasks_per_node": devices}
+        devices = self._devices(trainer)
+        implied = {"nodes": trainer["num_nodes"], "tasks_per_node": devices}
+        if "cpus_per_gpu" not in self.typed:
+            implied["cpus_per_task"] = _CPUS_PER_TASK
         implied = implied if self.on_slurm else {}
         if trainer["accelerator"] != "cpu" and not {"gres", "gpus_per_task"} & self.typed.keys():
             implied["gpus_per_node"] = devices
         return {key: value for key, value in implied.items() if key not in self.typed}
+
+    def _devices(self, trainer: Mapping[str, Any]) -> int:
+        """The devices on a node, about which the trainer's keys and the launcher's must agree."""
+        asked = {key: self.values[key] for key in self.typed if self.values.get(key)}
+        counts = {key: n for key, n in asked.items() if key in ("tasks_per_node", "gpus_per_node")}
+        if gres := re.search(r"\bgpu:(?:[^:,]+:)?(\d+)(?:,|$)", asked.get("gres", "")):
+            counts["gres"] = int(gres[1])
+        devices = trainer["devices"]
+        if not isinstance(devices, int) or devices < 1:
+            devices = next(iter(counts.values()), 0)
+        if not devices:
+            raise ChangewiseError("A job must know its size. Set trainer.devices to a number.")
+        fixes = {key: f"trainer.devices={n}" for key, n in counts.items() if n != devices}
+        if asked.get("nodes", trainer["num_nodes"]) != trainer["num_nodes"]:
+            fixes["nodes"] = f"trainer.num_nodes={asked['nodes']}"
+        if asked.get("gpus_per_task", 1) != 1:
+            fixes["gpus_per_task"] = f"trainer.devices={asked['gpus_per_task'] * devices}"
+        for key, fix in fixes.items():
+            raise ChangewiseError(
+                f"hydra.launcher.{key}={asked[key]} does not fit trainer.devices={devices} and "
+                f"trainer.num_nodes={trainer['num_nodes']}. Remove it, and set {fix}."
+            )
+        return devices
+
+
+def _is_live(job: Any) -> bool:
+    if job.done(force_check=True):
+        return False
+    if job.state != "UNKNOWN":
+        return True
+    with suppress(OSError):  # sacct is absent, or has not heard of the job yet
+        command = ["squeue", "--noheader", f"--jobs={job.job_id}"]
+        return bool(subprocess.run(command, capture_output=True).stdout.strip())
+    return False
 
 
 def _checked(schema: Any, typed: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,8 +173,10 @@ class SubmittedJob:
 class Command:
     """What a job runs: the trial as a child, which saves before the job is requeued."""
 
-    def __init__(self, words: list[str], log: Path, environment: dict[str, str]) -> None:
-        self.words, self.log, self.environment = words, log, environment
+    def __init__(
+        self, words: list[str], log: Path, environment: dict[str, str], on_slurm: bool
+    ) -> None:
+        self.words, self.log, self.environment, self.on_slurm = words, log, environment, on_slurm
         self.child: int | None = None
 
     def __call__(self) -> int:
@@ -160,8 +196,9 @@ class Command:
         finally:
             process.terminate()
         self.child = None
-        if status == 128 + signal.SIGTERM and "SLURM_JOB_ID" in os.environ:
-            time.sleep(_GRACE_SECONDS)
+        # After its SIGTERM, Slurm requeues or ends the job. A result now would read as a failure.
+        while self.on_slurm and status in (128 + signal.SIGTERM, -signal.SIGTERM):
+            signal.pause()
         return status
 
     def checkpoint(self) -> Any:
@@ -172,4 +209,4 @@ class Command:
             with suppress(ChildProcessError, ProcessLookupError):
                 os.kill(self.child, signal.SIGTERM)
                 os.waitpid(self.child, 0)
-        return DelayedSubmission(Command(self.words, self.log, self.environment))
+        return DelayedSubmission(Command(self.words, self.log, self.environment, self.on_slurm))

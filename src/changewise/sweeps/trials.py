@@ -3,18 +3,29 @@
 import copy
 import hashlib
 import json
+import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from changewise.errors import ChangewiseError
 from changewise.evaluation.saving import METRICS
 from changewise.training.run_folder import RunFolder, describe_environment
 
 Overrides = dict[str, str]
 Config = dict[str, Any]
 
+#: Keys that say how tasks combine, which a task that trains alone has no use for.
+JOINT = ("loss.weights", "loss.balance", "loss.mask_warmup")
+#: Keys that cannot change a result.
+_INCIDENTAL = (
+    "logger.wandb", "data.num_workers", "trainer.checkpoint_minutes", "trainer.log_every_n_steps",
+    "cache.root", "cache.max_gb",
+)  # fmt: skip
+_PATHS = ("root", "images", "init_from", "weights")
 _NAME_LENGTH = 60
 
 
@@ -27,9 +38,31 @@ def digest(content: object) -> str:
 def with_incidentals(config: Mapping[str, Any], source: Mapping[str, Any]) -> Config:
     """`config`, with the keys that cannot change a result taken from `source`."""
     result = copy.deepcopy(dict(config))
-    result["logger"] = source.get("logger")
-    result.setdefault("data", {})["num_workers"] = source.get("data", {}).get("num_workers")
+    for section, name in (key.split(".") for key in _INCIDENTAL):
+        result.setdefault(section, {})[name] = source.get(section, {}).get(name)
     return result
+
+
+def essentials(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The overrides that can change a result."""
+    return _whole_paths({k: v for k, v in overrides.items() if not _is_incidental(k)})
+
+
+def _is_incidental(key: str) -> bool:
+    return key == "logger" or key.lstrip("+~").startswith(_INCIDENTAL)
+
+
+def _whole_paths(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A config or its overrides, with one spelling for each path."""
+
+    def whole(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return _whole_paths(value)
+        is_path = isinstance(value, str) and str(key).rpartition(".")[2] in _PATHS
+        # Unlike Path's, these leave a bad path for the trial to refuse.
+        return os.path.realpath(os.path.expanduser(value)) if is_path else value  # noqa: PTH111
+
+    return {key: whole(key, value) for key, value in values.items()}
 
 
 @dataclass(frozen=True)
@@ -43,13 +76,10 @@ class Trial:
         cls, sweep: Path, overrides: Overrides, config: Config, varied: Collection[str]
     ) -> "Trial":
         """The folder's name ends in the config's key. The words before it are for people."""
-        incidental = {
-            key: value
-            for key, value in overrides.items()
-            if key in varied and key.startswith(("logger", "data.num_workers"))
-        }
-        key = digest([with_incidentals(config, {}), incidental])
-        words = (f"{k.rpartition('.')[2]}_{v}" for k, v in overrides.items() if k in varied)
+        own = {key: value for key, value in overrides.items() if key in varied}
+        incidental = {key: value for key, value in own.items() if _is_incidental(key)}
+        key = digest([_whole_paths(with_incidentals(config, {})), incidental])
+        words = (f"{k if k.endswith('.seed') else k.rpartition('.')[2]}_{own[k]}" for k in own)
         name = re.sub(r"[^\w.-]+", "_", "-".join(words))[-_NAME_LENGTH:].strip("-_.") or "trial"
         folder = next(sweep.glob(f"*-{key}"), sweep / f"{name}-{key}")
         wandb = config["logger"]["wandb"]
@@ -66,6 +96,17 @@ class Trial:
     def is_finished(self) -> bool:
         return (self.folder / METRICS).exists()
 
+    @cached_property
+    def problem(self) -> str:
+        """Why training would refuse this config, if it would. Asking imports torch."""
+        from changewise.training.config import RunConfig
+
+        try:
+            RunConfig.from_plain(self.config)
+        except ChangewiseError as error:
+            return str(error)
+        return ""
+
     def prepare(self) -> list[str]:
         """Write the config into the folder, and return the command that trains it.
 
@@ -80,3 +121,8 @@ class Trial:
         else:
             run.write_config(self.config, {**describe_environment(), "overrides": self.overrides})
         return ["train", f"resume={self.folder}"]
+
+
+def refuse_if_all_invalid(trials: Sequence[Trial]) -> None:
+    if all(trial.problem for trial in trials):
+        raise ChangewiseError(trials[0].problem)

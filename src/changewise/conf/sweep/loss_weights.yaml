@@ -4,6 +4,7 @@ overrides:
   - seed=0,1,2
   - model.encoder.tune=frozen   # with the next line, lets all trials share cached features
   - data.augment.colour=0
+  - data.budget.minutes=null    # a clock would give the trials unequal steps
   - evaluation.meteor=false     # Java takes seconds to start, and METEOR chooses nothing
 settings:
   - loss.weights.mask=1 loss.weights.caption=1 loss.weights.qa=1

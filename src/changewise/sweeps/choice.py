@@ -1,0 +1,91 @@
+"""What validation scores decide: the objective, its marks and the Pareto front."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from changewise.metrics.selection import SELECTION
+from changewise.metrics.spread import Spread, pareto_front
+from changewise.sweeps.grouping import Groups, other_splits, trained_alike
+
+Scores = Mapping[str, Spread]
+
+#: A reference below this many points counts as this many, or a ratio to it would swamp the rest.
+_FLOOR = 1.0
+
+
+class Choice:
+    """Nothing is decided if `is_mixed`: the runs were validated on different pairs or labels."""
+
+    def __init__(self, groups: Groups) -> None:
+        metrics = {
+            name: [found["metrics"] for entry in runs if (found := entry.validation)]
+            for name, runs in groups.items()
+        }
+        everything = [found for runs in groups.values() for e in runs if (found := e.validation)]
+        self.is_mixed = bool(other_splits([(Path(), summary) for summary in everything]))
+        self.groups = groups
+        self.scores = {} if self.is_mixed else {n: spreads(runs) for n, runs in metrics.items()}
+        self.keys = task_keys(self.scores.values())
+        #: For each task, the settings that train it alone, the best first.
+        self.singles: dict[str, list[str]] = {}
+        self.marks: dict[str, float] = {}
+        for key in self.keys:
+            means = {name: found[key].mean for name, found in self.scores.items() if key in found}
+            ranked = sorted(means, key=means.__getitem__, reverse=True)
+            self.singles[key] = [n for n in ranked if len(self.keys) > 1 and not self.is_joint(n)]
+            self.marks[key] = max(means[(self.singles[key] or ranked)[0]], _FLOOR)
+        self.objectives = {
+            name: Spread(tuple(map(self._objective, metrics[name])))
+            for name, found in self.scores.items()
+            if self.keys and found.keys() >= set(self.keys)
+        }
+
+    def _objective(self, metrics: Mapping[str, float]) -> float:
+        return fmean(100 * metrics[key] / mark for key, mark in self.marks.items())
+
+    def is_joint(self, name: str) -> bool:
+        return len(self.scores.get(name, {}).keys() & self.keys) > 1
+
+    def alone(self, name: str) -> dict[str, str]:
+        """For each task of a joint setting, the setting that trains it alone in the same way."""
+        found: dict[str, str] = {}
+        for key, singles in self.singles.items() if self.is_joint(name) else ():
+            for single in singles:
+                if trained_alike(self.groups[name][0], self.groups[single][0], key.split("/")[0]):
+                    found.setdefault(key, single)
+        return found
+
+    def front(self, names: Sequence[str]) -> list[str]:
+        points = [[self.scores[name][key].mean for key in self.keys] for name in names]
+        return [names[index] for index in pareto_front(points)]
+
+    def describe(self) -> str:
+        terms = (
+            f"{key} / {mark:.2f} ({next(iter(self.singles[key]), 'the best setting')})"
+            for key, mark in self.marks.items()
+        )
+        return f"Objective: on validation, 100 times the mean of {', '.join(terms)}."
+
+
+def spreads(runs: Iterable[Mapping[str, float | None]]) -> dict[str, Spread]:
+    """The values that every run has."""
+    runs = list(runs)
+    columns = {key: [run.get(key) for run in runs] for run in runs[:1] for key in run}
+    return {
+        key: Spread(tuple(numbers))
+        for key, values in columns.items()
+        if len(numbers := [v for v in values if isinstance(v, int | float) and math.isfinite(v)])
+        == len(runs)
+    }
+
+
+def task_keys(settings: Iterable[Scores]) -> list[str]:
+    """One score a task: the first that all the settings with that task have."""
+    settings = list(settings)
+    keys = []
+    for options in SELECTION.values():
+        able = [scores for scores in settings if scores.keys() & options]
+        keys += [key for key in options if able and all(key in scores for scores in able)][:1]
+    return keys
