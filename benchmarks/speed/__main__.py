@@ -34,20 +34,25 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
     parser.add_argument("--out", type=Path, default=Path("runs/bench.json"))
-    arguments = parser.parse_args()
+    parser.add_argument("--scale", type=int, help="multiplies each batch; 4 on a GPU, else 1")
+    arguments, hardware = parser.parse_args(), Hardware.choose()
+    torch.backends.cudnn.allow_tf32 = False  # so that fp32 is fp32
     joint = (*(RANDOM_WEIGHTS if arguments.random_weights else ()), *arguments.overrides)
-    bench = Bench(Hardware.choose(), max(1, arguments.rounds), joint)
-    print(f"{bench.hardware}; medians of {bench.rounds} rounds on made-up pairs")
+    scale = arguments.scale or (1 if hardware.device.type == "cpu" else 4)
+    bench = Bench(hardware, max(1, arguments.rounds), joint, scale)
+    about = {"hardware": str(hardware), "torch": torch.__version__, "overrides": joint}
+    about |= {"rounds": bench.rounds, "scale": scale}
+    print(f"{hardware}; medians of {bench.rounds} rounds on made-up pairs")
+    print("Peak memory is the whole process's, which holds every model of a contest.")
+    if arguments.random_weights:
+        print("Random weights: these ratios do not compare with the pretrained model's.")
     for name in arguments.only:
         CONTESTS[name](bench)
+        write_json(arguments.out, {"format_version": 1, **about, **bench.report})
     for section in ("gains", "ratios", "figures"):
         print(f"\n{section.capitalize()}")
         for name, value in bench.report[section].items():
             print(f"  {name:50}{f'{value:9.3f}' if isinstance(value, float) else f' {value}'}")
-    about = {"hardware": str(bench.hardware), "torch": torch.__version__, "overrides": joint}
-    write_json(
-        arguments.out, {"format_version": 1, **about, "rounds": bench.rounds, **bench.report}
-    )
     print(f"\nWritten to {arguments.out}")
 
 

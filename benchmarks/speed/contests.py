@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed import plain
-from benchmarks.speed.timing import Contender, race
+from benchmarks.speed.timing import Contender, race, release_memory
 from benchmarks.speed.workload import MASK_ONLY, Trainee, Workload
 from changewise.models.precision import Hardware
 from changewise.training.feature_cache import FeatureCache
@@ -35,16 +35,25 @@ class Bench:
     hardware: Hardware
     rounds: int
     joint: tuple[str, ...]
+    #: Multiplies every contest's batch.
+    scale: int = 1
     report: dict[str, dict[str, Any]] = field(
         default_factory=lambda: {"ratios": {}, "gains": {}, "figures": {}, "seconds_a_pair": {}}
     )
 
     def train_step(self, side: int, in_stages: bool) -> None:
-        work = self._workload(side, cpu_pairs=2 if in_stages else 1)
+        work = self._workload(side, pairs=2 if in_stages else 1)
         ours = work.trainer("fp32")
 
         def plain_step(encode_once: bool, answer_logits: bool) -> Contender:
-            backward = partial(plain.backward, ours.model, work.batch, encode_once, answer_logits)
+            backward = partial(
+                plain.backward,
+                ours.model,
+                work.batch,
+                ours.config.loss.dice,
+                encode_once,
+                answer_logits,
+            )
             return Contender(partial(ours.step, backward), work.pairs)
 
         stages = {"the plain way": plain_step(False, False)}
@@ -71,15 +80,15 @@ class Bench:
         }
 
     def generation(self, side: int, in_stages: bool) -> None:
-        work = self._workload(side, cpu_pairs=8 if in_stages else 4)
+        work = self._workload(side, pairs=8 if in_stages else 4)
         batch, ours = work.batch, work.trainer("fp32", *_LENGTHS)
         asked = [[question for question, _ in row] for row in batch.questions]
 
         def predict(trainee: Trainee, pairs: int) -> list[str]:
             with trainee.hardware.autocast():
                 dates = batch.before[:pairs], batch.after[:pairs]
-                first = trainee.model.eval().predict(*dates, asked[:pairs])[0]
-            return [first.caption, *first.answers]
+                found = trainee.model.eval().predict(*dates, asked[:pairs])
+            return [text for pair in found for text in (pair.caption, *pair.answers)]
 
         # One at a time, every pair costs the same, so the slow ways run on the first alone.
         alone = partial(plain.write, ours.model.eval(), batch.before[:1], batch.after[:1], asked[0])
@@ -95,13 +104,16 @@ class Bench:
         self._race(f"A caption and four answers, {side} px", stages)
         slowest, *_, fastest = stages.values()
         for name, stage in exact.items():
-            _require(stage.result == slowest.result, name, "text")
+            _require(stage.result[: len(slowest.result)] == slowest.result, name, "text")
+        # Shorter texts in the rest of the batch would flatter the ratio.
+        lengths = [fmean(map(len, stage.result)) for stage in (slowest, equal)]
+        self.report["figures"][_named("text_length_batch_to_first", side)] = lengths[1] / lengths[0]
         self._ratio("generation", side, slowest, fastest, stages)
         self._ratio("generation_equal_precision", side, slowest, equal)
 
     def masks(self, side: int) -> None:
         work, precision = (
-            self._workload(side, cpu_pairs=2),
+            self._workload(side, pairs=2),
             "bf16" if self.hardware.mixed else "fp32",
         )
         models = {"ours": work.trainer(precision, *MASK_ONLY)}
@@ -122,7 +134,7 @@ class Bench:
 
     def cache(self, side: int) -> None:
         work, precision = (
-            self._workload(side, cpu_pairs=4),
+            self._workload(side, pairs=4),
             "bf16" if self.hardware.mixed else "fp32",
         )
         frozen = (*MASK_ONLY, "model.encoder.tune=frozen")
@@ -138,6 +150,7 @@ class Bench:
 
     def real_runs(self, side: int) -> None:
         """`changewise train` itself, on generated files, with few pairs and ten times as many."""
+        release_memory()
         with tempfile.TemporaryDirectory() as folder:
             for pairs in (40, 400):
                 data = [f"data.root={folder}", f"data.train={pairs}", f"data.size={side}"]
@@ -159,9 +172,9 @@ class Bench:
                 seconds.append(time.perf_counter() - started)
             self.report["figures"][f"{name}_seconds"] = median(seconds)
 
-    def _workload(self, side: int, cpu_pairs: int) -> Workload:
+    def _workload(self, side: int, pairs: int) -> Workload:
         device = self.hardware.device.type
-        return Workload(side, cpu_pairs * (1 if device == "cpu" else 4), device, self.joint)
+        return Workload(side, pairs * self.scale, device, self.joint)
 
     def _matrix_product(self) -> tuple[Contender, int]:
         size = 4096 if self.hardware.device.type == "cpu" else 16384

@@ -14,7 +14,9 @@ from changewise.models.visual_tokens import Visual
 _UNSCORED = -100
 
 
-def backward(model: ChangeModel, batch: Batch, encode_once: bool, answer_logits: bool) -> Tensor:
+def backward(
+    model: ChangeModel, batch: Batch, dice: float, encode_once: bool, answer_logits: bool
+) -> Tensor:
     """The joint loss with one sample for each caption or question, and its gradients."""
     pairs = list(range(len(batch.ids)))
     of_caption = [pair for pair in pairs for _ in batch.captions[pair]]
@@ -29,7 +31,7 @@ def backward(model: ChangeModel, batch: Batch, encode_once: bool, answer_logits:
         Visual(visual.change[part], visual.layout[part])
         for part in (rows[: len(captions)], rows[len(captions) :])
     )
-    masks = model.mask_losses(outputs, batch.masks[encoded], None, dice=1.0)
+    masks = model.mask_losses(outputs, batch.masks[encoded], None, dice)
     answers = model.qa_head if answer_logits else lambda *given: _answer_losses(model, *given)
     loss = (
         masks[[encoded.index(pair) for pair in pairs]].mean()

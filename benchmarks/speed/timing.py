@@ -49,9 +49,10 @@ def _forget_peak(device: torch.device) -> None:
             Path("/proc/self/clear_refs").write_text("5")
 
 
-def _release_memory() -> None:
+def release_memory() -> None:
     """Or what earlier races have freed would count towards this one's peak."""
     gc.collect()
+    torch.cuda.empty_cache()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
@@ -60,7 +61,7 @@ def race(
     title: str, contenders: Mapping[str, Contender], device: torch.device, rounds: int
 ) -> dict[str, dict[str, float]]:
     """Run each contender once a round. Prints and gives seconds a pair."""
-    _release_memory()
+    release_memory()
     for turn in range(rounds):
         for one in contenders.values():
             seconds = one.run(device)

@@ -21,7 +21,10 @@ from changewise.training.optimizer import make_optimizer, set_rates
 
 MASK_ONLY = ("loss.weights.caption=0", "loss.weights.qa=0")
 CAPTION_WORDS, QUESTION_WORDS, ANSWER_WORDS, QUESTIONS = 26, 11, 19, 4
-#: The default model's shapes with no download.
+#: Or the stages' losses could not be compared.
+_NO_DROPOUT = "model.caption.dropout=0"
+#: The default model's blocks, with no download. The language model's vocabulary is then small, and
+#: frozen weights stay in fp32, so the gains differ from the real model's.
 RANDOM_WEIGHTS = (
     *(f"model.{part}.pretrained=false" for part in ("encoder", "detail", "qa")),
     "model.encoder.name=dinov2",
@@ -105,7 +108,11 @@ class Workload:
         )
 
     def trainer(self, precision: str, *overrides: str) -> Trainee:
-        own = () if any(word.startswith("model=") for word in overrides) else self.joint
+        own = (
+            ()
+            if any(word.startswith("model=") for word in overrides)
+            else (*self.joint, _NO_DROPOUT)
+        )
         values = compose(split_overrides(["data=generated", *own, *overrides]))
         del values["run_dir"], values["resume"]
         config, hardware = (

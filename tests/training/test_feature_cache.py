@@ -82,6 +82,14 @@ def test_a_full_cache_stops_growing_and_stays_right(make, tmp_path):
     assert len(entries(tmp_path)) == 2
 
 
+def test_the_cache_works_in_bf16(make):
+    encoder = make(precision="bf16")
+    with torch.autocast("cpu", torch.bfloat16):
+        cold, warm, plain = encoder(IMAGES), encoder(IMAGES), encoder.compute(IMAGES)
+    torch.testing.assert_close(cold, warm, rtol=0, atol=0)
+    torch.testing.assert_close(cold, plain, rtol=0.02, atol=0.02, check_dtype=False)
+
+
 def test_features_beyond_float16_survive(make):
     encoder = make()
     encoder.backbone.network.pos_embed.data += 1e5

@@ -54,6 +54,9 @@ def _refuse_typos(overrides: Mapping[str, str]) -> None:
     names |= {name for key in overrides if key[0] == "+" for name in key[1:].split(".")}
     for key in overrides:
         is_open = key[0] in "+~" or "@" in key or key.startswith("mix.") or ".options." in key
+        is_open |= any(
+            key.startswith(f"{other.lstrip('+')}.") and "." in other for other in overrides
+        )
         suspect = not is_open and key.rpartition(".")[2] not in names
         if suspect and (close := get_close_matches(key, {*known, *GROUPS}, 1, 0.75)):
             raise ChangewiseError(f"{key} is not a setting. Did you mean {close[0]}?")

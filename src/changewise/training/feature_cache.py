@@ -54,8 +54,8 @@ class FeatureCache:
             for i, features in zip(chosen, computed, strict=True):
                 found[paths[i]] = _halved(features).cpu()
                 self._write(paths[i], found[paths[i]])
-        stacked = torch.stack([found[path] for path in paths], dim=1)
-        return list(stacked.to(images.device).float())
+        # Widened first, since a CPU's autocast refuses to stack float16.
+        return list(torch.stack([found[path].to(images.device).float() for path in paths], dim=1))
 
     def _path(self, image: Tensor) -> Path:
         name = _digest([image.permute(1, 2, 0)])

@@ -64,6 +64,7 @@ class JointTraining(LightningModule):
         config, size = self.config, self.config.pairs_per_step
         own = range(ranks.rank(), size, ranks.count())
         steps = training_steps(self.sources, size, config.data, config.seed, self._first_step, own)
+        yield next(steps)  # starting the workers is no part of a step
         while True:
             asked = time.monotonic()
             step = next(steps)
