@@ -1,6 +1,7 @@
 """Where pretrained weights come from: a pinned Hugging Face hub revision, or a folder."""
 
 import logging
+import pickle
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import LocalEntryNotFoundError
+from huggingface_hub.errors import LocalEntryNotFoundError, StrictDataclassError
 from safetensors import SafetensorError
 
 from changewise.errors import ChangewiseError
+from changewise.models.safety import check_base
 from changewise.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -20,15 +22,18 @@ S = TypeVar("S", bound=Settings)
 #: Weights, configs and tokenizers. Neither pickles nor Python files are ever fetched.
 MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
 _FILES: dict[str, Any] = {"allow_patterns": MODEL_FILES, "ignore_patterns": ["*/*"]}
-#: Arguments that keep transformers from unpickling weights or running a model's own code.
-SAFE_LOADING = {"trust_remote_code": False, "use_safetensors": True, "attn_implementation": "eager"}
+_LOADING_ERRORS = (
+    OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, ImportError,
+    SafetensorError, StrictDataclassError, pickle.UnpicklingError,
+)  # fmt: skip
 
 
 class Source(Settings):
     """A base network.
 
     With `pretrained`, `name` is a hub id or a folder. Without, it is the name of an
-    architecture, which is built at random from `options`.
+    architecture, which is built at random. `options` change the architecture's settings, and
+    never reach a loader.
     """
 
     name: str
@@ -47,6 +52,7 @@ class Source(Settings):
                 f"{self.name} has no .safetensors weights, and other formats can run code when "
                 "loaded. Convert them with save_pretrained, or choose another model."
             )
+        check_base(folder)
         return folder
 
     def _download(self) -> Path:
@@ -79,10 +85,10 @@ class Source(Settings):
         """Turn a library's complaint about this model into one message."""
         try:
             yield
-        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        except _LOADING_ERRORS as error:
             cause = str(error).strip().partition("\n")[0]
             raise ChangewiseError(
-                f"Cannot load {self.name} as {role}: {cause}\nCheck its name under model."
+                f"Cannot load {self.name} as {role}: {cause}\nCheck its settings under model."
             ) from error
 
 

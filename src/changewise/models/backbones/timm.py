@@ -1,17 +1,35 @@
 """Vision transformers from timm."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import timm
+from timm.models import build_model_with_cfg
 from torch import Tensor, nn
 
 from changewise.models.backbones import VisionBackbone
 from changewise.models.pretrained import Source
 
+#: timm takes these in one list with the architecture's. It drops them from a base's `model_args`.
+_LOADER_KEYWORDS = {
+    name
+    for loader in (timm.create_model, build_model_with_cfg)
+    for name in inspect.signature(loader).parameters
+}
+
 
 def create_timm_model(source: Source, bands: int, **arguments: Any) -> nn.Module:
-    name = f"local-dir:{source.folder()}" if source.pretrained else source.name
+    if keywords := sorted(_LOADER_KEYWORDS & source.options.keys()):
+        raise ValueError(f"options.{keywords[0]} is no setting of the architecture")
+    name = source.name
+    if source.pretrained:
+        name = f"local-dir:{(folder := source.folder())}"
+        pickles = [*folder.glob("*.bin"), *folder.glob("*.pth")]
+        if pickles and not (folder / "model.safetensors").is_file():
+            raise ValueError(f"it has no model.safetensors, so timm may read {pickles[0].name}")
+    elif ":" in name:
+        raise ValueError("with pretrained=false, the name must be an architecture's")
     return timm.create_model(name, source.pretrained, in_chans=bands, **source.options, **arguments)
 
 

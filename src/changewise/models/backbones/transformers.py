@@ -10,7 +10,27 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
 from changewise.models.backbones import VisionBackbone
-from changewise.models.pretrained import SAFE_LOADING, Source
+from changewise.models.pretrained import Source
+from changewise.models.safety import FETCHING_TYPES, SAFE_LOADING
+
+
+def create_transformers_model(auto: Any, source: Source, dtype: Any, **shape: Any) -> Any:
+    """`auto` is a class such as AutoModel. `dtype` is for loaded weights, `shape` for random ones.
+
+    Options go into the config. As keywords, they could switch a loader's safeguards off.
+    """
+    if not source.pretrained:
+        if source.name in FETCHING_TYPES:
+            raise ValueError("that architecture fetches code or weights as it is built")
+        config = AutoConfig.for_model(source.name, **shape, **source.options)
+        return auto.from_config(config, trust_remote_code=False)
+    folder = source.folder()
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    for key, value in source.options.items():
+        if key in SAFE_LOADING or key.startswith("_") or not hasattr(config, key):
+            raise ValueError(f"options.{key} is no setting of the architecture")
+        setattr(config, key, value)
+    return auto.from_pretrained(folder, config=config, dtype=dtype, **SAFE_LOADING)
 
 
 class Backbone(VisionBackbone):
@@ -20,7 +40,9 @@ class Backbone(VisionBackbone):
         super().__init__()
         self.pretrained = source.pretrained
         with source.explain_failure("a transformers ViT"):
-            self.network = _load(source)
+            network = create_transformers_model(AutoModel, source, torch.float32)
+            # CLIP and SigLIP also hold a text tower.
+            self.network = getattr(network, "vision_model", network)
             if not hasattr(self.network.config, "patch_size") or not self.blocks:
                 raise ValueError("it is not a plain vision transformer")
         self.width, self.patch = self.network.config.hidden_size, self.network.config.patch_size
@@ -34,16 +56,6 @@ class Backbone(VisionBackbone):
         states = self.network(images, output_hidden_states=True, **self._arguments).hidden_states
         # State 0 is the embedding, and class and register tokens come before the patches.
         return [states[i + 1][:, -rows * columns :].unflatten(1, (rows, columns)) for i in indices]
-
-
-def _load(source: Source) -> Any:
-    if source.pretrained:
-        network = AutoModel.from_pretrained(
-            source.folder(), dtype=torch.float32, **source.options, **SAFE_LOADING
-        )
-    else:
-        network = AutoModel.from_config(AutoConfig.for_model(source.name, **source.options))
-    return getattr(network, "vision_model", network)  # CLIP and SigLIP also hold a text tower
 
 
 def _accept_bands(network: nn.Module, bands: int) -> None:

@@ -8,11 +8,12 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
-from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache
+from transformers import AutoModelForCausalLM, DynamicCache
 
+from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
 from changewise.models.lora import AdapterConfig, add_lora
-from changewise.models.pretrained import SAFE_LOADING, Source
+from changewise.models.pretrained import Source
 from changewise.models.text.head import TextHead
 from changewise.models.text.packing import Example
 from changewise.models.text.vocabulary import PretrainedCodec, Vocabulary
@@ -50,17 +51,13 @@ class QAHead(TextHead, BaseNetwork):
         self.register_buffer("opening", torch.tensor(opening), persistent=False)
 
     def _load(self, config: QAConfig, vocabulary: Vocabulary | None) -> None:
+        shape = {}
         if config.pretrained:
-            folder = config.folder()
-            self.codec = PretrainedCodec(folder)
-            self.network = AutoModelForCausalLM.from_pretrained(
-                folder, dtype="auto", **config.options, **SAFE_LOADING
-            )
+            self.codec = PretrainedCodec(config.folder())
         else:
             assert vocabulary is not None
-            self.codec = vocabulary
-            shape = AutoConfig.for_model(config.name, vocab_size=vocabulary.size, **config.options)
-            self.network = AutoModelForCausalLM.from_config(shape)
+            self.codec, shape = vocabulary, {"vocab_size": vocabulary.size}
+        self.network = create_transformers_model(AutoModelForCausalLM, config, "auto", **shape)
         if "position_ids" not in inspect.signature(self.network.forward).parameters:
             raise ValueError("it takes no position ids, which packed questions need")
 
