@@ -8,6 +8,7 @@ from pathlib import Path
 
 import changewise
 from changewise.data_modules.generated.scene import make_scene
+from changewise.inference.engine import Engine
 
 QUESTIONS = ["Where is the change?", "How much of the scene has changed?"]
 
@@ -17,8 +18,9 @@ parser.add_argument("--scene", type=int, default=1, help="its number in the test
 parser.add_argument("--out", type=Path, default=Path(__file__).with_name("result.png"))
 arguments = parser.parse_args()
 
-model = changewise.load(arguments.model)
-scene = make_scene(0, "test", arguments.scene, model.trained_side)
+engine = Engine(arguments.model, "auto", "auto")
+model = changewise.Model(engine)
+scene = make_scene(0, "test", arguments.scene, engine.trained_side)
 result = model.predict(*scene.images(), QUESTIONS if "qa" in model.tasks else ())
 figure = result.plot()
 label = "A generated scene, not real imagery. The model learned from rule-generated text."

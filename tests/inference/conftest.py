@@ -73,7 +73,7 @@ def by_pixel(store):
                 outputs.class_logits = torch.stack([0.5 - green, green - 0.5], 1).nan_to_num(0)
             return outputs, None
 
-        model.network.encode = encode
+        model._engine.network.encode = encode
         return model
 
     return by_pixel

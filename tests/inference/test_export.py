@@ -26,7 +26,7 @@ def on_bases(store, pretrained, tmp_path):
 def test_peft_loads_the_adapters(cli, on_bases, tmp_path):
     folder, bases = on_bases
     cli("export", folder, "--out", tmp_path, "--format", "peft")
-    ours = changewise.load(folder, "cpu", "fp32").network
+    ours = changewise.load(folder, "cpu", "fp32")._engine.network
     ids, images = torch.arange(12)[None], torch.rand(1, 3, 28, 28)
     llm = AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapters/qa", dtype=torch.float32)
     torch.testing.assert_close(llm(ids).logits, ours.qa_head.network(ids).logits)
@@ -58,6 +58,7 @@ def test_what_cannot_be_exported_is_named(cli, folder, store, tmp_path, monkeypa
     monkeypatch.setattr("changewise.cli.trained.find_spec", lambda name: None)
     assert 'pip install ".[onnx]"' in cli("export", folder, *out, status=2)
     assert 'pip install ".[serve]"' in cli("serve", folder, status=2)
+    assert "32 to 2,048" in cli("export", folder, *out, "--tile", 8, status=2)
     (tmp_path / "mask.onnx").touch()
     assert "exists" in cli("export", folder, *out, status=2)
 
@@ -66,11 +67,11 @@ def test_what_cannot_be_exported_is_named(cli, folder, store, tmp_path, monkeypa
 def test_onnx_runtime_gives_torch_s_mask_and_classes(cli, store, pretrained, noise, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     legend = Legend(("unchanged", "field", "road"), per_date=True)
-    folder = store("model=tiny", *pretrained, legend=legend)
+    folder = store("model=tiny", *pretrained, "data.nodata=0", legend=legend)
     cli("export", folder, "--out", tmp_path, "--format", "onnx", "--tile", 64)
     session = onnxruntime.InferenceSession(tmp_path / "mask.onnx")
     about = json.loads(session.get_modelmeta().custom_metadata_map["changewise"])
-    assert about["classes"] == list(legend.names)
+    assert (about["classes"], about["nodata"]) == (list(legend.names), 0)
     dates = noise(64, 64).transpose(0, 3, 1, 2) / np.float32(255)
     dates[:, :, :8] = np.nan
     (chances,), (classes,) = session.run(None, {"before": dates[:1], "after": dates[1:]})

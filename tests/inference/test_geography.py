@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pytest
 import rasterio
+from PIL import Image
+from rasterio.control import GroundControlPoint
 from rasterio.features import rasterize
 from rasterio.warp import Resampling, reproject, transform, transform_geom
 from scipy import ndimage
@@ -10,7 +12,10 @@ from scipy import ndimage
 import changewise
 from changewise import ChangewiseError
 from changewise.data_modules.ground import resolution
+from changewise.data_modules.images import Decoder
+from changewise.data_modules.mask_encoding import MaskEncoding
 from changewise.data_modules.rasters import read_header
+from changewise.records import Pair
 
 PLACES = {
     "projected": {},
@@ -180,6 +185,90 @@ def test_the_stored_bands_range_and_nodata_are_used(store, geotiff, noise):
     )
     assert found.notes == []
     np.testing.assert_allclose(found.probability, expected.probability, atol=1e-6)
+
+
+@pytest.mark.parametrize("declared", [None, -1])
+def test_a_given_fill_does_not_bleed_when_a_date_is_resampled(plain, geotiff, declared):
+    before = np.full((20, 40, 3), 1000, np.int16)
+    after = before.copy()
+    after[:, 20:], after[:5] = -9999, declared or 1000
+    dates = (
+        geotiff("a.tif", before),
+        geotiff("b.tif", after, at=(500_007, 5e6 - 3), nodata=declared),
+    )
+    result = plain.predict(*dates, nodata=-9999, value_range=(0, 2000), probabilities=True)
+    assert result.valid[6:, 1:21].all()
+    assert np.nanmax(result.probability) == pytest.approx(np.nanmin(result.probability))
+    in_training = Decoder(3, MaskEncoding({}), None, (0, 1), -9999, align=True)
+    read = in_training.read(Pair("", "", *dates)).after
+    assert np.unique(read[~np.isnan(read)]).tolist() == [1000]
+
+
+def test_a_fill_that_the_image_cannot_hold_changes_nothing(plain, geotiff, noise):
+    dates = geotiff("a.tif", noise(9, 9)[0]), geotiff("b.tif", noise(9, 9)[1], at=(500_007, 5e6))
+    assert np.array_equal(plain.predict(*dates, nodata=-9999).mask, plain.predict(*dates).mask)
+
+
+@pytest.mark.parametrize("value_range", [None, (0, 2550)])
+def test_an_undeclared_fill_is_found_in_either_date(plain, geotiff, noise, value_range):
+    before, after = noise(20, 40) * np.int16(10)
+    after[:, 30:] = -9999
+    result = plain.predict(geotiff("a.tif", before), after, value_range=value_range)
+    assert result.valid.sum() == 20 * 30
+    assert any("holds -9999" in note for note in result.notes)
+
+
+def test_a_file_is_taken_for_8_bit_only_if_its_values_are(plain, geotiff, noise):
+    def taken(dates):
+        paths = geotiff("a.tif", dates[0]), geotiff("b.tif", dates[1])
+        return float(plain.predict(*paths).notes[0].partition(" 0 to ")[2].partition(". ")[0])
+
+    dates = noise(20, 20) // 2
+    assert [taken(x) for x in (dates.astype(np.uint16), dates / 255)] == [255, 1]
+    assert taken(dates / 1000) == pytest.approx(np.max(dates / 1000), abs=0.005)
+    # A dark second date is not read on another scale than the first.
+    assert taken([dates[0] * np.uint16(10), dates[1].astype(np.uint16)]) == pytest.approx(
+        1250, 0.02
+    )
+
+
+def test_stored_bands_that_reorder_an_image_are_pointed_out(store, noise):
+    model = changewise.load(store("model=fc_siam_diff_tiny", "data.bands=[3,2,1]"), "cpu", "fp32")
+    assert "order 3, 2, 1" in model.predict(*noise(32, 32)).notes[0]
+    assert model.predict(*noise(32, 32), bands=[1, 2, 3]).notes == []
+    assert model.predict(*noise(32, 32, 4)).notes == []
+
+
+def test_georeferencing_that_is_not_used_is_named(plain, geotiff, noise, tmp_path):
+    image = noise(8, 8)[0]
+    points = [GroundControlPoint(*x) for x in ((0, 0, 10, 50), (0, 8, 11, 50), (8, 0, 10, 49))]
+    numbers = {
+        f"{x}_{y}": 1 for x in ("height", "lat", "line", "long", "samp") for y in ("off", "scale")
+    }
+    terms = {f"{x}_{y}_coeff": [1] * 20 for x in ("line", "samp") for y in ("num", "den")}
+    Image.fromarray(image).save(tmp_path / "c.png")
+    (tmp_path / "c.pgw").write_text("10\n0\n0\n-10\n500000\n4000000\n")
+    for kind, path in {
+        "control points": geotiff("a.tif", image, "EPSG:4326", transform=None, gcps=points),
+        "RPCs": geotiff(
+            "b.tif", image, None, transform=None, rpcs=rasterio.rpc.RPC(**numbers, **terms)
+        ),
+        "a world file": tmp_path / "c.png",
+        "all of them on the Earth": geotiff("d.tif", image, "EPSG:4326", (0, 91), 1),
+    }.items():
+        assert kind in plain.predict(path, path).notes[0]
+
+
+@pytest.mark.parametrize("at", [(0, 90), (0, -88), (200, 20), (179, 20), (-181, 20), (359, 20)])
+def test_grids_in_degrees_may_reach_a_pole_or_count_to_360(plain, painted, tmp_path, at):
+    result = plain.predict(*painted(np.ones((20, 20), bool), crs="EPSG:4326", at=at, size=0.1))
+    (feature,) = features_in(result.save(tmp_path / "out"))
+    assert polygon_area(feature["geometry"]) == pytest.approx(result.regions[0].area_m2, rel=1e-3)
+    parts = feature["geometry"]["coordinates"]
+    parts = [parts] if feature["geometry"]["type"] == "Polygon" else parts
+    longitudes = np.array([x for part in parts for x, _ in part[0]])
+    assert np.abs(longitudes).max() <= 180
+    assert ((longitudes - at[0] + 1e-6) % 360).max() == pytest.approx(2)
 
 
 @pytest.mark.real_data

@@ -1,7 +1,10 @@
 import gc
+import json
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from PIL import Image
 
 import changewise
 from changewise import ChangewiseError
+from changewise.inference.result import preview
 from changewise.records import Window
 
 ASKED = ["Where is the change?", "Was a road built?"]
@@ -20,13 +24,13 @@ ASKED = ["Where is the change?", "Was a road built?"]
 @pytest.fixture
 def encodings(model, monkeypatch):
     """The size of each pair that the model encodes."""
-    sizes, encode = [], model.network.encode
+    sizes, encode = [], model._engine.network.encode
 
     def counted(before, after, for_text):
         sizes.append(tuple(before.shape[-2:]))
         return encode(before, after, for_text)
 
-    monkeypatch.setattr(model.network, "encode", counted)
+    monkeypatch.setattr(model._engine.network, "encode", counted)
     return sizes
 
 
@@ -47,8 +51,74 @@ def test_paths_arrays_tensors_and_pil_images_give_one_result(plain, noise, tmp_p
         assert np.array_equal(plain.predict(before, form).mask, expected)
     grey = plain.predict(before[..., 0], Image.fromarray(after[..., 0]))
     assert np.array_equal(grey.mask, expected)
-    hidden = np.ma.masked_array(after, np.indices(after.shape)[0] < 5)
-    assert plain.predict(before, hidden, value_range=(0, 255)).valid.sum() == 35 * 50
+    for values in (after.astype(int), after.astype(np.float32), after / 255, tensor.half() / 255):
+        found = plain.predict(before, values)
+        assert (found.mask != expected).mean() < 0.005  # Rounding decides the exact ties.
+        assert found.notes == []
+
+
+def test_masked_values_and_clear_colours_are_nodata(plain, noise, tmp_path):
+    before, after = noise(40, 50) // 2
+    found = plain.predict(before, np.ma.masked_array(after, np.indices(after.shape)[0] < 5))
+    assert found.notes == []
+    assert found.valid.sum() == 35 * 50
+    assert np.array_equal(found.mask[5:], plain.predict(before, after).mask[5:])
+    picture = Image.fromarray(after).quantize(8)
+    picture.info["transparency"] = 3
+    picture.save(tmp_path / "after.png")
+    for form in (picture, tmp_path / "after.png"):
+        assert np.array_equal(plain.predict(before, form).valid, np.array(picture) != 3)
+
+
+def test_the_public_names_are_those_that_the_manual_lists(plain, noise):
+    manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    table = manual.partition("## The result")[2].partition("## Notebooks")[0]
+    rows = [row.split("|")[1:3] for row in table.splitlines() if row.startswith("| `")]
+    result = plain.predict(*noise(8, 8))
+    listed = [
+        (plain, re.findall(r"`model\.(\w+)", manual)),
+        (result, [name for names, _ in rows for name in re.findall(r"`(\w+)", names)]),
+        (result.regions[0], re.findall(r"`(\w+)`", dict(rows)[" `regions` "])),
+    ]
+    for thing, names in listed:
+        assert {name for name in dir(thing) if not name.startswith("_")} == set(names)
+
+
+def test_a_result_outlives_a_change_of_folder(plain, noise, tmp_path, monkeypatch):
+    Image.fromarray(image := noise(8, 8)[0]).save(tmp_path / "a.png")
+    monkeypatch.chdir(tmp_path)
+    result = plain.predict("a.png", "a.png")
+    monkeypatch.chdir(tmp_path.parent)
+    assert np.array_equal(preview(result)[0], image)
+
+
+def test_numpy_s_numbers_are_saved_as_numbers(plain, noise, tmp_path):
+    plain.predict(*noise(8, 8), threshold=np.float32(0.25), tile=np.int64(32)).save(tmp_path)
+    saved = json.loads((tmp_path / "result.json").read_text())
+    assert (saved["threshold"], saved["tile"]) == (0.25, 32)
+
+
+def test_a_figure_has_its_numbers_on_their_regions_and_shows_the_notes(plain, painted):
+    mask = np.zeros((60, 60), bool)
+    mask[5:55, 5:55] = True
+    mask[10:50, 10:50] = False
+    mask[20:25, 20:40] = mask[20:40, 20:25] = True
+    *_, panel, text = plain.predict(*painted(mask, size=1)).plot().axes
+    (x1, y1), (x2, y2) = (map(int, badge.get_position()) for badge in panel.texts)
+    assert mask[[y1, y2], [x1, x2]].all()
+    assert not 10 <= x1 < 50
+    assert text.texts[0].get_text().startswith("Note: The resolution")
+
+
+def test_a_caption_goes_to_one_region_and_says_what_it_is_about(model, geotiff, noise, tmp_path):
+    dates = [geotiff(f"{name}.tif", x) for name, x in zip("ab", noise(32, 32), strict=True)]
+    high = np.percentile(model.predict(*dates, probabilities=True).probability, 90)
+    result = model.predict(*dates, threshold=high)
+    features = json.loads((result.save(tmp_path / "out") / "changes.geojson").read_text())
+    said = [
+        (f["properties"]["caption"], f["properties"]["caption_about"]) for f in features["features"]
+    ]
+    assert said[:2] == [(result.caption, "the whole pair"), (None, None)]
 
 
 @pytest.mark.parametrize(
@@ -59,6 +129,8 @@ def test_paths_arrays_tensors_and_pil_images_give_one_result(plain, noise, tmp_p
         ({"after": "nowhere.tif"}, r"nowhere\.tif does not exist"),
         ({"questions": [" "]}, "question is empty"),
         ({"threshold": 1}, "between 0 and 1"),
+        ({"threshold": "high"}, "Give numbers"),
+        ({"tile": 64.5}, "whole numbers"),
         ({"tile": 10_000}, "2,048"),
         ({"bands": [1, 2]}, "takes 3 bands"),
         ({"bands": [1, 2, 4]}, "^`before` has 3 bands"),
@@ -87,7 +159,7 @@ def test_text_on_a_large_scene_is_about_the_window_that_it_names(model, noise, e
     part = np.s_[top : top + height, left : left + width]
     assert result.window == result.regions[0].caption_window
     assert result.mask[part].any()
-    assert encodings.count((32, 32)) == len({r.caption_window for r in result.regions[:3]})
+    assert encodings.count((32, 32)) == sum(r.caption is not None for r in result.regions)
     alone = model.predict(before[part], after[part], ASKED)
     assert (result.caption, result.answers) == (alone.caption, alone.answers)
     assert f"rows {top}-{top + 31}, columns {left}-{left + 31}" in str(result)
@@ -148,7 +220,7 @@ def test_a_result_shows_itself_and_users_text_stays_text(model, noise):
 def test_the_preview_of_a_large_scene_keeps_image_and_mask_together(plain):
     before = np.full((2100, 30, 3), 100, np.uint8)
     after = before + np.uint8(150) * (np.arange(2100) % 7 < 3)[:, None, None]
-    _, shown, mask, step = plain.predict(before, after, tile=512).preview()
+    _, shown, mask, step = preview(plain.predict(before, after, tile=512))
     assert np.array_equal(shown, after[::step, ::step])
     assert np.array_equal(mask, shown[..., 0] > 100)
 
@@ -165,6 +237,8 @@ def test_no_scratch_files_outlive_a_result_or_a_failure(plain, noise, tmp_path, 
 
 
 def test_a_hub_id_loads_from_the_hub_s_cache(model, folder, noise, tmp_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr("changewise.training.stored.log.warning", lambda *x: warnings.append(x[1]))
     repo, commit = tmp_path / "models--someone--floods", "c0ffee" + "0" * 34
     shutil.copytree(folder, repo / "snapshots" / commit)
     (repo / "refs").mkdir()
@@ -175,12 +249,30 @@ def test_a_hub_id_loads_from_the_hub_s_cache(model, folder, noise, tmp_path, mon
     dates = noise(32, 32)
     found = changewise.load("someone/floods", "cpu", "fp32").predict(*dates)
     assert np.array_equal(found.mask, model.predict(*dates).mask)
-    assert changewise.load(f"someone/floods@{commit}").source.name == commit
+    assert warnings == ["someone/floods"]
+    assert changewise.load(f"someone/floods@{commit}")._engine.source.name == commit
     with pytest.raises(ChangewiseError, match="the hub did not give it"):
         changewise.load("someone/fires")
     (tmp_path / "someone").mkdir()
-    with pytest.raises(ChangewiseError, match=r"does not exist\. Give"):
-        changewise.load("someone/floods")
+    for path in ("someone/floods", "runs/flood", "Models/flood"):
+        with pytest.raises(ChangewiseError, match=r"does not exist\. Give"):
+            changewise.load(path)
+
+
+def test_a_model_takes_its_threshold_beams_and_true_range_along(cli, quick, noise, tmp_path):
+    settings = "evaluation.threshold=tune", "evaluation.beams=2", "data.value_range=[0,100]"
+    small = "model=fc_siam_diff_tiny", *(x for x in quick if not x.startswith("model"))
+    cli("train", *small, *settings, "trainer.max_steps=1", f"run_dir={tmp_path / 'run'}")
+    tuned = json.loads((tmp_path / "run" / "metrics.json").read_text())["threshold"]
+    assert tuned != 0.5
+    cli("export", tmp_path / "run", "--out", tmp_path, "--format", "bundle")
+    model = changewise.load(tmp_path / "model")
+    result = model.predict(*noise(32, 32))
+    assert (result.to_dict()["threshold"], result._viewer.beams) == (tuned, 2)
+    card = (tmp_path / "model" / "README.md").read_text()
+    assert f"| Value range | 0 to 255 |\n| Threshold | {tuned:g} |" in card
+    last = changewise.load(tmp_path / "run" / "checkpoints" / "last.ckpt")._engine.stored.decoding
+    assert (last.threshold, last.beams) == (0.5, 2)
 
 
 @pytest.mark.real_data

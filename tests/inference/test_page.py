@@ -2,7 +2,6 @@ import io
 import json
 import shutil
 import socket
-from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -90,6 +89,12 @@ def test_two_images_are_compared_and_asked_about(served, browser, model, geotiff
     expected.ask("Where is the <b>change</b>?")
     expect(text).to_have_value(str(expected))
 
+    page.get_by_text("Options").click()
+    page.get_by_label("Which changes matter").fill("Roads.")
+    page.get_by_label("Question").fill("Where?")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Press Compare again")).to_be_visible()
+
     def fetched(element, attribute):
         return page.request.get(element.get_attribute(attribute)).body()
 
@@ -100,5 +105,27 @@ def test_two_images_are_compared_and_asked_about(served, browser, model, geotiff
     regions = json.loads(fetched(page.locator("a[download='changes.geojson']"), "href"))
     assert len(regions["features"]) == expected.to_dict()["region_count"]
     page.screenshot(path=tmp_path / "page.png")
-    # Whatever Gradio's page wants from elsewhere is stopped by the page's policy, not by this test.
-    assert {why for url, why in outside if urlsplit(url).hostname != "127.0.0.1"} <= {"csp"}
+    # Another port is another origin. The page's policy must stop this, and all that Gradio wants.
+    with socket.socket() as own:
+        own.bind(("127.0.0.1", 0))
+        elsewhere = f"http://127.0.0.1:{own.getsockname()[1]}/x.png"
+        with page.expect_event("requestfailed", lambda request: request.url == elsewhere):
+            page.evaluate("url => { new Image().src = url }", elsewhere)
+    assert {why for url, why in outside if not url.startswith(served.local_url)} == {"csp"}
+
+
+def test_the_options_reach_the_model_and_each_side_is_limited(served, model, geotiff, noise):
+    import gradio
+
+    from changewise.inference.page import _Page
+
+    page, wide = _Page(model), noise(32, 32) * np.uint16(10)
+    wide[0, :4] = 7
+    dates = [str(geotiff(f"{name}.tif", x)) for name, x in zip("ab", wide, strict=True)]
+    assert 'the option "Value range"' in page._compare(*dates, "", "", "", "")[2]
+    found = page._compare(*dates, "", "3 2 1", "0, 2550", "7")[0]
+    expected = model.predict(*dates, bands=[3, 2, 1], value_range=(0, 2550), nodata=7)
+    assert (found.notes, found.summary, found.valid.sum()) == ([], expected.summary, 28 * 32)
+    long = str(geotiff("long.tif", np.ones((1, 12_001), np.uint8)))
+    with pytest.raises(gradio.Error, match="12,000 px a side"):
+        page._compare(long, long, "", "", "", "")

@@ -1,13 +1,15 @@
 import io
 import json
 import shutil
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
 from PIL import Image
 
-from changewise.inference import saving, viewer
+from changewise.inference import inputs, saving, viewer
 
 
 @pytest.fixture
@@ -71,13 +73,49 @@ def test_in_two_folders_a_bad_pair_does_not_stop_the_rest(cli, folder, dates, tm
     assert names_in(tmp_path / "out" / "x") == ["mask.png", "result.json"]
 
 
+@pytest.mark.parametrize("failing", ["predicting", "saving"])
+def test_a_pair_that_fails_has_its_earlier_result_set_aside(cli, folder, dates, tmp_path, failing):
+    def fail(*_):
+        raise OSError("No space left")
+
+    command = "predict", folder, *(p.parent for p in dates), "--out", tmp_path / "out"
+    cli(*command)
+    with pytest.MonkeyPatch.context() as patch:
+        where = (viewer.Viewer, "look") if failing == "predicting" else (saving.shutil, "copyfile")
+        patch.setattr(*where, fail)
+        assert "1 of 1 pairs" in cli(*command, status=2)
+    assert names_in(tmp_path / "out" / "x") == ["mask.png.stale", "result.json.stale"]
+    cli(*command)
+    assert names_in(tmp_path / "out" / "x") == ["mask.png", "result.json"]
+
+
 def test_folders_of_band_files_are_one_pair(cli, folder, geotiff, noise, tmp_path):
     for date, values in zip("ab", noise(32, 32), strict=True):
         (tmp_path / date).mkdir()
         for band in range(3):
             geotiff(f"{date}/T33_{date}_B0{band + 2}.tif", values[..., band])
-    cli("predict", folder, tmp_path / "a", tmp_path / "b", "--out", tmp_path / "out")
+        geotiff(f"{date}/T33_{date}_SCL.tif", values[..., 0])
+    command = "predict", folder, tmp_path / "a", tmp_path / "b", "--out", tmp_path / "out"
+    cli(*command, "--bands", 3, 2, 1)
     assert names_in(tmp_path / "out") == ["changes.geojson", "mask.tif", "result.json"]
+    assert "in order, T33_a_B04.tif, T33_a_B03.tif, T33_a_B02.tif" in cli.printed.err
+    for name in ("x.tif", "y.tif"):
+        shutil.copy(tmp_path / "a" / "T33_a_SCL.tif", tmp_path / "a" / name)
+    assert "among many other images" in cli(*command, status=2)
+
+
+def test_a_manifest_needs_both_dates_and_no_labels_or_ids(cli, folder, dates, tmp_path):
+    (manifest := tmp_path / "lists" / "pairs.csv").parent.mkdir()
+    rows = ["before,after,mask"]
+    for site, mask in (("north", "m.png"), ("south", "")):
+        (tmp_path / site).mkdir()
+        rows.append(",".join([*(str(shutil.copy(date, tmp_path / site)) for date in dates), mask]))
+    manifest.write_text("\n".join(rows))
+    assert list(inputs.list_pairs(manifest, None)) == ["north", "south"]
+    manifest.write_text("\n".join([*rows, "alone.png,,"]))
+    assert "after image for alone.png" in cli(
+        "predict", folder, manifest, "--out", tmp_path, status=2
+    )
 
 
 def test_a_manifest_s_ids_stay_inside_and_its_windows_count(cli, folder, painted, tmp_path):
@@ -98,6 +136,8 @@ def test_only_an_earlier_prediction_is_replaced(cli, folder, dates, painted, tmp
     out = tmp_path / "out"
     cli("predict", folder, *painted(np.zeros((32, 32), bool)), "--out", out, "--probabilities")
     assert names_in(out) == ["changes.geojson", "mask.tif", "probability.tif", "result.json"]
+    for beside in ("mask.tif.ovr", "mask.tif.msk", "mask.png.aux.xml"):
+        (out / beside).touch()
     cli("predict", folder, *dates, "--out", out)
     assert names_in(out) == ["mask.png", "result.json"]
     (out / "result.json").unlink()
@@ -121,6 +161,37 @@ def test_an_interrupted_run_leaves_nothing_that_looks_complete(cli, folder, date
         cli(*command, status=130)
     assert names_in(tmp_path / "out") == []
     cli(*command)
+
+
+def test_saving_may_stop_at_any_step(plain, noise, tmp_path):
+    """A result.json always stands with its own mask, and the old one stays while files are made."""
+    old, new = (plain.predict(*noise(8, 8), threshold=x, probabilities=True) for x in (0.1, 0.9))
+    found = []
+    while found[-1:] != ["finished"]:
+        old.save(tmp_path)
+        steps = iter(range(len(found)))
+
+        def stopping(act, steps=steps):
+            def step(*arguments):
+                if next(steps, None) is None:
+                    raise KeyboardInterrupt
+                return act(*arguments)
+
+            return step
+
+        with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+            patch.setattr(shutil, "copyfile", stopping(shutil.copyfile))
+            patch.setattr(Path, "replace", stopping(Path.replace))
+            new.save(tmp_path)
+        if not (tmp_path / "result.json").exists():
+            found.append("none")
+            continue
+        is_new = json.loads((tmp_path / "result.json").read_text())["threshold"] == 0.9
+        assert np.array_equal(
+            Image.open(tmp_path / "mask.png"), 255 * (new if is_new else old).mask
+        )
+        found.append("finished" if is_new else "old")
+    assert found == ["old"] * 4 + ["none"] * 3 + ["finished"]
 
 
 def test_mistakes_are_named(cli, folder, dates, tmp_path):

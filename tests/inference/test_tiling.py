@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import rasterio
@@ -9,6 +11,7 @@ from changewise.data_modules.augment import Sample
 from changewise.data_modules.batches import Batch
 from changewise.data_modules.mixture import load_mixture, parse_datasets
 from changewise.evaluation.predict import Predictor
+from changewise.metrics.masks import confusion
 from changewise.models.base import Outputs
 from changewise.records import Legend
 
@@ -37,7 +40,9 @@ def test_tiled_equals_untiled_for_a_model_that_looks_at_one_pixel(
 def test_tiles_that_disagree_are_blended_without_a_step(plain, noise, monkeypatch):
     signs = iter(np.random.default_rng(0).choice([-1.0, 1.0], 100))
     monkeypatch.setattr(
-        plain.network, "encode", lambda *_: (Outputs(torch.full((1, 128, 128), next(signs))), None)
+        plain._engine.network,
+        "encode",
+        lambda *_: (Outputs(torch.full((1, 128, 128), next(signs))), None),
     )
     chance = plain.predict(*noise(400, 500), tile=128, probabilities=True).probability
     assert np.ptp(chance) > 0.45
@@ -46,16 +51,25 @@ def test_tiles_that_disagree_are_blended_without_a_step(plain, noise, monkeypatc
 
 def test_a_pair_of_tile_size_gets_what_evaluate_scores(finished_run):
     model = changewise.load(finished_run, "cpu", "fp32")
-    data = load_mixture(*parse_datasets(model.stored.trained_on), model.tasks)
+    data = load_mixture(*parse_datasets(model._engine.stored.trained_on), model.tasks)
     tile = data.split("test")[0]
-    scorer = Predictor(model.network, data.main.config, model.hardware)
-    chance = scorer.mask_logits(Batch.of([Sample(tile.id, tile.read(), [], [])]))[0].sigmoid()
+    scorer = Predictor(model._engine.network, data.main.config, model._engine.hardware)
+    batch = Batch.of([Sample(tile.id, tile.read(), [], [])])
+    chance = scorer.mask_logits(batch)[0].sigmoid()
     asked = [question.text for question in tile.questions]
     result = model.predict(tile.pair.before, tile.pair.after, asked, probabilities=True)
     (scored,) = scorer.run([tile])
     assert np.array_equal(result.probability, chance.numpy())
+    # At the median, so that a mask that is all one value cannot pass.
+    middle = float(chance.median()) + 1e-6
+    masked = model.predict(tile.pair.before, tile.pair.after, threshold=middle).mask
+    counted = replace(scorer, threshold=middle).run([tile])[0].confusion
+    assert 0.4 < masked.mean() < 0.6
+    assert np.array_equal(confusion(masked, tile.read().mask), counted)
+    (found,) = scorer.model.predict(batch.before, batch.after, (), 1, middle)
+    assert np.array_equal(masked, found.mask)
     assert (result.caption, result.answers) == (scored.said.caption, scored.said.answers)
-    assert model.trained_side == 32
+    assert model._engine.trained_side == 32
 
 
 def test_nodata_stays_nodata_and_counts_in_nothing(plain, geotiff, tmp_path):

@@ -1,15 +1,20 @@
 import json
+import os
 import shutil
 
 import pytest
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 from changewise.errors import ChangewiseError
+from changewise.models.backbones.timm import create_timm_model
 from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
+from changewise.models.pretrained import Source
 from changewise.models.text.vocabulary import Vocabulary
 
 CPU = Hardware.choose("cpu", "fp32")
@@ -90,6 +95,98 @@ def test_a_base_model_s_own_code_is_never_run(build, pretrained, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def write_pickle(path):
+    """Gives the folder that unpickling it would make."""
+
+    class Marker:
+        def __reduce__(self):
+            return os.mkdir, (str(path.with_name("unpickled")),)
+
+    torch.save({"x": torch.zeros(1), "marker": Marker()}, path)
+    return path.with_name("unpickled")
+
+
+@pytest.fixture
+def base(folder, pretrained):
+    """The language model, bundled."""
+    return shutil.copytree(pretrained[-1].partition("=")[2], folder / "bases" / "qa")
+
+
+@pytest.mark.parametrize("shard", ["w.model", "../qa/unused.safetensors", "gone.safetensors"])
+def test_an_index_names_only_safetensors_beside_it(folder, base, shard):
+    marker = write_pickle(base / "w.model")
+    (base / "model.safetensors").rename(base / "unused.safetensors")
+    index = {"metadata": {}, "weight_map": {"x": shard}}
+    (base / "model.safetensors.index.json").write_text(json.dumps(index))
+    edit_config(base, lambda config: config.pop("dtype"))
+    edit_config(
+        folder, lambda config: config["model"]["qa"].update(options={"weights_only": False})
+    )
+    with pytest.raises(ChangewiseError, match=r"no \.safetensors file beside it"):
+        load(folder)
+    assert not marker.exists()
+
+
+def test_a_base_in_safetensors_shards_loads_and_takes_options(folder, base):
+    llm = AutoModelForCausalLM.from_pretrained(base, use_kernels=False)
+    llm.save_pretrained(base, max_shard_size="30KB")
+    (base / "model.safetensors").unlink(missing_ok=True)
+    edit_config(base, lambda config: config.update(attn_implementation="flash_attention_2"))
+    edit_config(folder, lambda config: config["model"]["qa"].update(options={"rms_norm_eps": 0.5}))
+    network = load(folder).qa_head.network
+    assert network.model.norm.variance_epsilon == 0.5
+    assert not network.use_kernels
+
+
+@pytest.mark.parametrize("part", ["encoder", "qa", "detail"])
+def test_options_never_reach_a_loader(folder, part):
+    key = "checkpoint_path" if part == "detail" else "weights_only"
+    edit_config(folder, lambda config: config["model"][part].update(options={key: False}))
+    with pytest.raises(ChangewiseError, match=f"{key} is no setting of the architecture"):
+        load(folder)
+
+
+def test_a_base_s_settings_cannot_fetch_or_import(tmp_path):
+    for file, settings in [
+        ("config.json", {"transformers_weights": "adapter_model.bin"}),
+        ("config.json", {"configuration_files": ["config.4.0.0.json"]}),
+        ("config.json", {"text_config": {"quantization_config": {"quant_method": "mxfp4"}}}),
+        ("config.json", {"attn_implementation": "someone/kernel"}),
+        ("config.json", {"model_type": "timm_wrapper"}),
+        ("tokenizer_config.json", {"tokenizer_class": "LlamaForCausalLM"}),
+        ("adapter_config.json", {"base_model_name_or_path": "someone/model"}),
+    ]:
+        (tmp_path / "model.safetensors").touch()
+        (tmp_path / file).write_text(json.dumps(settings))
+        with pytest.raises(ChangewiseError, match=f"{file} .* could fetch or run code"):
+            Source(name=str(tmp_path), revision=None, pretrained=True, options={}).folder()
+        (tmp_path / file).unlink()
+
+
+def test_timm_reads_no_pickle_and_no_other_model(tmp_path):
+    def create(name, pretrained):
+        source = Source(name=name, revision=None, pretrained=pretrained, options={})
+        return create_timm_model(source, 3)
+
+    marker, weights = write_pickle(tmp_path / "pytorch_model.bin"), tmp_path / "model.safetensors"
+    save_file(timm.create_model("test_resnet").state_dict(), weights)
+    arguments = {"checkpoint_path": str(tmp_path / "pytorch_model.bin")}
+    config = {"architecture": "test_resnet", "pretrained_cfg": {}, "model_args": arguments}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert torch.equal(create(str(tmp_path), True).fc.weight, load_file(weights)["fc.weight"])
+    with pytest.raises(ValueError, match="must be an architecture's"):
+        create(f"local-dir:{tmp_path}", False)
+    weights.rename(tmp_path / "unused.safetensors")
+    with pytest.raises(ValueError, match=r"may read pytorch_model\.bin"):
+        create(str(tmp_path), True)
+    assert not marker.exists()
+
+
+def test_a_folder_with_no_stored_threshold_still_loads(folder):
+    edit_config(folder, lambda config: config.pop("decoding"))
+    assert StoredModel.load(folder).decoding.model_dump() == {"threshold": 0.5, "beams": 1}
+
+
 def test_pickled_base_weights_are_refused(blueprint, tmp_path):
     torch.save({}, tmp_path / "pytorch_model.bin")
     with pytest.raises(ChangewiseError, match=r"no \.safetensors"):
@@ -112,7 +209,5 @@ def test_any_text_survives_the_learned_vocabulary(text):
 def test_hub_models_are_pinned_and_load_through_timm_too(blueprint, dates):
     plan = blueprint("model=small", "loss.weights.qa=0")
     assert len(plan.config.encoder.revision) == len(plan.config.detail.revision) == 40
-    import timm
-
     ours = plan.build(CPU).detail.network.conv1.weight
     assert torch.equal(ours, timm.create_model("resnet18.a1_in1k", pretrained=True).conv1.weight)

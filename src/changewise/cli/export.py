@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from changewise.cli.trained import model_command, require_extra
-from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.errors import ChangewiseError
 
 log = logging.getLogger(__name__)
@@ -40,14 +39,12 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.tile is not None and not 32 <= arguments.tile <= MAX_WHOLE_SIDE:
-        raise ChangewiseError(f"--tile is {arguments.tile}. Give 32 to {MAX_WHOLE_SIDE:,}.")
-
     from changewise.inference import export
-    from changewise.inference.model import load
+    from changewise.inference.engine import Engine, check_tile
 
-    model = load(arguments.model, "cpu", "fp32")
-    has = {"onnx": "mask" in model.tasks, "peft": bool(export.adapted_parts(model))}
+    check_tile(arguments.tile)
+    model = Engine(arguments.model, "cpu", "fp32")
+    has = {"onnx": "mask" in model.network.tasks, "peft": bool(export.adapted_parts(model))}
     formats = _formats(arguments.format, has)
     paths = {name: arguments.out.expanduser() / export.NAMES[name] for name in formats}
     if taken := [path for path in paths.values() if path.exists()]:

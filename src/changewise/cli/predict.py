@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from changewise.errors import ChangewiseError
 from changewise.files import write_json
 
 if TYPE_CHECKING:
-    from changewise.inference.model import Model, Request
+    from changewise.inference.engine import Engine, Request
     from changewise.inference.result import Result
     from changewise.records import Pair
 
@@ -52,10 +53,10 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from changewise.inference.engine import Engine, Request
     from changewise.inference.inputs import list_pairs
-    from changewise.inference.model import Request, load
+    from changewise.inference.reading import Reading
     from changewise.inference.saving import earlier_files
-    from changewise.inference.scene import Reading
     from changewise.records import Pair
 
     before, out = arguments.before.expanduser(), arguments.out.expanduser()
@@ -65,7 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ChangewiseError("--interactive takes one pair. For several, use --ask.")
     for folder in [out / name for name in pairs] if pairs else [out]:
         earlier_files(folder)
-    model = load(arguments.model, arguments.device, arguments.precision)
+    model = Engine(arguments.model, arguments.device, arguments.precision)
     request = Request(
         arguments.ask,
         arguments.context,
@@ -75,12 +76,12 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.probabilities,
     )
     model.check(request)
-    if arguments.interactive and "qa" not in model.tasks:
+    if arguments.interactive and "qa" not in model.network.tasks:
         raise ChangewiseError("This model has no question-answering head. Leave out --interactive.")
     _require_writable(out)
     if pairs:
         return _predict_all(model, pairs, request, out, arguments.json)
-    result = model.predict_pair(Pair("", "", before, after), request)
+    result = model.predict(Pair("", "", before, after), request)
     result.save(out)
     if not arguments.json:
         print(result, f"Result: {out}", sep="\n", flush=True)
@@ -98,21 +99,23 @@ def _require_writable(out: Path) -> None:
 
 
 def _predict_all(
-    model: "Model", pairs: "dict[str, Pair]", request: "Request", out: Path, as_json: bool
+    model: "Engine", pairs: "dict[str, Pair]", request: "Request", out: Path, as_json: bool
 ) -> None:
     """One bad pair does not stop the others."""
-    from changewise.inference.saving import FORMAT_VERSION
+    from changewise.inference.saving import FORMAT_VERSION, mark_stale
 
     done, failed = [], []
     for number, (name, pair) in enumerate(pairs.items(), start=1):
         log.info("Pair %d of %d: %s", number, len(pairs), pair.id)
         try:
-            result = model.predict_pair(pair, request)
-        except ChangewiseError as error:
+            result = model.predict(pair, request)
+            result.save(out / name)
+        except (ChangewiseError, OSError) as error:
             log.warning(str(error))
             failed.append({"id": pair.id, "error": str(error)})
+            with suppress(ChangewiseError, OSError):  # The folder may be what failed.
+                mark_stale(out / name)
             continue
-        result.save(out / name)
         if as_json:
             done.append({"id": pair.id, "folder": str(out / name), **result.to_dict()})
         else:
@@ -131,7 +134,9 @@ def _predict_all(
 
 
 def _converse(result: "Result", out: Path, as_json: bool) -> None:
+    from changewise.inference.changes import in_words
     from changewise.inference.saving import RESULT
+    from changewise.records import Window
 
     console.print('Ask a question. Start with "2:" to ask about region 2. An empty line ends.')
     while question := console.input("> ", stream=sys.stdin).strip():
@@ -141,6 +146,8 @@ def _converse(result: "Result", out: Path, as_json: bool) -> None:
         except ChangewiseError as error:
             log.warning(str(error))
             continue
-        about = result.about(result.exchanges[-1].window)
+        content = result.to_dict()
+        whole = Window(0, 0, content["height"], content["width"])
+        about = in_words(Window(**content["answers"][-1]["window"]), whole)
         print(f"{answer} (about {about})", file=sys.stderr if as_json else sys.stdout, flush=True)
-        write_json(out / RESULT, result.to_dict())
+        write_json(out / RESULT, content)

@@ -28,7 +28,7 @@ _MAX_UNLABELLED = 0.1
 
 @dataclass(frozen=True)
 class Dataset:
-    """`config` has the value range that was learned. `legend` is None for binary change."""
+    """`config` has the value range in use, unless 8-bit. `legend` is None for binary change."""
 
     name: str
     config: DataConfig
@@ -80,8 +80,11 @@ def load_dataset(config: DataConfig, tasks: Collection[Task]) -> Dataset:
     log.info("Data: %s in %s, with %s pairs", corpus.name, config.root, sizes)
     for note in notes:
         log.info("Note: %s", note)
-    if found.decoder.value_range != (0, 255):
-        config = config.model_copy(update={"value_range": found.decoder.value_range})
+    is_8_bit = next(iter(found.headers.values())).dtype == "uint8"
+    if is_8_bit and config.value_range:
+        log.info("The images are 8-bit, so their value range is 0 to 255, not data.value_range.")
+    used = None if is_8_bit else found.decoder.value_range
+    config = config.model_copy(update={"value_range": used})
     names = found.decoder.encoding.names
     legend = Legend(names, any(pair.cover for pair in pairs)) if len(names) > 2 else None
     every_note = tuple(filter(None, [config.notice, *notes]))

@@ -57,7 +57,7 @@ class Decoder:
         return Pixels(before, after, mask, classes)
 
     def read_image(self, path: Path, window: Window | None, grid: Header | None) -> np.ndarray:
-        return self.decode(read_raster(path, window, self.bands, grid))
+        return self.decode(read_raster(path, window, self.bands, grid, fill=self.nodata))
 
     def decode(self, raster: Raster) -> np.ndarray:
         dark, bright = self.value_range

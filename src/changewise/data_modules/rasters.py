@@ -1,5 +1,6 @@
 """Reading image files as they are: small plain ones through Pillow, the rest through rasterio."""
 
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import rasterio
 from PIL import ExifTags, Image
+from rasterio.dtypes import in_dtype_range
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.vrt import WarpedVRT
@@ -97,7 +99,7 @@ class Raster:
 
 def read_header(path: Path) -> Header:
     if path.is_dir():
-        headers = [read_header(file) for file in _band_files(path)]
+        headers = [read_header(file) for file in band_files(path)]
         if not all(headers[0].same_grid(header) for header in headers):
             raise ChangewiseError(f"The band files in {path} differ in size. Resample them.")
         return replace(headers[0], bands=len(headers))
@@ -108,9 +110,9 @@ def read_header(path: Path) -> Header:
                 # Asked for EXIF that it has not yet met, Pillow decodes a whole PNG.
                 exif = image.getexif() if "exif" in image.info else {}
                 turn = exif.get(ExifTags.Base.Orientation) or 1
-                header = Header(image.height, image.width, bands, "uint8", None, "A" in image.mode)
-                return replace(header, exif_orientation=turn)
-        with _open(path) as file:
+                header = Header(image.height, image.width, bands, "uint8", exif_orientation=turn)
+                return replace(header, transparent=image.has_transparency_data)
+        with open_raster(path) as file:
             return _header_of(file)
 
 
@@ -120,19 +122,24 @@ def read_raster(
     bands: Sequence[int] | None = None,
     onto: Header | None = None,
     categorical: bool = False,
+    fill: float | None = None,
 ) -> Raster:
-    """Read `bands` (from 1) of a window. With `onto`, resample onto that grid first."""
+    """Read `bands` (from 1) of a window. With `onto`, resample onto that grid first.
+
+    `fill` is a nodata value that the file does not declare, for resampling to keep apart.
+    """
     if path.is_dir():
-        files = _band_files(path)
+        files = band_files(path)
         chosen = [files[band - 1] for band in bands] if bands else files
-        layers = [read_raster(file, window, [1], onto) for file in chosen]
+        layers = [read_raster(file, window, [1], onto, fill=fill) for file in chosen]
         return replace(layers[0], values=np.concatenate([x.values for x in layers], axis=-1))
     with _explained(path):
         if not _suits_pillow(path):
-            return _read_with_rasterio(path, window, bands, onto, categorical)
+            return _read_with_rasterio(path, window, bands, onto, categorical, fill)
         if window is None:
-            return _select(_read_with_pillow(path), bands)
-        whole, (top, left, height, width) = _cached(path, path.stat().st_mtime_ns), window
+            return _select(_read_with_pillow(path, categorical), bands)
+        top, left, height, width = window
+        whole = _cached(path, categorical, path.stat().st_mtime_ns)
         return _select(whole.cut(slice(top, top + height), slice(left, left + width)), bands)
 
 
@@ -144,7 +151,7 @@ def _select(raster: Raster, bands: Sequence[int] | None) -> Raster:
     return replace(raster, values=colours[..., chosen], palette=None)
 
 
-def _band_files(folder: Path) -> list[Path]:
+def band_files(folder: Path) -> list[Path]:
     """In order of name, except that Sentinel-2's B8A follows B08."""
     files = list_files(folder, IMAGE_SUFFIXES)
     if not files:
@@ -190,9 +197,12 @@ def _suits_pillow(path: Path) -> bool:
         return False
 
 
-def _read_with_pillow(path: Path) -> Raster:
+def _read_with_pillow(path: Path, categorical: bool) -> Raster:
     with Image.open(path, formats=_PILLOW_FORMATS) as opened:
-        image = opened.convert(_PLAIN_MODES[opened.mode]) if opened.mode in _PLAIN_MODES else opened
+        mode = _PLAIN_MODES.get(opened.mode, opened.mode)
+        if "transparency" in opened.info and not categorical:  # A mask's clear colour is a class.
+            mode = "LA" if mode == "L" else "RGBA"
+        image = opened if mode == opened.mode else opened.convert(mode)
         values = np.atleast_3d(np.asarray(image))
         if image.mode == "P":
             return Raster(values, palette=_full_palette(image.getpalette() or []))
@@ -204,9 +214,9 @@ def _read_with_pillow(path: Path) -> Raster:
 
 
 @lru_cache(maxsize=4)
-def _cached(path: Path, modified: int) -> Raster:
+def _cached(path: Path, categorical: bool, modified: int) -> Raster:
     """A scene's tiles are read one after another, and need only one decoding between them."""
-    return _read_with_pillow(path)
+    return _read_with_pillow(path, categorical)
 
 
 def _full_palette(values: Sequence[int]) -> np.ndarray:
@@ -219,7 +229,7 @@ def gdal_settings() -> rasterio.Env:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def open_raster(path: Path) -> Iterator[Any]:
     with (
         gdal_settings(),
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
@@ -255,12 +265,13 @@ def _read_with_rasterio(
     bands: Sequence[int] | None,
     onto: Header | None,
     categorical: bool,
+    fill: float | None,
 ) -> Raster:
     with ExitStack() as stack:
-        source = file = stack.enter_context(_open(path))
+        source = file = stack.enter_context(open_raster(path))
         header, indexed = _header_of(file), file.colorinterp[0] == ColorInterp.palette
         if onto is not None and not onto.same_grid(header):
-            source = stack.enter_context(_warped(file, onto, categorical or indexed))
+            source = stack.enter_context(_warped(file, onto, categorical or indexed, fill))
         window = window or (onto or header).window
         at, valid = span(window), None
         alpha = source.read(file.count, window=at) if header.transparent else None
@@ -279,13 +290,25 @@ def _read_with_rasterio(
         return Raster(values.transpose(1, 2, 0), alpha, None, file.nodata, valid)
 
 
-def _warped(file: Any, onto: Header, categorical: bool) -> WarpedVRT:
+def _warped(file: Any, onto: Header, nearest: bool, fill: float | None) -> WarpedVRT:
+    nodata, alpha, dtype = file.nodata, ColorInterp.alpha in file.colorinterp, file.dtypes[0]
+    if fill is not None and fill != nodata and _can_hold(dtype, fill) and not nearest:
+        # GDAL heeds one mark of missing data. With two, only the nearest pixel mixes in neither.
+        nearest = nodata is not None or alpha or has_mask_band(file)
+        nodata = nodata if nearest else fill
     return WarpedVRT(
         file,
         crs=onto.crs,
         transform=onto.transform,
         width=onto.width,
         height=onto.height,
-        resampling=Resampling.nearest if categorical else Resampling.bilinear,
-        add_alpha=file.nodata is None and ColorInterp.alpha not in file.colorinterp,
+        resampling=Resampling.nearest if nearest else Resampling.bilinear,
+        add_alpha=nodata is None and not alpha,
+        src_nodata=nodata,
+        nodata=nodata,
     )
+
+
+def _can_hold(dtype: str, value: float) -> bool:
+    is_whole = "float" in dtype or value % 1 == 0
+    return math.isfinite(value) and is_whole and in_dtype_range(value, dtype)

@@ -41,14 +41,6 @@ class Region:
     caption: str | None = None
     caption_window: Window | None = None
 
-    def to_plain(self) -> dict[str, Any]:
-        return {
-            "class" if key == "label" else key: value._asdict()
-            if isinstance(value, Window)
-            else value
-            for key, value in vars(self).items()
-        }
-
 
 class Changes:
     """Takes in a scene's strips. On the Earth, it also drafts `changes.geojson` in `folder`."""
@@ -62,9 +54,9 @@ class Changes:
         self._valid_area = self._changed_area = 0.0
         #: A row and column with data, near the middle of the scene.
         self.central_pixel = -grid.height, 0
-        #: The largest regions, and for each the row and column of a point in its midst.
+        #: The largest regions, and for each the row and column of a pixel in its midst.
         self.regions: list[Region] = []
-        self.centres: list[tuple[float, float]] = []
+        self.centres: list[tuple[int, int]] = []
 
     def take(self, strips: Iterable[Strip]) -> None:
         waiting = draft(self._folder, "waiting")
@@ -88,7 +80,7 @@ class Changes:
         """Call once `regions` have their captions."""
         if self._areas.known:
             outlines = [patch.rings for *_, patch in self._heap]
-            first = features(self._grid, outlines, list(map(_properties, self.regions)))
+            first = features(self._grid, outlines, list(map(self._properties, self.regions)))
             write_collection(draft(self._folder, CHANGES), first, self._others)
 
     def to_plain(self) -> dict[str, Any]:
@@ -100,7 +92,7 @@ class Changes:
             "valid_area_m2": _rounded(self._valid_area) if known else None,
             "changed_area_m2": _rounded(self._changed_area) if known else None,
             "region_count": self.region_count,
-            "regions": [region.to_plain() for region in self.regions],
+            "regions": list(map(_plain, self.regions)),
         }
 
     def summary(self) -> str:
@@ -134,7 +126,7 @@ class Changes:
         dropped = filter(None, map(self._offer, patches))
         while batch := list(islice(dropped, _OUTLINES_AT_ONCE)):
             if self._areas.known:
-                known = [_properties(self._region(*numbered)) for numbered in batch]
+                known = [self._properties(self._region(*numbered)) for numbered in batch]
                 lines = features(self._grid, [patch.rings for _, patch in batch], known)
                 with self._others.open("a", encoding="utf-8") as file:
                     file.writelines(f",\n{line}" for line in lines)
@@ -162,6 +154,12 @@ class Changes:
             window=window,
         )
 
+    def _properties(self, region: Region) -> dict[str, Any]:
+        plain, seen = _plain(region), region.caption_window
+        keys = "id", "area_m2", "pixels", "confidence", "class", "caption"
+        about = seen and in_words(seen, self._grid.window)
+        return {**{key: plain[key] for key in keys}, "caption_about": about}
+
 
 def place_of(window: Window, extent: Window) -> str:
     """The cell of a 3 x 3 grid over `extent` that holds the middle of `window`."""
@@ -169,10 +167,18 @@ def place_of(window: Window, extent: Window) -> str:
     return PLACES[3 * row + 3 * (2 * window.left + window.width) // (2 * extent.width)]
 
 
-def _properties(region: Region) -> dict[str, Any]:
-    plain = region.to_plain()
+def in_words(window: Window, extent: Window) -> str:
+    """Which part of a scene a window is."""
+    if window == extent:
+        return "the whole pair"
+    (top, left, height, width), place = window, place_of(window, extent)
+    return f"rows {top}-{top + height - 1}, columns {left}-{left + width - 1}, at the {place}"
+
+
+def _plain(region: Region) -> dict[str, Any]:
     return {
-        key: plain[key] for key in ("id", "area_m2", "pixels", "confidence", "class", "caption")
+        "class" if key == "label" else key: value._asdict() if isinstance(value, Window) else value
+        for key, value in vars(region).items()
     }
 
 

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from changewise.errors import ChangewiseError
 from changewise.files import atomic_path
-from changewise.inference.model import Model
+from changewise.inference.engine import Engine
 from changewise.models.base import BaseNetwork, ChangeModel
 from changewise.models.pretrained import Source
 
@@ -51,7 +51,7 @@ class _MaskPath(nn.Module):
         )
 
 
-def export_onnx(model: Model, path: Path, side: int) -> float:
+def export_onnx(model: Engine, path: Path, side: int) -> float:
     """Write the mask path for tiles of `side`. Gives the largest gap from torch's probabilities."""
     import onnxruntime
 
@@ -86,13 +86,14 @@ def export_onnx(model: Model, path: Path, side: int) -> float:
     return gap
 
 
-def _how_to_read(model: Model) -> dict[str, Any]:
+def _how_to_read(model: Engine) -> dict[str, Any]:
     data, legend = model.stored.trained_on.get("data", {}), model.network.legend
     return {
         "format_version": FORMAT_VERSION,
         "bands": data.get("bands"),
         "value_range": data.get("value_range") or [0, 255],
-        "threshold": model.threshold,
+        "nodata": data.get("nodata"),
+        "threshold": model.stored.decoding.threshold,
         "classes": legend and legend.names,
     }
 
@@ -113,7 +114,7 @@ def _quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def adapted_parts(model: Model) -> dict[str, Any]:
+def adapted_parts(model: Engine) -> dict[str, Any]:
     """The networks that have LoRA adapters, by their keys in the `model` section."""
     return {
         name.partition(".")[0].removesuffix("_head"): part.network
@@ -122,7 +123,7 @@ def adapted_parts(model: Model) -> dict[str, Any]:
     }
 
 
-def export_adapters(model: Model, folder: Path) -> None:
+def export_adapters(model: Engine, folder: Path) -> None:
     with _whole_folder(folder) as scratch:
         for part, network in adapted_parts(model).items():
             base: Source = getattr(model.stored.blueprint.config, part)
@@ -139,7 +140,7 @@ def export_adapters(model: Model, folder: Path) -> None:
             )
 
 
-def export_bundle(model: Model, folder: Path) -> None:
+def export_bundle(model: Engine, folder: Path) -> None:
     with _whole_folder(folder) as scratch:
         model.stored.bundle(scratch, model.source)
 

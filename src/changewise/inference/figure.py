@@ -2,18 +2,15 @@
 
 import io
 import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from changewise.inference.changes import NAMED
+from changewise.records import Window
 from changewise.reports.pictures import paint_errors
-
-if TYPE_CHECKING:
-    from changewise.inference.result import Result
 
 _WIDTH, _LINE_HEIGHT, _LINE_CHARACTERS = 10.0, 0.2, 125
 
@@ -25,12 +22,20 @@ class _Figure(Figure):
         return file.getvalue()
 
 
-def draw(result: "Result") -> Figure:
-    before, after, mask, step = result.preview()
+def draw(
+    before: np.ndarray,
+    after: np.ndarray,
+    mask: np.ndarray | None,
+    step: int,
+    words: str,
+    centres: Sequence[tuple[int, int]],
+    frame: Window | None,
+) -> Figure:
+    """The images hold every `step`th pixel. `centres` and `frame` are in the scene's own."""
     panels = {"Before": before, "After": after}
     if mask is not None:
         panels["Predicted change"] = paint_errors(after, mask, None)
-    lines = [x for line in str(result).splitlines() for x in textwrap.wrap(line, _LINE_CHARACTERS)]
+    lines = [x for line in words.splitlines() for x in textwrap.wrap(line, _LINE_CHARACTERS)]
     height, width = before.shape[:2]
     heights = (
         np.clip(height / width, 0.2, 2) * _WIDTH / len(panels),
@@ -43,12 +48,7 @@ def draw(result: "Result") -> Figure:
         axes.imshow(image, extent=(0, step * width, step * height, 0))
         axes.set_title(title, fontsize=11)
         axes.set_axis_off()
-    _mark(
-        axes,
-        result,
-        framed=result.window.height < step * (height - 1)
-        or result.window.width < step * (width - 1),
-    )
+    _mark(axes, centres, frame)
     text = figure.add_subplot(grid[1, :])
     text.set_axis_off()
     style = {"fontsize": 10, "linespacing": 1.4, "parse_math": False, "in_layout": False}
@@ -56,13 +56,12 @@ def draw(result: "Result") -> Figure:
     return figure
 
 
-def _mark(axes: Axes, result: "Result", framed: bool) -> None:
+def _mark(axes: Axes, centres: Sequence[tuple[int, int]], frame: Window | None) -> None:
     """Number the largest regions, and frame the part that the text is about."""
-    for region in result.regions[:NAMED]:
-        top, left, height, width = region.window
-        badge = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0, "alpha": 0.85}
-        at = left + width / 2, top + height / 2
-        axes.text(*at, str(region.id), ha="center", va="center", fontsize=8, bbox=badge)
-    if framed and (result.caption is not None or result.exchanges):
-        top, left, height, width = result.window
+    badge = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0, "alpha": 0.85}
+    for number, (row, column) in enumerate(centres, start=1):
+        at = column + 0.5, row + 0.5
+        axes.text(*at, str(number), ha="center", va="center", fontsize=8, bbox=badge)
+    if frame:
+        top, left, height, width = frame
         axes.add_patch(Rectangle((left, top), width, height, fill=False, edgecolor="yellow"))

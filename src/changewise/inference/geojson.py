@@ -17,6 +17,8 @@ CHANGES, FORMAT_VERSION = "changes.geojson", 1
 _LONGEST_EDGE = 64
 #: A tenth of a millimetre.
 _DECIMALS = 9
+#: Degrees from a given longitude. GDAL cuts at the date line only on the way from a projection.
+_AS_PROJECTION = "+proj=eqc +lon_0={} +datum=WGS84 +to_meter=111319.49079327358"
 
 
 def features(
@@ -35,6 +37,7 @@ def features(
     ]
     with rasterio.Env():
         shapes = transform_geom(grid.crs, "EPSG:4326", on_map) if on_map else []
+        shapes = [_wrapped(shape) for shape in shapes] if grid.crs.is_geographic else shapes
     for shape, known in zip(shapes, properties, strict=True):
         kind, parts = shape["type"], shape["coordinates"]
         parts = _wound(parts) if kind == "Polygon" else [_wound(part) for part in parts]
@@ -50,6 +53,21 @@ def write_collection(path: Path, first: Iterator[str], rest: Path) -> None:
         file.write(",\n".join(first))
         shutil.copyfileobj(others, file)
         file.write("\n]}\n")
+
+
+def _wrapped(shape: dict[str, Any]) -> dict[str, Any]:
+    """Some grids count longitude from 0 to 360, or run on past the date line."""
+    if shape["type"] != "Polygon":  # It has been cut already.
+        return shape
+    rings = [np.array(ring) for ring in shape["coordinates"]]
+    west, east = rings[0][:, 0].min(), rings[0][:, 0].max()
+    middle = (west + east) / 2
+    turns = 360 * round(middle / 360)
+    crosses = round(max(east - turns, turns - west), _DECIMALS) > 180
+    moved = [(ring - (middle if crosses else turns, 0)).tolist() for ring in rings]
+    shape = {"type": "Polygon", "coordinates": moved}
+    projection = _AS_PROJECTION.format(middle - turns)
+    return transform_geom(projection, "EPSG:4326", shape) if crosses else shape
 
 
 def _divided(ring: np.ndarray) -> np.ndarray:

@@ -19,16 +19,22 @@ from changewise.data_modules.folders import IMAGE_SUFFIXES
 from changewise.data_modules.rasters import read_header
 from changewise.errors import ChangewiseError
 from changewise.inference.model import Model
-from changewise.inference.result import Result
+from changewise.inference.result import Result, preview, report
 from changewise.reports.pictures import COLOURS
 
 HOST = "127.0.0.1"
-#: A small file can unpack to a huge image, so pixels are limited as well as bytes.
-MAX_PIXELS = 12_000**2
+#: A small file can unpack to a huge image, and memory follows its width, so sides are limited.
+MAX_SIDE = 12_000
 
 #: Gradio's own page links to fonts and scripts on other hosts. This stops a browser fetching them.
 _POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
 _SHOWN_SIDE, _OPACITY, _HOUR = 768, 0.55, 3600
+#: For each keyword of `Model.predict`: its field's label, and an example.
+_FIELDS = {
+    "bands": ("Bands", "3 2 1"),
+    "value_range": ("Value range", "0 3000"),
+    "nodata": ("Nodata", "-9999"),
+}
 
 
 def launch(model: Model, port: int, megabytes: int) -> gr.Blocks:
@@ -83,9 +89,10 @@ class _Page:
                     gr.File(label=x, file_types=kinds, height=130) for x in ("Before", "After")
                 ]
                 with gr.Accordion("Options", open=False):
-                    bands = gr.Textbox(
-                        label="Bands", placeholder="As in training, or such as 3 2 1"
-                    )
+                    fields = [
+                        gr.Textbox(label=label, placeholder=f"As in training, or such as {example}")
+                        for label, example in _FIELDS.values()
+                    ]
                     context = gr.Textbox(label="Which changes matter", visible=answers)
                 compare = gr.Button("Compare", variant="primary")
                 question = gr.Textbox(
@@ -104,53 +111,62 @@ class _Page:
         # One at a time, since there is one model.
         queued = {"concurrency_id": "model", "concurrency_limit": 1, "api_visibility": "private"}
         outputs = [held, slider, text, files]
-        compare.click(self._compare, [*dates, bands, context], outputs, **queued)
-        question.submit(_ask, [held, question], [text, question], **queued)
+        compare.click(self._compare, [*dates, context, *fields], outputs, **queued)
+        question.submit(_ask, [held, question, context], [text, question], **queued)
         for date in dates:  # An answer must never be about images that are no longer shown.
             date.change(lambda: (None, None, "", None), None, outputs, api_visibility="private")
 
     def _compare(
-        self, before: str | None, after: str | None, bands: str | None, context: str | None
+        self, before: str | None, after: str | None, context: str | None, *fields: str | None
     ) -> tuple[Result, tuple[Image.Image, ...], str, list[str]]:
         with _shown_to_user(before, after):
             if not (before and after):
                 raise ChangewiseError("Drop in both images first.")
             for header in (read_header(Path(before)), read_header(Path(after))):
-                if header.height * header.width > MAX_PIXELS:
+                if max(header.height, header.width) > MAX_SIDE:
                     raise ChangewiseError(
-                        f"An image is {header}, and this page takes up to {MAX_PIXELS:,} pixels. "
+                        f"An image is {header}, and this page takes up to {MAX_SIDE:,} px a side. "
                         "Use changewise predict."
                     )
-            result = self.model.predict(
-                before, after, context=context or None, bands=_numbers(bands)
-            )
+            reading = {key: _numbers(key, x) for key, x in zip(_FIELDS, fields, strict=True)}
+            result = self.model.predict(before, after, context=context or None, **reading)
         # Gradio keeps its own copy of what it was last given.
         shutil.rmtree(folder := Path(self.downloads.name) / "result", ignore_errors=True)
         files = sorted(map(str, result.save(folder).iterdir()))
         return result, _pictures(result), _report(result), files
 
 
-def _ask(result: Result | None, question: str) -> tuple[str, str]:
+def _ask(result: Result | None, question: str, context: str | None) -> tuple[str, str]:
     with _shown_to_user():
         if result is None:
             raise ChangewiseError("Compare two images first.")
+        if (context or None) != result.to_dict()["context"]:
+            raise ChangewiseError("You have edited which changes matter. Press Compare again.")
         result.ask(question)
     return _report(result), ""
 
 
-def _numbers(text: str | None) -> list[int] | None:
-    words = (text or "").replace(",", " ").split()
-    if not all(word.isdecimal() for word in words):
-        raise ChangewiseError(f"The bands are {text}. Give their numbers, such as 3 2 1.")
-    return [int(word) for word in words] or None
+def _numbers(key: str, text: str | None) -> Any:
+    try:
+        return [float(word) for word in (text or "").replace(",", " ").split()] or None
+    except ValueError:
+        label, example = _FIELDS[key]
+        raise ChangewiseError(f"{label} is {text}. Give numbers, such as {example}.") from None
 
 
 def _report(result: Result) -> str:
-    return "\n".join([*(f"Note: {note}" for note in result.notes), str(result)])
+    return _with_labels(report(result))
+
+
+def _with_labels(message: str) -> str:
+    """Messages name the command's flags, which are fields here."""
+    for key, (label, _) in _FIELDS.items():
+        message = message.replace(f"--{key.replace('_', '-')}", f'the option "{label}"')
+    return message
 
 
 def _pictures(result: Result) -> tuple[Image.Image, ...]:
-    before, after, mask, _ = result.preview()
+    before, after, mask, _ = preview(result)
     if mask is not None:
         after[mask] = (1 - _OPACITY) * after[mask] + _OPACITY * np.array(COLOURS["missed"])
     # The slider shows a small image at its own size.
@@ -163,7 +179,7 @@ def _shown_to_user(*uploads: str | None) -> Iterator[None]:
     try:
         yield
     except ChangewiseError as error:
-        message = str(error)
+        message = _with_labels(str(error))
         for upload in filter(None, uploads):
             message = message.replace(upload, Path(upload).name)
         # Gradio takes the message as HTML.

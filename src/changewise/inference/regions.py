@@ -10,13 +10,10 @@ import numpy as np
 import rasterio
 from rasterio.features import shapes
 
-from changewise.data_modules.ground import pixel_areas
+from changewise.data_modules.ground import AREA_SAMPLES, sampled_areas
 from changewise.data_modules.rasters import Header
 from changewise.inference.rasters import open_draft, write_rows
 from changewise.inference.tiling import Strip
-
-#: A pixel's area varies so smoothly that this many samples a side give it everywhere.
-_AREA_SAMPLES = 33
 
 
 @dataclass(slots=True, eq=False)
@@ -24,8 +21,9 @@ class Patch:
     """Changed pixels that join by their sides.
 
     `box` is top, left, bottom and right. `first` is the first pixel in reading order. `votes`
-    counts pixels by (map, class). `core` is the size, row and column of the largest part that
-    lay in one strip. `rings` are the outline and its holes, each (N, 2) as column and row.
+    counts pixels by (map, class). `core` is the size of the largest part that lay in one strip,
+    and the row and column of a pixel in its midst. `rings` are the outline and its holes, each
+    (N, 2) as column and row.
     """
 
     pixels: int
@@ -33,7 +31,7 @@ class Patch:
     probability_sum: float
     box: tuple[int, int, int, int]
     first: tuple[int, int]
-    core: tuple[int, float, float]
+    core: tuple[int, int, int]
     votes: np.ndarray
     rings: list[np.ndarray] = field(default_factory=list)
     joined_to: "Patch | None" = None
@@ -61,18 +59,15 @@ class PixelAreas:
     """Square metres for each pixel of a grid. Where it is not on the Earth, each counts as 0."""
 
     def __init__(self, grid: Header) -> None:
-        self._rows = np.linspace(0, grid.height, _AREA_SAMPLES)
-        columns = np.linspace(0, grid.width, _AREA_SAMPLES)
-        samples = pixel_areas(grid, self._rows - 0.5, columns - 0.5)
+        self._rows = np.linspace(0, grid.height - 1, AREA_SAMPLES)
+        columns, samples = np.linspace(0, grid.width - 1, AREA_SAMPLES), sampled_areas(grid)
         self.known = samples is not None
-        samples = np.zeros((_AREA_SAMPLES,) * 2) if samples is None else samples
-        self._across = np.stack(
-            [np.interp(np.arange(grid.width) + 0.5, columns, x) for x in samples]
-        )
+        samples = np.zeros((AREA_SAMPLES,) * 2) if samples is None else samples
+        self._across = np.stack([np.interp(np.arange(grid.width), columns, x) for x in samples])
 
     def of_rows(self, top: int, count: int) -> np.ndarray:
-        rows = np.arange(top, top + count) + 0.5
-        blend = np.stack([np.interp(rows, self._rows, unit) for unit in np.eye(_AREA_SAMPLES)])
+        rows = np.arange(top, top + count)
+        blend = np.stack([np.interp(rows, self._rows, unit) for unit in np.eye(AREA_SAMPLES)])
         return blend.T @ self._across
 
 
@@ -136,9 +131,11 @@ class RegionFinder:
         for index, classes in enumerate(strip.classes):
             np.add.at(votes[:, index], (owners, classes[strip.changed]), 1)
         for label, (left, row, width, height, pixels) in enumerate(boxes.tolist()[1:], start=1):
-            top, (x, y) = strip.top + row, centres[label].tolist()
+            top, middle = strip.top + row, round(centres[label, 1])
+            # The centroid of a ring or a bend lies outside it.
+            x = left + _longest_run(labels[middle, left : left + width] == label)
             first = top, left + int((labels[row, left : left + width] == label).argmax())
-            box, core = (top, left, top + height, left + width), (pixels, strip.top + y, x)
+            box, core = (top, left, top + height, left + width), (pixels, strip.top + middle, x)
             yield label, Patch(pixels, area[label], chance[label], box, first, core, votes[label])
 
     def _join(self, labels: np.ndarray, patches: dict[int, Patch]) -> None:
@@ -150,6 +147,12 @@ class RegionFinder:
                     older.absorb(newer)
         self._last_row = labels[-1].copy()
         self._last_patches = {i: patches[i] for i in set(self._last_row.tolist()) - {0}}
+
+
+def _longest_run(row: np.ndarray) -> int:
+    """The middle of the longest stretch of True."""
+    longest = max(row.tobytes().split(b"\0"), key=len)
+    return row.tobytes().index(longest) + len(longest) // 2
 
 
 def _rings(shape: dict[str, Any]) -> list[np.ndarray]:

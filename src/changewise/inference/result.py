@@ -17,7 +17,7 @@ import numpy as np
 
 from changewise.data_modules.ground import resolution
 from changewise.errors import ChangewiseError
-from changewise.inference.changes import NAMED, Changes, Region, place_of
+from changewise.inference.changes import NAMED, Changes, Region, in_words
 from changewise.inference.rasters import CLASSES, MASK, PROBABILITY, draft, read_draft
 from changewise.inference.saving import FORMAT_VERSION, drafted_files, publish
 from changewise.inference.viewer import Viewer, window_around
@@ -64,7 +64,7 @@ class Result:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self._viewer, self._changes, self._folder = viewer, changes, folder
         self._view_side, self._settings, self._grid = view_side, settings, viewer.scene.grid
-        self.notes, self.exchanges = notes, list[Exchange]()
+        self.notes, self._exchanges = notes, list[Exchange]()
         self.summary = changes.summary() if changes else None
         self.regions: list[Region] = changes.regions if changes else []
         self.window = self._grid.window
@@ -80,7 +80,7 @@ class Result:
     @property
     def answers(self) -> list[str]:
         """One for each question so far, in order."""
-        return [exchange.answer for exchange in self.exchanges]
+        return [exchange.answer for exchange in self._exchanges]
 
     @cached_property
     def mask(self) -> np.ndarray | None:
@@ -111,16 +111,10 @@ class Result:
         window = self.window if region is None else self._around(region)
         questions = [question] if isinstance(question, str) else list(question)
         answers = self._viewer.answer(window, questions)
-        self.exchanges += (Exchange(*said, window) for said in zip(questions, answers, strict=True))
+        self._exchanges += (
+            Exchange(*said, window) for said in zip(questions, answers, strict=True)
+        )
         return answers[0] if isinstance(question, str) else answers
-
-    def about(self, window: Window) -> str:
-        """Which part of the scene a window is, in words."""
-        if window == self._grid.window:
-            return "the whole pair"
-        top, left, height, width = window
-        place = place_of(window, self._grid.window)
-        return f"rows {top}-{top + height - 1}, columns {left}-{left + width - 1}, at the {place}"
 
     def to_dict(self) -> dict[str, Any]:
         """What `result.json` holds."""
@@ -139,7 +133,9 @@ class Result:
             "summary": self.summary,
             "caption": self.caption,
             "caption_window": None if self.caption is None else self.window._asdict(),
-            "answers": [{**vars(said), "window": said.window._asdict()} for said in self.exchanges],
+            "answers": [
+                {**vars(said), "window": said.window._asdict()} for said in self._exchanges
+            ],
             **(self._changes.to_plain() if self._changes else {}),
             "notes": self.notes,
             "files": drafted_files(self._folder),
@@ -150,29 +146,26 @@ class Result:
         publish(self._folder, path := Path(folder).expanduser(), self.to_dict())
         return path
 
-    def preview(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int]:
-        """Both dates in RGB and the mask at every few pixels, and how many that is."""
-        before, after, step = self._viewer.scene.preview()
-        mask = self._raster(MASK, step)
-        return before, after, None if mask is None else mask[0].filled(0) > 0, step
-
     def plot(self) -> "Figure":
-        """Both dates, the mask and the text, as a matplotlib figure."""
+        """Both dates, the mask, the text and the notes, as a matplotlib figure."""
         from changewise.inference.figure import draw
 
-        return draw(self)
+        spoke = self.caption is not None or self._exchanges
+        frame = self.window if spoke and self.window != self._grid.window else None
+        centres = self._changes.centres[:NAMED] if self._changes else []
+        return draw(*preview(self), report(self), centres, frame)
 
     def __str__(self) -> str:
         lines = [self.summary] if self.summary else []
         lines += (
-            f"Around region {region.id} ({self.about(region.caption_window)}): {region.caption}"
+            f"Around region {region.id} ({self._about(region.caption_window)}): {region.caption}"
             for region in self.regions
             if region.caption_window and region.caption_window != self.window
         )
         said = [(self.window, f"Caption: {self.caption}")] if self.caption is not None else []
-        said += [(x.window, f"Q: {x.question}\nA: {x.answer}") for x in self.exchanges]
+        said += [(x.window, f"Q: {x.question}\nA: {x.answer}") for x in self._exchanges]
         for window, texts in groupby(said, lambda item: item[0]):
-            lines += [f"About {self.about(window)}:", *(text for _, text in texts)]
+            lines += [f"About {self._about(window)}:", *(text for _, text in texts)]
         return _CONTROL_CODES.sub(" ", "\n".join(lines))
 
     def __repr__(self) -> str:
@@ -183,12 +176,18 @@ class Result:
         picture = data_uri(file.getvalue(), "image/png")
         return f'<img src="{picture}" alt="{escape(str(self))}" style="max-width: 100%">'
 
+    def _about(self, window: Window) -> str:
+        return in_words(window, self._grid.window)
+
     def _raster(self, name: str, step: int = 1) -> np.ma.MaskedArray | None:
         return read_draft(path, step) if (path := draft(self._folder, name)).exists() else None
 
     def _caption_regions(self) -> None:
+        """A window's caption goes to the largest region in it, and is not said of the others."""
         for region in self.regions[:NAMED] if self.caption is not None else ():
             window = self._around(region.id)
+            if any(window == larger.caption_window for larger in self.regions[: region.id]):
+                continue
             caption = self.caption if window == self.window else self._viewer.describe(window)
             self.regions[region.id - 1] = replace(region, caption=caption, caption_window=window)
 
@@ -201,3 +200,16 @@ class Result:
     def _centred(self, box: Window, point: tuple[float, float]) -> Window:
         """The language heads know scenes of the size that they were trained on."""
         return window_around(box, point, self._view_side, self._grid.window)
+
+
+def preview(result: Result) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int]:
+    """Both dates in RGB and the mask at every few pixels, and how many that is."""
+    before, after, step = result._viewer.scene.preview()
+    mask = result._raster(MASK, step)
+    return before, after, None if mask is None else mask[0].filled(0) > 0, step
+
+
+def report(result: Result) -> str:
+    """The result's text under its notes, for where the log is not seen."""
+    notes = (f"Note: {_CONTROL_CODES.sub(' ', note)}" for note in result.notes)
+    return "\n".join([*notes, str(result)])

@@ -1,7 +1,7 @@
 """Moving a prediction's drafts into the user's folder. `result.json` comes last."""
 
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,11 @@ FORMAT_VERSION = 1
 RESULT = "result.json"
 
 _FILES = (PLAIN_MASK, MASK, CLASSES, PROBABILITY, CHANGES)
-#: Stands in for `result.json` while files are copied, so that a retry knows whose they are.
+#: Stands in for `result.json` while files are swapped, so that a retry knows whose they are.
 _PENDING = ".result.pending.json"
+_STALE = ".stale"
+#: A GIS keeps overviews, statistics and masks beside a file, and would show them for a new one.
+_BESIDE = (".ovr", ".aux.xml", ".msk", ".msk.ovr", ".ovr.aux.xml", _STALE)
 
 
 def drafted_files(drafts: Path) -> list[str]:
@@ -41,13 +44,26 @@ def earlier_files(folder: Path) -> list[str]:
 
 
 def publish(drafts: Path, folder: Path, content: dict[str, Any]) -> None:
-    earlier = earlier_files(folder)
-    names = content["files"]
-    write_json(folder / _PENDING, {"format_version": FORMAT_VERSION, "files": [*earlier, *names]})
-    for name in earlier:
-        (folder / name).unlink()
-    for name in names:
-        with atomic_path(folder / name) as scratch:
-            shutil.copyfile(draft(drafts, name), scratch)
-    write_json(folder / RESULT, content)
+    """An earlier result goes only once the whole new one lies beside it, under hidden names."""
+    earlier, names = earlier_files(folder), content["files"]
+    with ExitStack() as staged:  # Files take their names in the reverse of this order.
+        write_json(staged.enter_context(atomic_path(folder / RESULT)), content)
+        for name in names:
+            shutil.copyfile(draft(drafts, name), staged.enter_context(atomic_path(folder / name)))
+        _claim(folder, [*earlier, *names])
+        for name in (*earlier, *(x + suffix for x in (RESULT, *_FILES) for suffix in _BESIDE)):
+            (folder / name).unlink(missing_ok=True)
     (folder / _PENDING).unlink()
+
+
+def mark_stale(folder: Path) -> None:
+    """Rename an earlier result's files, so that they are neither lost nor taken for this run's."""
+    if earlier := earlier_files(folder):
+        _claim(folder, earlier)
+        for name in earlier:
+            (folder / name).replace(folder / f"{name}{_STALE}")
+        (folder / _PENDING).unlink()
+
+
+def _claim(folder: Path, names: list[str]) -> None:
+    write_json(folder / _PENDING, {"format_version": FORMAT_VERSION, "files": names})

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,13 +10,12 @@ from rasterio.transform import array_bounds
 from rasterio.warp import transform_bounds
 
 from changewise.data_modules.coverage import moved
-from changewise.data_modules.ground import resolution
+from changewise.data_modules.ground import resolution, sampled_areas, unread_georeference
 from changewise.data_modules.images import Decoder, for_display
-from changewise.data_modules.mask_encoding import MaskEncoding
 from changewise.data_modules.rasters import Header, read_header, read_raster
-from changewise.data_modules.sampled import choose_sample, learn_range
 from changewise.data_modules.windows import partition, spread
 from changewise.errors import ChangewiseError
+from changewise.inference.reading import Reading, choose_decoders
 from changewise.models.folder import StoredModel
 from changewise.records import Pair, Window
 
@@ -27,15 +25,6 @@ Dates = tuple[np.ndarray, np.ndarray]
 #: Pixel sizes and brightness this many times the training data's, or less, pass without a word.
 _FAR_RESOLUTION, _FAR_BRIGHTNESS = 2.0, 3.0
 _PREVIEW_SIDE = 1024
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How the user asks for the files to be read. None is as in training."""
-
-    bands: Sequence[int] | None = None
-    value_range: Sequence[float] | None = None
-    nodata: float | None = None
 
 
 @dataclass(frozen=True)
@@ -51,8 +40,9 @@ class Scene:
         """Check the files, and add to `notes` whatever the user should know about them."""
         headers = _read_headers(pair)
         source = _common_grid(pair, *headers, notes)
-        decoders = _decoders(pair, headers, stored, reading, notes)
+        decoders = choose_decoders(pair, headers, stored, reading, notes)
         scene = cls(pair, source, decoders)
+        notes += _off_the_map(scene, headers)
         notes += _unlike_training(scene, stored)
         return scene
 
@@ -73,7 +63,7 @@ class Scene:
         onto = self.source if self.source.crs else None
         paths = self.pair.before, self.pair.after
         rasters = [
-            (decoder, read_raster(path, row, decoder.bands, onto))
+            (decoder, read_raster(path, row, decoder.bands, onto, fill=decoder.nodata))
             for path, decoder in zip(paths, self.decoders, strict=True)
         ]
         for window in windows:
@@ -114,8 +104,6 @@ def _common_grid(pair: Pair, first: Header, second: Header, notes: list[str]) ->
         grid = second if first.transform is None else first
         if (first.transform is None) != (second.transform is None):
             notes.append("Only one date is georeferenced. The other is taken to lie on its grid.")
-        if grid.transform and resolution(grid) is None:
-            notes.append("The images' CRS does not place them on the Earth. Areas are in pixels.")
         return grid
     both = f"{pair.before} is {first}, but {pair.after} is {second}."
     if not (resolution(first) and resolution(second)):
@@ -145,62 +133,18 @@ def _overlap(first: Header, second: Header) -> bool:
     return south < top and bottom < north and not beside
 
 
-def _decoders(
-    pair: Pair, headers: Sequence[Header], stored: StoredModel, reading: Reading, notes: list[str]
-) -> tuple[Decoder, Decoder]:
-    data, count = stored.trained_on.get("data", {}), len(stored.blueprint.normalisation.mean)
-    nodata = data.get("nodata") if reading.nodata is None else reading.nodata
-    decoders, learned = [], None
-    for path, header in zip((pair.before, pair.after), headers, strict=True):
-        bands = _bands(path, header, count, reading.bands, data.get("bands"), notes)
-        decoder = Decoder(count, MaskEncoding({}), bands, nodata=nodata)
-        ends = reading.value_range or (data.get("value_range"), (0, 255))[header.dtype == "uint8"]
-        if not ends:
-            # One range serves both dates, or a difference in brightness would be stretched away.
-            ends = learned = learned or _learn_range(path, header, decoder, notes)
-        decoders.append(replace(decoder, value_range=(ends[0], ends[1])))
-    return decoders[0], decoders[1]
-
-
-def _bands(
-    path: Path,
-    header: Header,
-    count: int,
-    asked: Sequence[int] | None,
-    trained: Sequence[int] | None,
-    notes: list[str],
-) -> tuple[int, ...] | None:
-    if asked and (len(asked) != count or min(asked) < 1):
-        raise ChangewiseError(
-            f"The model takes {count} bands, so bands {list(asked)} will not do. "
-            f"Give {count} numbers, counted from 1."
+def _off_the_map(scene: Scene, headers: Sequence[Header]) -> Iterator[str]:
+    for path, header in zip((scene.pair.before, scene.pair.after), headers, strict=True):
+        if header.transform is None and (kind := unread_georeference(path)):
+            yield (
+                f"An image is georeferenced by {kind}. That is not used, so the dates are compared "
+                "pixel for pixel. To use it, warp the image to a GeoTIFF, as gdalwarp does."
+            )
+    if scene.grid.transform and sampled_areas(scene.grid) is None:
+        yield (
+            "The images' CRS does not place all of them on the Earth. Areas are in pixels, and "
+            "there are no polygons."
         )
-    bands = asked or trained or range(1, count + 1)
-    if header.bands == 1 and count == 3 and max(bands) <= 3:
-        notes.append("An image has one band, which stands in for all three of the model's.")
-    elif header.bands < max(bands):
-        raise ChangewiseError(
-            f"{path} has {header.bands} band{'s' * (header.bands > 1)}, and the model reads bands "
-            f"{', '.join(map(str, bands))}. Give images with those, or choose {count} with --bands."
-        )
-    elif header.bands > count and not (asked or trained):
-        notes.append(
-            f"The model takes {count} of these images' {header.bands} bands, and was given the "
-            "first. To choose others or another order, use --bands, such as --bands 3 2 1."
-        )
-    return tuple(bands)
-
-
-def _learn_range(
-    path: Path, header: Header, decoder: Decoder, notes: list[str]
-) -> tuple[float, float]:
-    learned, _ = learn_range(choose_sample([(Pair("", "", path, path), header.window)]), decoder)
-    dark, bright = learned.value_range
-    notes.append(
-        f"The model was trained on 8-bit images, and these are {header.dtype}. Their value range "
-        f"was taken to be {dark:g} to {bright:g}. To set it, use --value-range DARK BRIGHT."
-    )
-    return dark, bright
 
 
 def _unlike_training(scene: Scene, stored: StoredModel) -> Iterator[str]:

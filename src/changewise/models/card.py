@@ -60,6 +60,10 @@ def _properties(stored: "StoredModel") -> Iterator[tuple[str, str]]:
     chosen = f" (a file's bands {', '.join(map(str, data['bands']))})" if data.get("bands") else ""
     yield "Bands", f"{len(plan.normalisation.mean)}{chosen}"
     yield "Value range", "{:g} to {:g}".format(*data.get("value_range") or (0, 255))
+    if data.get("nodata") is not None:
+        yield "Nodata", f"{data['nodata']:g}"
+    if "mask" in plan.config.tasks:
+        yield "Threshold", f"{stored.decoding.threshold:g}"
     if plan.imagery:
         metres = plan.imagery.resolution
         yield "Training images", f"up to {plan.imagery.side} px a side"

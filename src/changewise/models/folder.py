@@ -48,6 +48,13 @@ class Imagery(Settings):
     resolution: PositiveFloat | None
 
 
+class Decoding(Settings):
+    """How logits become a mask and text. The defaults are for a model that was stored without."""
+
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+    beams: int = Field(default=1, ge=1, le=16)
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """All that a model is built from, short of its trained tensors."""
@@ -97,6 +104,7 @@ class StoredModel:
     state: dict[str, Tensor]
     trained_on: dict[str, Any]
     seen: dict[str, Any] = field(default_factory=dict)
+    decoding: Decoding = field(default_factory=Decoding)
 
     def build(self, hardware: Hardware, source: Path) -> ChangeModel:
         """`source` is where the weights were read from. Base models bundled there come first."""
@@ -111,13 +119,8 @@ class StoredModel:
         return model.eval()
 
     def save(self, folder: Path) -> None:
-        plain = self.blueprint.to_plain()
-        if vocabulary := plain.pop("vocabulary"):
-            write_text(folder / VOCABULARY, vocabulary)
-        write_json(
-            folder / CONFIG,
-            {"format_version": FORMAT_VERSION, **plain, "trained_on": self.trained_on},
-        )
+        if self.blueprint.vocabulary:
+            write_text(folder / VOCABULARY, self.blueprint.vocabulary.serialised)
         write_text(folder / SEEN, json.dumps(self.seen))
         self.write_card(folder)
         # Within a run only this file changes, so replacing it alone keeps the folder whole.
@@ -126,7 +129,13 @@ class StoredModel:
             scratch.write_bytes(save(tensors))
 
     def write_card(self, folder: Path, summary: Mapping[str, Any] | None = None) -> None:
-        write_text(folder / CARD, model_card(self, summary))
+        """Write the card and the config. Both take the threshold that `summary` was scored at."""
+        decoding = self.decoding.model_dump()
+        decoding |= {key: summary[key] for key in decoding} if summary else {}
+        plain = {key: x for key, x in self.blueprint.to_plain().items() if key != "vocabulary"}
+        plain |= {"decoding": decoding, "trained_on": self.trained_on}
+        write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **plain})
+        write_text(folder / CARD, model_card(replace(self, decoding=Decoding(**decoding)), summary))
 
     def bundle(self, folder: Path, source: Path) -> None:
         """Save with a copy of every base model, so that the folder loads with no connection."""
@@ -148,8 +157,9 @@ class StoredModel:
             needed = parse_model_config(plain["model"]).needs_vocabulary
             vocabulary = (folder / VOCABULARY).read_text(encoding="utf-8") if needed else None
             blueprint = Blueprint.from_plain({**plain, "vocabulary": vocabulary})
-            seen = read_json(folder / SEEN)
-            return cls(blueprint, load_file(folder / WEIGHTS), plain["trained_on"], seen)
+            seen, state = read_json(folder / SEEN), load_file(folder / WEIGHTS)
+            decoding = Decoding.parse(plain.get("decoding", {}), "decoding")
+            return cls(blueprint, state, plain["trained_on"], seen, decoding)
         except (OSError, KeyError, ValueError, SafetensorError) as error:
             raise ChangewiseError(
                 f"The model folder {folder} is damaged: {error}. Restore it from a copy."

@@ -12,7 +12,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from changewise.distributed import ranks
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import atomic_path
-from changewise.models.folder import Blueprint, StoredModel
+from changewise.models.folder import Blueprint, Decoding, StoredModel
 
 FORMAT_VERSION = 1
 
@@ -33,8 +33,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 def model_in(checkpoint: Mapping[str, Any]) -> StoredModel:
     blueprint = Blueprint.from_plain(checkpoint["blueprint"])
+    decoding = Decoding.parse(checkpoint.get("decoding", {}), "decoding")
     return StoredModel(
-        blueprint, checkpoint["state_dict"], checkpoint["trained_on"], checkpoint["seen"]
+        blueprint, checkpoint["state_dict"], checkpoint["trained_on"], checkpoint["seen"], decoding
     )
 
 

@@ -59,6 +59,7 @@ def fit(
         "blueprint": stored.blueprint.to_plain(),
         "trained_on": stored.trained_on,
         "seen": stored.seen,
+        "decoding": stored.decoding.model_dump(),
         "pairs": module.pairs,
     }
     checkpoints = Checkpoints(run.checkpoint, contents, settings.checkpoint_minutes, epoch)

@@ -11,7 +11,7 @@ from changewise.distributed.sharding import place_model
 from changewise.errors import ChangewiseError
 from changewise.evaluation.fingerprints import fingerprint, merged
 from changewise.models.base import ChangeModel, Normalisation
-from changewise.models.folder import Blueprint, StoredModel
+from changewise.models.folder import Blueprint, Decoding, StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
 from changewise.models.text.vocabulary import Vocabulary
@@ -70,7 +70,10 @@ def prepare(
     module = JointTraining(model, config, sources)
     module.pairs = own
     trained_on = config.model_dump(mode="json", include={"data", "mix"})
-    return module, StoredModel(blueprint, {}, trained_on, seen)
+    # A threshold to be tuned is known only once the best weights are, and is stored then.
+    given = config.evaluation.model_dump(include=set(Decoding.model_fields))
+    decoding = Decoding(**{key: value for key, value in given.items() if value != "tune"})
+    return module, StoredModel(blueprint, {}, trained_on, seen, decoding)
 
 
 def _earlier_run(config: RunConfig) -> StoredModel | None:

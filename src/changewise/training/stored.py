@@ -1,5 +1,6 @@
 """Opening whatever a user points at: a run folder, a model folder, a checkpoint or a hub id."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from changewise.models.folder import CARD, CONFIG, WEIGHTS, StoredModel
 from changewise.models.pretrained import MODEL_FILES
 from changewise.training.run_folder import RunFolder
 
+log = logging.getLogger(__name__)
+
+#: As the first part of a path, these are a folder that is elsewhere, and never a hub's user.
+_FOLDER_NAMES = ("runs", "data", "models", "model", "outputs", "checkpoints")
 _HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?:@(?P<revision>\w[\w.-]*))?")
 _GIVE = "Give a run folder, model folder, checkpoint or Hugging Face hub id."
 
@@ -21,9 +26,10 @@ def locate(name: str | Path) -> Path:
     if path.exists():
         return path
     hub = _HUB_ID.fullmatch(name) if isinstance(name, str) else None
-    # With runs/ here, runs/flod is a typo, and must not fetch a stranger's model.
-    if not hub or Path(hub["owner"]).exists():
+    # A mistyped path must not fetch a stranger's model.
+    if not hub or hub["owner"].lower() in _FOLDER_NAMES or Path(hub["owner"]).exists():
         raise ChangewiseError(f"{path} does not exist. {_GIVE}")
+    log.warning("%s is no path here, so it is fetched from the Hugging Face hub.", name)
     # Another kind of model may be huge, so its config is read before its weights are fetched.
     config = _download(hub, [CONFIG]) / CONFIG
     plain = read_json(config) if config.exists() else None
