@@ -110,11 +110,12 @@ def _values(
 ) -> dict[str, Any]:
     fresh = compose({})
     trained_on = stored.trained_on if stored else {"data": fresh["data"], "mix": {}}
+    decoding = stored.decoding.model_dump() if stored else {}
     defaults: dict[str, Any] = {
         "split": "test",
         "out": None,
         **{key: recorded.get(key, section) for key, section in trained_on.items()},
-        "evaluation": fresh["evaluation"] | recorded.get("evaluation", {}),
+        "evaluation": fresh["evaluation"] | decoding | recorded.get("evaluation", {}),
         "trainer": {key: fresh["trainer"][key] for key in HardwareConfig.model_fields},
     }
     values = amend({**defaults, "mix": {}} if "data" in overrides else defaults, overrides)

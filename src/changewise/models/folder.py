@@ -122,13 +122,13 @@ class StoredModel:
         if self.blueprint.vocabulary:
             write_text(folder / VOCABULARY, self.blueprint.vocabulary.serialised)
         write_text(folder / SEEN, json.dumps(self.seen))
-        self.write_card(folder)
+        self.write_description(folder)
         # Within a run only this file changes, so replacing it alone keeps the folder whole.
         tensors = {name: value.cpu().contiguous().clone() for name, value in self.state.items()}
         with atomic_path(folder / WEIGHTS) as scratch:
             scratch.write_bytes(save(tensors))
 
-    def write_card(self, folder: Path, summary: Mapping[str, Any] | None = None) -> None:
+    def write_description(self, folder: Path, summary: Mapping[str, Any] | None = None) -> None:
         """Write the card and the config. Both take the threshold that `summary` was scored at."""
         decoding = self.decoding.model_dump()
         decoding |= {key: summary[key] for key in decoding} if summary else {}

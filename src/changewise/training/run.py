@@ -60,7 +60,7 @@ def train(
         )
         if result:
             result.save(run.path, run.path.name, read_history(run.history))
-            stored.write_card(run.model, result.summary)
+            stored.write_description(run.model, result.summary)
     return result
 
 

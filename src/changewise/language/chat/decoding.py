@@ -49,7 +49,7 @@ class Network:
         kind = "AutoModelForImageTextToText" if self.sees else "AutoModelForCausalLM"
         device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
         model = getattr(transformers, kind).from_pretrained(
-            folder, use_safetensors=True, dtype=dtype, **_SAFE
+            folder, use_safetensors=True, weights_only=True, use_kernels=False, dtype=dtype, **_SAFE
         )
         self.model = model.to(device).eval()
 
