@@ -1,6 +1,7 @@
 """Draw the README's picture: a model's result on a generated test scene.
 
-python docs/images/draw_result.py RUN [--scene 1]
+python train.py data=generated loss.weights.qa=0 trainer.max_steps=250 run_dir=runs/picture
+python docs/images/draw_result.py runs/picture
 """
 
 import argparse
