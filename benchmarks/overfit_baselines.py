@@ -26,6 +26,7 @@ from changewise.training.budget import rate_factor
 
 PRESETS = ("changeformer", "change3d", "change3d_caption", "fc_siam_diff", "siamese_resnet")
 SIDE = 64
+CPU = Hardware.choose("cpu", "fp32")
 
 
 def as_batch(images: list[Image.Image]) -> Tensor:
@@ -65,7 +66,7 @@ def gmacs(model: ChangeModel) -> float:
 
 def overfit(preset: str, data: Path, steps: int, lr: float) -> tuple[ChangeModel, float]:
     """Train with the preset's own loss. Gives change F1, or the per cent of exact captions."""
-    values, hardware = compose({"model": preset, "data": "generated"}), Hardware.choose("cpu")
+    values = compose({"model": preset, "data": "generated"})
     config, captions, vocabulary = parse_model_config(values["model"]), [], None
     if "mask" in config.tasks:
         dates, masks = masked_pairs(data / "levir-cd-samples")
@@ -74,19 +75,17 @@ def overfit(preset: str, data: Path, steps: int, lr: float) -> tuple[ChangeModel
         vocabulary = Vocabulary.learn(captions * 2, config.vocabulary_size)
     torch.manual_seed(0)
     normalisation = Normalisation(mean=[0.4] * 3, std=[0.2] * 3)
-    model = Blueprint(config, normalisation, vocabulary).build(hardware)
+    model = Blueprint(config, normalisation, vocabulary).build(CPU)
     optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), fused=True)
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = lr * rate_factor(step / steps, 0.05)
         optimizer.zero_grad()
-        with hardware.autocast():
-            outputs = model(*dates, [[caption] for caption in captions])
-            if (losses := outputs.caption_losses) is None:
-                losses = model.mask_losses(outputs, masks, None, values["loss"]["dice"])
+        outputs = model(*dates, [[caption] for caption in captions])
+        if (losses := outputs.caption_losses) is None:
+            losses = model.mask_losses(outputs, masks, None, values["loss"]["dice"])
         losses.mean().backward()
         optimizer.step()
-    with hardware.autocast():
-        found = model.eval().predict(*dates)
+    found = model.eval().predict(*dates)
     if captions:
         return model, 100 * np.mean([p.caption == c for p, c in zip(found, captions, strict=True)])
     predicted, truth = np.stack([p.mask for p in found]), masks.numpy() == 1
@@ -100,7 +99,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--lr", type=float, default=1e-3)
     arguments = parser.parse_args()
-    print(Hardware.choose("cpu"))
+    print(CPU)
     for preset in arguments.presets:
         model, score = overfit(preset, arguments.data, arguments.steps, arguments.lr)
         size = f"{sum(p.numel() for p in model.parameters()):,} parameters"

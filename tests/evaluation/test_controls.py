@@ -23,7 +23,7 @@ BLIND = "do not show that the model looks at the images"
 class Oracle(torch.nn.Module):
     """Knows each pair by its pixels and says its truth, but is only 30% sure of any change."""
 
-    tasks, legend = TASKS, None
+    tasks, legend, qa_head = TASKS, None, None
 
     def __init__(self, tiles):
         super().__init__()
@@ -43,6 +43,9 @@ class Oracle(torch.nn.Module):
             tile.read().mask if tile else np.zeros((32, 32)) for tile in self.seen(before, after)
         ]
         return Outputs(torch.logit(0.105 + 0.2 * torch.tensor(np.array(masks, np.float32))))
+
+    def encode(self, before, after, for_text):
+        return self(before, after), None
 
     def predict(self, before, after, questions, beams, threshold):
         masks = self(before, after).masks(threshold)
