@@ -1,11 +1,12 @@
 """The `data` section of the config. A reader subclasses `DataConfig` to add its own keys."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ConfigDict,
     Field,
     NonNegativeInt,
     PositiveFloat,
@@ -18,6 +19,8 @@ from changewise.settings import Settings
 
 #: Absolute, so that a stored config finds its files from any working directory.
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+MAX_SYNTHETIC_PAIRS = 1_000_000
 
 
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
@@ -51,6 +54,24 @@ class DownloadConfig(Settings):
     licence: str
 
 
+Method = Literal["knowledge", "random", "copy_paste"]
+
+
+class SyntheticConfig(Settings):
+    """Any further key is one of a `data` section's, and says how to read the set."""
+
+    model_config = ConfigDict(extra="allow")
+
+    root: AbsolutePath | None
+    ratio: Annotated[float, Field(ge=0, le=1)] | None
+    method: Method
+    count: int = Field(ge=1, le=MAX_SYNTHETIC_PAIRS)
+
+    @property
+    def is_used(self) -> bool:
+        return self.root is not None if self.ratio is None else self.ratio > 0
+
+
 class DataConfig(Settings):
     reader: str
     name: str
@@ -67,6 +88,9 @@ class DataConfig(Settings):
     crop: int = Field(ge=32, le=MAX_WHOLE_SIDE)
     test_fraction: float = Field(ge=0, lt=1)
     weight: PositiveFloat | None
+    real_fraction: float = Field(gt=0, le=1)
+    real_seed: NonNegativeInt
+    synthetic: SyntheticConfig
     notice: str | None
     subject: str | None
     val_fraction: float = Field(gt=0, lt=1)

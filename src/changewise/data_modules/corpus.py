@@ -11,8 +11,8 @@ from changewise.console import track
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.images import Decoder
 from changewise.data_modules.leakage import find_copies
-from changewise.data_modules.splits import complete_splits
-from changewise.data_modules.survey import Survey, survey
+from changewise.data_modules.splits import complete_splits, take_fraction
+from changewise.data_modules.survey import Survey, all_pairs, survey
 from changewise.data_modules.tiles import Tile, cut
 from changewise.errors import ChangewiseError
 from changewise.language.facts import MaskFacts, mask_facts
@@ -28,7 +28,10 @@ _MAX_UNLABELLED = 0.1
 
 @dataclass(frozen=True)
 class Dataset:
-    """`config` has the value range in use, unless 8-bit. `legend` is None for binary change."""
+    """`config` has the value range in use, unless 8-bit. `legend` is None for binary change.
+
+    `withheld` are the training pairs that `real_fraction` leaves out, without their labels.
+    """
 
     name: str
     config: DataConfig
@@ -37,6 +40,15 @@ class Dataset:
     decoder: Decoder
     legend: Legend | None
     survey: Survey
+    withheld: tuple[Pair, ...]
+
+    def pairs(self, split: str) -> list[Pair]:
+        return list({tile.pair.id: tile.pair for tile in self.splits.get(split, ())}.values())
+
+    @property
+    def held_out(self) -> list[Pair]:
+        others = (pair for split in self.splits if split != "train" for pair in self.pairs(split))
+        return list({pair.id: pair for pair in others}.values())
 
 
 def _reader(name: object) -> ModuleType:
@@ -58,17 +70,26 @@ def read_corpus(config: DataConfig, tasks: Collection[Task]) -> Corpus:
             gc.enable()
 
 
-def load_dataset(config: DataConfig, tasks: Collection[Task]) -> Dataset:
-    """Read and check a dataset, add the splits it lacks, cut it, and write any text by rule."""
+def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool = False) -> Dataset:
+    """Read and check a dataset, add the splits it lacks, cut it, and write any text by rule.
+
+    With `train_only`, every pair is for training, whatever split it came in.
+    """
     if config.notice:
         log.warning(config.notice)
     corpus = read_corpus(config, tasks)
+    if train_only:
+        corpus = replace(corpus, splits={"train": all_pairs(corpus)}, notes=())
     found = survey(corpus, config)
     splits, notes = _usable_pairs(corpus, found, config)
     assert found.decoder is not None
-    splits, carved = complete_splits(splits, config, found)
+    splits, carved = (splits, []) if train_only else complete_splits(splits, config, found)
     pairs = [pair for split in splits.values() for pair in split]
     subject = rule_subject(pairs, config) if {"caption", "qa"} & set(tasks) else None
+    withheld: list[Pair] = []
+    if config.real_fraction < 1 and (train := splits.get("train")):
+        splits["train"], withheld = take_fraction(train, config.real_fraction, config.real_seed)
+        carved.append(f"Only {len(splits['train']):,} of {len(train):,} training pairs are used.")
     tiles = {
         name: _tiles(split, name == "train", tasks, subject, found, config.crop)
         for name, split in splits.items()
@@ -89,7 +110,9 @@ def load_dataset(config: DataConfig, tasks: Collection[Task]) -> Dataset:
     legend = Legend(names, any(pair.cover for pair in pairs)) if len(names) > 2 else None
     every_note = tuple(filter(None, [config.notice, *notes]))
     known = found.with_blocks(pairs)
-    return Dataset(corpus.name, config, tiles, every_note, found.decoder, legend, known)
+    return Dataset(
+        corpus.name, config, tiles, every_note, found.decoder, legend, known, tuple(withheld)
+    )
 
 
 def rule_subject(pairs: Iterable[Pair], config: DataConfig) -> str | None:

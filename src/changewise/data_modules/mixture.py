@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import Dataset, load_dataset, parse_data_config
-from changewise.data_modules.leakage import exact_leaks, leak_problems
+from changewise.data_modules.leakage import Leak, exact_leaks, leak_problems
 from changewise.data_modules.survey import Survey
+from changewise.data_modules.synthetic import load_synthetic, refuse_as_real
 from changewise.data_modules.tiles import Tile
 from changewise.data_modules.windows import spread
 from changewise.errors import ChangewiseError
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 #: Band statistics settle long before this many tiles.
 _STATISTICS_TILES = 128
+SYNTHETIC_NOTE = "Training used synthetic pairs. None of them is in validation or test."
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,11 @@ class Mixture:
 
     @property
     def notes(self) -> list[str]:
+        synthetic = [SYNTHETIC_NOTE] * self.main.config.synthetic.is_used
         if not self.others:
-            return list(self.main.notes)
+            return [*self.main.notes, *synthetic]
         own = [f"{dataset.name}: {note}" for dataset in self.datasets for note in dataset.notes]
-        return [*own, *self.leaks]
+        return [*own, *self.leaks, *synthetic]
 
     @property
     def legend(self) -> Legend | None:
@@ -90,24 +93,61 @@ class Mixture:
         return replace(self, main=joined(self.main), others=others)
 
     def sources(self, tasks: Collection[Task]) -> list[Source]:
-        """The training tiles that have a label for some head. Every head needs some."""
-        train = self.split("train")
+        """The training tiles that have a label for some head. Every head needs some.
+
+        Synthetic pairs are read only here, so no split holds any and scoring never needs them.
+        """
+        ratio = self.main.config.synthetic.ratio
+        real, train = ([], []) if ratio == 1 else (self.datasets, self.split("train"))
+        synthetic = self._synthetic(tasks) if self.main.config.synthetic.is_used else None
+        train = [*train, *(synthetic.splits["train"] if synthetic else ())]
         for task in tasks:
             if not any(tile.has_labels(task) for tile in train):
                 raise ChangewiseError(
-                    f"No training pair of the {self.name} data has {task} labels. Add some, or "
-                    f"leave that head out with loss.weights.{task}=0."
+                    f"No training pair of the {self.name if real else 'synthetic'} data has {task} "
+                    f"labels. Add some, or leave that head out with loss.weights.{task}=0."
                 )
-        by_size, sources = all(d.config.weight is None for d in self.datasets), []
-        for dataset in self.datasets:
-            tiles = dataset.splits.get("train", [])
-            if not (tiles := [tile for tile in tiles if any(map(tile.has_labels, tasks))]):
-                raise ChangewiseError(
-                    f"The {dataset.name} data has no training pair with labels for "
-                    f"{' or '.join(tasks)}. Remove it from the mix."
-                )
+        by_size, sources = all(d.config.weight is None for d in real), []
+        for dataset in real:
+            tiles = _labelled(dataset, tasks)
             sources.append(Source(tiles, len(tiles) if by_size else dataset.config.weight or 1))
-        return sources
+        return _with_share(sources, _labelled(synthetic, tasks), ratio) if synthetic else sources
+
+    def _synthetic(self, tasks: Collection[Task]) -> Dataset:
+        dataset = _joined(load_synthetic(self.datasets, tasks), "synthetic", self.main)
+        root = dataset.config.root
+        if dataset.legend not in (None, self.legend):
+            raise ChangewiseError(
+                f"{root} has other classes than {self.name}. Name the same ones in the same order, "
+                "or only two: '+data.synthetic.labels={classes:{NAME:VALUES,...},ignore:null}'."
+            )
+        for leak in _leaks_between([*self.datasets, dataset]):
+            if leak.seen.pair.id.startswith("synthetic:"):
+                raise ChangewiseError(
+                    f"{root} shares imagery with {leak.held_out.side}: {leak}. Remove such pairs "
+                    "from the synthetic set."
+                )
+        return dataset
+
+
+def _labelled(dataset: Dataset, tasks: Collection[Task]) -> list[Tile]:
+    tiles = dataset.splits.get("train", [])
+    if not (tiles := [tile for tile in tiles if any(map(tile.has_labels, tasks))]):
+        raise ChangewiseError(
+            f"The {dataset.name} data has no training pair with labels for "
+            f"{' or '.join(tasks)}. Remove it from the mix."
+        )
+    return tiles
+
+
+def _with_share(real: Sequence[Source], tiles: Sequence[Tile], ratio: float | None) -> list[Source]:
+    """Give `tiles` their share of the samples, and the real sources the rest as before."""
+    if ratio is None:
+        ratio = len(tiles) / (len(tiles) + sum(len(source.tiles) for source in real))
+    log.info("Synthetic pairs make up %.4g%% of the training samples.", 100 * ratio)
+    total = sum(source.weight for source in real)
+    shrunk = (replace(source, weight=(1 - ratio) * source.weight / total) for source in real)
+    return [*shrunk, Source(tiles, ratio)]
 
 
 def parse_datasets(values: Mapping[str, Any]) -> tuple[DataConfig, dict[str, DataConfig]]:
@@ -116,12 +156,16 @@ def parse_datasets(values: Mapping[str, Any]) -> tuple[DataConfig, dict[str, Dat
     if not isinstance(mix, dict) or not all(isinstance(entry, dict) for entry in mix.values()):
         raise ChangewiseError(f"mix={mix} is not valid. Add a dataset with +data@mix.NAME=CHOICE.")
     others = {key: parse_data_config(entry, f"mix.{key}") for key, entry in mix.items()}
+    for key in (key for key, config in others.items() if config.synthetic.is_used):
+        raise ChangewiseError(f"mix.{key}.synthetic has no effect. Set data.synthetic instead.")
     return parse_data_config(values["data"]), others
 
 
 def load_mixture(
     data: DataConfig, mix: Mapping[str, DataConfig], tasks: Collection[Task]
 ) -> Mixture:
+    for config in (data, *mix.values()):
+        refuse_as_real(config)
     main, others = load_dataset(data, tasks), {}
     for key, config in mix.items():
         try:
@@ -135,13 +179,15 @@ def load_mixture(
             f"The datasets of {mixture.name} have different classes. Give them the same names "
             "under labels.classes, in the same order, or make all but one binary."
         )
-    leaks = _leaks_between(mixture.datasets) if others else ()
+    fix = "The mixed datasets overlap: remove these pairs from one of them."
+    shared = _leaks_between(mixture.datasets) if others else ()
+    leaks = tuple(problem.message for problem in leak_problems(shared, fix))
     for leak in leaks:
         log.warning(leak)
     return replace(mixture, leaks=leaks)
 
 
-def _leaks_between(datasets: Sequence[Dataset]) -> tuple[str, ...]:
+def _leaks_between(datasets: Sequence[Dataset]) -> Iterator[Leak]:
     splits: dict[str, list[Pair]] = defaultdict(list)
     for dataset in datasets:
         for name, tiles in dataset.splits.items():
@@ -149,9 +195,7 @@ def _leaks_between(datasets: Sequence[Dataset]) -> tuple[str, ...]:
     owner = {key: dataset for dataset in datasets for key in dataset.survey.headers}
     found = Survey({key: dataset.survey.headers[key] for key, dataset in owner.items()}, None, ())
     leaks = exact_leaks(splits, found)
-    between = (x for x in leaks if owner[x.seen.pair.id] is not owner[x.held_out.pair.id])
-    fix = "The mixed datasets overlap: remove these pairs from one of them."
-    return tuple(problem.message for problem in leak_problems(between, fix))
+    return (x for x in leaks if owner[x.seen.pair.id] is not owner[x.held_out.pair.id])
 
 
 def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:

@@ -1,35 +1,36 @@
 """Which tile comes at each position of an endless training stream."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 
 from changewise.data_modules.mixture import Source
 from changewise.data_modules.tiles import Tile
 
-#: Sources take turns in a fixed pattern of this length, so their shares are exact, not drawn.
-_PATTERN = 1000
-
 
 class Stream:
-    """Each source runs through shuffled epochs of its own."""
+    """Each source runs through shuffled epochs of its own.
+
+    Sources take turns, so their shares are exact and not drawn: up to any position, the last one
+    has its share to the nearest sample, and the others divide the rest in the same way.
+    """
 
     def __init__(self, sources: Sequence[Source], seed: int) -> None:
         self.sources, self.seed = sources, seed
-        total = sum(source.weight for source in sources)
-        self.turns = [max(1, round(_PATTERN * source.weight / total)) for source in sources]
-        self.pattern = sorted(
-            ((turn + 0.5) / turns, number, turn)
-            for number, turns in enumerate(self.turns)
-            for turn in range(turns)
-        )
+        weights = [Fraction(source.weight) for source in sources]
+        self.shares = [own / total for own, total in zip(weights, accumulate(weights), strict=True)]
 
     def __getitem__(self, position: int) -> Tile:
-        repeat, place = divmod(position, len(self.pattern))
-        _, number, turn = self.pattern[place]
+        for number in reversed(range(len(self.sources))):
+            turn = round(position * self.shares[number])
+            if round((position + 1) * self.shares[number]) > turn:
+                break
+            position -= turn
         tiles = self.sources[number].tiles
-        epoch, index = divmod(repeat * self.turns[number] + turn, len(tiles))
+        epoch, index = divmod(turn, len(tiles))
         return tiles[_shuffled(len(tiles), self.seed, epoch, number)[index]]
 
 

@@ -1,4 +1,4 @@
-"""Carving validation and test splits out of train, where a dataset publishes none."""
+"""Carving validation and test splits out of train, and taking a fraction of what is left."""
 
 import hashlib
 import math
@@ -32,6 +32,14 @@ def carve(pairs: Sequence[Pair], fraction: float) -> tuple[list[Pair], list[Pair
     scenes = sorted({p.scene for p in pairs}, key=lambda s: hashlib.sha256(s.encode()).digest())
     held = set(scenes[: min(max(1, round(fraction * len(scenes))), len(scenes) - 1)])
     return [p for p in pairs if p.scene not in held], [p for p in pairs if p.scene in held]
+
+
+def take_fraction(pairs: Sequence[Pair], share: float, seed: int) -> tuple[list[Pair], list[Pair]]:
+    """The pairs that keep their labels, and the rest without any. Smaller shares are subsets."""
+    ranked = sorted(pairs, key=lambda pair: hashlib.sha256(f"{seed} {pair.id}".encode()).digest())
+    kept = {pair.id for pair in ranked[: max(1, round(share * len(pairs)))]}
+    bare = (Pair(p.id, p.scene, p.before, p.after, window=p.window) for p in pairs)
+    return [p for p in pairs if p.id in kept], [p for p in bare if p.id not in kept]
 
 
 def complete_splits(

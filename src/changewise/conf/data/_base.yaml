@@ -12,6 +12,14 @@ test_fraction: 0    # the same for a test split
 skip_problems: false   # true: leave out the pairs that have problems, and go on
 weight: null        # its share of the samples in a mix; null: by its size
 
+real_fraction: 1    # share of the training pairs that keep their labels and are trained on
+real_seed: 0        # chooses them, apart from the run's seed; a smaller share lies within a larger
+synthetic:          # pairs for training only. See docs/synthesis.md.
+  root: null        # from `changewise synthesize`, or any other dataset
+  ratio: null       # their exact share of the training samples, from 0 to 1; null: by their number
+  method: knowledge # with no root, how a sweep makes them: knowledge, random or copy_paste
+  count: 1000       # and how many
+
 bands: null         # the bands to use, counted from 1, such as [3, 2, 1]; null: all
 value_range: null   # [dark, bright] of images that are not 8-bit; null: learned before carving
 nodata: null        # a fill value that the files do not declare

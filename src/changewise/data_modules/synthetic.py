@@ -1,0 +1,144 @@
+"""A synthetic set as training data: how to read it, and the proof that it leaks nothing."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.corpus import Dataset, load_dataset, parse_data_config
+from changewise.data_modules.folders import name_some
+from changewise.data_modules.imprints import Hasher, Imprint
+from changewise.errors import ChangewiseError, check_format_version
+from changewise.files import read_json
+from changewise.records import Pair, Task
+
+FORMAT_VERSION = 1
+RECORD = "synthesis.json"
+
+
+class Origin(BaseModel):
+    """The real data behind a set. `labels` and `images` are all that synthesis could see."""
+
+    name: str
+    real_fraction: float
+    real_seed: int
+    bands: list[int] | None
+    classes: list[str] | None
+    labels: Imprint
+    images: Imprint
+
+
+class Record(BaseModel):
+    """What `changewise synthesize` leaves in its folder. `pairs` is None until it has finished."""
+
+    format_version: int = FORMAT_VERSION
+    pairs: int | None = None
+    settings: dict[str, Any]
+    quality: dict[str, Any] = {}
+    notes: list[str] = []
+    origin: Origin
+
+
+def find_record(root: Path) -> Record | None:
+    """That of a folder or of its manifest. Other people's sets have none."""
+    path = (root.parent if root.is_file() else root) / RECORD
+    if not path.is_file():
+        return None
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    check_format_version(version, FORMAT_VERSION, path)
+    try:
+        return Record.model_validate(content)
+    except ValidationError as error:
+        raise ChangewiseError(
+            f"{path} is not as changewise wrote it. Restore it, or synthesise the set again."
+        ) from error
+
+
+def refuse_as_real(config: DataConfig) -> None:
+    if find_record(config.root):
+        raise ChangewiseError(
+            f"{config.root} is synthetic, so it cannot give validation or test pairs. Name the "
+            f"real data here, and add data.synthetic.root={config.root}. To train on it alone, "
+            "also add data.synthetic.ratio=1."
+        )
+
+
+def load_synthetic(real: Sequence[Dataset], tasks: Collection[Task]) -> Dataset:
+    """The set that the first of a run's datasets names, with all its pairs in train."""
+    main = real[0].config
+    if (root := main.synthetic.root) is None:
+        raise ChangewiseError(
+            f"data.synthetic.ratio={main.synthetic.ratio} needs data.synthetic.root. Make a set "
+            "with `changewise synthesize`, or add -m: a sweep makes the sets that it needs."
+        )
+    if not root.exists():
+        raise ChangewiseError(f"data.synthetic.root={root} does not exist. Check the path.")
+    if record := find_record(root):
+        _refuse_unfit(record, root, main)
+        _refuse_leaks(record.origin, root, real)
+    try:
+        return load_dataset(_reading(real[0], record), tasks, train_only=True)
+    except ChangewiseError as error:
+        error.add_note("This is the synthetic set: write +data.synthetic. in place of data.")
+        raise
+
+
+def _reading(main: Dataset, record: Record | None) -> DataConfig:
+    """As plain folders or a manifest, unless the record or further keys say otherwise."""
+    config = main.config
+    values = config.model_dump(include=set(DataConfig.model_fields) - {"synthetic"})
+    values |= dict.fromkeys(("homepage", "download", "notice", "bands", "value_range", "nodata"))
+    values |= {"reader": "folder", "folders": {}, "scene_pattern": None}
+    if record:
+        numbers = {name: number for number, name in enumerate(record.origin.classes or ())}
+        values["labels"] = {"classes": numbers or None, "ignore": None}
+        values["value_range"] = config.value_range
+    elif not main.legend:
+        values["labels"] = {"classes": None, "ignore": None}
+    if "reader" in (own := config.synthetic.model_extra or {}):
+        values = {}
+    fixed = config.model_dump(include={"crop", "subject", "synthetic"})
+    fixed |= {"name": "synthetic", "root": config.synthetic.root, "real_fraction": 1}
+    return parse_data_config(values | own | fixed, "data.synthetic")
+
+
+def _refuse_unfit(record: Record, root: Path, main: DataConfig) -> None:
+    if record.pairs is None:
+        raise ChangewiseError(f"{root} is unfinished. Run its `changewise synthesize` again.")
+    if record.origin.name == main.name and record.origin.bands != main.bands:
+        raise ChangewiseError(
+            f"{root} was made with data.bands={record.origin.bands}, and this run has "
+            f"data.bands={main.bands}. Use the same, or synthesise another set."
+        )
+
+
+def _refuse_leaks(origin: Origin, root: Path, real: Sequence[Dataset]) -> None:
+    """A set from fewer labels than the run has, or from other data, gives nothing away."""
+    dates, whole = Hasher(by_date=True), Hasher(by_date=False)
+    for dataset in real:
+        if seen := dates.touching(dataset.held_out, origin.images):
+            raise ChangewiseError(
+                f"{root} was made from images that this run holds out of {dataset.name}: "
+                f"{_named(seen)}. Synthesise it again with this run's data settings."
+            )
+        # Windows of one mosaic may overlap, so a withheld pair can touch one that is allowed.
+        allowed = whole.imprint(dataset.pairs("train"))
+        beyond = {
+            key: [window for window in windows if window not in allowed.get(key, ())]
+            for key, windows in origin.labels.items()
+        }
+        if seen := whole.touching(dataset.withheld, beyond):
+            config = dataset.config
+            raise ChangewiseError(
+                f"{root} learned from labels that this run withholds: {_named(seen)}. It was made "
+                f"with data.real_fraction={origin.real_fraction:g} "
+                f"data.real_seed={origin.real_seed}. Train with those, or synthesise again with "
+                f"data.real_fraction={config.real_fraction:g} data.real_seed={config.real_seed}."
+            )
+
+
+def _named(pairs: Sequence[Pair]) -> str:
+    return name_some([pair.id for pair in pairs], 3)

@@ -1,0 +1,131 @@
+"""Fractions of the real pairs, and other people's synthetic sets mixed in."""
+
+import shutil
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from changewise.cli.overrides import compose, set_values, split_overrides
+from changewise.data_modules.generated import write_scenes
+from changewise.data_modules.mixture import SYNTHETIC_NOTE, Source, load_mixture, parse_datasets
+from changewise.data_modules.sampling import Stream
+from changewise.errors import ChangewiseError
+from changewise.records import TASKS
+
+
+def write_pairs(root, count, seed, changed=255):
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        mask = (rng.random((32, 32)) < 0.3).astype(np.uint8) * changed
+        images = [*rng.integers(256, size=(2, 32, 32, 3), dtype=np.uint8), mask]
+        for folder, values in zip(("A", "B", "label"), images, strict=True):
+            (root / folder).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(values).save(root / folder / f"p{number}.png")
+    return root
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    real = write_pairs(tmp_path_factory.mktemp("real"), 24, 0)
+    base = cache(lambda: compose({"data": "folder", "data.root": str(real)}))
+
+    def load(*words):
+        values = set_values(base(), split_overrides(words))
+        return load_mixture(*parse_datasets(values), ["mask"])
+
+    load.real = real
+    return load
+
+
+@pytest.fixture(scope="module")
+def foreign(tmp_path_factory):
+    root = tmp_path_factory.mktemp("foreign")
+    write_pairs(root / "train", 4, 1)
+    write_pairs(root / "test", 3, 2)
+    return root
+
+
+def ids(tiles):
+    return {tile.id for tile in tiles}
+
+
+def test_fractions_are_nested_and_seeded_and_leave_held_out_pairs_alone(load):
+    whole, half, tenth = (load(f"data.real_fraction={share}") for share in (1, 0.5, 0.1))
+    assert [len(data.split("train")) for data in (whole, half, tenth)] == [20, 10, 2]
+    assert ids(tenth.split("train")) < ids(half.split("train")) < ids(whole.split("train"))
+    other = load("data.real_fraction=0.5", "data.real_seed=1")
+    assert ids(other.split("train")) != ids(half.split("train"))
+    assert all(ids(other.split(name)) == ids(whole.split(name)) for name in ("val", "test"))
+    assert len(tenth.main.withheld) == 18
+    assert not any(pair.label_files for pair in tenth.main.withheld)
+
+
+@given(st.floats(1e-4, 1 - 1e-4), st.floats(0.1, 0.9))
+def test_the_last_source_has_its_share_to_the_nearest_sample(ratio, split):
+    weights = (1 - ratio) * split, (1 - ratio) * (1 - split), ratio
+    stream = Stream([Source(*both) for both in zip("abs", weights, strict=True)], 0)
+    drawn = np.array([stream[position] for position in range(120)])
+    errors = [
+        np.abs(np.cumsum(drawn == name) - weight * np.arange(1, 121)).max()
+        for name, weight in zip("abs", weights, strict=True)
+    ]
+    assert errors[2] <= 0.5 + 1e-9
+    assert max(errors) <= 1
+
+
+@pytest.mark.parametrize(("ratio", "expected"), [(0, 0), (0.25, 27), (1, 108), ("null", 28)])
+def test_synthetic_pairs_have_their_share_of_training_and_no_split(load, foreign, ratio, expected):
+    data = load(f"data.synthetic.root={foreign}", f"data.synthetic.ratio={ratio}")
+    stream = Stream(data.sources(["mask"]), 0)
+    drawn = [stream[n].id for n in range(108) if stream[n].id.startswith("synthetic:")]
+    assert (len(drawn), len(set(drawn))) == (expected, min(expected, 7))
+    assert all(tile.pair.before.is_relative_to(load.real) for tile in data.split("all"))
+    assert (SYNTHETIC_NOTE in data.notes) == bool(expected)
+
+
+def test_scoring_does_not_need_the_synthetic_set(load, tmp_path):
+    data = load(f"data.synthetic.root={tmp_path / 'gone'}")
+    assert data.split("test")
+    with pytest.raises(ChangewiseError, match="gone does not exist"):
+        data.sources(["mask"])
+
+
+def test_a_set_that_holds_a_test_image_is_refused(load, tmp_path):
+    write_pairs(tmp_path, 2, 3)
+    shutil.copy(load().split("test")[0].pair.after, tmp_path / "A" / "p1.png")
+    with pytest.raises(ChangewiseError, match="shares imagery with test"):
+        load(f"data.synthetic.root={tmp_path}").sources(["mask"])
+
+
+def test_further_keys_say_how_to_read_the_set(load, tmp_path):
+    root = f"data.synthetic.root={write_pairs(tmp_path, 1, 4, changed=7)}"
+    labels = "+data.synthetic.labels={classes:{unchanged:7,changed:0},ignore:null}"
+    plain, turned = (load(root, *more).sources(["mask"])[-1].tiles[0] for more in ([], [labels]))
+    assert (plain.read().mask != turned.read().mask).all()
+
+
+def test_another_reader_can_be_chosen(load, tmp_path):
+    write_scenes(tmp_path, train=2, test=1, size=32, seed=0)
+    (tmp_path / "manifest.jsonl").unlink()
+    words = {"data": "folder", "data.root": str(load.real), "+data@data.synthetic": "jl1"}
+    values = compose({**words, "data.synthetic.root": str(tmp_path)})
+    tiles = load_mixture(*parse_datasets(values), TASKS).sources(TASKS)[-1].tiles
+    assert [bool(tile.captions and tile.questions) for tile in tiles] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["data.synthetic.ratio=0.5"], r"needs data\.synthetic\.root"),
+        (["data.synthetic.ratio=25"], r"data\.synthetic\.ratio=25 is not valid"),
+        (["data.real_fraction=0"], r"data\.real_fraction=0 is not valid"),
+        (["data.synthetic.root=.", "+data.synthetic.band=1"], r"synthetic\.band is not a setting"),
+    ],
+)
+def test_bad_settings_are_named(load, words, message):
+    with pytest.raises(ChangewiseError, match=message):
+        load(*words).sources(["mask"])
