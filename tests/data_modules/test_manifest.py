@@ -109,6 +109,13 @@ def test_every_problem_is_listed_in_one_go(read):
     }
 
 
+def test_a_row_with_only_an_id_is_reported(read):
+    found = read(CLEAN + "lyon")
+    (problem,) = found.problems
+    assert (problem.kind, problem.serious, problem.pairs) == ("unknown_pair", False, ())
+    assert "no images for lyon" in problem.message
+
+
 def test_a_misspelt_column_is_named(read):
     (problem,) = read(CLEAN.replace("mask", "maks")).problems
     assert (problem.serious, "maks" in problem.message) == (False, True)

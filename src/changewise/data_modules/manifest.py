@@ -1,7 +1,8 @@
 """Manifests: a dataset as one table of files and texts. The schema is in docs/own-data.md."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,14 @@ from changewise.data_modules.manifest_merging import Merger
 from changewise.data_modules.manifest_paths import relative_path
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import atomic_path
-from changewise.records import Pair, Problem
+from changewise.records import Caption, Origin, Pair, Problem, Question
 
 FORMAT_VERSION = 1
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+_UNCHECKED: dict[Origin, str] = {
+    "model": "model-labelled, and no person has reviewed them",
+    "rule": "rule-generated from the masks",
+}
 
 
 def write_manifest(path: Path, splits: Mapping[str, Sequence[Pair]]) -> None:
@@ -49,7 +54,19 @@ def read_manifest(path: Path) -> Listing:
         raise ChangewiseError("\n".join([f"{path} has no pairs.", *(p.message for p in problems)]))
     problems += _unlabelled(splits, path.parent)
     problems += _unread_columns(headers, path)
-    return Listing(splits, has_splits="split" in _fields(headers), problems=problems)
+    found = Listing(splits, has_splits="split" in _fields(headers), problems=problems)
+    found.notes += origin_notes({pair.id: pair for pair in found.pairs}.values())
+    return found
+
+
+def origin_notes(pairs: Iterable[Pair]) -> list[str]:
+    """What results must say of text that no person wrote or checked."""
+    origins = Counter(text.origin for p in pairs for text in _texts(p))
+    return [
+        f"{origins[origin]:,} of the {origins.total():,} texts are {how}."
+        for origin, how in _UNCHECKED.items()
+        if origins[origin]
+    ]
 
 
 def find_manifest(root: Path) -> Path | None:
@@ -65,6 +82,10 @@ def find_manifest(root: Path) -> Path | None:
             "Set data.root to the one you mean, or join them in one with a split column."
         )
     return found[0] if found else None
+
+
+def _texts(pair: Pair) -> list[Caption | Question]:
+    return [*pair.captions, *pair.questions]
 
 
 def _line(pair: Pair, split: str, folder: Path) -> dict[str, Any]:

@@ -19,6 +19,8 @@ _FAULTS = {
     "half_cover": ("missing_partner", True, "has only one cover map for {}. Add the other."),
     "unknown": ("unknown_pair", False, "has text but no images for {}, so the text is left out. "
                 "Give each row its pair's id or its files."),
+    "bare": ("unknown_pair", False, "names no images for {}, so that is left out. "
+             "Fill in before and after, or remove the row."),
     "no_split": ("unknown_split", True, "leaves the split empty for {}. Fill it in."),
     "odd_split": ("unknown_split", True, "puts {} in a split that is not train, val or test. "
                   "Correct it, or start the name of a further split with test_."),
@@ -81,6 +83,8 @@ class Merger:
             self._faults["lone"].append(key)
         elif not dates and (entry.captions or entry.questions):
             self._faults["unknown"].append(key)
+        elif not dates and entry.values:
+            self._faults["bare"].append(key)
         return dates == 2
 
     def _name(self, entries: Sequence[Entry]) -> None:
@@ -131,7 +135,7 @@ class Merger:
         for fault, keys in self._faults.items():
             kind, serious, message = _FAULTS[fault]
             names = list(dict.fromkeys(self._labels(keys)))
-            pairs = () if fault in ("lone", "unknown") else tuple(names)
+            pairs = () if fault in ("lone", "unknown", "bare") else tuple(names)
             yield Problem(kind, f"{self._path} {message.format(name_some(names))}", serious, pairs)
 
     def _labels(self, keys: Iterable[tuple[object, ...]]) -> Iterator[str]:
