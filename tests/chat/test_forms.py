@@ -43,3 +43,10 @@ def test_any_choices_give_a_valid_reply_that_the_model_saw_itself_write(seed):
     reply = fill(Sheet.model_json_schema(), writer)
     Sheet.model_validate_json(reply)
     assert json.loads(writer.text) == json.loads(reply)
+
+
+def test_a_frame_leaves_the_model_only_its_gap():
+    writer = Guesser(0)
+    reply = json.loads(fill(Sheet.model_json_schema(), writer, {"items.text": "Where are {}?"}))
+    assert {item["text"] for item in reply["items"]} == {"Where are words?"}
+    assert '"Where arewords?"' in writer.text

@@ -31,7 +31,8 @@ class ReplyCache:
             part if isinstance(part, str) else {"image": hashlib.sha256(part.png).hexdigest()}
             for part in request.parts
         ]
-        settings = [request.schema, float(request.temperature), request.max_tokens, request.repeat]
+        settings: list[object] = [request.schema, float(request.temperature)]
+        settings += [request.max_tokens, request.repeat, *sorted(request.frames.items())]
         content = json.dumps([FORMAT_VERSION, self._identity, parts, settings])
         return hashlib.sha256(content.encode()).hexdigest()
 

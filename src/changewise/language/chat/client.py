@@ -52,6 +52,11 @@ class ChatClient:
         """The model, with its endpoint or revision. It holds no key."""
         return self._backend.identity
 
+    def recall(self, request: Request[S]) -> Reply[S] | None:
+        """The cached reply, if there is one. Nothing is asked."""
+        stored = self._cache.get(self._cache.key(request))
+        return None if stored is None else read_reply(stored, request.form, cached=True)
+
     def ask(self, request: Request[S]) -> Reply[S]:
         return self._wait(self._submit(request))
 
@@ -94,8 +99,8 @@ class ChatClient:
     def _answer(self, key: str, request: Request[S]) -> Reply[S]:
         if self._stopped.is_set():
             raise NoReply("stopped")
-        if (stored := self._cache.get(key)) is not None:
-            return read_reply(stored, request.form, cached=True)
+        if reply := self.recall(request):
+            return reply
         text = self._backend.complete(request).encode(errors="replace").decode()
         self._cache.put(key, text)
         self._failures = 0

@@ -12,7 +12,7 @@ import transformers
 from safetensors import SafetensorError
 
 from changewise.errors import ChangewiseError
-from changewise.language.chat.messages import NoReply, Request
+from changewise.language.chat.messages import Image, NoReply, Request
 
 #: For each piece of free text, where the request sets no limit.
 MAX_TOKENS = 160
@@ -39,6 +39,8 @@ class Network:
         self.positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", 0)
         takes = inspect.signature(self.model.forward).parameters
         self.options = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
+        #: The last prompt's images and their encoding, which can cost more than all its words.
+        self._seen: tuple[list[Image], Any] = [], None
 
     def _load(self, folder: Path) -> None:
         config = transformers.AutoConfig.from_pretrained(folder, **_SAFE)
@@ -67,7 +69,13 @@ class Network:
         inputs = self.processor(
             text=prompt, add_special_tokens=False, return_tensors="pt", **self._images(request)
         )
-        return Continuation(self, dict(inputs), request, stopped)
+        inputs, (images, encoded) = dict(inputs), self._seen
+        if encoded is not None and images == request.images:
+            del inputs["pixel_values"]
+            inputs["mm_encoder_outputs"] = {"image": encoded}
+        continuation = Continuation(self, inputs, request, stopped)
+        self._seen = request.images, continuation.encoded_images
+        return continuation
 
     def _images(self, request: Request[Any]) -> dict[str, Any]:
         if not (images := [image.open() for image in request.images]):
@@ -83,18 +91,19 @@ class Continuation:
     def __init__(
         self,
         network: Network,
-        prompt: dict[str, torch.Tensor],
+        prompt: dict[str, Any],
         request: Request[Any],
         stopped: threading.Event,
     ) -> None:
         self._network, self._request, self._stopped = network, request, stopped
         self._past: Any = None
         self._length = 0
+        self._logits = torch.empty(0)
         self._unread: list[int] = []
         # Seeded by the prompt too, or every prompt of a repeat would get the same draws.
         seed = hashlib.sha256(f"{request.repeat} {prompt['input_ids'].tolist()}".encode())
         self._random = torch.Generator().manual_seed(int(seed.hexdigest()[:15], 16))
-        self._logits = self._forward(prompt)
+        self.encoded_images = getattr(self._forward(prompt), "image_outputs", None)
 
     def write(self, text: str) -> None:
         self._unread += self._encode(text)
@@ -135,21 +144,22 @@ class Continuation:
     def _next_logits(self) -> torch.Tensor:
         if self._unread:
             tokens, self._unread = torch.tensor([self._unread]), []
-            self._logits = self._forward({"input_ids": tokens})
+            self._forward({"input_ids": tokens})
         return self._logits
 
     @torch.inference_mode()
-    def _forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+    def _forward(self, inputs: dict[str, Any]) -> Any:
         network, model = self._network, self._network.model
         self._length += inputs["input_ids"].shape[1]
         if self._stopped.is_set():
             raise NoReply("stopped")
         if 0 < network.positions < self._length:
             raise NoReply(f"the text is longer than the model's {network.positions:,} tokens")
-        inputs = {
+        inputs = inputs | {
             name: value.to(model.device, model.dtype if value.is_floating_point() else None)
             for name, value in inputs.items()
+            if isinstance(value, torch.Tensor)
         }
         output = model(**inputs, cache=self._past, use_cache=True, **network.options)
-        self._past = output.cache
-        return output.logits[0, -1].float().cpu()
+        self._past, self._logits = output.cache, output.logits[0, -1].float().cpu()
+        return output

@@ -24,14 +24,18 @@ class Writer(Protocol):
         """Let the model write, up to any of the characters in `stop`."""
 
 
-def fill(schema: Mapping[str, Any], writer: Writer) -> str:
+def fill(schema: Mapping[str, Any], writer: Writer, frames: Mapping[str, str] | None = None) -> str:
     """JSON text. Only a string's length and pattern are not enforced."""
-    return json.dumps(_Form(schema.get("$defs", {}), writer).value(schema, ""), ensure_ascii=False)
+    form = _Form(schema.get("$defs", {}), writer, frames or {})
+    return json.dumps(form.value(schema, ""), ensure_ascii=False)
 
 
 class _Form:
-    def __init__(self, definitions: Mapping[str, Any], writer: Writer) -> None:
-        self._definitions, self._writer = definitions, writer
+    def __init__(
+        self, definitions: Mapping[str, Any], writer: Writer, frames: Mapping[str, str]
+    ) -> None:
+        self._definitions, self._writer, self._frames = definitions, writer, frames
+        self._path: list[str] = []
 
     def value(self, schema: Mapping[str, Any], end: str) -> Any:
         """Write a value and then `end`, which is what tells 1 from the start of 10."""
@@ -51,7 +55,9 @@ class _Form:
         fields, values = schema["properties"], {}
         for i, (name, field) in enumerate(fields.items(), 1):
             self._writer.write(f'{"{" if i == 1 else " "}"{name}":')
+            self._path.append(name)
             values[name] = self.value(field, "}" if i == len(fields) else ",")
+            self._path.pop()
         return values
 
     def _array(self, schema: Mapping[str, Any]) -> list[Any]:
@@ -66,10 +72,12 @@ class _Form:
         return items
 
     def _string(self, schema: Mapping[str, Any]) -> str:
-        self._writer.write(' "')
-        text = self._writer.free_text(stop='"\n')
-        self._writer.write('"')
-        return text.strip()
+        start, _, end = self._frames.get(".".join(self._path), "").partition("{}")
+        # A word's token carries the space before it, so that is the model's to write.
+        self._writer.write(f' "{start.rstrip()}')
+        text = self._writer.free_text(stop='"\n.?!' if end else '"\n').strip()
+        self._writer.write(f'{end}"')
+        return f"{start}{text}{end}" if text else ""
 
 
 def _options(schema: Mapping[str, Any]) -> Sequence[Any]:

@@ -37,7 +37,8 @@ class LocalModel:
 
     def complete(self, request: Request[Any]) -> str:
         writer = self._network.start(request, self._stopped)
-        return fill(schema, writer) if (schema := request.schema) else writer.free_text()
+        schema = request.schema
+        return fill(schema, writer, request.frames) if schema else writer.free_text()
 
     @cached_property
     def _network(self) -> "Network":

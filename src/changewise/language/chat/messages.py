@@ -3,9 +3,9 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
@@ -49,7 +49,9 @@ class Image:
 class Request(Generic[S]):
     """One user turn. With a `form`, the reply is JSON of that form; without, it is free text.
 
-    Requests that differ only in `repeat` are asked and cached separately.
+    Requests that differ only in `repeat` are asked and cached separately. `frames` help
+    a small local model with a form's strings: {"item.question": "Where {}?"} leaves it only the
+    gap to fill. An endpoint never sees them.
     """
 
     parts: tuple[str | Image, ...]
@@ -57,6 +59,7 @@ class Request(Generic[S]):
     temperature: float = 0
     max_tokens: int | None = None
     repeat: int = 0
+    frames: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def schema(self) -> dict[str, Any] | None:
