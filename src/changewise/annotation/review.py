@@ -1,0 +1,94 @@
+"""A person's review of a job: what is shown, and what a decision does."""
+
+import threading
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from changewise.annotation.folder import Folder
+from changewise.annotation.publish import publish, reviewed_texts
+from changewise.annotation.summary import agreement
+from changewise.annotation.texts import Decision, Text, digest
+from changewise.data_modules.images import for_display
+from changewise.data_modules.limits import MAX_TEXT_CHARACTERS
+from changewise.data_modules.manifest import read_manifest
+from changewise.data_modules.mask_encoding import MaskEncoding
+from changewise.errors import ChangewiseError
+from changewise.records import IGNORE
+from changewise.reports.pictures import image_uri, paint_truth
+
+
+class Review:
+    """The sample holds what the judge rejected too, or its agreement could not be measured."""
+
+    def __init__(self, folder: Folder, size: int) -> None:
+        self.folder, self._lock = folder, threading.Lock()
+        self._decoder = folder.read_job().decoder
+        self._pairs = {pair.id: pair for pair in read_manifest(folder.pairs).pairs}
+        self._texts = {text.id: text for text in reviewed_texts(folder)}
+        shown = [text for text in self._texts.values() if text.passed or text.scores]
+        if not shown:
+            raise ChangewiseError(f"No text in {folder.path} passed the rules. See rejected.jsonl.")
+        by_pair = defaultdict(list)
+        for text in sorted(shown, key=lambda text: digest(text.id))[:size]:
+            by_pair[text.pair].append(text.id)
+        self._sample = [name for names in by_pair.values() for name in names]
+
+    def items(self) -> list[dict[str, Any]]:
+        """Without the judge's marks or verdicts, which would sway the reviewer."""
+        return [_shown(self._texts[name]) for name in self._sample]
+
+    def pictures(self, index: int) -> dict[str, Any]:
+        pair, decoder = self._pairs[self._texts[self._sample[index]].pair], self._decoder
+        if pair.mask and pair.mask.parent == self.folder.masks:
+            pair = replace(pair, cover=None)
+            decoder = replace(decoder, encoding=MaskEncoding({0: 0, 1: 1, IGNORE: IGNORE}))
+        with self._lock:
+            pixels = decoder.read(pair)
+        found = {"before": for_display(pixels.before), "after": for_display(pixels.after)}
+        if pixels.mask is not None:
+            found["mask"] = paint_truth(pixels.mask)
+        uris = {name: image_uri(picture) for name, picture in found.items()}
+        return {"size": pixels.before.shape[:2], "images": uris}
+
+    def decide(self, index: int, action: str, text: str = "", answer: str = "") -> dict[str, Any]:
+        """Save the decision, and give the item as it now stands with the agreement so far."""
+        with self._lock:
+            shown = self._texts[self._sample[index]]
+            decision = _decision(shown, action, text, answer)
+            self.folder.add_decision(decision)
+            self._texts[shown.id] = shown = shown.model_copy(update={"review": decision})
+            return {"item": _shown(shown), "review": self.agreement()}
+
+    def agreement(self) -> dict[str, Any]:
+        return agreement([text for text in self._texts.values() if text.review])
+
+    def publish(self) -> dict[str, Any]:
+        with self._lock:
+            return publish(self.folder)
+
+
+def _decision(shown: Text, action: str, text: str, answer: str) -> Decision:
+    values: dict[str, Any] = {"id": shown.id, "of": shown.fingerprint, "action": action}
+    if action == "accept" and shown.review and shown.review.action == "edit":
+        return shown.review  # What the page shows, and so what is accepted, is the edit.
+    if action == "edit":
+        words = {"text": text} if shown.answer is None else {"text": text, "answer": answer}
+        words = {name: " ".join(value.split()) for name, value in words.items()}
+        if not all(0 < len(value) <= MAX_TEXT_CHARACTERS for value in words.values()):
+            raise ChangewiseError(f"Write 1 to {MAX_TEXT_CHARACTERS:,} characters, or reject it.")
+        is_same = all(getattr(shown, name) == value for name, value in words.items())
+        values |= {"action": "accept"} if is_same else words
+    return Decision.model_validate(values)
+
+
+def _shown(text: Text) -> dict[str, Any]:
+    record = text.record()
+    return {
+        "pair": text.pair,
+        "kind": text.kind,
+        "text": record.text,
+        "answer": getattr(record, "answer", None),
+        "box": text.box,
+        "action": text.review and text.review.action,
+    }

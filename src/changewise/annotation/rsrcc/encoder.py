@@ -1,0 +1,52 @@
+"""An image-text model such as SigLIP, as unit vectors."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+import PIL.Image
+import torch
+import transformers
+
+from changewise.errors import ChangewiseError
+from changewise.models.pretrained import Source
+from changewise.models.safety import SAFE_LOADING
+
+_LOCAL = {"trust_remote_code": False, "local_files_only": True}
+
+
+class Encoder:
+    def __init__(self, name: str) -> None:
+        source = Source(name=name, revision=None, pretrained=True, options={})
+        try:
+            folder = source.folder()
+            with source.explain_failure("an image-text model"):
+                model = transformers.AutoModel.from_pretrained(
+                    folder, dtype=torch.float32, **SAFE_LOADING
+                )
+                self._positions = model.config.text_config.max_position_embeddings
+                self._pictures = transformers.AutoImageProcessor.from_pretrained(folder, **_LOCAL)
+                # SigLIP's own class needs sentencepiece, and tokenizer.json does not.
+                self._words = transformers.PreTrainedTokenizerFast.from_pretrained(folder, **_LOCAL)
+        except ChangewiseError as error:
+            cause = str(error).partition("\n")[0]
+            raise ChangewiseError(f"{cause}\nGive --screener a SigLIP model or folder.") from error
+        self._model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        self._lock = threading.Lock()
+
+    def texts(self, texts: Sequence[str]) -> np.ndarray:
+        """(N, D). SigLIP reads the last position, so texts are padded as in its training."""
+        padding = {"padding": "max_length", "max_length": self._positions, "truncation": True}
+        ids = self._words(list(texts), return_tensors="pt", **padding)["input_ids"]
+        return self._embed("get_text_features", ids)
+
+    def images(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """(N, D), from 8-bit (H, W, 3) images."""
+        pictures = [PIL.Image.fromarray(image) for image in images]
+        pixels = self._pictures(images=pictures, return_tensors="pt")["pixel_values"]
+        return self._embed("get_image_features", pixels)
+
+    def _embed(self, method: str, inputs: torch.Tensor) -> np.ndarray:
+        with self._lock, torch.inference_mode():
+            vectors = getattr(self._model, method)(inputs.to(self._model.device)).pooler_output
+        return torch.nn.functional.normalize(vectors, dim=-1).cpu().numpy()

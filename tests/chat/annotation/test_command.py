@@ -1,0 +1,46 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from changewise.data_modules.manifest import read_manifest
+from changewise.language.claims import read_place
+
+
+def test_rule_text_is_true_of_each_tile_of_a_larger_scene(annotate, draw_pairs, tmp_path, out):
+    root = draw_pairs(tmp_path / "large", 12, side=96)
+    summary = annotate("rules", "data.crop=48", "data.subject=flooding", root=root)
+    pairs = read_manifest(out / "manifest.jsonl").pairs
+    assert (len(pairs), list(summary["text_origins"])) == (48, ["rule"])
+    for pair in pairs:
+        top, left, height, width = pair.window
+        tile = np.asarray(Image.open(pair.mask))[top : top + height, left : left + width]
+        assert (read_place(pair.captions[0].text) not in (None, "none")) == tile.any()
+    assert "flooding" in (out / "texts.jsonl").read_text()
+
+
+def test_a_small_sample_has_every_split(annotate):
+    assert annotate("rules", "--limit", 3)["splits"] == {"train": 1, "test": 1, "val": 1}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["jl1"], "--writer MODEL"),
+        (["rules", "--dry-run"], "--dry-run goes with"),
+        (["jl1", "--writer", "x", "--regions", "run"], "--regions goes with"),
+        (["jl1", "--writer", "x", "--prompts", "disastre"], "neither a preset"),
+        (["rules", "model=tiny"], "only data"),
+    ],
+)
+def test_bad_usage(annotate, out, words, message):
+    assert message in annotate(*words, status=2)
+    assert not out.exists()
+
+
+def test_other_files_are_never_written_over(annotate, scenes, out):
+    out.mkdir()
+    (out / "manifest.jsonl").write_text(json.dumps({"mine": 1}))
+    assert "not empty" in annotate("rules", status=2)
+    assert "overlap" in annotate("rules", out=scenes / "text", status=2)
