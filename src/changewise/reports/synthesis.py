@@ -1,0 +1,44 @@
+"""A synthetic set's page: how it was made, how like the real pairs it is, and a contact sheet."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from changewise.reports.dataset import Card
+from changewise.reports.page import write_page
+from changewise.reports.pictures import image_uri
+
+
+def write_synthesis_report(
+    path: Path, record: Mapping[str, Any], sheet: Mapping[str, Sequence[Card]]
+) -> None:
+    write_page(
+        path,
+        "synthesis.html",
+        {"uri": image_uri},
+        title=path.parent.resolve().name,
+        details=details(record),
+        notes=record["notes"],
+        sheet=sheet,
+    )
+
+
+def details(summary: Mapping[str, Any]) -> dict[str, str]:
+    """The main facts in words, for the page's head and for the terminal."""
+    settings, quality = summary["settings"], summary["quality"]
+    models = (f"{role} {settings[role]}" for role in ("planner", "inpainter") if settings[role])
+    facts = {
+        "Pairs": f"{summary['pairs']:,} of {settings['size']} px",
+        "Method": ", ".join([settings["method"], *models, f"seed {settings['seed']}"]),
+        "Change": f"{quality['change_ratio']:.2%} of pixels, against "
+        f"{quality['real_change_ratio']:.2%} in the labelled real pairs",
+    }
+    if (distance := quality["class_js_distance"]) is not None:
+        facts["Classes"] = f"Jensen-Shannon distance {distance:.4f}"
+    if quality.get("fid") is not None:
+        facts["Images"] = (
+            f"FID {quality['fid']:.2f}, KID {quality['kid']:.4f} ± {quality['kid_deviation']:.4f}, "
+            f"by {quality['feature_network']} on {quality['synthetic_images']:,} synthetic and "
+            f"{quality['real_images']:,} real later dates"
+        )
+    return facts

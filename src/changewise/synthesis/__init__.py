@@ -1,0 +1,1 @@
+"""Labelled pairs from single real images: a plan, then a mask, then the later image."""

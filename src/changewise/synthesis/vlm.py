@@ -1,0 +1,94 @@
+"""Stage 1 by a vision-language model, which looks at the ground and says what could change."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import tee
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, create_model
+
+from changewise.data_modules.images import for_display
+from changewise.errors import ChangewiseError
+from changewise.language.chat import ChatClient, Image, Request, Structured, quote
+from changewise.language.facts import PLACES
+from changewise.synthesis.generator import Generator
+from changewise.synthesis.plan import Change, Plan
+
+_MAX_CHANGES = 3
+#: The commonest kinds are offered. A longer list only confuses a model.
+_MAX_KINDS = 30
+#: If so many first replies give no plan, no later one will.
+_PATIENCE = 10
+_PROMPT = """\
+This is a satellite or aerial image. Imagine a later image of the same place, in which about \
+{percent}% of the ground has changed. The kinds of change that occur in this region are: {kinds}.
+
+Propose up to {most} changes that are plausible here, the largest first. Consider what covers the \
+ground now, and what is near it: water spreads from rivers and over low fields, and building \
+follows roads and towns.
+
+Reply in JSON with a list "changes". Each has "kind", one of those above; "place", one of \
+{places}; and "description", a few words on what that ground looks like afterwards."""
+
+
+def plan_by_model(
+    plans: Iterable[Plan], generator: Generator, client: ChatClient
+) -> Iterator[Plan]:
+    """The model chooses kinds and places. Areas stay, so they keep their real distribution.
+
+    A plan whose reply cannot be read stays as the statistics made it, and says so.
+    """
+    knowledge = generator.knowledge
+    common = sorted(knowledge.placement, key=lambda kind: -knowledge.pixels[kind])[:_MAX_KINDS]
+    kinds = {generator.material.name_of(kind): kind for kind in common}
+    form, (asked, plans) = _form(tuple(kinds)), tee(plans)
+    replies = client.ask_all(_request(p, generator, kinds, form) for p in asked if p.changes)
+    planned, failed = 0, []
+    for plan in plans:
+        if plan.changes and (reply := next(replies)).value is not None:
+            changes = _changes(plan, reply.value.changes, kinds, generator)
+            plan, planned = replace(plan, changes=changes, planner="model"), planned + 1
+        elif plan.changes:
+            failed.append(reply.text)
+        if not planned and len(failed) == _PATIENCE:
+            raise ChangewiseError(
+                f"{client.config.model} gave no plan for {_PATIENCE} images. Its last reply was "
+                f"{quote(failed[-1][:200])}. Choose another model, or leave out --planner."
+            )
+        yield plan
+
+
+def _form(names: tuple[str, ...]) -> Any:
+    literal: Any = Literal
+    fields: Any = {"kind": literal[names], "place": literal[PLACES], "description": str}
+    change: Any = create_model("PlannedChange", __base__=Structured, **fields)
+    changes: Any = Annotated[list[change], Field(min_length=1, max_length=_MAX_CHANGES)]
+    return create_model("ChangePlan", __base__=Structured, changes=changes)
+
+
+def _request(plan: Plan, generator: Generator, kinds: Iterable[str], form: Any) -> Request[Any]:
+    prompt = _PROMPT.format(
+        percent=max(1, round(100 * plan.changes[0].share)),
+        kinds=", ".join(map(quote, kinds)),
+        most=_MAX_CHANGES,
+        places=", ".join(map(quote, PLACES)),
+    )
+    image = Image.from_array(for_display(generator.background(plan)[1]))
+    return Request((image, prompt), form, max_tokens=300)
+
+
+def _changes(
+    plan: Plan, proposed: list[Any], kinds: dict[str, int], generator: Generator
+) -> tuple[Change, ...]:
+    """Each change has half the area of the one before, and a donor that shows its kind."""
+    rng, donors = generator.rng(plan, "donors"), generator.knowledge.donors
+    weights = 0.5 ** np.arange(len(proposed))
+    changes = []
+    for said, share in zip(proposed, plan.changes[0].share * weights / weights.sum(), strict=True):
+        kind = kinds[said.kind]
+        able = [number for number, donor in enumerate(donors) if kind in donor.shares]
+        donor = plan.exemplar if plan.exemplar in able else int(rng.choice(able))
+        description = said.description.encode(errors="replace").decode()[:200]
+        changes.append(Change(donor, (kind,), float(share), said.place, description))
+    return tuple(changes)
