@@ -29,6 +29,7 @@ COSTS = {
     "steps": ("Steps", 1, ",.0f"),
     "training_seconds": ("Minutes", 60, ",.1f"),
 }
+_STAR = "* marks a gain or loss beyond seed noise (Welch's test, 95%)."
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,22 @@ def rivals(rows: Iterable[Row]) -> list[Row]:
 
 
 @dataclass(frozen=True)
+class Curve:
+    """Settings by their synthetic ratio, in order. `best` is validation's pick of those above 0."""
+
+    name: str
+    rows: Mapping[float, Row]
+    best: float | None
+
+    def gains(self, ratio: float, keys: Iterable[str]) -> dict[str, Gap]:
+        """Against the real pairs alone."""
+        if not ratio or 0 not in self.rows:
+            return {}
+        own, mark = self.rows[ratio].scores, self.rows[0].scores
+        return {key: Gap.between(own[key], mark[key]) for key in keys if key in own and key in mark}
+
+
+@dataclass(frozen=True)
 class Comparison:
     """`keys` has one score a task, and `front` names the Pareto front on validation."""
 
@@ -69,6 +86,7 @@ class Comparison:
     winner: Row | None
     front: list[str]
     findings: list[str]
+    curves: list[Curve]
     notes: list[str]
     missing: Mapping[str, str]
 
@@ -99,10 +117,27 @@ class Comparison:
             "settings": [_plain_row(row) | {"pareto": row.name in front} for row in self.rows],
             "objective": self.objective if winner else None,
             "winner": winner and {"setting": winner.name, "overrides": winner.overrides},
+            "ratios": [_plain_curve(curve, self.keys) for curve in self.curves],
             "findings": self.findings,
             "failed": [{"path": run, "error": why} for run, why in self.missing.items()],
             "notes": self.notes,
         }
+
+
+def _plain_gap(gap: Gap) -> dict[str, Any]:
+    return vars(gap) | {"is_clear": gap.is_clear}
+
+
+def _plain_curve(curve: Curve, keys: list[str]) -> dict[str, Any]:
+    points = [
+        {
+            "ratio": ratio,
+            "setting": row.name,
+            "gains": {key: _plain_gap(gap) for key, gap in curve.gains(ratio, keys).items()},
+        }
+        for ratio, row in curve.rows.items()
+    ]
+    return {"name": curve.name, "best": curve.best, "points": points}
 
 
 def _plain_row(row: Row) -> dict[str, Any]:
@@ -116,8 +151,7 @@ def _plain_row(row: Row) -> dict[str, Any]:
         "objective": row.objective and plain(row.objective),
         "metrics": {key: plain(spread) for key, spread in row.scores.items()},
         "gains": {
-            key: vars(gap) | {"is_clear": gap.is_clear, "against": row.alone[key]}
-            for key, gap in row.gains.items()
+            key: _plain_gap(gap) | {"against": row.alone[key]} for key, gap in row.gains.items()
         },
         **{key: plain(row.costs[key]) if key in row.costs else None for key in COSTS},
     }
@@ -131,7 +165,7 @@ def format_spread(spread: Spread | None) -> str:
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
     """Costs have a table of their own: they are timed, so unlike scores they never repeat."""
-    tables = [_scores(comparison), _choice(comparison), _costs(comparison), _controls(comparison)]
+    tables = [make(comparison) for make in (_scores, _ratios, _choice, _costs, _controls)]
     return [table for table in tables if table.rows and len(table.headers) > 1]
 
 
@@ -166,20 +200,37 @@ def _scores(comparison: Comparison) -> Table:
     return _table(f"Scores on {comparison.split}", comparison.rows, columns, " ".join(notes))
 
 
+def _format_gap(gap: Gap | None) -> str:
+    return f"{gap.difference:+.2f}{' *' if gap.is_clear else ''}" if gap else MISSING
+
+
+def _ratios(comparison: Comparison) -> Table:
+    keys = comparison.keys
+
+    def cells(curve: Curve, ratio: float) -> tuple[str, ...]:
+        scores, gains = curve.rows[ratio].scores, curve.gains(ratio, keys)
+        both = ((format_spread(scores.get(key)), _format_gap(gains.get(key))) for key in keys)
+        shown = f"{'best: ' * (ratio == curve.best)}{ratio:g}"
+        return curve.name, shown, *(cell for two in both for cell in two)
+
+    headers = ("Pairs", "Ratio", *(header for key in keys for header in (TITLES[key], "Gain")))
+    rows = tuple(cells(curve, ratio) for curve in comparison.curves for ratio in curve.rows)
+    notes = "Gains are against ratio 0. The best ratio above 0 is picked on validation.", _STAR
+    return Table(
+        f"Synthetic share of the samples, on {comparison.split}", headers, rows, notes, True
+    )
+
+
 def _choice(comparison: Comparison) -> Table:
     def gain(key: str) -> Callable[[Row], str]:
-        return lambda row: (
-            f"{gap.difference:+.2f}{' *' if gap.is_clear else ''}"
-            if (gap := row.gains.get(key))
-            else MISSING
-        )
+        return lambda row: _format_gap(row.gains.get(key))
 
     def pareto(row: Row) -> str:
         return "yes" if row.name in comparison.front else "no" if row.objective else MISSING
 
     rows = [row for row in comparison.rows if row.objective or row.gains]
     columns = {TITLES[key]: gain(key) for key in comparison.alone}
-    notes = ["* marks a gain or loss beyond seed noise (Welch's test, 95%)."] * bool(columns)
+    notes = [_STAR] * bool(columns)
     title = f"Against single-task training, on {comparison.split}" if columns else "Objective"
     if sum(row.objective is not None for row in rows) > 1:
         columns["Objective"] = lambda row: format_spread(row.objective)

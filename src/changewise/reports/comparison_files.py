@@ -7,12 +7,16 @@ from pathlib import Path
 from changewise.files import atomic_path, write_json, write_text
 from changewise.metrics.spread import Spread
 from changewise.reports.comparison import COSTS, Comparison, Row, comparison_tables
-from changewise.reports.comparison_plots import draw_scores, draw_tradeoffs
+from changewise.reports.comparison_plots import draw_ratios, draw_scores, draw_tradeoffs
 from changewise.reports.exports import as_csv, as_latex, as_markdown, escape_markdown
 from changewise.reports.page import write_page
 from changewise.reports.pictures import data_uri
 
-_PLOTS = {"tradeoffs": ("Trade-offs", draw_tradeoffs), "seeds": ("Scores by seed", draw_scores)}
+_PLOTS = {
+    "ratios": ("Scores by synthetic ratio", draw_ratios),
+    "tradeoffs": ("Trade-offs", draw_tradeoffs),
+    "seeds": ("Scores by seed", draw_scores),
+}
 
 
 def write_comparison(folder: Path, title: str, comparison: Comparison) -> Path:

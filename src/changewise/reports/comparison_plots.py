@@ -1,4 +1,4 @@
-"""A comparison's plots: each seed's scores, and trade-offs with their Pareto fronts."""
+"""A comparison's plots: each seed's scores, curves by synthetic ratio, and trade-offs."""
 
 import itertools
 import textwrap
@@ -12,6 +12,8 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 _MARKERS = "osD^vPXh"
 _GREY, _INK = "#9aa3ae", "#18202b"
 _DASHED = {"color": _GREY, "linestyle": "--", "linewidth": 1}
+_RING = {"c": _INK, "marker": "o", "markersize": 13, "mfc": "none", "markeredgewidth": 0.8}
+_BEST, _REAL = "best on validation", "real pairs alone"
 _PANEL_INCHES = 3.5
 
 
@@ -30,7 +32,7 @@ def draw_scores(comparison: Comparison) -> Any:
             if spread := row.scores.get(key):
                 is_best = row is comparison.recommended
                 dots = axes.plot(spread.values, [line] * len(row.runs), c=_COLOURS[is_best], **dot)
-                legend["best on validation" if is_best else "a seed"] = dots[0]
+                legend[_BEST if is_best else "a seed"] = dots[0]
                 legend["mean"] = axes.plot(spread.mean, line, **bar)[0]
         if alone := _alone(comparison, key):
             legend["the task alone"] = axes.axvline(alone.mean, **_DASHED)
@@ -40,6 +42,37 @@ def draw_scores(comparison: Comparison) -> Any:
     panels[0].set_ylim(len(rows) - 0.5, -0.5)
     labels, look = sorted(legend), {"ncols": len(legend), "frameon": False, "fontsize": 9}
     figure.legend([legend[label] for label in labels], labels, loc="outside upper right", **look)
+    return figure
+
+
+def draw_ratios(comparison: Comparison) -> Any:
+    """A panel a task and a line a curve, with the seeds' deviation and a ring on its best."""
+    curves, keys = comparison.curves, comparison.keys
+    if not (curves and keys):
+        return None
+    figure = _figure(comparison, _PANEL_INCHES * len(keys) + 3, _PANEL_INCHES + 0.3)
+    legend: dict[str, Any] = {}
+    looks = list(zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS[:-1]), curves))
+    for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
+        for colour, marker, curve in looks:
+            points = {
+                ratio: row.scores[key] for ratio, row in curve.rows.items() if key in row.scores
+            }
+            if not points:
+                continue
+            means, errors = zip(*((s.mean, s.deviation or 0) for s in points.values()), strict=True)
+            look = {"c": colour, "marker": marker, "capsize": 3, "elinewidth": 0.8}
+            legend[curve.name] = axes.errorbar(list(points), means, errors, **look)
+            if curve.best is not None and (best := points.get(curve.best)):
+                (legend[_BEST],) = axes.plot(curve.best, best.mean, linestyle="", **_RING)
+            if mark := points.get(0):
+                legend[_REAL] = axes.axhline(mark.mean, **_DASHED)
+        axes.set_xlim(-0.06, 1.06)
+        _at_least_a_point(axes.yaxis)
+        _style(axes, "Synthetic share of the samples", TITLES[key])
+    order = sorted(legend, key=lambda name: name in (_BEST, _REAL))
+    handles, labels = [legend[name] for name in order], list(map(_label, order))
+    figure.legend(handles, labels, loc="outside right upper", frameon=False, fontsize=9)
     return figure
 
 
@@ -83,8 +116,7 @@ def _panel(
     sign = -1 if x in COSTS else 1
     points = [points[rows.index(row)] for row in rivals(rows) or rows]
     front = sorted(points[i] for i in pareto_front([(sign * a, b) for a, b in points]))
-    ring = {"marker": "o", "markersize": 13, "markerfacecolor": "none", "markeredgewidth": 0.8}
-    (legend["Pareto front"],) = axes.plot(*zip(*front, strict=True), c=_INK, linewidth=0.8, **ring)
+    (legend["Pareto front"],) = axes.plot(*zip(*front, strict=True), linewidth=0.8, **_RING)
     for key, draw in ((x, axes.axvline), (y, axes.axhline)):
         if x not in COSTS and (alone := _alone(comparison, key)):
             legend["the task alone"] = draw(alone.mean, **_DASHED)

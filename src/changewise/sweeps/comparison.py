@@ -7,11 +7,12 @@ from pathlib import Path
 
 from changewise.errors import ChangewiseError
 from changewise.metrics.spread import Gap, Spread
-from changewise.reports.comparison import COSTS, TITLES, Comparison, Row, rivals
+from changewise.reports.comparison import COSTS, TITLES, Comparison, Curve, Row, rivals
 from changewise.sweeps.caveats import caveats, some
 from changewise.sweeps.choice import Choice, Scores, spreads, task_keys
 from changewise.sweeps.entries import Entry, Missing
 from changewise.sweeps.grouping import group, lost_seeds, other_splits, setting_of, split_of
+from changewise.sweeps.ratios import find_curves
 
 _VERDICTS = {True: "beyond seed noise", False: "within seed noise", None: "seed noise unknown"}
 _MIXED = "The rows were scored on different pairs or labels, so their scores are not comparable."
@@ -34,6 +35,7 @@ def compare(
     ranked = sorted(rivals(row for row in rows if row.objective), key=_by_objective)
     keys = task_keys(shown.values())
     splits = some(list(dict.fromkeys(split_of(entry.summary) for entry in entries)))
+    curves = [] if mixed else find_curves(groups, rows, choice.scores)
     return Comparison(
         split="different splits" if mixed else splits,
         is_mixed=bool(mixed),
@@ -42,7 +44,8 @@ def compare(
         objective=choice.describe(),
         winner=ranked[0] if ranked else None,
         front=choice.front([row.name for row in ranked]),
-        findings=[] if mixed else list(_findings(rows, ranked, keys)),
+        findings=[] if mixed else [*_ratio_findings(curves, keys), *_findings(rows, ranked, keys)],
+        curves=curves,
         notes=[*[_MIXED] * bool(mixed), *notes, *caveats(groups, rows, choice)],
         missing={str(folder): why for folder, why in missing.items()},
     )
@@ -106,6 +109,19 @@ def _findings(rows: Sequence[Row], ranked: Sequence[Row], keys: Sequence[str]) -
             "With one seed, a difference cannot be told from seed noise. For the noise from the "
             "choice of scenes, run: changewise score saved RUN OTHER"
         )
+
+
+def _ratio_findings(curves: Sequence[Curve], keys: Sequence[str]) -> Iterator[str]:
+    for curve in curves:
+        if curve.best and (gains := curve.gains(curve.best, keys)):
+            against = (
+                f"{_title(key, [curve.rows[0]])} {gap.difference:+.2f} ({_VERDICTS[gap.is_clear]})"
+                for key, gap in gains.items()
+            )
+            yield (
+                f"For {curve.name}, validation picks the ratio {curve.best:g}. "
+                f"Against ratio 0: {'; '.join(against)}."
+            )
 
 
 def _title(key: str, rows: Sequence[Row]) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS
 from changewise.sweeps.entries import RECORD, Entry, Missing, Summary
+from changewise.sweeps.synthetic import RECIPE, is_own_set
 from changewise.sweeps.trials import JOINT, Config, Overrides, digest, essentials, with_incidentals
 from changewise.training.run_folder import RunFolder
 
@@ -21,7 +22,7 @@ def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     groups: dict[tuple[str, int], list[Entry]] = {}
     seen: Counter[tuple[str, object]] = Counter()
     for entry in entries:
-        config = _config(entry)
+        config = setting_config(entry)
         pairs = entry.summary.get("split_id") or split_of(entry.summary)
         evaluation = entry.variant and entry.path.name
         key = digest([config if entry.run else entry.path, entry.variant, evaluation, pairs])
@@ -30,7 +31,7 @@ def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     return dict(zip(_names(list(groups.values())), groups.values(), strict=True))
 
 
-def _config(entry: Entry) -> Config:
+def setting_config(entry: Entry) -> Config:
     return with_incidentals(entry.config, {}) | {"seed": None}
 
 
@@ -38,7 +39,7 @@ def trained_alike(one: Entry, other: Entry, task: str) -> bool:
     """Whether two runs differ only in the tasks that they train beside `task`, and in weights."""
 
     def rest(entry: Entry) -> str:
-        config = _config(entry)
+        config = setting_config(entry)
         loss = {k: v for k, v in config.get("loss", {}).items() if f"loss.{k}" not in JOINT}
         model = {k: v for k, v in config.get("model", {}).items() if k == task or k not in TASKS}
         return digest([config | {"loss": loss, "model": model}, entry.variant])
@@ -99,7 +100,7 @@ def _names(groups: Sequence[list[Entry]]) -> list[str]:
     ]
     # Someone who compares single runs has named their folders with care.
     if any(len(g) > 1 for g in groups) or any((home.parent / RECORD).exists() for home in homes):
-        candidates.insert(0, _differences(firsts))
+        candidates.insert(0, differences(firsts))
     # A baseline that reads no weights has only its data from its run.
     names = [e.variant if e.baseline and "weights" not in e.summary else "" for e in firsts]
     for candidate in candidates:
@@ -117,13 +118,16 @@ def _with_variant(name: str, entry: Entry) -> str:
     return f"{entry.variant} ({name})" if name else entry.variant
 
 
-def _differences(entries: Sequence[Entry]) -> list[str]:
-    parts = [_parts(entry) for entry in entries]
+def differences(entries: Sequence[Entry], without: str = "") -> list[str]:
+    """What sets each apart from the others, in its overrides. Empty where that is too long."""
+    parts = [{k: v for k, v in _parts(entry).items() if k != without} for entry in entries]
     known = [found for found in parts if found]
 
     def sets_apart(found: dict[str, str], key: str) -> bool:
         # Another model's lack of a key is no difference worth naming.
         peers = (o for o in known if not key.startswith("model.") or o["model"] == found["model"])
+        # Nor is that of a run with no synthetic pairs.
+        peers = (o for o in peers if key in o or key not in RECIPE)
         return any(other.get(key) != found[key] for other in peers)
 
     names = [", ".join(found[key] for key in found if sets_apart(found, key)) for found in parts]
@@ -145,10 +149,13 @@ def _parts(entry: Entry) -> dict[str, str]:
         ratio = ":".join(f"{weight:g}" for weight in weights.values())
         is_alone = len(on) == 1 and weights[on[0]] == 1
         parts["loss.weights"] = f"{on[0]} only" if is_alone else f"weights {ratio}"
-    setting = setting_of(entry.overrides)
-    shorts = Counter(["seed", *(key.split(".", 1)[-1] for key in setting)])
+    setting = {k: v for k, v in setting_of(entry.overrides).items() if not is_own_set(k, v)}
+    shorts = Counter(["seed", *map(_short, setting)])
     for key, value in setting.items():
         if not key.startswith(("loss.weights", "logger")) and key != "model":
-            short = key.split(".", 1)[-1]
-            parts[key] = f"{short if shorts[short] == 1 else key}={value}"
+            parts[key] = f"{_short(key) if shorts[_short(key)] == 1 else key}={value}"
     return parts
+
+
+def _short(key: str) -> str:
+    return key.split(".", 1)[-1].removeprefix("synthetic.")

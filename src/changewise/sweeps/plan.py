@@ -12,6 +12,7 @@ from pydantic import PositiveInt
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS
 from changewise.settings import Settings
+from changewise.sweeps.synthetic import without_unused
 from changewise.sweeps.trials import JOINT, Config, Overrides, Trial, digest
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ class Plan:
 
     def trials(self, settings: Sequence[Overrides]) -> list[Trial]:
         """One trial for each distinct config. In a grid of weights, the zero corner is left out."""
-        varied = self.varied
+        varied, settings = self.varied, list(map(without_unused, settings))
         placed = [Trial.place(self.folder, *found, varied) for found in self.compose(settings)]
         _refuse_shared_model_keys(self.typed, placed)
         return distinct([trial for trial in placed if _weights(trial)] or placed)

@@ -27,6 +27,7 @@ from changewise.sweeps.plan import Plan, distinct
 from changewise.sweeps.scheduler import Launcher, Task, run_tasks
 from changewise.sweeps.search import Search, SearchPlan
 from changewise.sweeps.slurm import Submitit
+from changewise.sweeps.synthetic import Supply
 from changewise.sweeps.trials import Overrides, Trial, digest, refuse_if_all_invalid
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,7 @@ class _Sweep:
 
     def __post_init__(self) -> None:
         self.read = cache(read_entry)
+        self.supply = Supply(self.plan.folder)
         self.launch: Launcher = self.cluster or partial(LocalJob, parallel=self.parallel)
 
     def check(self, trials: Sequence[Trial]) -> None:
@@ -95,7 +97,7 @@ class _Sweep:
 
     def train(self, trials: Sequence[Trial]) -> None:
         known = len(self.trials)
-        self.trials = distinct([*self.trials, *trials])
+        self.trials = distinct([*self.trials, *map(self.supply.assign, trials)])
         new = self.trials[known:]
         self._record()
         open_ = [trial for trial in new if not trial.is_finished]
@@ -109,8 +111,8 @@ class _Sweep:
             )
         tasks = []
         for trial in open_:
-            if self.cluster and trial.problem:
-                self._note(trial.folder.name, trial.problem)
+            if problem := (self.cluster and trial.problem) or self.supply.make(trial):
+                self._note(trial.folder.name, problem)
             else:
                 tasks.append(self._task(trial))
         run_tasks(tasks, self.launch, self.parallel, self._on_end)

@@ -1,0 +1,75 @@
+"""The synthetic sets of a sweep: each is made once, before the trials that need it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from changewise.errors import ChangewiseError
+from changewise.sweeps.trials import Overrides, Trial, digest, essentials
+
+ROOT, RATIO = "data.synthetic.root", "data.synthetic.ratio"
+RECIPE = "data.synthetic.method", "data.synthetic.count"
+_FOLDER = "synthetic"
+#: Keys of `data` that change how a set is trained on, and not the set.
+_OF_TRAINING = (
+    "weight", "batch_size", "eval_batch_size", "num_workers", "max_captions", "max_questions",
+    "augment", "budget", "synthetic",
+)  # fmt: skip
+
+
+def without_unused(setting: Overrides) -> Overrides:
+    """At ratio 0 no set matters, so one trial serves every method as its mark.
+
+    And a set that is given has no method to choose.
+    """
+    if setting.get(ROOT, "null") != "null":
+        setting = {key: value for key, value in setting.items() if key not in RECIPE}
+    with suppress(ValueError):
+        if float(setting.get(RATIO, 1)) == 0:
+            return {k: v for k, v in setting.items() if "data.synthetic" not in k} | {RATIO: "0"}
+    return setting
+
+
+def is_own_set(key: str, value: str) -> bool:
+    """Whether an override names a set that a sweep has made, which says nothing to a reader."""
+    return key == ROOT and bool(re.search(rf"{_FOLDER}[/\\]\w+-\d+-[0-9a-f]{{10}}$", value))
+
+
+class Supply:
+    """Gives a set to each trial that has a ratio and no root. All seeds and models share it."""
+
+    def __init__(self, sweep: Path) -> None:
+        self._folder = sweep.resolve() / _FOLDER
+        self._problems: dict[Path, str] = {}
+
+    def assign(self, trial: Trial) -> Trial:
+        """The trial keeps its folder, which the recipe in its config has named."""
+        data, wanted = trial.config["data"], trial.config["data"]["synthetic"]
+        if not isinstance(wanted, Mapping) or wanted.get("root") or not wanted.get("ratio"):
+            return trial
+        real = essentials({key: value for key, value in data.items() if key not in _OF_TRAINING})
+        name = re.sub(r"[^\w-]", "_", f"{wanted.get('method')}-{wanted.get('count')}")
+        root = str(self._folder / f"{name}-{digest(real)}")
+        config = {**trial.config, "data": {**data, "synthetic": {**wanted, "root": root}}}
+        return replace(trial, config=config, overrides={**trial.overrides, ROOT: root})
+
+    def make(self, trial: Trial) -> str:
+        """Make or complete the trial's set, if it is one of these. Returns why that failed."""
+        if Path(trial.overrides.get(ROOT, "")).parent != self._folder:
+            return ""
+        from changewise.data_modules.corpus import parse_data_config
+        from changewise.synthesis.run import Options, synthesize
+
+        try:
+            config = parse_data_config(trial.config["data"])
+        except ChangewiseError as error:  # Such as a bad ratio, which is this trial's alone.
+            return str(error)
+        if (folder := Path(trial.overrides[ROOT])) not in self._problems:
+            try:
+                synthesize(config, folder, Options())
+                self._problems[folder] = ""
+            except ChangewiseError as error:
+                self._problems[folder] = f"Its synthetic pairs cannot be made. {error}"
+        return self._problems[folder]

@@ -1,0 +1,74 @@
+import json
+import shlex
+
+import pytest
+import yaml
+
+from changewise.synthesis.generator import Generator
+
+SMALL = "data.train=14", "data.test=2", "data.size=32", "data.synthetic.count=3"
+
+
+def test_each_set_is_made_once_and_ratio_0_is_trained_once(sweep, monkeypatch):
+    made, plain = [], Generator.make
+    monkeypatch.setattr(Generator, "make", lambda g, p: made.append(g.method) or plain(g, p))
+    words = "sweep=synthetic_ratio", *SMALL, "data.real_fraction=0.5"
+    result = sweep(*words, "seed=0", "data.synthetic.ratio=0,0.5")
+    assert [setting["setting"] for setting in result["settings"]] == [
+        "ratio=0",
+        "method=knowledge, ratio=0.5",
+        "method=copy_paste, ratio=0.5",
+    ]
+    assert [(c["name"], [p["ratio"] for p in c["points"]]) for c in result["ratios"]] == [
+        ("method=knowledge", [0, 0.5]),
+        ("method=copy_paste", [0, 0.5]),
+    ]
+    result = sweep(*words, "seed=0", "data.synthetic.ratio=0,0.5,1,7")
+    assert made == ["knowledge"] * 3 + ["copy_paste"] * 3
+    assert len(sweep.events("started")) == 5
+    assert {f["error"][:35] for f in result["failed"]} == {"data.synthetic.ratio=7 is not valid"}
+    roots = [word for word in shlex.split(result["settings"][1]["overrides"]) if ".root=" in word]
+    assert roots == [f"data.synthetic.root={next(sweep.folder.glob('synthetic/knowledge-3-*'))}"]
+
+
+def test_a_set_that_is_given_is_not_trained_once_for_each_method(cli):
+    words = "data=generated", "sweep=synthetic_ratio", "seed=0", "data.synthetic.root=theirs"
+    assert len(yaml.safe_load(cli("train", *words, "--cfg", "job"))["trials"]) == 2 * 5
+
+
+def test_validation_picks_the_ratio_whose_test_gain_is_reported(cli, tmp_path):
+    means = {0: (50, 40), 0.5: (56, 43), 1: (52, 49)}
+    for (ratio, scores), seed in ((item, seed) for item in means.items() for seed in range(3)):
+        run = tmp_path / "runs" / f"{ratio}-{seed}"
+        for split, folder, mean in zip(
+            ("val", "test"), (run, run / "evaluations/test"), scores, strict=True
+        ):
+            folder.mkdir(parents=True)
+            summary = {"format_version": 1, "data": "d", "split": split, "split_id": split}
+            summary |= {"pairs": 9, "metrics": {"mask/iou": mean + seed / 2}}
+            (folder / "metrics.json").write_text(json.dumps(summary))
+        config = {"format_version": 1, "seed": seed}
+        config["data"] = {"synthetic": {"root": "set" if ratio else None, "ratio": ratio}}
+        config["provenance"] = {"overrides": {"data.synthetic.ratio": str(ratio)}}
+        (run / "config.yaml").write_text(yaml.safe_dump(config))
+    out = tmp_path / "out"
+    result = json.loads(cli("compare", tmp_path / "runs", "--split=test", "--out", out, "--json"))
+    (curve,) = result["ratios"]
+    assert curve["best"] == 0.5
+    assert [p["gains"]["mask/iou"]["difference"] for p in curve["points"][1:]] == [3, 9]
+    assert "Change IoU on test +3.00 (beyond seed noise)" in result["findings"][0]
+    assert "best: 0.5 | 43.50 ± 0.50 | +3.00" in (out / "comparison.md").read_text(encoding="utf-8")
+    assert (out / "ratios.png").exists()
+
+
+@pytest.mark.slow
+def test_the_sweep_trains_a_joint_model_and_a_baseline_on_one_set(cli, quick, tmp_path):
+    words = ["train", *quick, "sweep=synthetic_ratio", "model=tiny,fc_siam_diff_tiny", "seed=0"]
+    words += ["data.real_fraction=0.75", "data.synthetic.ratio=0,0.5", "data.synthetic.count=8"]
+    words += ["data.synthetic.method=knowledge", "trainer.max_steps=2", f"run_dir={tmp_path}"]
+    result = json.loads(cli(*words, "--json"))
+    assert (result["failed"], [run["steps"] for run in result["runs"]]) == ([], [2] * 4)
+    assert len({run["split_id"] for run in result["runs"]}) == 1
+    assert len(list(tmp_path.glob("synthetic/*"))) == 1
+    gains = {curve["name"]: len(curve["points"][1]["gains"]) for curve in result["ratios"]}
+    assert gains == {"tiny": 3, "fc_siam_diff_tiny": 1}
