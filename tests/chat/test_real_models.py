@@ -1,12 +1,20 @@
 """Tiny real models. They show that the path works: their opinions are worth nothing."""
 
 import json
+import threading
 
+import numpy as np
+import PIL.Image
 import pytest
 from pydantic import Field
 
+from changewise.annotation.prompts import Prompts
+from changewise.annotation.rsrcc.regions import changed_regions
+from changewise.annotation.rsrcc.screening import Screener
+from changewise.cli.annotate import SCREENER
 from changewise.evaluation.judge.captioner import Prompting
 from changewise.language.chat import ChatClient, ChatConfig, Image, Request, Structured
+from changewise.language.chat.local import LocalModel
 
 pytestmark = pytest.mark.real_data
 
@@ -39,3 +47,27 @@ def test_a_local_vision_model_gives_a_readable_caption(real_data):
     before, after = (Image((images / date / "train_000054.png").read_bytes()) for date in "AB")
     with ChatClient(ChatConfig("HuggingFaceTB/SmolVLM-256M-Instruct")) as client:
         assert client.ask(Prompting("").request(before, after, "")).value.caption
+
+
+def test_a_reused_encoding_of_the_images_changes_nothing(real_data):
+    images = real_data / "levir-cc/images/train"
+    one, other = (Image((images / date / "train_000054.png").read_bytes()) for date in "AB")
+    network = LocalModel("HuggingFaceTB/SmolVLM-256M-Instruct", threading.Event())._network
+    fresh, reused, moved = (
+        network.start(Request((image, "What is it?")), threading.Event())
+        for image in (one, one, other)
+    )
+    assert reused.encoded_images is fresh.encoded_images is not None
+    assert reused._logits.allclose(fresh._logits, atol=1e-4)
+    assert not moved._logits.allclose(fresh._logits, atol=1e-2)
+
+
+def test_siglip_keeps_a_new_warehouse_and_drops_it_where_it_stands_on_both_dates(real_data):
+    root = real_data / "levir-cd-samples"
+    before, after, mask = (
+        np.asarray(PIL.Image.open(root / folder / "test_102_0512_0000.png"))
+        for folder in ("A", "B", "label")
+    )
+    screener, box = Screener(SCREENER, Prompts()), changed_regions(mask > 0)[0].box
+    built, stood = (screener.screen(first, after, box, "building") for first in (before, after))
+    assert (built.fault, built.event, stood.fault) == (None, "appeared", "dates look alike")

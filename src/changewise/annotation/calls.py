@@ -35,7 +35,7 @@ class Meter:
     def take(self) -> None:
         with self._lock:
             if self.calls == self._cap:
-                raise OutOfCalls(f"--max-calls {self._cap} is reached")
+                raise OutOfCalls(f"--max-calls {self._cap} is reached.")
             self.calls += 1
 
 

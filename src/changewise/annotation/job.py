@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -79,24 +78,32 @@ class Annotation:
     def run(self) -> tuple[dict[str, Any], str | None]:
         """The summary, and why any pairs are unfinished."""
         folder, meter, why = self._folder, Meter(self._options.max_calls), None
-        with folder.locked(), ExitStack() as stack:
+        with folder.locked():
             folder.check(self._settings)
             if not folder.texts.exists():
                 write_lines(folder.job, [self._job()])
             if not (models := self._options.models):
                 done = rule_outcomes(self._everything, self._view, self._subject)
             elif waiting := self._waiting(done := self._finished()):
-                for name, source in self._prompts.sources.items():
-                    write_text(folder.path / "prompts" / name, source)
-                speakers = stack.enter_context(open_speakers(*models, meter))
-                workers = max(model.concurrency if model.endpoint else 1 for model in models)
-                annotate = partial(self._pipeline.annotate, speakers=speakers)
-                why = work_through(waiting, self._view, annotate, self._save, workers)
+                why = self._ask(waiting, models, meter)
                 done = self._finished()
             if not done:
-                raise ChangewiseError(f"No pair was finished: {why}. The replies are cached.")
+                raise ChangewiseError(f"No pair was finished. {why}")
             self._store(done)
             return {**publish(folder), "calls": meter.calls}, why
+
+    def _ask(
+        self, pairs: Sequence[Pair], models: tuple[ChatConfig, ChatConfig], meter: Meter
+    ) -> str | None:
+        for name, source in self._prompts.sources.items():
+            write_text(self._folder.path / "prompts" / name, source)
+        workers = max(model.concurrency if model.endpoint else 1 for model in models)
+        try:
+            with open_speakers(*models, meter) as speakers:
+                annotate = partial(self._pipeline.annotate, speakers=speakers)
+                return work_through(pairs, self._view, annotate, self._save, workers)
+        except ChangewiseError as error:  # Whatever stops the job, what is paid for is published.
+            return str(error)
 
     @cached_property
     def _settings(self) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def run(arguments: argparse.Namespace) -> None:
     review.print_summary(summary, arguments.json)
     if summary["unfinished"]:
         raise Unfinished(
-            f"{summary['unfinished']:,} of the pairs are unfinished: {why}. "
+            f"{summary['unfinished']:,} of the pairs are unfinished. {why}\n"
             "Repeat the command to go on. No finished call is made again."
         )
 

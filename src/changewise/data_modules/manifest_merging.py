@@ -83,7 +83,7 @@ class Merger:
             self._faults["lone"].append(key)
         elif not dates and (entry.captions or entry.questions):
             self._faults["unknown"].append(key)
-        elif not dates and entry.values:
+        elif not dates and entry.values.keys() & {"id", *FILES}:
             self._faults["bare"].append(key)
         return dates == 2
 

@@ -79,6 +79,12 @@ def test_a_pair_whose_call_fails_is_left_out_whole(annotate, model, lines):
     assert {row["id"] for row in lines("manifest.jsonl")} == {f"p{n}" for n in range(12) if n % 4}
 
 
+def test_what_is_finished_is_published_when_the_credit_runs_out(annotate, model, lines):
+    model.answer = lambda body: model.reply_to(body) if len(model.bodies) <= 9 else (402, "pay")
+    assert "HTTP 402" in annotate("jl1", *model.flags, "--concurrency", 1, status=1)
+    assert len(lines("manifest.jsonl")) == 2
+
+
 def test_each_endpoint_gets_its_own_key(annotate, model, one_pair, monkeypatch):
     monkeypatch.setenv("CHANGEWISE_WRITER_API_KEY", "w")
     monkeypatch.setenv("CHANGEWISE_JUDGE_API_KEY", "j")

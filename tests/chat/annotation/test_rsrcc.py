@@ -137,7 +137,7 @@ def test_only_an_ambiguous_region_goes_to_best_of_n(
     assert judging.count("was marked 5") == 3
 
 
-def test_land_cover_maps_name_the_object(annotate, model, scenes, tmp_path, lines):
+def test_land_cover_maps_name_the_object(annotate, model, scenes, tmp_path, lines, cli, out):
     root = shutil.copytree(scenes, tmp_path / "cover")
     shutil.copytree(root / "label", root / "label1")
     for path in (root / "label").rename(root / "label2").iterdir():
@@ -148,6 +148,7 @@ def test_land_cover_maps_name_the_object(annotate, model, scenes, tmp_path, line
         (r["thing"], r["event"]) for r in lines("regions.jsonl") if r["area"] and not r["reason"]
     }
     assert ("building", "appeared") in kept
+    assert "No serious" in cli("data", "check", out, "data=folder", "--out", tmp_path / "check")
 
 
 def test_a_trained_model_finds_the_regions_of_unlabelled_pairs(

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from changewise.annotation.texts import Finding, Outcome, Text
 from changewise.annotation.views import View
 from changewise.language import claims
 from changewise.language.chat import Image, Request
+from changewise.language.phrases import place_phrase
 
 #: A model sees this much around a region, and the judge this many examples.
 _CONTEXT, _SHOWN = 0.5, 3
@@ -41,6 +43,7 @@ class Rsrcc:
         self._prompts, self._subject, self._training = prompts, subject, training
         self._screener = Screener(screener, prompts)
         self._thing = named_in(subject, prompts.classes)
+        self._usual_thing = self._thing or next(iter(prompts.classes))
         self._examples, self._vectors = examples, np.empty(0)
         self._lock = threading.Lock()
 
@@ -54,11 +57,11 @@ class Rsrcc:
         texts = rule_captions(view.id, view.facts, self._subject)
         for number, (change, cell) in enumerate(zip_longest(changes, cells), start=1):
             # An unchanged cell is asked what was asked of a change, and so gives nothing away.
-            asked: Event = change.event if change else "appeared"
+            asked: Event = (change.event if change else None) or "appeared"
             if change:
                 texts += self._questions(view, change, asked, speakers)
             if cell:
-                thing = change.thing if change else self._thing or next(iter(self._prompts.classes))
+                thing = (change.thing if change else None) or self._usual_thing
                 found.append(still := self._confirm(view, cell, f"{view.id}/still_{number}", thing))
                 texts += self._questions(view, still, asked, speakers) if still.passed else []
         return Outcome(texts=texts, regions=found)
@@ -66,7 +69,7 @@ class Rsrcc:
     def plan(self, view: View) -> list[Call]:
         regions = [region for region in candidates(view, self._thing) if not region.fault]
         readings = [judging.Reading(event="altered", evidence="word " * 15)] * judging.READINGS
-        calls, thing = [], self._thing or "building"
+        calls, thing = [], self._usual_thing
         for region in regions:
             crops = _crops(view, region)
             examples = [Example(crops, statement(thing, "altered"), HIGHEST)] * _SHOWN
@@ -176,5 +179,6 @@ def _fitted(text: Text, finding: Finding) -> Text:
         return text.after("rules", "names another place")
     if claims.read_whether(text.answer or "") == (finding.event == "unchanged"):
         return text.after("rules", "contradicts the finding")
-    located = f"In the {finding.place}, {text.text[:1].lower()}{text.text[1:]}"
+    where = place_phrase(finding.place, Random(finding.id))
+    located = f"In the {where}, {text.text[:1].lower()}{text.text[1:]}"
     return text if place else text.model_copy(update={"text": located})
