@@ -50,7 +50,8 @@ _ANY_CHANGE = re.compile(
     r"(?:scene|image|area|two|top|upper|bottom|lower|left|right|cent|middle|north|south|east|west)))"
 )
 _NEWS = re.compile(
-    r"\b(?:new|newly|appear(?:ed)|been (?:built|added|removed|demolished|cleared))\b"
+    r"\b(?:new|newly|appeared|(?:has|are|is) (?:more|fewer)"
+    r"|been (?:built|added|removed|demolished|cleared))\b"
 )
 
 
@@ -134,7 +135,8 @@ def _wrong_answer(question: str, answer: str, kind: str, changed: np.ndarray) ->
         narrow = _share_in(next(_places(question), None), changed, narrow=True)
         return share == 0 if said == "yes" else narrow > 10 * _TRACE
     if not changed.any():
-        return said == "yes" and bool(_NEWS.search(question))
+        asserted = [question] if said == "yes" else _asserted(answer)
+        return any(map(_NEWS.search, asserted))
     if sides and re.search(r"\b(?:more|most)\b.*\bchange|\bchange\w* (?:more|most)\b", question):
         side = claims.read_place(answer)
         return side in sides and not said and _share_in(side, changed) < 0.4

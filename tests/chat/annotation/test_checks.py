@@ -55,6 +55,8 @@ def test_captions_of_a_change(caption, reason):
         (CHANGED, "existence", "Is there any change in the river?", "No.", None),
         (CHANGED, "existence", "Has a new bridge been built?", "No, only houses.", None),
         (STILL, "existence", "Has a new bridge been built?", "Yes, a long one.", FALSE),
+        (STILL, "description", "What has changed?", "There are two new houses.", FALSE),
+        (STILL, "description", "What has changed?", "There are no new houses.", None),
         (STILL, "existence", "Is the bridge still there?", "Yes.", None),
         (CHANGED, "location", "Where is the change?", "In the south-east.", FALSE),
         (CHANGED, "location", "Where is the land unchanged?", "In the south-east.", None),

@@ -39,7 +39,7 @@ def candidates(view: View, thing: str | None) -> list[Region]:
 
 def _one_a_cell(regions: Sequence[Region]) -> Iterator[Region]:
     """A question names its region by a cell, so the cell must have one answer for the object."""
-    sound, taken = [region for region in regions if not region.fault], set()
+    sound, taken = [region for region in regions if not region.fault], set[object]()
     for region in regions:
         key = region.place, region.thing
         faults = {
