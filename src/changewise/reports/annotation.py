@@ -1,6 +1,6 @@
 """An annotation job's summary, as tables for the terminal and as one page."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ Summary = Mapping[str, Any]
 
 _GROUPS = ("regions", "captions", "questions")
 _STAGES = {
-    "filters": "Size and shape filters",
+    "filters": "Filters",
     "reply": "Readable reply",
     "rules": "Rules",
     "screening": "Image-text screening",
@@ -38,7 +38,7 @@ def details(summary: Summary) -> dict[str, str]:
 
 def tables(summary: Summary) -> list[Table]:
     found = [_funnel(name, summary[name]) for name in _GROUPS if summary[name]["made"]]
-    return [*found, _review(summary["review"])] if summary["review"]["decisions"] else found
+    return [*found, *_review(summary["review"])]
 
 
 def estimate_table(estimate: Summary) -> Table:
@@ -63,18 +63,20 @@ def _funnel(name: str, group: Summary) -> Table:
     return Table(name.title(), ("stage", "entered", "passed", "rate"), rows, main=True)
 
 
-def _review(review: Summary) -> Table:
-    actions = ", ".join(f"{count:,} {action}" for action, count in review["decisions"].items())
-    notes, rows = [f"Decisions: {actions}. A text that needed an edit did not pass."], []
+def _review(review: Summary) -> Iterator[Table]:
+    if decided := tuple((action, f"{n:,}") for action, n in review["decisions"].items()):
+        yield Table("Review", ("decision", "texts"), decided, main=True)
     if review["judged"]:
         kappa = MISSING if review["kappa"] is None else f"{review['kappa']:.2f}"
-        notes.append(f"The judge agrees on {review['agreement']:.1%}. Cohen's kappa: {kappa}.")
-        rows = [
+        rows = (
             ("Judge passed", f"{review['both_passed']:,}", f"{review['only_judge_passed']:,}"),
             ("Judge did not", f"{review['only_person_passed']:,}", f"{review['neither_passed']:,}"),
-        ]
-    headers = ("", "person passed", "person did not") if rows else ("",)
-    return Table("Review", headers, tuple(rows), tuple(notes), main=True)
+        )
+        note = (
+            f"They agree on {review['agreement']:.1%}, and Cohen's kappa is {kappa}. "
+            "A text that needed an edit did not pass."
+        )
+        yield Table("Judge and person", ("", "passed", "did not"), rows, (note,), main=True)
 
 
 def _words(summary: Summary) -> dict[str, Summary]:
