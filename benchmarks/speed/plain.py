@@ -24,6 +24,7 @@ def backward(
     owners = of_caption + of_question
     encoded = pairs if encode_once else owners
     outputs, visual = model.encode(batch.before[encoded], batch.after[encoded])
+    visual = outputs.tell(visual, truth=batch.masks[encoded])
     rows = owners if encode_once else list(range(len(owners)))
     captions = [[text] for row in batch.captions for text in row]
     questions = [[texts] for row in batch.questions for texts in row]
@@ -72,7 +73,8 @@ def write(
     """One pair's caption and answers, one at a time, each from a new encoding of the pair."""
     texts = []
     for question in [None, *questions]:
-        visual = model.encode(before, after)[1]
+        outputs, visual = model.encode(before, after)
+        visual = outputs.tell(visual)
         head = model.caption_head if question is None else model.qa_head
         prompt = [head.codec.start] if question is None else head.prompt(question)
         if cache:

@@ -1,5 +1,6 @@
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from changewise.data_modules.augment import Augment, Sample
+from changewise.data_modules.augment import Augment, Sample, crop
 from changewise.data_modules.batches import training_steps
 from changewise.data_modules.config import AugmentConfig
 from changewise.data_modules.images import Decoder, Pixels
@@ -17,8 +18,9 @@ from changewise.data_modules.mixture import Source
 from changewise.data_modules.splits import carve
 from changewise.data_modules.tiles import Tile
 from changewise.errors import ChangewiseError
-from changewise.language.claims import read_place
+from changewise.language.claims import read_place, read_whether
 from changewise.language.facts import mask_facts
+from changewise.language.rules import _candidates, write_captions
 from changewise.records import Pair
 
 
@@ -32,7 +34,7 @@ def marked(caption, shape=(12, 12), bands=3):
 
 
 def augmented(sample, colour=0.2):
-    augment = Augment(AugmentConfig(flips=True, colour=colour))
+    augment = Augment(AugmentConfig(flips=True, colour=colour, unchanged=0, crop_steps=0))
     return [augment(sample, np.random.default_rng(seed)) for seed in range(60)]
 
 
@@ -72,6 +74,84 @@ def test_each_date_gets_its_own_colour(colour):
     results = augmented(marked("A house."), colour)
     differing = sum(not np.array_equal(r.pixels.before, r.pixels.after) for r in results)
     assert differing > 40 if colour else differing == 0
+
+
+@pytest.mark.parametrize("colour", [0, 0.2])
+def test_an_unchanged_pair_is_one_date_relit_and_barely_moved(colour):
+    before, after = np.full((2, 2, 16, 16, 3), 0.2, np.float32)[0]
+    before[8, 8], after[2, 12] = 0.6, 0.6
+    before[0, 0] = after[0, 0] = np.nan
+    augment = Augment(AugmentConfig(flips=False, colour=colour, unchanged=0.5, crop_steps=0))
+    pixels = Pixels(before, after, np.ones((16, 16), np.uint8))
+    results = [augment.unchanged(pixels, np.random.default_rng(seed)) for seed in range(40)]
+    originals = set()
+    for result in results:
+        dates = np.stack([result.before, result.after])
+        assert np.argwhere(result.mask).tolist() == [[0, 0]]
+        assert np.isnan(dates).sum() == np.isnan(dates[:, 0, 0]).sum() == 6
+        assert np.nanmax(abs(result.before - result.after)) <= (0.6 if colour else 0)
+        originals |= {d.tobytes() for d in dates} & {before.tobytes(), after.tobytes()}
+        spots = np.argwhere(dates[..., 0] > 0.4)[:, 1:]
+        assert np.ptp(spots, axis=0).max() <= 3
+    assert len(originals) == 2
+    assert all(np.array_equal(r.before, r.after, equal_nan=True) for r in results) == (not colour)
+
+
+def test_crops_keep_dates_and_labels_together_and_favour_change():
+    place = np.arange(256 * 300, dtype=np.float32).reshape(256, 300, 1)
+    mask = np.zeros((256, 300), np.uint8)
+    mask[40:44, 40:44] = 1
+    pixels = Pixels(place, -place, mask, 2 * mask[..., None])
+    crops = [crop(pixels, np.random.default_rng(seed)) for seed in range(400)]
+    for part in crops:
+        assert part.before.shape == (128, 150, 1)
+        assert np.array_equal(part.before, -part.after)
+        assert np.array_equal(part.mask, mask.ravel()[part.before[..., 0].astype(int)])
+        assert np.array_equal(part.classes[..., 0], 2 * part.mask)
+    by_chance = 44 / 129 * 44 / 151
+    expected = (by_chance + 1 - (1 - by_chance) ** 8) / 2
+    assert np.mean([part.mask.any() for part in crops]) == pytest.approx(expected, abs=0.07)
+
+
+@pytest.fixture
+def flooded(tmp_path):
+    """A tile with rule text, and the same with text of its own."""
+    image, mask = tmp_path / "image.png", np.zeros((256, 256), np.uint8)
+    mask[:, :200] = 255
+    Image.fromarray(mask).save(image)
+    facts = mask_facts(mask > 0)
+    captions = write_captions("a", facts, "flooding")
+    questions = tuple(x.question for x in _candidates("a", facts, "flooding"))
+    pair = Pair("a", "a", image, image, mask=image)
+    tile = Tile("a", pair, Decoder(1, MaskEncoding({0: 0, 255: 1})), captions, questions)
+    return tile, replace(tile, pair=replace(pair, captions=captions))
+
+
+def steps_of(configure, tile, *overrides):
+    config = configure("data.num_workers=0", *overrides).data
+    return [b for (b,) in itertools.islice(training_steps([Source([tile], 1)], 2, config, 0, 0), 9)]
+
+
+def test_quick_steps_crop_only_pairs_with_no_text_of_their_own(configure, flooded):
+    by_rule, own = (steps_of(configure, tile, "data.augment.crop_steps=2") for tile in flooded)
+    assert [(b.masks.shape[1], any(b.captions), any(b.questions)) for b in by_rule] == 3 * [
+        (256, True, True), (128, False, False), (128, False, False),
+    ]  # fmt: skip
+    assert all(b.masks.shape[1] == 256 and all(b.captions) for b in own)
+
+
+def test_an_unchanged_pair_s_text_says_so(configure, flooded):
+    words = ["data.augment.crop_steps=0", "data.augment.unchanged=0.5"]
+    kinds = set()
+    for batch in steps_of(configure, flooded[0], *words):
+        for mask, captions, asked in zip(batch.masks, batch.captions, batch.questions, strict=True):
+            kinds.add(changed := bool(mask.any()))
+            assert {read_whether(caption) for caption in captions} == {changed}
+            assert changed or {read_whether(answer) for _, answer in asked} == {False}
+    assert kinds == {True, False}
+    assert all(
+        batch.masks.flatten(1).any(1).all() for batch in steps_of(configure, flooded[1], *words)
+    )
 
 
 @pytest.fixture

@@ -1,14 +1,19 @@
 import logging
 
+import numpy as np
 import pytest
+from PIL import Image
+from scipy.ndimage import uniform_filter1d
 
 from changewise.data_modules.readers import ombria
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS
 
 
-def read(root):
-    return ombria.read(ombria.Config.model_construct(name="ombria", root=root), TASKS)
+def read(root, val_apart=False):
+    return ombria.read(
+        ombria.Config.model_construct(name="ombria", root=root, val_apart=val_apart), TASKS
+    )
 
 
 @pytest.fixture
@@ -56,3 +61,24 @@ def test_a_missing_folder_says_where_to_get_it(tmp_path):
 def test_the_published_set(real_data):
     splits = read(real_data / "ombria").splits
     assert {split: len(pairs) for split, pairs in splits.items()} == {"train": 624, "test": 70}
+
+
+@pytest.mark.real_data
+def test_the_tiles_held_apart_border_no_training_tile(real_data):
+    """Where ground continues, the fine detail along two tiles' facing edges agrees."""
+
+    def edges(pairs, index, axis):
+        dates = ([np.asarray(Image.open(x), float) for x in (p.before, p.after)] for p in pairs)
+        lines = np.array([np.take(np.dstack(both), index, axis) for both in dates])
+        detail = lines - uniform_filter1d(lines, 31, axis=1)
+        return (detail / (detail.std(1, keepdims=True) + 1e-3)).reshape(len(lines), -1)
+
+    def neighbours(pairs, others):
+        sides = [(a, b, axis) for a, b in ((0, -1), (-1, 0)) for axis in (0, 1)]
+        alike = [edges(pairs, a, axis) @ edges(others, b, axis).T / 1536 for a, b, axis in sides]
+        return (np.max(alike, axis=(0, 2)) > 0.7).mean()
+
+    splits = read(real_data / "ombria", val_apart=True).splits
+    assert len(splits["train"]) + len(splits["val"]) == 624
+    assert neighbours(splits["val"], splits["train"]) == 0
+    assert neighbours(splits["test"], splits["train"]) > 0.6

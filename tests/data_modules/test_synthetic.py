@@ -108,10 +108,11 @@ def test_further_keys_say_how_to_read_the_set(load, tmp_path):
     assert (plain.read().mask != turned.read().mask).all()
 
 
-def test_another_reader_can_be_chosen(load, tmp_path):
-    write_scenes(tmp_path, train=2, test=1, size=32, seed=0)
+@pytest.mark.parametrize("chosen", [{}, {"+data@data.synthetic": "jl1"}])
+def test_another_reader_is_found_or_chosen(load, tmp_path, chosen):
+    write_scenes(tmp_path := tmp_path / "jl1", train=2, test=1, size=32, seed=0)
     (tmp_path / "manifest.jsonl").unlink()
-    words = {"data": "folder", "data.root": str(load.real), "+data@data.synthetic": "jl1"}
+    words = {"data": "folder", "data.root": str(load.real), **chosen}
     values = compose({**words, "data.synthetic.root": str(tmp_path)})
     tiles = load_mixture(*parse_datasets(values), TASKS).sources(TASKS)[-1].tiles
     assert [bool(tile.captions and tile.questions) for tile in tiles] == [True] * 3

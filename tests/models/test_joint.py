@@ -6,10 +6,11 @@ import torch
 
 from changewise.errors import ChangewiseError
 from changewise.language.facts import PLACES, mask_facts
+from changewise.models import base
 from changewise.models.layout import TOKEN_WORDS, layout_weights
 from changewise.models.precision import Hardware
 from changewise.models.text import gating
-from changewise.records import TASKS
+from changewise.records import IGNORE, TASKS
 
 CAPTIONS = [["A road was built."]] * 3
 QUESTIONS = [[("Where is the change?", "In the upper left.")]] * 3
@@ -98,12 +99,32 @@ def test_a_pair_is_encoded_once_for_all_its_texts(build, dates):
 
 
 @pytest.mark.parametrize("task", ["caption", "qa"])
-def test_language_heads_read_the_predicted_mask_but_cannot_bend_it(build, dates, task):
+def test_language_heads_read_the_predicted_mask_but_cannot_bend_it(build, dates, task, monkeypatch):
     model = build()
     first = losses(model, dates)[task]
     assert not any(name.startswith("mask_head.") for name in reached(model, first))
-    model.tokens.register_forward_hook(lambda _, __, v: type(v)(v.change, v.layout.roll(1, -1)))
+    monkeypatch.setattr(base, "layout_weights", lambda masks: layout_weights(~masks))
     assert losses(model, dates)[task] != first
+
+
+@pytest.mark.parametrize("layout_tokens", [True, False])
+def test_training_shows_the_text_heads_any_true_mask(build, dates, layout_tokens):
+    model = build(f"model.layout_tokens={layout_tokens}")
+    truth = torch.full((3, *dates[0].shape[2:]), IGNORE)
+    truth[0] = 0
+    truth[0, :8, :8] = 1
+    own, taught = (model(*dates, CAPTIONS, QUESTIONS, masks) for masks in (None, truth))
+    assert (own.qa_losses != taught.qa_losses).tolist() == [layout_tokens, False, False]
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_a_shortened_encoder_gives_the_whole_one_s_early_features(build, dates, encoder):
+    common = [*ENCODERS[encoder], "loss.weights.qa=0", "model.encoder.tune=frozen"]
+    whole = build(*common).encoder
+    half = build(*common, "model.encoder.reach=0.5", "model.encoder.depths=2").encoder
+    assert not half.load_state_dict(whole.state_dict(), strict=False).missing_keys
+    assert len(half.backbone.blocks) == 2
+    torch.testing.assert_close(half(dates[0]), whole(dates[0])[:2])
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -113,7 +134,7 @@ def test_layout_words_match_the_facts_of_a_clear_mask(seed):
     for cell, side in zip(cells, (26, 20, 18), strict=False):
         top, left = (32 * at + 3 for at in divmod(cell, 3))
         mask[top : top + side, left : left + side] = True
-    weights = layout_weights(torch.where(torch.from_numpy(mask), 9.0, -9.0)[None])[0]
+    weights = layout_weights(torch.from_numpy(mask)[None])[0]
     tokens = weights.split([len(words) for words in TOKEN_WORDS])
     assert [float(token.sum()) for token in tokens] == pytest.approx([1] * len(tokens))
     words = [options[token.argmax()] for options, token in zip(TOKEN_WORDS, tokens, strict=True)]
@@ -124,7 +145,7 @@ def test_layout_words_match_the_facts_of_a_clear_mask(seed):
         assert (count, amount) == (facts.count, facts.amount)
         assert words.index(f"{row} {column}") == PLACES.index(facts.place)
     else:
-        assert (count, amount, row, column) == ("no", "no", "nowhere", "nowhere")
+        assert (count, amount, row, column) == ("no",) * 4
 
 
 def test_bf16_follows_fp32(build, dates, pretrained):

@@ -33,7 +33,8 @@ def model(request, build):
 
 
 def alone(model, dates, pair):
-    return model.encode(*(date[pair : pair + 1] for date in dates))[1]
+    outputs, visual = model.encode(*(date[pair : pair + 1] for date in dates))
+    return outputs.tell(visual)
 
 
 def embed(model, visual, ids):

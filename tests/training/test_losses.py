@@ -21,6 +21,11 @@ def test_mask_loss_of_a_worked_example():
     assert mask_losses(logits, mask, dice=2).item() == pytest.approx(math.log(2) + 2 * dice)
 
 
+def test_a_pair_with_no_change_has_no_dice_loss():
+    loss = mask_losses(torch.zeros(1, 2, 2), torch.zeros(1, 2, 2), dice=1)
+    assert loss.item() == pytest.approx(math.log(2))
+
+
 def test_a_pair_with_no_mask_costs_nothing():
     logits = torch.randn(1, 4, 4, requires_grad=True)
     loss = mask_losses(logits, torch.full((1, 4, 4), IGNORE), dice=1)

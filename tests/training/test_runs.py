@@ -273,12 +273,16 @@ def test_a_run_on_a_gpu_evaluates_on_a_cpu(cli, quick, tmp_path):
 @pytest.mark.real_data
 def test_the_default_model_learns_floods(cli, real_data, tmp_path):
     data = ["data=ombria", f"data.root={real_data / 'ombria'}", "data.val_fraction=0.03"]
-    limits = ["trainer.max_steps=56", "trainer.val_every_n_steps=56", "trainer.log_every_n_steps=1"]
-    limits += ["loss.mask_warmup=0.6", "data.max_questions=1"]  # text is most of a step's time
+    limits = [
+        "trainer.max_steps=100",
+        "trainer.val_every_n_steps=100",
+        "trainer.log_every_n_steps=1",
+    ]
+    limits += ["data.max_questions=1"]  # text is most of a step's time
     result = json.loads(cli("train", *data, *limits, f"run_dir={tmp_path}", "--json"))
     counts = sum(item.confusion for item in read_results(tmp_path).items)
     marking_everything = 100 * counts[1].sum() / counts.sum()
-    assert result["metrics"]["mask/iou"] > marking_everything + 5
+    assert result["metrics"]["mask/iou"] > marking_everything + 15
     for key in ("train/caption", "train/qa"):
         losses = [row[key] for row in read_history(tmp_path / "log.csv") if key in row]
         assert fmean(losses[-5:]) < 0.8 * fmean(losses[:5])

@@ -107,7 +107,9 @@ def _check(overrides: Mapping[str, str]) -> "Findings":
 
 
 def _train_command(overrides: Mapping[str, str], findings: "Findings") -> str | None:
-    if not findings.tasks:
+    from changewise.data_modules.synthetic import find_record
+
+    if not findings.tasks or find_record(Path(overrides["data.root"])):
         return None
     off = {f"loss.weights.{task}": "0" for task in TASKS if task not in findings.tasks}
     words = [key if key[0] == "~" else f"{key}={v}" for key, v in {**overrides, **off}.items()]

@@ -16,6 +16,8 @@ GROUPS = sorted(folder.name for folder in CONF.iterdir() if folder.is_dir())
 _VERBATIM = {"run_dir", "resume", "out", "root", "annotations", "name", "context", "subject",
              "notice", "project", "entity", "group", "split", "revision", "images",
              "scene_pattern", "init_from", "model.weights"}  # fmt: skip
+#: Paths whose content decides which file of the `data` group is taken.
+_ROOTS = ("data.root", "data.synthetic.root")
 
 
 def choices(group: str, config_dir: Path | None = None) -> list[str]:
@@ -90,9 +92,7 @@ class Composer:
         One model lacks another's keys, so an override is left out where it is unknown, as long
         as some other setting knows it.
         """
-        groups = (
-            [(k, v) for k, v in s.items() if group_of(k) or k == "data.root"] for s in settings
-        )
+        groups = ([(k, v) for k, v in s.items() if group_of(k) or k in _ROOTS] for s in settings)
         pairs = list(zip(settings, map(self._choose, map(tuple, groups)), strict=True))
         self._known |= {key for setting, base in pairs for key in setting if _has_key(base, key)}
         composed = []
@@ -125,6 +125,7 @@ def _has_key(config: Any, key: str) -> bool:
 
 
 def _choose_groups(overrides: Mapping[str, str], config_dir: Path | None) -> dict[str, Any]:
+    overrides = {**_synthetic_layout(overrides), **overrides}
     config, chosen = _compose_groups(overrides, config_dir)
     if chosen["data"] == "auto":
         jl1, _ = _compose_groups({**overrides, "data": "jl1"}, config_dir)
@@ -133,6 +134,18 @@ def _choose_groups(overrides: Mapping[str, str], config_dir: Path | None) -> dic
         ):
             config = jl1
     return config
+
+
+def _synthetic_layout(overrides: Mapping[str, str]) -> dict[str, str]:
+    """The reader for someone else's synthetic set, where plain folders would not do."""
+    from changewise.cli.layout import FALLBACK, detect_layout
+
+    key = "data.synthetic.root"
+    if not (text := parse_value(key, overrides.get(key, "null"))):
+        return {}
+    root = Path(str(text)).expanduser().resolve()
+    layout = FALLBACK if (root / "synthesis.json").exists() else detect_layout(root)
+    return {} if layout == FALLBACK else {"+data@data.synthetic": layout}
 
 
 def amend(stored: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from changewise.errors import ChangewiseError
 #: What a resumed run may change. The rest would make it a different experiment.
 _RESUMABLE = (
     "trainer.*", "logger.*", "cache.*", "evaluation.*", "optimizer.lr.*", "data.root", "mix.*.root",
-    "data.num_workers", "data.batch_size", "data.eval_batch_size",
+    "data.num_workers", "data.batch_size", "data.eval_batch_size", "data.synthetic.root",
 )  # fmt: skip
 _FIXED = ("trainer.global_batch", "trainer.accumulate_grad_batches", "trainer.val_pairs")
 _EXAMPLES = """examples:

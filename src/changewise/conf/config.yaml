@@ -15,12 +15,12 @@ refit: false    # true: train on the validation pairs too, and keep the last wei
 mix: {}         # more datasets to train on: +data@mix.NAME=CHOICE mix.NAME.root=DIR
 
 optimizer:
-  algorithm: adamw     # or adam, whose weight decay goes through the gradient
+  algorithm: muon      # for the heads' matrices, with adamw for the rest; or adamw or adam alone
   lr:
-    heads: 1.5e-3      # everything that starts from random weights
+    heads: 2.0e-3      # everything that starts from random weights
     adapters: 5.0e-4   # the encoder's LoRA
     backbones: 5.0e-5  # pretrained weights tuned in full: the detail branch, or tune=full
-    llm: 1.0e-3        # the language model's LoRA
+    llm: 2.5e-3        # the language model's LoRA
   betas: [0.9, 0.98]
   weight_decay: 0.01
   decay_vectors: false # true: biases and norms decay too

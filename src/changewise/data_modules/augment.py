@@ -13,6 +13,7 @@ import albumentations as A
 from changewise.data_modules.config import AugmentConfig
 from changewise.data_modules.images import Pixels
 from changewise.language.directions import Symmetry, rewrite
+from changewise.records import IGNORE
 
 # OpenCV's threads only compete with torch's on images this small.
 cv2.setNumThreads(0)
@@ -27,6 +28,11 @@ _SYMMETRY_OF = {
     "v": Symmetry(True, 2),
     "hvt": Symmetry(True, 3),
 }
+#: Pixels by which two images of the same ground may be out of register.
+_MAX_SHIFT = 3
+#: A crop has half the side of its pair, but no less than this.
+_MIN_CROP = 128
+_CROP_TRIES = 8
 
 
 @dataclass
@@ -67,6 +73,17 @@ class Augment:
             sample = replace(sample, pixels=replace(sample.pixels, before=before, after=after))
         return sample
 
+    def unchanged(self, pixels: Pixels, rng: np.random.Generator) -> Pixels:
+        """Either date against itself. Without colour jitter the copy is exact, and so cacheable."""
+        image = copy = (pixels.before, pixels.after)[rng.integers(2)]
+        if self.config.colour:
+            tint = rng.uniform(-1, 1) + rng.uniform(-0.3, 0.3, image.shape[2])
+            gains = (1 + self.config.colour * tint).astype(np.float32)
+            moved = _shift(image, *rng.integers(-_MAX_SHIFT, _MAX_SHIFT + 1, 2))
+            copy = np.where(np.isnan(image + moved), image, moved) * gains
+        mask = np.where(np.isnan(image[..., 0]), IGNORE, 0).astype(np.uint8)
+        return Pixels(*(image, copy)[:: rng.choice((1, -1))], mask)
+
     def _relight(self, image: np.ndarray) -> np.ndarray:
         # albumentations clips to [0, 1], so what lies beyond, and NaN, go around it.
         within = np.nan_to_num(image).clip(0, 1)
@@ -89,3 +106,28 @@ class Augment:
             [new[caption] for caption in sample.captions],
             [(new[question], new[answer]) for question, answer in sample.questions],
         )
+
+
+def crop(pixels: Pixels, rng: np.random.Generator) -> Pixels:
+    """A window of half the height and width. Half the time, it is the most changed of several."""
+    assert pixels.mask is not None
+    changed = pixels.mask == 1
+    tries = 1 if rng.random() < 0.5 else _CROP_TRIES
+    windows = [tuple(_span(side, rng) for side in changed.shape) for _ in range(tries)]
+    window = max(windows, key=lambda at: np.count_nonzero(changed[at]))
+    return Pixels(**{k: None if x is None else x[window] for k, x in vars(pixels).items()})
+
+
+def _span(side: int, rng: np.random.Generator) -> slice:
+    length = min(side, max(_MIN_CROP, side // 2))
+    start = rng.integers(side - length + 1)
+    return slice(start, start + length)
+
+
+def _shift(image: np.ndarray, down: int, right: int) -> np.ndarray:
+    """Move an image, and repeat its edge into the gap."""
+    rows, columns = (
+        (np.arange(side) - by).clip(0, side - 1)
+        for side, by in zip(image.shape, (down, right), strict=False)
+    )
+    return image[rows][:, columns]

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from random import Random
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,12 +16,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from changewise.data_modules.augment import Augment, Sample
+from changewise.data_modules.augment import Augment, Sample, crop
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.mixture import Source
 from changewise.data_modules.sampling import Stream
 from changewise.data_modules.tiles import Tile
 from changewise.errors import ChangewiseError
+from changewise.language.rules import deny_change
 from changewise.records import IGNORE
 
 T = TypeVar("T")
@@ -125,17 +127,29 @@ class _TrainingSteps(_Steps):
         self.augment = Augment(config.augment)
 
     def step(self, number: int) -> list[Batch]:
-        samples = [self._sample(number * self.size + i) for i in self.own]
+        is_quick = number % (self.config.augment.crop_steps + 1) > 0
+        samples = [self._sample(number * self.size + i, is_quick) for i in self.own]
         samples.sort(key=lambda sample: sample.pixels.before.shape)
         return _batched(samples, self.config.batch_size)
 
-    def _sample(self, position: int) -> Sample:
+    def _sample(self, position: int, is_quick: bool) -> Sample:
         tile = self.stream[position]
         rng = np.random.default_rng(np.random.SeedSequence(self.stream.seed, spawn_key=[position]))
-        captions = _draw([c.text for c in tile.captions], self.config.max_captions, rng)
-        questions = [(question.text, question.answer) for question in tile.questions]
-        questions = _draw(questions, self.config.max_questions, rng)
-        return self.augment(Sample(tile.id, tile.read(rng), captions, questions), rng)
+        pixels, captions, questions = tile.read(rng), tile.captions, tile.questions
+        # A dataset's own text is too scarce to drop, and cannot be written again.
+        if pixels.mask is not None and not tile.has_own_text:
+            if is_quick:
+                pixels, captions, questions = crop(pixels, rng), (), ()
+            if rng.random() < self.config.augment.unchanged:
+                pixels = self.augment.unchanged(pixels, rng)
+                captions, questions = deny_change(captions, questions, Random(rng.random()))
+        sample = Sample(
+            tile.id,
+            pixels,
+            _draw([caption.text for caption in captions], self.config.max_captions, rng),
+            _draw([(q.text, q.answer) for q in questions], self.config.max_questions, rng),
+        )
+        return self.augment(sample, rng)
 
 
 def _draw(items: list[T], limit: int, rng: np.random.Generator) -> list[T]:

@@ -26,6 +26,7 @@ from changewise.data_modules.overview import read_overview
 from changewise.data_modules.splits import complete_splits
 from changewise.data_modules.statistics import Area, describe
 from changewise.data_modules.survey import Survey, all_pairs, survey
+from changewise.data_modules.synthetic import find_record
 from changewise.errors import ChangewiseError
 from changewise.language.claims import read_whether
 from changewise.records import Corpus, Pair, Problem, Task
@@ -97,7 +98,8 @@ def _training_splits(
         name: [pair for pair in pairs if pair.id in found.headers and pair.id not in skipped]
         for name, pairs in corpus.splits.items()
     }
-    return complete_splits(usable, config, found)[0]
+    # A synthetic set is only ever trained on.
+    return usable if find_record(config.root) else complete_splits(usable, config, found)[0]
 
 
 def _carved_leaks(corpus: Corpus, used: Splits, found: Survey, decoded: _Decoded) -> list[Leak]:

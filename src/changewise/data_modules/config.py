@@ -32,6 +32,8 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
 class AugmentConfig(Settings):
     flips: bool
     colour: float = Field(ge=0, le=1)
+    unchanged: float = Field(ge=0, lt=1)
+    crop_steps: NonNegativeInt
 
 
 class BudgetConfig(Settings):

@@ -169,16 +169,18 @@ def _tiles(
         captions = pair.captions if "caption" in tasks else ()
         used = replace(pair, captions=captions, questions=pair.questions if "qa" in tasks else ())
         tiles += (replace(t, roams=roams) for t in cut(used, extent, found.decoder, crop, stride))
-    return _with_rule_text(tiles, subject, found.has_gaps) if subject else tiles
+    return _with_rule_text(tiles, subject, found.has_gaps, for_training) if subject else tiles
 
 
-def _with_rule_text(tiles: list[Tile], subject: str, has_gaps: bool) -> list[Tile]:
+def _with_rule_text(
+    tiles: list[Tile], subject: str, has_gaps: bool, for_training: bool
+) -> list[Tile]:
     facts: dict[str, MaskFacts] = {}
     for tile in track(tiles, "Writing text from masks"):
         mask = tile.read().mask if has_gaps else tile.decoder.read_labels(tile.pair, tile.window)[0]
         if mask is not None and (mask == IGNORE).mean() <= _MAX_UNLABELLED:
             facts[tile.id] = mask_facts(mask == 1)
-    questions = write_questions(facts, subject)
+    questions = write_questions(facts, subject, for_training)
     return [
         replace(t, captions=write_captions(t.id, facts[t.id], subject), questions=questions[t.id])
         if t.id in facts

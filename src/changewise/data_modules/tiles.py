@@ -29,6 +29,11 @@ class Tile:
     overlap: tuple[int, int] = (0, 0)
     roams: Window | None = None
 
+    @property
+    def has_own_text(self) -> bool:
+        """Whether its text came with the dataset, and not from rules."""
+        return bool(self.pair.captions or self.pair.questions)
+
     def has_labels(self, task: Task) -> bool:
         labels = {"mask": self.pair.label_files, "caption": self.captions, "qa": self.questions}
         return bool(labels[task])

@@ -3,17 +3,15 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from changewise.data_modules.folders import IMAGE_SUFFIXES, list_files, name_some
+from changewise.data_modules.folders import name_some
+from changewise.data_modules.imprints import hash_file, overlap
 from changewise.data_modules.tiles import Tile
 from changewise.records import Pair
 
 #: Each pair's hash, with the windows of it that were used. An empty window is all of it.
 Fingerprint = dict[str, list[list[int]]]
 
-#: This much of a file's start, middle and end stands for it, so a large set hashes in seconds.
-_SAMPLE_BYTES = 16_384
 _ROLES = {"train": "was trained on", "val": "had its weights chosen on"}
 
 
@@ -49,7 +47,7 @@ def seen_before(
         shared = [
             pair.id
             for pair, key in pairs
-            if any(_overlap(pair.window or (), window) for window in known.get(key, ()))
+            if any(overlap(pair.window or (), window) for window in known.get(key, ()))
         ]
         counts[split] = len(shared)
         if shared:
@@ -67,23 +65,5 @@ def _pairs(tiles: Sequence[Tile]) -> list[Pair]:
 
 def _hash(pair: Pair) -> str:
     """The same for the dates in either order."""
-    dates = sorted(_sample(path) for path in (pair.before, pair.after))
+    dates = sorted(hash_file(path) for path in (pair.before, pair.after))
     return hashlib.sha256(b"".join(dates)).hexdigest()[:16]
-
-
-def _sample(path: Path) -> bytes:
-    if path.is_dir():
-        return b"".join(map(_sample, list_files(path, IMAGE_SUFFIXES)))
-    size = path.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        for start in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
-            file.seek(start)
-            digest.update(file.read(_SAMPLE_BYTES))
-    return digest.digest()
-
-
-def _overlap(one: Sequence[int], other: Sequence[int]) -> bool:
-    if not (one and other):
-        return True
-    return all(one[i] < other[i] + other[i + 2] and other[i] < one[i] + one[i + 2] for i in (0, 1))

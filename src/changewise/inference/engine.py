@@ -90,7 +90,13 @@ class Engine:
         for note in notes:
             log.warning(note)
         viewer = Viewer(
-            self.network, self.hardware, self._lock, scene, decoding.beams, request.context
+            self.network,
+            self.hardware,
+            self._lock,
+            scene,
+            decoding.beams,
+            threshold,
+            request.context,
         )
         changes = None
         if "mask" in self.network.tasks:

@@ -41,6 +41,7 @@ class Viewer:
     lock: AbstractContextManager[object]
     scene: Scene
     beams: int
+    threshold: float
     context: str | None
     _seen: dict[Window, Visual | None] = field(default_factory=dict)
 
@@ -77,7 +78,8 @@ class Viewer:
             for date in dates
         )
         with self._running():
-            return self.network.encode(before, after, for_text)
+            outputs, visual = self.network.encode(before, after, for_text)
+        return outputs, outputs.tell(visual, self.threshold)
 
     @contextmanager
     def _running(self) -> Iterator[None]:

@@ -4,77 +4,19 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from random import Random
 from statistics import median_low
 
 from changewise.language.facts import NONE, MaskFacts
 from changewise.language.phrases import amount_phrase, place_phrase, sentence
+from changewise.language.templates import ANSWERS, CAPTIONS, QUESTIONS, UNCHANGED_CAPTIONS
 from changewise.records import Caption, Question
 
 CAPTIONS_PER_PAIR = 4
 #: A place is asked about only if its changed share is clearly above or below these.
 _PRESENT, _ABSENT = 0.05, 0.002
-
-_CAPTIONS = (
-    "{subject} covers {amount} of the scene, and is heaviest in the {place}.",
-    "{amount} of the area shows {subject}, especially in the {place}.",
-    "the later image shows {subject} over {amount} of the ground, mainly in the {place}.",
-    "{subject} is concentrated in the {place} and affects {amount} of the scene.",
-    "between the two dates, {subject} has reached {amount} of the area, chiefly in the {place}.",
-    "there is {subject} in the {place}, and overall it takes up {amount} of the image.",
-)
-_UNCHANGED_CAPTIONS = (
-    "there is no {subject} in the scene.",
-    "no {subject} can be seen between the two dates.",
-    "nothing has changed between the two images.",
-    "the scene looks the same on both dates.",
-)
-_QUESTIONS = {
-    "anywhere": (
-        "is there any {subject} in the scene?",
-        "does the later image show any {subject}?",
-        "can any {subject} be seen between the two dates?",
-    ),
-    "existence": (
-        "is there any {subject} in the {place}?",
-        "does the {place} of the scene show {subject}?",
-        "has {subject} reached the {place}?",
-        "can {subject} be seen in the {place} of the image?",
-    ),
-    "location": (
-        "where is the {subject} concentrated?",
-        "where is the {subject} heaviest?",
-        "which part of the scene has the most {subject}?",
-        "where is the change?",
-    ),
-    "magnitude": (
-        "how much of the scene shows {subject}?",
-        "how extensive is the {subject}?",
-        "what share of the area is affected by {subject}?",
-        "how much has changed?",
-    ),
-    "count": (
-        "how many main regions of {subject} are there?",
-        "how many separate major patches does the {subject} form?",
-        "into how many main areas does the {subject} fall?",
-    ),
-    "comparison": (
-        "which side has more {subject}, the {one} or the {other}?",
-        "which half shows more {subject}, the {one} half or the {other} half?",
-        "which half has changed more, the {one} or the {other}?",
-    ),
-}
-_ANSWERS = {
-    "yes": ("yes.", "yes, there is {subject}.", "yes, {subject} is visible."),
-    "no": ("no.", "no, there is none.", "no, no {subject} is visible."),
-    NONE: ("there is no {subject}.", "nothing has changed."),
-    "location": ("in the {place}.", "mainly in the {place}.", "it is heaviest in the {place}."),
-    "magnitude": ("{amount} of the scene.", "it covers {amount} of the area."),
-    "count": ("{count}.", "{count} main {regions}.", "it forms {count} main {regions}."),
-    "comparison": ("the {side} half.", "the {side} half has more."),
-}
 
 
 @dataclass(frozen=True)
@@ -88,7 +30,7 @@ class _Candidate:
 
 def write_captions(pair_id: str, facts: MaskFacts, subject: str) -> tuple[Caption, ...]:
     rng = Random(f"captions {pair_id}")
-    templates = rng.sample(_CAPTIONS if facts.changed else _UNCHANGED_CAPTIONS, CAPTIONS_PER_PAIR)
+    templates = rng.sample(CAPTIONS if facts.changed else UNCHANGED_CAPTIONS, CAPTIONS_PER_PAIR)
     return tuple(
         Caption(sentence(template.format(subject=subject, **_wordings(facts, rng))), "rule")
         for template in templates
@@ -96,12 +38,13 @@ def write_captions(pair_id: str, facts: MaskFacts, subject: str) -> tuple[Captio
 
 
 def write_questions(
-    facts: Mapping[str, MaskFacts], subject: str
+    facts: Mapping[str, MaskFacts], subject: str, for_training: bool = False
 ) -> dict[str, tuple[Question, ...]]:
     """Questions for each pair of one split, thinned so that no answer is a good guess.
 
     Within a topic, no answer stays more common than the median answer. A topic with a single
     answer, such as whether anything changed in a set where something always did, is dropped.
+    `for_training` keeps some of that one, since augmentation supplies its other answer.
     """
     candidates = {key: list(_candidates(key, found, subject)) for key, found in facts.items()}
     topics: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -110,6 +53,8 @@ def write_questions(
     kept: set[str] = set()
     for about, answers in topics.items():
         quota = median_low(map(len, answers.values())) if len(answers) > 1 else 0
+        if for_training and about == "anywhere" and not quota:
+            quota = len(facts) // 3
         for value, ids in answers.items():
             kept.update(Random(f"{about} {value}").sample(sorted(ids), min(quota, len(ids))))
     return {
@@ -120,8 +65,25 @@ def write_questions(
 
 def write_answer(form: str, value: str, facts: MaskFacts, subject: str) -> str:
     """The plainest wording of an answer, which fits any question of its form."""
-    template = (_ANSWERS.get(value) or _ANSWERS[form])[0]
+    template = (ANSWERS.get(value) or ANSWERS[form])[0]
     return sentence(template.format(subject=subject, side=value, **_wordings(facts, Random(0))))
+
+
+def deny_change(
+    captions: Sequence[Caption], questions: Sequence[Question], rng: Random
+) -> tuple[tuple[Caption, ...], tuple[Question, ...]]:
+    """Rewrite text that rules wrote for a pair with no change. The questions stay as they are."""
+
+    def denial(templates: Sequence[str]) -> str:
+        return sentence(rng.choice([text for text in templates if "{" not in text]))
+
+    return (
+        tuple(replace(caption, text=denial(UNCHANGED_CAPTIONS)) for caption in captions),
+        tuple(
+            replace(q, answer=denial(ANSWERS["no" if q.kind == "existence" else NONE]))
+            for q in questions
+        ),
+    )
 
 
 def _wordings(facts: MaskFacts, rng: Random) -> dict[str, str]:
@@ -140,8 +102,8 @@ def _candidates(pair_id: str, facts: MaskFacts, subject: str) -> Iterator[_Candi
 
     def ask(form: str, value: str, topic: str = "", **words: str) -> _Candidate:
         words = {"subject": subject, **_wordings(facts, rng), **words}
-        question = sentence(rng.choice(_QUESTIONS[form]).format(**words))
-        answer = sentence(rng.choice(_ANSWERS.get(value) or _ANSWERS[form]).format(**words))
+        question = sentence(rng.choice(QUESTIONS[form]).format(**words))
+        answer = sentence(rng.choice(ANSWERS.get(value) or ANSWERS[form]).format(**words))
         kind = "existence" if form == "anywhere" else form
         about = f"{form} {topic}".strip().replace(" ", "-")
         return _Candidate(

@@ -7,7 +7,7 @@ D features, T visual tokens, L text tokens.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -17,10 +17,11 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import PreTrainedModel
 
 from changewise.errors import ChangewiseError
+from changewise.models.layout import layout_weights
 from changewise.models.losses import class_losses, mask_losses
 from changewise.models.precision import Hardware
 from changewise.models.visual_tokens import Visual
-from changewise.records import TASKS, Legend, Prediction, Task
+from changewise.records import IGNORE, TASKS, Legend, Prediction, Task
 from changewise.settings import Settings
 
 
@@ -61,17 +62,32 @@ class Outputs:
     #: Further logits that only the model's own `mask_losses` reads.
     side_logits: Sequence[Tensor] = ()
 
+    def tell(
+        self, visual: Visual | None, threshold: float = 0.5, truth: Tensor | None = None
+    ) -> Visual | None:
+        """Give `visual` this mask's layout, or that of `truth` (B, H, W) where it has labels."""
+        if visual is None or self.mask_logits is None:
+            return visual
+        changed = self.mask_logits > _logit(threshold)
+        if truth is not None:
+            changed = torch.where(truth == IGNORE, changed, truth == 1)
+        return replace(visual, layout=layout_weights(changed))
+
     def masks(self, threshold: float = 0.5) -> list[Prediction]:
         """Each pair's mask and classes, cut at a probability. Empty without a mask head."""
         if self.mask_logits is None:
             return []
-        changed = self.mask_logits > math.log(threshold / (1 - threshold))
+        changed = self.mask_logits > _logit(threshold)
         predictions = [Prediction(mask) for mask in changed.cpu().numpy()]
         if self.class_logits is not None:
             classes = (self.class_logits.argmax(1) + 1) * changed[:, None]
             for prediction, maps in zip(predictions, classes.byte().cpu().numpy(), strict=True):
                 prediction.classes = maps
         return predictions
+
+
+def _logit(chance: float) -> float:
+    return math.log(chance / (1 - chance))
 
 
 class BaseNetwork(nn.Module):
@@ -108,7 +124,10 @@ class ChangeModel(nn.Module, ABC):
     def encode(
         self, before: Tensor, after: Tensor, for_text: bool = True
     ) -> tuple[Outputs, Visual | None]:
-        """Look at each pair once: its logits and, `for_text`, the tokens for all its texts."""
+        """Look at each pair once: its logits and, `for_text`, its change tokens.
+
+        `Outputs.tell` then adds the layout tokens.
+        """
 
     def part_of(self, parameter_name: str) -> str:
         """The key under `optimizer.lr` that a parameter learns at."""
@@ -144,9 +163,15 @@ class ChangeModel(nn.Module, ABC):
         after: Tensor,
         captions: Sequence[Sequence[str]] = (),
         questions: Sequence[Sequence[tuple[str, str]]] = (),
+        masks: Tensor | None = None,
     ) -> Outputs:
-        """Predict masks, and score each pair's captions and (question, answer) tuples."""
+        """Predict masks, and score each pair's captions and (question, answer) tuples.
+
+        Where `masks` (B, H, W) has labels, the text heads read those. Reading its own mask, a head
+        would be taught to say what that mask does not show.
+        """
         outputs, visual = self.encode(before, after, any(captions) or any(questions))
+        visual = outputs.tell(visual, truth=masks)
         if self.caption_head and any(captions):
             outputs.caption_losses = self.caption_head(visual, captions)
         if self.qa_head and any(questions):
@@ -165,6 +190,7 @@ class ChangeModel(nn.Module, ABC):
         """A mask, a caption and the answers to its questions for each pair."""
         outputs, visual = self.encode(before, after)
         predictions = outputs.masks(threshold) or [Prediction() for _ in before]
+        visual = outputs.tell(visual, threshold)
         if self.caption_head:
             captions = self.caption_head.describe(visual, beams)
             for prediction, caption in zip(predictions, captions, strict=True):

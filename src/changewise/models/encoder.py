@@ -1,5 +1,6 @@
 """The two networks that look at each date alone: a ViT, and a light CNN for fine detail."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
@@ -21,6 +22,7 @@ class EncoderConfig(Source):
     tune: Literal["frozen", "lora", "full"]
     lora: AdapterConfig
     lora_blocks: PositiveInt
+    reach: float = Field(gt=0, le=1)
     depths: int = Field(ge=1)
     stride: PositiveInt
 
@@ -37,12 +39,13 @@ class Encoder(nn.Module):
         self.stride, self.is_frozen = config.stride, config.tune == "frozen"
         #: Stands in for `compute` where features are stored.
         self.cache: Callable[[Tensor], list[Tensor]] | None = None
-        depth = len(self.backbone.blocks)
+        depth = math.ceil(config.reach * len(self.backbone.blocks))
         if config.depths > depth:
             raise ChangewiseError(
-                f"model.encoder.depths={config.depths}, but {config.name} has {depth} blocks. "
-                f"Use {depth} or fewer."
+                f"model.encoder.depths={config.depths}, but model.encoder.reach={config.reach:g} "
+                f"keeps {depth} blocks of {config.name}. Use {depth} or fewer."
             )
+        self.backbone.keep_blocks(depth)
         self.indices = [depth * (i + 1) // config.depths - 1 for i in range(config.depths)]
         self.backbone.requires_grad_(config.tune == "full")
         if config.tune == "lora":

@@ -33,10 +33,17 @@ class Neck(nn.Module):
         return self.merge(torch.cat(fused, dim=1))
 
 
+class PixelNorm(nn.LayerNorm):
+    """Layer norm over the channels of (B, C, h, w).
+
+    Batch norm would tie a pair's result to its batch, and group norm a pixel's to how much else
+    has changed, and so to how the scene was cropped.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
 def conv_block(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
-    """Group norm, because batch norm would tie a pair's result to its batch and its device."""
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
-        nn.GroupNorm(8, outputs),
-        nn.GELU(),
-    )
+    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    return nn.Sequential(conv, PixelNorm(outputs), nn.GELU())

@@ -5,19 +5,23 @@ from torch.nn import functional as F
 
 from changewise.records import IGNORE
 
-#: Dice's smoothing, as a share of the image, so that an unchanged pair has a usable gradient.
+#: Dice's smoothing, as a share of the image, so that a few changed pixels do not rule the step.
 _DICE_SMOOTHING = 0.005
 
 
 def mask_losses(logits: Tensor, masks: Tensor, dice: float) -> Tensor:
-    """Cross-entropy plus `dice` times the Dice loss, (B, H, W) to (B,). Zero with no label."""
+    """Cross-entropy plus `dice` times the Dice loss, (B, H, W) to (B,). Zero with no label.
+
+    A pair with no change has no Dice loss. Where change is rare, that term is met by marking
+    nothing anywhere, and the model settles there.
+    """
     labelled, truth = (masks != IGNORE).float(), (masks == 1).float()
     pixels = labelled.sum((1, 2)).clamp(min=1)
     entropy = F.binary_cross_entropy_with_logits(logits, truth, labelled, reduction="none")
     predicted, smoothing = logits.sigmoid() * labelled, _DICE_SMOOTHING * pixels
     overlap = 2 * (predicted * truth).sum((1, 2)) + smoothing
     both = (predicted + truth).sum((1, 2)) + smoothing
-    return entropy.sum((1, 2)) / pixels + dice * (1 - overlap / both)
+    return entropy.sum((1, 2)) / pixels + dice * truth.amax((1, 2)) * (1 - overlap / both)
 
 
 def class_losses(logits: Tensor, classes: Tensor) -> Tensor:

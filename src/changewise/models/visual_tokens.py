@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from changewise.models.layout import TOKEN_WORDS, layout_weights
+from changewise.models.layout import TOKEN_WORDS
 
 LAYOUT_WORDS = [word for words in TOKEN_WORDS for word in words]
 
@@ -16,7 +16,7 @@ class Visual:
     """Change tokens (B, T, D), and layout weights (B, words) if there is a mask."""
 
     change: Tensor
-    layout: Tensor | None
+    layout: Tensor | None = None
 
 
 class ChangeTokens(nn.Module):
@@ -27,10 +27,10 @@ class ChangeTokens(nn.Module):
     are pooled under the predicted mask. That is one more token, and is added to the others.
     """
 
-    def __init__(self, width: int, grid: int, appearance: int | None) -> None:
+    def __init__(self, width: int, grid: int, appearance: int | None, layout: bool) -> None:
         super().__init__()
-        self.width, self.grid, self.with_mask = width, grid, appearance is not None
-        self.count = grid**2 + self.with_mask
+        self.width, self.grid, self.with_layout = width, grid, layout and appearance is not None
+        self.count = grid**2 + (appearance is not None)
         self.embed = nn.Sequential(nn.Linear(width, width), nn.GELU())
         self.norm = nn.LayerNorm(width)
         if appearance:
@@ -43,10 +43,10 @@ class ChangeTokens(nn.Module):
         features = self.embed(fused.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).float()
         tokens = self.norm(F.adaptive_avg_pool2d(features, self.grid).flatten(2).mT)
         if mask_logits is None:
-            return Visual(tokens, None)
+            return Visual(tokens)
         chance = mask_logits.detach().sigmoid()[:, None]
         looks = self.appearance(torch.cat([_under(chance, maps) for maps in dates], -1))[:, None]
-        return Visual(torch.cat([tokens + looks, looks], dim=1), layout_weights(mask_logits))
+        return Visual(torch.cat([tokens + looks, looks], dim=1))
 
 
 def _under(chance: Tensor, dates: Tensor) -> Tensor:
@@ -71,7 +71,8 @@ class VisualPrompt(nn.Module):
         self.register_buffer("scale", word_embeddings.std())
         self.project = nn.Linear(tokens.width, width)
         self.change_slots = nn.Parameter(0.3 * torch.randn(tokens.count, width))
-        if tokens.with_mask:
+        self.with_layout = tokens.with_layout
+        if self.with_layout:
             self.words = nn.Parameter(word_embeddings / self.scale)
             self.layout_slots = nn.Parameter(0.1 * torch.randn(len(TOKEN_WORDS), width))
         owners = torch.tensor([i for i, words in enumerate(TOKEN_WORDS) for _ in words])
@@ -80,7 +81,8 @@ class VisualPrompt(nn.Module):
     def forward(self, visual: Visual) -> Tensor:
         """Give (B, T, D): the change tokens, then the layout tokens."""
         tokens = self.project(visual.change) + self.change_slots
-        if visual.layout is not None:
+        if self.with_layout:
+            assert visual.layout is not None
             layout = (visual.layout[:, None] * self.token_of_word) @ self.words + self.layout_slots
             tokens = torch.cat([tokens, layout], dim=1)
         return self.scale * tokens

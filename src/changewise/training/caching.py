@@ -49,6 +49,8 @@ def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture) -> None:
 def _obstacles(config: RunConfig, tiles: Sequence[Tile]) -> Iterator[str]:
     if config.data.augment.colour:
         yield "Colour jitter makes each image new: set data.augment.colour=0."
+    if config.data.augment.crop_steps and not all(tile.has_own_text for tile in tiles):
+        yield "Quick steps take random crops: set data.augment.crop_steps=0."
     if any(tile.window and tile.roams for tile in tiles):
         yield "Random crops make each image new: raise data.crop to the images' size, or tile them."
 

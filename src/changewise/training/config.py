@@ -66,7 +66,7 @@ class LearningRates(Settings):
 
 
 class OptimizerConfig(Settings):
-    algorithm: Literal["adamw", "adam"]
+    algorithm: Literal["muon", "adamw", "adam"]
     lr: LearningRates
     betas: tuple[Share, Share]
     weight_decay: NonNegativeFloat
@@ -153,7 +153,9 @@ class RunConfig(Settings):
             )
         if "mask" not in model.tasks:  # so that one sweep can hold runs with and without the head
             loss = config.loss.model_copy(update={"mask_warmup": 0})
-            config = config.model_copy(update={"loss": loss})
+            augment = data.augment.model_copy(update={"crop_steps": 0})
+            data = data.model_copy(update={"augment": augment})
+            config = config.model_copy(update={"loss": loss, "data": data})
         return config.model_copy(update={"trainer": config.trainer.with_limits(data.budget)})
 
     def on_devices(self, count: int) -> Self:

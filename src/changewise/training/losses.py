@@ -25,7 +25,7 @@ def task_losses(
     model: ChangeModel, batch: Batch, units: dict[Task, int], dice: float
 ) -> dict[Task, Tensor]:
     """One pass's share of each task's loss, where `units` counts the whole step's."""
-    outputs = model(batch.before, batch.after, batch.captions, batch.questions)
+    outputs = model(batch.before, batch.after, batch.captions, batch.questions, batch.masks)
     losses: dict[Task, Tensor | None] = {"caption": outputs.caption_losses, "qa": outputs.qa_losses}
     if outputs.mask_logits is not None:
         losses = {"mask": model.mask_losses(outputs, batch.masks, batch.classes, dice), **losses}

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from changewise.models.base import ChangeModel
+from changewise.training import muon
 from changewise.training.config import LearningRates, OptimizerConfig
 
 #: A learned loss weight has to move by whole units in a run of a few hundred steps.
@@ -17,20 +18,22 @@ _BALANCE_RATE = 0.025
 def make_optimizer(
     model: ChangeModel, balance: nn.Module, config: OptimizerConfig
 ) -> torch.optim.Optimizer:
-    groups: dict[tuple[str, bool], list[nn.Parameter]] = defaultdict(list)
+    matrices = muon.matrices(model) if config.algorithm == "muon" else set()
+    groups: dict[tuple[str, bool, bool], list[nn.Parameter]] = defaultdict(list)
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            decays = parameter.ndim > 1 or config.decay_vectors
-            groups[model.part_of(name), decays].append(parameter)
+            part, decays = model.part_of(name), parameter.ndim > 1 or config.decay_vectors
+            by_muon = part in ("heads", "llm") and parameter in matrices
+            groups[part, decays, by_muon].append(parameter)
     for parameter in balance.parameters():
-        groups["balance", False].append(parameter)
-    return torch.optim.Adam(
+        groups["balance", False, False].append(parameter)
+    return muon.AdamWithMuon(
         [
-            {"params": parameters, "part": part, "weight_decay": decays * config.weight_decay}
-            for (part, decays), parameters in groups.items()
+            {"params": own, "part": part, "weight_decay": decays * config.weight_decay, "muon": by}
+            for (part, decays, by), own in groups.items()
         ],
         betas=config.betas,
-        decoupled_weight_decay=config.algorithm == "adamw",
+        decoupled_weight_decay=config.algorithm != "adam",
         fused=True,
     )
 

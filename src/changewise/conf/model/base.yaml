@@ -3,7 +3,9 @@ defaults: [small, _self_]
 
 encoder:
   name: facebook/dinov2-base
+  reach: 1
   lora_blocks: 8
+  depths: 4
 
 width: 384
 token_grid: 6

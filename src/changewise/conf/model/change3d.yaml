@@ -21,3 +21,4 @@ optimizer:
 
 loss: {dice: 1.0}
 trainer: {gradient_clip_val: null}
+data: {augment: {unchanged: 0, crop_steps: 0}}

@@ -25,3 +25,4 @@ optimizer:
   schedule: halving
 
 trainer: {gradient_clip_val: null}
+data: {augment: {unchanged: 0, crop_steps: 0}}

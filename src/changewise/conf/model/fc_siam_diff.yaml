@@ -18,3 +18,4 @@ optimizer:
 
 loss: {dice: 0}
 trainer: {gradient_clip_val: null}
+data: {augment: {unchanged: 0, crop_steps: 0}}

@@ -9,8 +9,9 @@ encoder:
   options: {}
   tune: lora              # frozen, lora or full
   lora: {rank: 16, alpha: 32}
-  lora_blocks: 4          # the last blocks that get adapters
-  depths: 4               # evenly spaced blocks to read: 3, 6, 9 and 12 of 12
+  reach: 0.5              # the share of its blocks that is kept: the first 6 of 12
+  lora_blocks: 2          # the last of those get adapters
+  depths: 2               # evenly spaced blocks to read: 3 and 6
   stride: 16              # input pixels a patch; images are resized to match
 
 detail:                   # null turns the branch off
@@ -21,6 +22,7 @@ detail:                   # null turns the branch off
 
 width: 192                # of the fused features, which all heads share
 token_grid: 3             # change tokens a side
+layout_tokens: true       # the text heads also read the mask's place, extent and regions
 vocabulary_size: 4096     # at most; learned from the training text
 
 mask:

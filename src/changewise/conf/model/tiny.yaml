@@ -7,7 +7,8 @@ encoder:
   pretrained: false
   options: {embed_dim: 32, depth: 4, num_heads: 2}
   lora: {rank: 4, alpha: 8}
-  lora_blocks: 2
+  reach: 1
+  depths: 4
 
 detail:
   name: test_resnet

@@ -23,10 +23,14 @@ SPLIT_NOTE = (
 )
 
 _NAMES = FolderNames(before=("before",), after=("after",), mask=("mask",))
+#: Tiles are numbered along each flood's ground. No edge in these runs continues in another tile.
+_APART = {*range(269, 313), *range(399, 436), *range(721, 737)}
 
 
 class Config(DataConfig):
-    """OMBRIA has no keys of its own: `root` chooses the sensor."""
+    """`root` chooses the sensor."""
+
+    val_apart: bool
 
 
 def read(config: Config, tasks: Collection[Task]) -> Corpus:
@@ -37,8 +41,17 @@ def read(config: Config, tasks: Collection[Task]) -> Corpus:
         expected = "{train,test}/{BEFORE,AFTER,MASK}"
         raise folders.missing_dataset("OMBRIA", config.root, expected, HOW_TO_GET)
     found.splits = {split: list(map(_by_number, pairs)) for split, pairs in found.splits.items()}
+    if config.val_apart:
+        train = found.splits.get("train", [])
+        found.splits["train"] = [pair for pair in train if not _is_apart(pair)]
+        found.splits["val"] = list(filter(_is_apart, train))
     problems = found.problems + missing_labels(found.pairs, root, required=True)
     return Corpus(config.name, found.splits, (SPLIT_NOTE,), tuple(problems))
+
+
+def _is_apart(pair: Pair) -> bool:
+    number = re.search(r"\d+$", pair.id)
+    return number is not None and int(number[0]) in _APART
 
 
 def _by_number(pair: Pair) -> Pair:

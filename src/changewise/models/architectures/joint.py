@@ -21,6 +21,7 @@ class Config(ModelConfig):
     detail: Source | None
     width: int = Field(gt=0, multiple_of=8)
     token_grid: PositiveInt
+    layout_tokens: bool
     mask: MaskConfig | None
     caption: CaptionConfig | None
     qa: QAConfig | None
@@ -51,7 +52,10 @@ class Model(ChangeModel):
             appearance = config.encoder.depths * self.encoder.backbone.width
             appearance += self.detail.width if self.detail else 0
             self.tokens = ChangeTokens(
-                config.width, config.token_grid, appearance if config.mask else None
+                config.width,
+                config.token_grid,
+                appearance if config.mask else None,
+                config.layout_tokens,
             )
             if config.caption and vocabulary:
                 self.caption_head = CaptionHead(config.caption, self.tokens, vocabulary)

@@ -6,7 +6,7 @@ Each has a class `Backbone`, a `VisionBackbone` built from a `Source` and a band
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from changewise.models.base import BaseNetwork
 
@@ -18,3 +18,12 @@ class VisionBackbone(BaseNetwork, ABC):
     @abstractmethod
     def forward(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
         """Map (N, C, H, W), in whole patches, to (N, h, w, D) after each block in `indices`."""
+
+    def keep_blocks(self, count: int) -> None:
+        """Drop all but the first `count` blocks."""
+        blocks = list(self.blocks)
+        for part in list(self.network.modules()):
+            if isinstance(part, nn.ModuleList | nn.Sequential) and list(part) == blocks:
+                del part[count:]
+        if hasattr(settings := getattr(self.network, "config", None), "num_hidden_layers"):
+            settings.num_hidden_layers = count  # type: ignore[union-attr]

@@ -1,0 +1,34 @@
+import pytest
+import torch
+
+from changewise.training.muon import AdamWithMuon
+
+
+def descend(make_optimizer, shape, steps=4):
+    torch.manual_seed(0)
+    weight, target = torch.nn.Parameter(torch.randn(shape)), torch.randn(shape)
+    start, optimizer = weight.detach().clone(), make_optimizer(weight)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (weight - target).pow(4).sum().backward()
+        optimizer.step()
+    return (weight.detach() - start).flatten(1)
+
+
+def ours(muon):
+    options = {"lr": 0.05, "weight_decay": 0.1, "decoupled_weight_decay": True}
+    return lambda weight: AdamWithMuon([{"params": [weight], "muon": muon}], **options)
+
+
+@pytest.mark.parametrize("shape", [(16, 36), (40, 16), (16, 4, 3, 3)])
+def test_a_marked_group_follows_torch_s_muon(shape):
+    options = {"lr": 0.05, "weight_decay": 0.1, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
+    flat = (shape[0], torch.Size(shape[1:]).numel())
+    expected = descend(lambda weight: torch.optim.Muon([weight], **options), flat)
+    # torch's rounds to bf16.
+    assert (descend(ours(muon=True), shape) - expected).norm() < 0.03 * expected.norm()
+
+
+def test_any_other_group_follows_adamw():
+    expected = descend(lambda weight: torch.optim.AdamW([weight], 0.05, weight_decay=0.1), (16, 36))
+    assert torch.equal(descend(ours(muon=False), (16, 36)), expected)
