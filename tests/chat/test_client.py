@@ -191,3 +191,10 @@ def test_a_local_model_needs_safetensors(tmp_path):
     (tmp_path / "pytorch_model.bin").touch()
     with pytest.raises(ChangewiseError, match="safetensors"):
         ChatClient(ChatConfig(str(tmp_path)))
+
+
+def test_a_local_folder_that_could_fetch_code_is_refused_before_loading(tmp_path):
+    (tmp_path / "model.safetensors").touch()
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(ChangewiseError, match="adapter for another model"):
+        ChatClient(ChatConfig(str(tmp_path)))

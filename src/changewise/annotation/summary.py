@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from changewise.annotation.texts import Finding, Text, Vetted
-from changewise.data_modules.statistics import _words as describe_words
+from changewise.data_modules.statistics import describe_words
 from changewise.records import Question
 
 _STAGES = ("filters", "reply", "rules", "screening", "judge", "balance")

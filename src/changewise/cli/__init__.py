@@ -1,20 +1,33 @@
 """The `changewise` command. A subcommand imports torch only once its arguments are read."""
 
 import argparse
-import importlib
-import importlib.util
 import logging
 import os
 import sys
 from collections.abc import Sequence
 
 from changewise import __version__
+from changewise.cli import (
+    annotate,
+    baseline,
+    compare,
+    data,
+    evaluate,
+    export,
+    judge,
+    predict,
+    review,
+    score,
+    serve,
+    synthesize,
+    train,
+)
 from changewise.console import ConsoleHandler, console
 from changewise.errors import ChangewiseError
 
 _COMMANDS = (
-    "train", "evaluate", "compare", "baseline", "predict", "export", "serve", "score", "judge",
-    "data", "synthesize", "annotate",
+    train, evaluate, compare, baseline, predict, export, serve, score, judge,
+    data, synthesize, annotate, review,
 )  # fmt: skip
 _QUIET_LIBRARIES = {"TRANSFORMERS_VERBOSITY": "error", "TOKENIZERS_PARALLELISM": "false"}
 
@@ -27,9 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"changewise {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in _COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            importlib.import_module(f"{__name__}.{name}").register(commands)
+    for command in _COMMANDS:
+        command.register(commands)
     arguments, rest = parser.parse_known_args(argv)
     # argparse stops collecting overrides at the first flag.
     if rest and ("overrides" not in arguments or any(word.startswith("-") for word in rest)):

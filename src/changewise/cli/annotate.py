@@ -57,7 +57,6 @@ def register(commands: Any) -> None:
     add("--screener", metavar="MODEL", help=f"default: {SCREENER}")
     add("--examples", type=Path, metavar="FILE", help="scored crops to show the judge")
     parser.set_defaults(run=run)
-    review.register(commands)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -114,13 +113,13 @@ def _options(arguments: argparse.Namespace) -> "Options":
 
 
 def _data_config(root: Path, words: list[str]) -> "DataConfig":
-    from changewise.cli.data_check import _with_layout
+    from changewise.cli.data_check import with_layout
     from changewise.data_modules.corpus import parse_data_config
 
     overrides = split_overrides(words)
     for key in (key for key in overrides if key.lstrip("+~").split(".")[0] != "data"):
         raise ChangewiseError(f"{key} means nothing to annotate. Give only data and data.* keys.")
-    return parse_data_config(compose(_with_layout(root, overrides))["data"])
+    return parse_data_config(compose(with_layout(root, overrides))["data"])
 
 
 def _print_estimate(estimate: dict[str, Any], as_json: bool) -> None:

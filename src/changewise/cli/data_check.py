@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "root": str(root)}
     try:
         out = _out_folder(arguments.out, root)
-        overrides = _with_layout(root, split_overrides(arguments.overrides))
+        overrides = with_layout(root, split_overrides(arguments.overrides))
         summary["layout"] = overrides["data"]
         findings = _check(overrides)
     except ChangewiseError as error:
@@ -82,7 +82,7 @@ def _out_folder(given: Path | None, root: Path) -> Path:
     return Path(tempfile.mkdtemp(prefix="changewise-check-"))
 
 
-def _with_layout(root: Path, overrides: dict[str, str]) -> dict[str, str]:
+def with_layout(root: Path, overrides: dict[str, str]) -> dict[str, str]:
     from changewise.cli.layout import detect_layout
 
     if not root.exists():

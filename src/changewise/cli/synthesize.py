@@ -56,7 +56,7 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from changewise.cli.data_check import _with_layout
+    from changewise.cli.data_check import with_layout
     from changewise.data_modules.corpus import parse_data_config
     from changewise.synthesis.run import synthesize
 
@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ChangewiseError(f"{key} is no data key, so it means nothing here. See --help.")
     if out.is_relative_to(root):
         raise ChangewiseError(f"--out {arguments.out} lies within the real data. Choose another.")
-    overrides = _with_layout(root, typed)
+    overrides = with_layout(root, typed)
     flags = {"data.synthetic.count": arguments.count, "data.synthetic.method": arguments.method}
     values = compose(overrides | {key: str(value) for key, value in flags.items() if value})
     summary = synthesize(parse_data_config(values["data"]), out, options)

@@ -44,8 +44,8 @@ def describe(
         "change_areas": _area_bands(areas.values()),
         "classes": {names[n]: classes[n] / sum(classes.values()) for n in sorted(classes)},
         "images": _images(pairs, found),
-        "caption_words": _words([caption.text for caption in captions]),
-        "answer_words": _words([question.answer for question in questions]),
+        "caption_words": describe_words([caption.text for caption in captions]),
+        "answer_words": describe_words([question.answer for question in questions]),
         "question_types": _tally(question.kind for question in questions),
         "text_origins": _tally([*(c.origin for c in captions), *(q.origin for q in questions)]),
     }
@@ -87,7 +87,7 @@ def _images(pairs: Sequence[Pair], found: Survey) -> dict[str, Any]:
     }
 
 
-def _words(texts: Sequence[str]) -> dict[str, Any] | None:
+def describe_words(texts: Sequence[str]) -> dict[str, Any] | None:
     if not texts:
         return None
     vocabulary: Counter[str] = Counter()

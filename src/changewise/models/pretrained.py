@@ -13,7 +13,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError, StrictDataclassError
 from safetensors import SafetensorError
 
 from changewise.errors import ChangewiseError
-from changewise.models.safety import check_base
+from changewise.safety import check_base
 from changewise.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ import transformers
 
 from changewise.errors import ChangewiseError
 from changewise.models.pretrained import Source
-from changewise.models.safety import SAFE_LOADING
+from changewise.safety import SAFE_LOADING
 
 _LOCAL = {"trust_remote_code": False, "local_files_only": True}
 

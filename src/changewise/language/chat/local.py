@@ -10,6 +10,7 @@ from huggingface_hub import snapshot_download
 from changewise.errors import ChangewiseError
 from changewise.language.chat.forms import fill
 from changewise.language.chat.messages import Request
+from changewise.safety import check_base
 
 if TYPE_CHECKING:
     from changewise.language.chat.decoding import Network
@@ -28,6 +29,7 @@ class LocalModel:
                 f"{name} has no .safetensors weights, and other formats can run code when "
                 "loaded. Convert them with save_pretrained, or choose another model."
             )
+        check_base(self._folder)
         # A folder has no revision, and its weights can be replaced under the same name.
         written = max(file.stat().st_mtime_ns for file in weights)
         self.identity: dict[str, Any] = {

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModel
 
 from changewise.models.backbones import VisionBackbone
 from changewise.models.pretrained import Source
-from changewise.models.safety import FETCHING_TYPES, SAFE_LOADING
+from changewise.safety import FETCHING_TYPES, SAFE_LOADING
 
 
 def create_transformers_model(auto: Any, source: Source, dtype: Any, **shape: Any) -> Any:
