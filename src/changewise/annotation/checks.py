@@ -15,6 +15,8 @@ from changewise.language.answers import sort_of
 from changewise.language.facts import AMOUNTS, NONE, PLACES, amount_of
 
 _FEWEST_WORDS, _MOST_WORDS = 3, 150
+#: "Nothing has changed" is in the prompt, and is also the plainest true caption of its pair.
+_PLAIN_DENIAL = 6
 #: A place with less than this share of all the change holds none to speak of.
 _TRACE = 0.01
 _ARTICLES = {"a", "an", "the"}
@@ -53,14 +55,23 @@ _NEWS = re.compile(
     r"\b(?:new|newly|appeared|(?:has|are|is) (?:more|fewer)"
     r"|been (?:built|added|removed|demolished|cleared))\b"
 )
+#: A caption also names places to say what lies there, or what was spared.
+_HAPPENS = re.compile(
+    r"\b(?:new|newly|now|appeared|disappeared|built|constructed|erected|added|removed|demolished"
+    r"|cleared|replaced?|converted|expanded|altered|change[ds]?|destroyed|damaged|flooded|burn[et]d?)\b"
+)
+_LESSER = re.compile(r"\b(?:compared|relative|unlike|less|fewer|little)\b")
 
 
 def vet(texts: Iterable[Text], changed: np.ndarray | None, prompt: str) -> Iterator[Text]:
     """Put one reply's texts through the rules. `changed` is a boolean (H, W) mask."""
     seen: set[frozenset[str]] = set()
+    is_still = changed is not None and not changed.any()
     for text in texts:
         gist = frozenset(_words(text.text)) - _ARTICLES
-        reason = _malformed(text, prompt) or ("duplicate" if gist in seen else None)
+        may_quote = is_still and len(_words(text.text)) <= _PLAIN_DENIAL
+        reason = _malformed(text, "" if may_quote else prompt)
+        reason = reason or ("duplicate" if gist in seen else None)
         reason = reason or _invented_share(text, changed)
         if not reason and changed is not None and contradicts(text, changed):
             reason = "contradicts the mask"
@@ -121,7 +132,7 @@ def contradicts(text: Text, changed: np.ndarray) -> bool:
     )
     return (
         not claims.read_whether(caption)
-        or _wrong_place(caption, changed)
+        or _wrong_place(filter(_HAPPENS.search, _asserted(caption)), changed)
         or any(_wrong_amount(f"{words}of", changed) for words in amounts)
     )
 
@@ -138,12 +149,12 @@ def _wrong_answer(question: str, answer: str, kind: str, changed: np.ndarray) ->
         asserted = [question] if said == "yes" else _asserted(answer)
         return any(map(_NEWS.search, asserted))
     if sides and re.search(r"\b(?:more|most)\b.*\bchange|\bchange\w* (?:more|most)\b", question):
-        side = claims.read_place(answer)
+        side = claims.read_place(next((c for c in _asserted(answer) if not _LESSER.search(c)), ""))
         return side in sides and not said and _share_in(side, changed) < 0.4
     if kind == "magnitude" and not said:
         return _wrong_amount(answer, changed)
     if kind == "location" and not said and not _DENIES.search(question):
-        return not claims.read_whether(answer) or _wrong_place(answer, changed)
+        return not claims.read_whether(answer) or _wrong_place(_asserted(answer), changed)
     return False
 
 
@@ -156,8 +167,8 @@ def _places(text: str) -> Iterator[str]:
     return (place for place in named if place in PLACES)
 
 
-def _wrong_place(text: str, changed: np.ndarray) -> bool:
-    places = (place for clause in _asserted(text) for place in _places(clause))
+def _wrong_place(clauses: Iterable[str], changed: np.ndarray) -> bool:
+    places = (place for clause in clauses for place in _places(clause))
     return any(_share_in(place, changed) < _TRACE for place in places)
 
 

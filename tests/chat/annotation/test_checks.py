@@ -8,11 +8,13 @@ from changewise.annotation.texts import Text
 CHANGED = np.pad(np.ones((30, 30), bool), ((0, 70), (0, 70)))
 STILL = np.zeros((100, 100), bool)
 FALSE, INVENTED = "contradicts the mask", "invented percentage"
+LEFT = "Compared with the right, the left changed more."
+PROMPT = "Say what was built, and where. Or else begin by saying that nothing has changed."
 
 
 def reasons(mask, *texts):
     made = [Text(id="", pair="", **text) for text in texts]
-    return [text.reason for text in vet(made, mask, "Say what was built, and where.")]
+    return [text.reason for text in vet(made, mask, PROMPT)]
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,9 @@ def reasons(mask, *texts):
         ("Houses were built south of the lake, on the right side of the road.", None),
         ("Houses were built at the bottom of a hill.", None),
         ("A large warehouse appeared at the top of the image.", None),
+        ("Houses were built in the top left, far from the forest in the south.", None),
+        ("Homes in the top left were destroyed. Those in the south appear undamaged.", None),
+        ("Houses were built in the top left, and a road was added in the south.", FALSE),
         ("Houses were built in the lower right corner.", FALSE),
         ("A road now runs across the southern part of the scene.", FALSE),
         ("There is no change between the two dates.", FALSE),
@@ -65,6 +70,7 @@ def test_captions_of_a_change(caption, reason):
         (CHANGED, "magnitude", "How much changed?", "About 30%.", INVENTED),
         (CHANGED, "comparison", "Which side changed more, left or right?", "The right.", FALSE),
         (CHANGED, "comparison", "Which side changed more, left or right?", "The left.", None),
+        (CHANGED, "comparison", "Which changed more, left or right?", LEFT, None),
         (CHANGED, "detail", "The roofs are red.", "Red.", "not a question"),
         (CHANGED, "detail", "What colour are the roofs?", "I cannot tell.", "unsure"),
     ],
@@ -74,8 +80,8 @@ def test_answers(mask, kind, question, answer, reason):
 
 
 def test_an_unchanged_pair_takes_only_captions_that_say_so():
-    texts = {"text": "Nothing has changed."}, {"text": "A road was built."}
-    assert reasons(STILL, *texts) == [None, FALSE]
+    texts = {"text": "Nothing has changed."}, {"text": "A road was built."}, {"text": PROMPT}
+    assert reasons(STILL, *texts) == [None, FALSE, "copies the prompt"]
 
 
 def test_a_duplicate_is_the_same_words_in_any_case_or_order():
