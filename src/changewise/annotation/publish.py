@@ -42,7 +42,7 @@ def publish(folder: Folder) -> dict[str, Any]:
         "skipped": job.skipped,
         "unfinished": job.unfinished,
         **summarise(texts, regions),
-        "notes": [*origin_notes(pairs), *_notes(job, texts), *job.notes],
+        "notes": [*origin_notes(pairs), *_notes(folder, job, texts), *job.notes],
         "train_command": _train_command(folder, job, splits.get("train", [])),
         "report": str(folder.path / "report.html"),
     }
@@ -71,7 +71,10 @@ def _with_texts(splits: Mapping[str, list[Pair]], texts: Sequence[Text]) -> dict
     }
 
 
-def _notes(job: Job, texts: Sequence[Text]) -> Iterator[str]:
+def _notes(folder: Folder, job: Job, texts: Sequence[Text]) -> Iterator[str]:
+    decided = {name for name, _ in folder.read_decisions()}
+    if lapsed := decided - {text.id for text in texts if text.review}:
+        yield f"{len(lapsed):,} of the review decisions are not used: their texts have changed."
     if job.unfinished:
         yield f"{job.unfinished:,} of the pairs are unfinished, and are left out."
     if job.skipped:

@@ -13,8 +13,9 @@ from changewise.errors import ChangewiseError
 from changewise.reports.page import write_page
 
 _MAX_BODY = 2**18
-#: Rewriting a large dataset takes seconds, so it waits for a pause in the decisions.
-_PAUSE = 3
+#: Rewriting a large dataset takes seconds, in which the page cannot answer. So it waits for a
+#: pause that is longer than a person takes over a text.
+_PAUSE = 120
 
 
 class ReviewServer(socketserver.ThreadingTCPServer):

@@ -10,6 +10,7 @@ from changewise.annotation.rsrcc.regions import Event
 from changewise.records import Caption, Origin, Question, Window
 
 FORMAT_VERSION = 1
+LETTERS = "ABCD"
 
 
 class Stored(BaseModel):
@@ -77,7 +78,11 @@ class Text(Vetted):
 
     @property
     def fingerprint(self) -> str:
-        return digest([self.text, self.answer])
+        """Of a choice, without the letters, which move when an earlier pair is finished late."""
+        if not self.options:
+            return digest([self.text, self.answer])
+        right = self.options[LETTERS.index(self.answer or "")]
+        return digest([self.text.partition(" A) ")[0], sorted(self.options), right])
 
     def record(self) -> Caption | Question:
         """As it enters the dataset, once kept."""

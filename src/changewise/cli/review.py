@@ -48,7 +48,8 @@ def run(arguments: argparse.Namespace) -> None:
         )
     with folder.locked():
         review = Review(folder, arguments.sample)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # Windows has no SIGHUP.
+            signal.signal(getattr(signal, name), signal.default_int_handler)
         with ReviewServer(review, arguments.port) as server, suppress(KeyboardInterrupt):
             console.print(f"Open {server.url} in a browser. Q there or Ctrl-C here finishes.")
             server.serve_forever()

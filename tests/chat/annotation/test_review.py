@@ -3,11 +3,13 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 
 import httpx2
 import pytest
 
 from changewise.annotation.folder import Folder
+from changewise.annotation.publish import publish
 from changewise.annotation.review import Review
 from changewise.annotation.review_server import ReviewServer
 from changewise.annotation.summary import agreement
@@ -56,6 +58,25 @@ def test_decisions_reach_the_dataset_and_outlast_a_longer_job(annotate, model, o
     }
     assert (summary["review"]["only_judge_passed"], summary["review"]["agreement"]) == (2, 0)
     assert [t["text"] for t in lines("rejected.jsonl") if t["review"]] == [items[dropped]["text"]]
+
+
+def test_a_decision_on_a_text_that_has_changed_lapses_and_is_counted(annotate, out):
+    annotate("rules", "--limit", 1)
+    Review(folder := Folder(out), 1).decide(0, "accept")
+    folder.texts.write_text(folder.texts.read_text().replace('"text":"', '"text":"Now '))
+    summary = publish(folder)
+    assert "reviewed" not in summary["text_origins"]
+    assert any(note.startswith("1 of the review decisions") for note in summary["notes"])
+
+
+def test_the_dataset_is_rewritten_at_a_pause_and_not_between_texts(annotate, out):
+    annotate("rules", "--limit", 1)
+    with ReviewServer(Review(Folder(out), 1), 0) as server:
+        server.review.decide(0, "accept")
+        for seconds_since, is_written in ((30, False), (600, True)):
+            server.decided_at = time.monotonic() - seconds_since
+            server.service_actions()
+            assert any(origin == "reviewed" for *_, origin in dataset(out)) == is_written
 
 
 def test_the_server_answers_only_at_its_own_address_and_refuses_bad_decisions(annotate, out, cli):

@@ -1,14 +1,13 @@
 """Keeping region questions from being answered by habit.
 
-Pairs are taken in the job's order, so a text stays as it is when a job is extended.
+Pairs are taken in the job's order, so a text stays as it is when a finished job is extended.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from changewise.annotation.texts import Outcome, Text, digest
+from changewise.annotation.texts import LETTERS, Outcome, Text, digest
 
-LETTERS = "ABCD"
 #: How far yes may run ahead of no, or no of yes, among a split's questions on one matter.
 _LEAD = 2
 
