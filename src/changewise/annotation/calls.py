@@ -3,11 +3,15 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from changewise.errors import ChangewiseError
 from changewise.language.chat import ChatClient, ChatConfig, Reply, Request
 from changewise.language.chat.messages import S
+
+#: An unreadable reply is paid for too. This many in a row mean that the rest would be wasted.
+MAX_UNREADABLE = 20
 
 
 class Unanswered(Exception):
@@ -39,10 +43,11 @@ class Meter:
             self.calls += 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Speaker:
     client: ChatClient
     meter: Meter
+    _unreadable: int = field(default=0, init=False)
 
     @property
     def name(self) -> str:
@@ -56,6 +61,13 @@ class Speaker:
         self.meter.take()
         if (reply := self.client.ask(request)).status == "failed":
             raise Unanswered(f"{self.client.config.model} failed with: {reply.text}")
+        self._unreadable = self._unreadable + 1 if reply.status == "unreadable" else 0
+        if self._unreadable >= MAX_UNREADABLE:
+            raise ChangewiseError(
+                f"{MAX_UNREADABLE} replies in a row from {self.client.config.model} were not the "
+                f"JSON asked for. The last was {reply.text[:200]!r}. Check the server and the "
+                "prompts, or choose another model."
+            )
         return reply
 
 

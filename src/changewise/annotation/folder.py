@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from changewise.annotation.texts import FORMAT_VERSION, Decision, Outcome, Stored, digest
 from changewise.data_modules.folders import is_stray
 from changewise.data_modules.images import Decoder
+from changewise.data_modules.manifest import read_manifest
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import write_text
 
@@ -36,7 +37,7 @@ class Folder:
         self.manifest, self.decisions = path / "manifest.jsonl", path / "decisions.jsonl"
         self.job, self.pairs = work / "job.json", work / "pairs.jsonl"
         self.texts, self.regions = work / "texts.jsonl", path / "regions.jsonl"
-        self.masks = path / "masks"
+        self.masks, self.prompts = path / "masks", path / "prompts"
         self._finished, self._lock = work / "finished", path / ".annotate.lock"
 
     def check(self, settings: dict[str, Any]) -> None:
@@ -49,11 +50,17 @@ class Folder:
         earlier = self.read_job().settings
         has_work = self.texts.exists() or any(self._finished.glob("*.json"))
         if has_work and (changed := [k for k in settings if earlier.get(k) != settings[k]]):
+            had = (f"{k} ({self._as_it_was(k, earlier.get(k))})" for k in changed)
             raise ChangewiseError(
-                f"{self.path} holds a job that differs in {', '.join(changed)}. To go on with it, "
+                f"{self.path} holds a job that differs in {', '.join(had)}. To go on with it, "
                 "repeat its command. Otherwise give --out a new folder: replies are cached, so "
                 "only the calls that differ are made."
             )
+
+    def _as_it_was(self, key: str, value: object) -> str:
+        if value and key == "prompts":
+            return f"it had --prompts {self.prompts}"
+        return "it had others" if value and key == "examples" else f"it had {json.dumps(value)}"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -70,6 +77,10 @@ class Folder:
 
     def read_job(self) -> Job:
         return next(read_lines(self.job, Job))
+
+    def published(self) -> set[str]:
+        """The ids of the pairs that an earlier command wrote."""
+        return {p.id for p in read_manifest(self.pairs).pairs} if self.pairs.exists() else set()
 
     def outcome(self, pair: str, stamp: str) -> Outcome | None:
         """A pair that is finished, unless its files have changed or its record is damaged."""

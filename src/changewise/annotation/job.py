@@ -69,7 +69,14 @@ class Annotation:
         self._everything = in_order(self._splits)
         self._chosen = self._everything[: options.limit]
         self._check_labels()
-        self._stamps = {pair.id: stamp(pair) for _, pair in self._chosen}
+        self._stamps = {pair.id: stamp(pair) for _, pair in self._everything}
+        if (tiles := len(self._everything)) > (whole := self._count_whole()):
+            log.info(
+                "%s pairs are cut into %s tiles, each with its own text. "
+                "A larger data.crop gives fewer.",
+                f"{whole:,}",
+                f"{tiles:,}",
+            )
 
     def dry_run(self) -> dict[str, Any]:
         waiting = self._waiting(self._finished())
@@ -83,20 +90,26 @@ class Annotation:
             if not folder.texts.exists():
                 write_lines(folder.job, [self._job()])
             if not (models := self._options.models):
-                done = rule_outcomes(self._everything, self._view, self._subject)
+                made = rule_outcomes(self._everything, self._view, self._subject)
+                wanted = folder.published() | {pair.id for _, pair in self._chosen}
+                done = {pair: outcome for pair, outcome in made.items() if pair in wanted}
             elif waiting := self._waiting(done := self._finished()):
-                why = self._ask(waiting, models, meter)
+                try:
+                    why = self._ask(waiting, models, meter)
+                except KeyboardInterrupt:
+                    if done := self._finished():
+                        self._publish(done)
+                    raise
                 done = self._finished()
             if not done:
                 raise ChangewiseError(f"No pair was finished. {why}")
-            self._store(done)
-            return {**publish(folder), "calls": meter.calls}, why
+            return {**self._publish(done), "calls": meter.calls}, why
 
     def _ask(
         self, pairs: Sequence[Pair], models: tuple[ChatConfig, ChatConfig], meter: Meter
     ) -> str | None:
         for name, source in self._prompts.sources.items():
-            write_text(self._folder.path / "prompts" / name, source)
+            write_text(self._folder.prompts / name, source)
         workers = max(model.concurrency if model.endpoint else 1 for model in models)
         try:
             with open_speakers(*models, meter) as speakers:
@@ -120,6 +133,9 @@ class Annotation:
             "data.subject": self._subject,
             **{f"data.{key}": value for key, value in data.items()},
         }
+
+    def _count_whole(self) -> int:
+        return len({tile.pair.id for tiles in self._data.splits.values() for tile in tiles})
 
     def _check_labels(self) -> None:
         root, legend = self._config.root, self._data.legend
@@ -148,13 +164,18 @@ class Annotation:
         return Rsrcc(self._prompts, self._subject, self._options.screener, self._examples, views)
 
     def _finished(self) -> dict[str, Outcome]:
+        """Beyond `limit` too: to repeat a pilot's command must not shrink the dataset."""
         found = {pair: self._folder.outcome(pair, mark) for pair, mark in self._stamps.items()}
         return {pair: outcome for pair, outcome in found.items() if outcome}
 
     def _waiting(self, done: dict[str, Outcome]) -> list[Pair]:
-        if done:
-            log.info("%s of %s pairs are finished.", f"{len(done):,}", f"{len(self._chosen):,}")
-        return [pair for _, pair in self._chosen if pair.id not in done]
+        waiting, total = (
+            [pair for _, pair in self._chosen if pair.id not in done],
+            len(self._chosen),
+        )
+        if finished := total - len(waiting):
+            log.info("%s of %s pairs are finished.", f"{finished:,}", f"{total:,}")
+        return waiting
 
     def _save(self, pair: str, outcome: Outcome) -> None:
         self._folder.save_outcome(pair, outcome.model_copy(update={"stamp": self._stamps[pair]}))
@@ -170,20 +191,21 @@ class Annotation:
             **counts,
         )
 
-    def _store(self, done: dict[str, Outcome]) -> None:
+    def _publish(self, done: dict[str, Outcome]) -> dict[str, Any]:
         """In the job's own order, so that the result does not show how the work went."""
         folder = self._folder
-        outcomes = [(split, done[pair.id]) for split, pair in self._chosen if pair.id in done]
+        outcomes = [(split, done[pair.id]) for split, pair in self._everything if pair.id in done]
         write_lines(folder.texts, balanced(outcomes))
         if regions := [region for _, outcome in outcomes for region in outcome.regions]:
             write_lines(folder.regions, regions)
-        write_manifest(folder.pairs, self._pairs([p for p in self._stamps if p in done]))
+        write_manifest(folder.pairs, self._pairs(set(done)))
         skipped = sum(outcome.skipped for _, outcome in outcomes)
-        job = self._job(skipped=skipped, unfinished=len(self._chosen) - len(outcomes))
-        write_lines(folder.job, [job])
+        unfinished = sum(pair.id not in done for _, pair in self._chosen)
+        write_lines(folder.job, [self._job(skipped=skipped, unfinished=unfinished)])
+        return publish(folder)
 
-    def _pairs(self, ids: Sequence[str]) -> dict[str, list[Pair]]:
-        labels, wanted, splits = self._config.labels, set(ids), defaultdict(list)
+    def _pairs(self, wanted: set[str]) -> dict[str, list[Pair]]:
+        labels, splits = self._config.labels, defaultdict(list)
         for name, pairs in self._splits.items():
             for pair in (pair for pair in pairs if pair.id in wanted):
                 if labels.classes or labels.ignore:

@@ -25,6 +25,7 @@ class View:
     """Dates are 8-bit (H, W, 3), and `mask` is (H, W): 0, 1 or `IGNORE`.
 
     `maps` indexes `names`: (H, W, 1) for the kind of change, or (H, W, 2) for each date's cover.
+    `predictor` is the run that gave the mask, if labels did not.
     """
 
     id: str
@@ -33,6 +34,7 @@ class View:
     mask: np.ndarray
     maps: np.ndarray | None = None
     names: tuple[str, ...] = ()
+    predictor: str | None = None
 
     @cached_property
     def facts(self) -> MaskFacts:
@@ -94,7 +96,7 @@ def predicted_views(decoder: Decoder, run: str) -> Viewer:
         mask = np.where(missing, IGNORE, result.mask).astype(np.uint8)
         maps = None if result.classes is None else result.classes.transpose(1, 2, 0)
         dates = for_display(pixels.before), for_display(pixels.after)
-        return View(pair.id, *dates, mask, maps, names)
+        return View(pair.id, *dates, mask, maps, names, run)
 
     return view
 

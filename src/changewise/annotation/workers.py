@@ -8,6 +8,7 @@ from changewise.annotation.calls import Call, OutOfCalls, Speakers, Unanswered
 from changewise.annotation.texts import Outcome
 from changewise.annotation.views import View, Viewer
 from changewise.console import console, progress_bar
+from changewise.errors import ChangewiseError
 from changewise.records import Pair
 
 #: A pair whose call failed all its attempts is tried again once the others are done.
@@ -32,7 +33,7 @@ def work_through(
     """Gives the reason why any pairs are left unfinished."""
     pool, total, finished = ThreadPoolExecutor(workers, "annotate"), len(pairs), 0
     running: dict[Future[Outcome], Pair] = {}
-    failed: dict[str, Unanswered] = {}
+    failed: dict[str, Exception] = {}
 
     def collect(room: int) -> None:
         nonlocal finished
@@ -51,7 +52,7 @@ def work_through(
                 if not console.shows_bars and finished % max(1, total // 20) == 0:
                     console.print(f"Annotated {finished:,} of {total:,} pairs")
 
-    def cap() -> Unanswered | None:
+    def cap() -> Exception | None:
         return next((error for error in failed.values() if isinstance(error, OutOfCalls)), None)
 
     try:
@@ -61,7 +62,11 @@ def work_through(
                     if cap():
                         break
                     # Files are read in this thread, and only as far ahead as there are workers.
-                    seen = view(pair)
+                    try:
+                        seen = view(pair)
+                    except ChangewiseError as error:  # One damaged file must not hold up the rest.
+                        failed[pair.id] = error
+                        continue
                     work = (
                         pool.submit(annotate, seen) if seen else pool.submit(Outcome, skipped=True)
                     )

@@ -8,9 +8,10 @@ from changewise.data_modules.manifest import read_manifest
 from changewise.language.claims import read_place
 
 
-def test_rule_text_is_true_of_each_tile_of_a_larger_scene(annotate, draw_pairs, tmp_path, out):
+def test_rule_text_is_true_of_each_tile_of_a_larger_scene(annotate, draw_pairs, tmp_path, out, cli):
     root = draw_pairs(tmp_path / "large", 12, side=96)
     summary = annotate("rules", "data.crop=48", "data.subject=flooding", root=root)
+    assert "12 pairs are cut into 48 tiles" in cli.printed.err
     pairs = read_manifest(out / "manifest.jsonl").pairs
     assert (len(pairs), list(summary["text_origins"])) == (48, ["rule"])
     for pair in pairs:
@@ -22,6 +23,15 @@ def test_rule_text_is_true_of_each_tile_of_a_larger_scene(annotate, draw_pairs, 
 
 def test_a_small_sample_has_every_split(annotate):
     assert annotate("rules", "--limit", 3)["splits"] == {"train": 1, "test": 1, "val": 1}
+
+
+@pytest.mark.parametrize("pipeline", ["rules", "jl1"])
+def test_the_pilots_command_does_not_shrink_a_longer_job(annotate, model, lines, pipeline):
+    flags = model.flags if pipeline == "jl1" else []
+    annotate(pipeline, *flags, "--limit", 4)
+    longer = lines("manifest.jsonl")
+    assert annotate(pipeline, *flags, "--limit", 2)["pairs"] == 4
+    assert lines("manifest.jsonl") == longer
 
 
 @pytest.mark.parametrize(

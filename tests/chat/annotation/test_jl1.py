@@ -4,7 +4,9 @@ import re
 import pytest
 
 from changewise.annotation.jl1 import CRITERIA, KINDS
+from changewise.annotation.views import labelled_view
 from changewise.data_modules.manifest import read_manifest
+from changewise.errors import ChangewiseError
 
 CAPTIONS = {
     "caption_1": "A house was built.",
@@ -66,7 +68,9 @@ def test_a_capped_job_goes_on_without_repeating_a_call(annotate, model, lines, o
     assert set(summary["question_types"]) == set(KINDS)
     assert "model-labelled" in read_manifest(out / "manifest.jsonl").notes[0]
     assert annotate("jl1", *model.flags)["calls"] == 0
-    assert "differs in judge" in annotate("jl1", *model.flags, "--judge", "other", status=2)
+    refusal = annotate("jl1", *model.flags, "--judge", "other", "--prompts", "small", status=2)
+    assert f'judge (it had "stand-in"), prompts (it had --prompts {out / "prompts"})' in refusal
+    assert annotate("jl1", *model.flags, "--prompts", out / "prompts")["calls"] == 0
 
 
 def test_a_pair_whose_call_fails_is_left_out_whole(annotate, model, lines):
@@ -83,6 +87,36 @@ def test_what_is_finished_is_published_when_the_credit_runs_out(annotate, model,
     model.answer = lambda body: model.reply_to(body) if len(model.bodies) <= 9 else (402, "pay")
     assert "HTTP 402" in annotate("jl1", *model.flags, "--concurrency", 1, status=1)
     assert len(lines("manifest.jsonl")) == 2
+
+
+def test_what_is_finished_is_published_at_ctrl_c(annotate, model, lines, monkeypatch):
+    def stop_at_the_third(decoder, pair):
+        if len(model.bodies) >= 8:
+            raise KeyboardInterrupt
+        return labelled_view(decoder, pair)
+
+    monkeypatch.setattr("changewise.annotation.job.labelled_view", stop_at_the_third)
+    annotate("jl1", *model.flags, "--concurrency", 1, status=130)
+    assert len(lines("manifest.jsonl")) == 2
+
+
+def test_a_model_that_cannot_be_read_is_not_paid_to_the_end(annotate, model, monkeypatch):
+    monkeypatch.setattr("changewise.annotation.calls.MAX_UNREADABLE", 3)
+    model.answer = lambda body: model.reply_to(body) if body["model"] == "stand-in" else "Fine."
+    printed = annotate("jl1", *model.flags, "--judge", "chatty", "--concurrency", 1, status=1)
+    assert "3 replies in a row from chatty" in printed
+    assert len(model.bodies) == 6
+
+
+def test_a_damaged_image_does_not_hold_up_the_other_pairs(annotate, model, lines, monkeypatch):
+    def fail_on_one(decoder, pair):
+        if pair.id == "p5":
+            raise ChangewiseError("Cannot read p5.png.")
+        return labelled_view(decoder, pair)
+
+    monkeypatch.setattr("changewise.annotation.job.labelled_view", fail_on_one)
+    assert "p5.png" in annotate("jl1", *model.flags, status=1)
+    assert len(lines("manifest.jsonl")) == 11
 
 
 def test_each_endpoint_gets_its_own_key(annotate, model, one_pair, monkeypatch):

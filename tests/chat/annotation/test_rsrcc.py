@@ -158,6 +158,8 @@ def test_a_trained_model_finds_the_regions_of_unlabelled_pairs(
     assert "--regions RUN" in annotate("rsrcc", *model.flags, root=root, status=2)
     summary = annotate("rsrcc", *model.flags, "--regions", finished_run, "--limit", 2, root=root)
     assert lines("regions.jsonl")
+    captions = [text for text in lines("texts.jsonl") if text["kind"] == "caption"]
+    assert {(t["origin"], t["model"]) for t in captions} == {("model", str(finished_run))}
     assert "loss.weights.mask=0" in summary["train_command"]
     assert not any("mask" in row for row in lines("manifest.jsonl"))
 
@@ -177,6 +179,11 @@ def test_letters_and_yes_or_no_are_balanced_and_stay_as_a_job_grows():
     assert (counts["No."], counts["Yes."]) == (8, 10)
     assert all(f"{t.answer}) {'w' if n % 5 else 'x'}" in t.text for n, t in enumerate(texts[::2]))
     assert list(balanced(outcomes[:9])) == texts[:18]
+    # While a pair is unfinished, later ones have other letters. A review of those must hold.
+    early, late = list(balanced(outcomes[1:]))[::2], texts[2::2]
+    assert [text.answer for text in early] != [text.answer for text in late]
+    assert [text.fingerprint for text in early] == [text.fingerprint for text in late]
+    assert texts[0].fingerprint != texts[2].fingerprint
 
 
 def test_examples_from_a_spreadsheet(scenes, tmp_path):

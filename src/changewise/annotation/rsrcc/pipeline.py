@@ -55,6 +55,9 @@ class Rsrcc:
         changes = [finding for finding in found if finding.passed]
         cells = negatives(view, len(changes) if view.facts.changed else 1)
         texts = rule_captions(view.id, view.facts, self._subject)
+        if view.predictor:  # The rules are only as true as the mask.
+            guessed = {"origin": "model", "model": view.predictor}
+            texts = [text.model_copy(update=guessed) for text in texts]
         for number, (change, cell) in enumerate(zip_longest(changes, cells), start=1):
             # An unchanged cell is asked what was asked of a change, and so gives nothing away.
             asked: Event = (change.event if change else None) or "appeared"
