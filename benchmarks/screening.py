@@ -57,6 +57,8 @@ def main() -> int:
     masks = {path.name: np.asarray(Image.open(path).convert("L")) > 0 for path in paths}
     true = {n: [r.box for r in changed_regions(mask) if not r.fault] for n, mask in masks.items()}
     sizes = [box for boxes in true.values() for box in boxes]
+    if not sizes:
+        parser.error(f"no mask in {root / 'label'} has that prefix and a changed region")
     screener = Screener(arguments.screener, Prompts())
     found: dict[str, list[Screening]] = {"true": [], "planted": []}
     for name, mask in masks.items():
