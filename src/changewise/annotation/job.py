@@ -184,7 +184,7 @@ class Annotation:
         reading = self._config.model_dump(mode="json", include=_READING)
         return Job(
             settings=self._settings,
-            data=self._data.name,
+            data=self._config.root.name,
             decoder=self._data.decoder,
             reading={k: v for k, v in reading.items() if v is not None and v is not False},
             notes=list(self._data.notes),

@@ -48,12 +48,18 @@ def run(arguments: argparse.Namespace) -> None:
         )
     with folder.locked():
         review = Review(folder, arguments.sample)
-        for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # Windows has no SIGHUP.
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+        _finish_on_signals()
         with ReviewServer(review, arguments.port) as server, suppress(KeyboardInterrupt):
             console.print(f"Open {server.url} in a browser. Q there or Ctrl-C here finishes.")
             server.serve_forever()
         print_summary(review.publish(), arguments.json)
+
+
+def _finish_on_signals() -> None:
+    """A closed terminal must publish too. Windows has no SIGHUP, and nohup ignores it."""
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
 
 
 def print_summary(summary: dict[str, Any], as_json: bool) -> None:

@@ -11,6 +11,7 @@ from changewise.language.claims import read_place
 def test_rule_text_is_true_of_each_tile_of_a_larger_scene(annotate, draw_pairs, tmp_path, out, cli):
     root = draw_pairs(tmp_path / "large", 12, side=96)
     summary = annotate("rules", "data.crop=48", "data.subject=flooding", root=root)
+    assert summary["data"] == "large"
     assert "12 pairs are cut into 48 tiles" in cli.printed.err
     pairs = read_manifest(out / "manifest.jsonl").pairs
     assert (len(pairs), list(summary["text_origins"])) == (48, ["rule"])

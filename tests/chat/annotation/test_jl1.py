@@ -1,12 +1,12 @@
 import json
 import re
+import shutil
 
 import pytest
 
 from changewise.annotation.jl1 import CRITERIA, KINDS
 from changewise.annotation.views import labelled_view
 from changewise.data_modules.manifest import read_manifest
-from changewise.errors import ChangewiseError
 
 CAPTIONS = {
     "caption_1": "A house was built.",
@@ -108,14 +108,10 @@ def test_a_model_that_cannot_be_read_is_not_paid_to_the_end(annotate, model, mon
     assert len(model.bodies) == 6
 
 
-def test_a_damaged_image_does_not_hold_up_the_other_pairs(annotate, model, lines, monkeypatch):
-    def fail_on_one(decoder, pair):
-        if pair.id == "p5":
-            raise ChangewiseError("Cannot read p5.png.")
-        return labelled_view(decoder, pair)
-
-    monkeypatch.setattr("changewise.annotation.job.labelled_view", fail_on_one)
-    assert "p5.png" in annotate("jl1", *model.flags, status=1)
+def test_a_damaged_image_does_not_hold_up_the_other_pairs(annotate, model, lines, scenes, tmp_path):
+    root = shutil.copytree(scenes, tmp_path / "cut")
+    (root / "B/p5.png").write_bytes((scenes / "B/p5.png").read_bytes()[:2000])
+    assert "p5.png" in annotate("jl1", *model.flags, root=root, status=1)
     assert len(lines("manifest.jsonl")) == 11
 
 

@@ -40,7 +40,11 @@ function draw() {
   $("verdict").className = `verdict ${item.action === "reject" ? "wrong" : "right"}`;
   $("label").textContent = item.answer === null ? "Caption" : "Question";
   $("reply").hidden = item.answer === null;
-  for (const name of ["text", "answer"]) Object.assign($(name), { value: item[name] ?? "", readOnly: !editing });
+  for (const name of ["text", "answer"]) {
+    const value = item[name] ?? "";
+    // Without CSS field-sizing, a browser would hide the end of a text that is then accepted.
+    Object.assign($(name), { value, readOnly: !editing, rows: 2 + Math.floor(value.length / 80) });
+  }
   $("browsing").hidden = editing;
   $("editing").hidden = !editing;
   editing ? $("text").focus() : document.activeElement.blur();
