@@ -77,7 +77,9 @@ def questions_of(tile: Tile, split: str, subject: str) -> list[Question]:
 def judge_real(asked: list[Question], said: Prediction, subject: str) -> list[tuple[str, bool]]:
     facts, half = mask_facts(said.mask), len(asked) // 2
     found = [("caption/own_mask", agrees(said.caption, facts))]
-    for question, usual, unseen in zip(asked, said.answers, said.answers[half:], strict=False):
+    rows = zip(asked, asked[half:], said.answers, said.answers[half:], strict=False)
+    for question, reworded, usual, unseen in rows:
+        found.append((f"wording/{reworded.text}", is_correct(question, unseen)))
         texts = {"rules": answer(question.text, facts, subject), "usual": usual, "unseen": unseen}
         for kind in (question.kind, "both"):
             found += [(f"{kind}/{key}", is_correct(question, text)) for key, text in texts.items()]
@@ -99,8 +101,11 @@ def measure(run: Path, split: str, outcomes: Outcomes) -> None:
     tiles, config = {tile.id: tile for tile in data.split(split)}, data.main.config
 
     def predict(before: torch.Tensor, after: torch.Tensor, texts: list) -> list[Prediction]:
+        dates, decoding = (x.to(hardware.device) for x in (before, after)), job.stored.decoding
         with hardware.autocast():
-            return model.predict(before.to(hardware.device), after.to(hardware.device), texts)
+            found = model.predict(*dates, texts, decoding.beams, decoding.threshold)
+        has_data = ~(before + after)[:, 0].isnan().numpy()
+        return [replace(x, mask=x.mask & valid) for x, valid in zip(found, has_data, strict=True)]
 
     for batch in (b for step in evaluation_steps(list(tiles.values()), config) for b in step):
         asked = [questions_of(tiles[key], split, config.subject) for key in batch.ids]

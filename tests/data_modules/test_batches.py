@@ -124,7 +124,7 @@ def flooded(tmp_path):
     questions = tuple(x.question for x in _candidates("a", facts, "flooding"))
     pair = Pair("a", "a", image, image, mask=image)
     tile = Tile("a", pair, Decoder(1, MaskEncoding({0: 0, 255: 1})), captions, questions)
-    return tile, replace(tile, pair=replace(pair, captions=captions))
+    return tile, replace(tile, stored_text=frozenset(["dataset"]))
 
 
 def steps_of(configure, tile, *overrides):
@@ -149,9 +149,19 @@ def test_an_unchanged_pair_s_text_says_so(configure, flooded):
             assert {read_whether(caption) for caption in captions} == {changed}
             assert changed or {read_whether(answer) for _, answer in asked} == {False}
     assert kinds == {True, False}
-    assert all(
-        batch.masks.flatten(1).any(1).all() for batch in steps_of(configure, flooded[1], *words)
-    )
+    stored = steps_of(configure, flooded[1], *words)
+    rows = (row for batch in stored for row in zip(batch.masks, batch.captions, strict=True))
+    found = {(bool(mask.any()), bool(captions)) for mask, captions in rows}
+    assert found == {(True, True), (False, False)}, "text that cannot be rewritten is left out"
+
+
+def test_whole_steps_reach_every_source_of_a_mix(configure, flooded):
+    sources = [Source([replace(flooded[0], id=name)], 1) for name in "ab"]
+    config = configure("data.num_workers=0", "data.augment.crop_steps=1").data
+    steps = itertools.islice(training_steps(sources, 1, config, 0, 0), 24)
+    whole = [batch.ids[0] for (batch,) in steps if batch.masks.shape[1] == 256]
+    assert len(whole) == 12
+    assert set(whole) == {"a", "b"}
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ def test_the_true_mask_answers_every_question_that_rules_ask(boxes, pair):
         ("Is there more change on the left than on the right?", "No."),
         ("Which half changed less, the eastern or the western?", "The left half."),
         ("What percentage of the image changed?", "A small portion of the scene."),
+        ("Where is the greatest amount of change?", "In the upper right corner."),
         ("How many areas changed?", "One."),
         ("Where is the change? A) top left B) top right C) centre", "B"),
         ("How much changed?\n(A) 50%\n(B) 25%\n(C) 7%", "C"),
@@ -48,7 +49,15 @@ def test_other_wordings(question, expected):
     assert answer(question, facts_of((0, 22, 8, 8)), "change") == expected
 
 
-@pytest.mark.parametrize("question", ["Why?", "", "Where is it? A) by the river B) on the hill"])
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Why?",
+        "",
+        "What was built where the field was?",
+        "Where is it? A) by the river B) on the hill",
+    ],
+)
 def test_any_other_question_gets_the_caption(question):
     facts = facts_of((0, 22, 8, 8))
     assert answer(question, facts, "change") == describe(facts, "change")

@@ -85,7 +85,7 @@ def test_a_question_with_one_answer_everywhere_is_not_asked():
     ids = [q.id for found in write_questions(changed, "flooding").values() for q in found]
     assert ids
     assert not any(name.endswith("anywhere") for name in ids)
-    training = write_questions(changed, "flooding", for_training=True)
+    training = write_questions(changed, "flooding", with_negatives=True)
     assert any(q.id.endswith("anywhere") for found in training.values() for q in found)
 
 

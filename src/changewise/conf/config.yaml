@@ -15,7 +15,7 @@ refit: false    # true: train on the validation pairs too, and keep the last wei
 mix: {}         # more datasets to train on: +data@mix.NAME=CHOICE mix.NAME.root=DIR
 
 optimizer:
-  algorithm: muon      # for the heads' matrices, with adamw for the rest; or adamw or adam alone
+  algorithm: muon      # for new image layers and the LLM's LoRA, with adamw for the rest; or adamw, adam
   lr:
     heads: 2.0e-3      # everything that starts from random weights
     adapters: 5.0e-4   # the encoder's LoRA

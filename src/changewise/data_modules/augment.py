@@ -1,6 +1,7 @@
 """Augmentation that keeps a pair's two dates, its mask and its text true of each other."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -106,6 +107,10 @@ class Augment:
             [new[caption] for caption in sample.captions],
             [(new[question], new[answer]) for question, answer in sample.questions],
         )
+
+
+def can_crop(size: Sequence[int]) -> bool:
+    return max(size) > _MIN_CROP
 
 
 def crop(pixels: Pixels, rng: np.random.Generator) -> Pixels:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from changewise.data_modules.augment import Augment, Sample, crop
+from changewise.data_modules.augment import Augment, Sample, can_crop, crop
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.mixture import Source
 from changewise.data_modules.sampling import Stream
@@ -127,21 +127,29 @@ class _TrainingSteps(_Steps):
         self.augment = Augment(config.augment)
 
     def step(self, number: int) -> list[Batch]:
-        is_quick = number % (self.config.augment.crop_steps + 1) > 0
+        is_quick = self._is_quick(number)
         samples = [self._sample(number * self.size + i, is_quick) for i in self.own]
         samples.sort(key=lambda sample: sample.pixels.before.shape)
         return _batched(samples, self.config.batch_size)
+
+    def _is_quick(self, number: int) -> bool:
+        """One step of each round is whole. Always the same one could miss a source for ever."""
+        period = self.config.augment.crop_steps + 1
+        turn, place = divmod(number, period)
+        varies = turn > 0 and len(self.stream.sources) > 1
+        return place != (Random(f"{self.stream.seed} {turn}").randrange(period) if varies else 0)
 
     def _sample(self, position: int, is_quick: bool) -> Sample:
         tile = self.stream[position]
         rng = np.random.default_rng(np.random.SeedSequence(self.stream.seed, spawn_key=[position]))
         pixels, captions, questions = tile.read(rng), tile.captions, tile.questions
-        # A dataset's own text is too scarce to drop, and cannot be written again.
-        if pixels.mask is not None and not tile.has_own_text:
-            if is_quick:
+        if pixels.mask is not None:
+            if is_quick and not tile.stays_whole and can_crop(pixels.mask.shape):
                 pixels, captions, questions = crop(pixels, rng), (), ()
             if rng.random() < self.config.augment.unchanged:
                 pixels = self.augment.unchanged(pixels, rng)
+                if tile.stored_text:  # of unknown form, so it cannot be rewritten
+                    captions, questions = (), ()
                 captions, questions = deny_change(captions, questions, Random(rng.random()))
         sample = Sample(
             tile.id,

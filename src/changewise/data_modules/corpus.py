@@ -4,6 +4,7 @@ import gc
 import logging
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -17,7 +18,7 @@ from changewise.data_modules.tiles import Tile, cut
 from changewise.errors import ChangewiseError
 from changewise.language.facts import MaskFacts, mask_facts
 from changewise.language.rules import write_captions, write_questions
-from changewise.records import IGNORE, Corpus, Legend, Pair, Problem, Task, Window
+from changewise.records import IGNORE, Corpus, Legend, Origin, Pair, Problem, Task, Window
 from changewise.settings import find_module
 
 log = logging.getLogger(__name__)
@@ -91,7 +92,7 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
         splits["train"], withheld = take_fraction(train, config.real_fraction, config.real_seed)
         carved.append(f"Only {len(splits['train']):,} of {len(train):,} training pairs are used.")
     tiles = {
-        name: _tiles(split, name == "train", tasks, subject, found, config.crop)
+        name: _tiles(split, name == "train", tasks, subject, found, config)
         for name, split in splits.items()
     }
     notes = [*corpus.notes, *notes, *carved]
@@ -157,30 +158,39 @@ def _tiles(
     tasks: Collection[Task],
     subject: str | None,
     found: Survey,
-    crop: int,
+    config: DataConfig,
 ) -> list[Tile]:
     assert found.decoder is not None
     # Rule text ties a tile to its place, so training takes overlapping tiles, not random crops.
-    stride = crop // 2 if for_training and subject else crop
+    stride = config.crop // 2 if for_training and subject else config.crop
     tiles: list[Tile] = []
     for pair in pairs:
         extent = found.extent(pair)
         roams: Window | None = extent if for_training and not subject else None
         captions = pair.captions if "caption" in tasks else ()
         used = replace(pair, captions=captions, questions=pair.questions if "qa" in tasks else ())
-        tiles += (replace(t, roams=roams) for t in cut(used, extent, found.decoder, crop, stride))
-    return _with_rule_text(tiles, subject, found.has_gaps, for_training) if subject else tiles
+        stored = _origins(*sorted({text.origin for text in (*pair.captions, *pair.questions)}))
+        parts = cut(used, extent, found.decoder, config.crop, stride)
+        tiles += (replace(tile, roams=roams, stored_text=stored) for tile in parts)
+    with_negatives = for_training and config.augment.unchanged > 0
+    return _with_rule_text(tiles, subject, found.has_gaps, with_negatives) if subject else tiles
+
+
+@cache
+def _origins(*origins: Origin) -> frozenset[Origin]:
+    """One set for all the pairs that share it."""
+    return frozenset(origins)
 
 
 def _with_rule_text(
-    tiles: list[Tile], subject: str, has_gaps: bool, for_training: bool
+    tiles: list[Tile], subject: str, has_gaps: bool, with_negatives: bool
 ) -> list[Tile]:
     facts: dict[str, MaskFacts] = {}
     for tile in track(tiles, "Writing text from masks"):
         mask = tile.read().mask if has_gaps else tile.decoder.read_labels(tile.pair, tile.window)[0]
         if mask is not None and (mask == IGNORE).mean() <= _MAX_UNLABELLED:
             facts[tile.id] = mask_facts(mask == 1)
-    questions = write_questions(facts, subject, for_training)
+    questions = write_questions(facts, subject, with_negatives)
     return [
         replace(t, captions=write_captions(t.id, facts[t.id], subject), questions=questions[t.id])
         if t.id in facts

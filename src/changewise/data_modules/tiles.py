@@ -9,7 +9,7 @@ from changewise.data_modules.images import Decoder, Pixels
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.data_modules.windows import cover
 from changewise.errors import ChangewiseError
-from changewise.records import Caption, Pair, Question, Task, Window
+from changewise.records import Caption, Origin, Pair, Question, Task, Window
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +17,8 @@ class Tile:
     """`window` is None for the whole of `pair`. The text is true of what is seen.
 
     With `roams`, training draws a window of the same size from anywhere within it. `overlap`
-    counts the first rows and columns that are another tile's to score.
+    counts the first rows and columns that are another tile's to score. `stored_text` has the
+    origins of the text that came with the pair, whether or not this run has a head for it.
     """
 
     id: str
@@ -28,11 +29,12 @@ class Tile:
     window: Window | None = None
     overlap: tuple[int, int] = (0, 0)
     roams: Window | None = None
+    stored_text: frozenset[Origin] = frozenset()
 
     @property
-    def has_own_text(self) -> bool:
-        """Whether its text came with the dataset, and not from rules."""
-        return bool(self.pair.captions or self.pair.questions)
+    def stays_whole(self) -> bool:
+        """Text that rules did not write is too scarce to drop for a crop."""
+        return not self.stored_text <= {"rule"}
 
     def has_labels(self, task: Task) -> bool:
         labels = {"mask": self.pair.label_files, "caption": self.captions, "qa": self.questions}

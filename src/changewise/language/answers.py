@@ -9,15 +9,16 @@ from changewise.records import Question
 
 #: A place has changed from this share: between the limits at which rules ask about one.
 _PRESENT = 0.01
+#: The first that matches: "where is the greatest amount" asks for a place.
 _KINDS = {
+    "location": re.compile(
+        r"\b(?:which|what) (?:part|corner|quadrant|area|region)\b"
+        r"|^(?:tell me )?where\b|\bwhere\?$|^locate\b|\b(?:location|position) of\b"
+    ),
     "count": re.compile(r"^count\b|\bnumber of\b"),
     "magnitude": re.compile(
         r"\bwhat (?:share|percentage|proportion|fraction|portion|degree)\b"
         r"|\b(?:extent|amount|size) of\b|\bhow big\b"
-    ),
-    "location": re.compile(
-        r"\b(?:which|what) (?:part|corner|quadrant|area|region)\b"
-        r"|\bwhere\b|^locate\b|\b(?:location|position) of\b"
     ),
 }
 _SIDE = re.compile(r"\b(?:left|right|top|bottom|upper|lower|(?:north|south|east|west)(?:ern)?)\b")

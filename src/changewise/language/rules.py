@@ -38,13 +38,13 @@ def write_captions(pair_id: str, facts: MaskFacts, subject: str) -> tuple[Captio
 
 
 def write_questions(
-    facts: Mapping[str, MaskFacts], subject: str, for_training: bool = False
+    facts: Mapping[str, MaskFacts], subject: str, with_negatives: bool = False
 ) -> dict[str, tuple[Question, ...]]:
     """Questions for each pair of one split, thinned so that no answer is a good guess.
 
     Within a topic, no answer stays more common than the median answer. A topic with a single
     answer, such as whether anything changed in a set where something always did, is dropped.
-    `for_training` keeps some of that one, since augmentation supplies its other answer.
+    `with_negatives` keeps some of that one, since augmentation supplies its other answer.
     """
     candidates = {key: list(_candidates(key, found, subject)) for key, found in facts.items()}
     topics: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -53,7 +53,7 @@ def write_questions(
     kept: set[str] = set()
     for about, answers in topics.items():
         quota = median_low(map(len, answers.values())) if len(answers) > 1 else 0
-        if for_training and about == "anywhere" and not quota:
+        if with_negatives and about == "anywhere" and not quota:
             quota = len(facts) // 3
         for value, ids in answers.items():
             kept.update(Random(f"{about} {value}").sample(sorted(ids), min(quota, len(ids))))

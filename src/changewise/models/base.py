@@ -24,6 +24,9 @@ from changewise.models.visual_tokens import Visual
 from changewise.records import IGNORE, TASKS, Legend, Prediction, Task
 from changewise.settings import Settings
 
+#: A predicted mask often has stray specks. The text heads take up to this share for no change.
+_SPECKS = 0.001
+
 
 class Normalisation(Settings):
     """Each band's mean and deviation over the training images, on a 0 to 1 scale."""
@@ -69,6 +72,7 @@ class Outputs:
         if visual is None or self.mask_logits is None:
             return visual
         changed = self.mask_logits > _logit(threshold)
+        changed &= changed.float().mean((1, 2), keepdim=True) > _SPECKS
         if truth is not None:
             changed = torch.where(truth == IGNORE, changed, truth == 1)
         return replace(visual, layout=layout_weights(changed))

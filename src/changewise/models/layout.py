@@ -20,8 +20,6 @@ from changewise.language.facts import (
 )
 
 _ROWS, _COLUMNS = ("top", "middle", "bottom"), ("left", "centre", "right")
-#: A predicted mask often has stray specks. Up to this share of the scene counts as no change.
-_SPECKS = 0.001
 #: A cell is half way to "changed" at this share, or at a third of the busiest cell's if less.
 _PRESENT = 0.01
 _BANDS = dict(zip(AMOUNTS, pairwise((0, *AMOUNT_EDGES, 1)), strict=True))
@@ -45,7 +43,7 @@ def layout_weights(masks: Tensor) -> Tensor:
 
 
 def _tokens(facts: MaskFacts) -> list[np.ndarray]:
-    if facts.share <= _SPECKS:
+    if not facts.changed:
         return [np.eye(len(words))[-1] for words in TOKEN_WORDS]
     middle = min(_PRESENT, facts.cells[facts.place] / 3)
     row, column = divmod(PLACES.index(facts.place), 3)

@@ -146,7 +146,7 @@ def _weights(trial: Trial) -> dict[str, float]:
 
 
 def _unlike_in_ratio(trials: Iterable[Trial]) -> list[Trial]:
-    """Adam cancels a common factor, up to gradient clipping, so 2:2:2 would only repeat 1:1:1."""
+    """The optimiser cancels a common factor, but for clipping, so 2:2:2 would only repeat 1:1:1."""
     trials = distinct(trials)
     first: dict[str, Trial] = {}
     for trial in trials:

@@ -1,10 +1,10 @@
 """Whether a run can use the feature cache, and how much room it would take."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from changewise.data_modules.augment import can_crop
 from changewise.data_modules.mixture import Mixture
-from changewise.data_modules.tiles import Tile
 from changewise.distributed.ranks import SharedError
 from changewise.models.base import ChangeModel
 from changewise.models.encoder import Encoder
@@ -28,7 +28,7 @@ def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture) -> None:
                 "Set that, or cache.enabled=auto."
             )
         return
-    if obstacles := " ".join(_obstacles(config, data.split("train"))):
+    if obstacles := " ".join(_obstacles(config, data)):
         if settings.enabled is True:
             raise SharedError(f"cache.enabled=true, but no image would come twice. {obstacles}")
         log.info("The encoder is frozen, but its features are not cached. %s", obstacles)
@@ -46,12 +46,14 @@ def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture) -> None:
     )  # fmt: skip
 
 
-def _obstacles(config: RunConfig, tiles: Sequence[Tile]) -> Iterator[str]:
+def _obstacles(config: RunConfig, data: Mixture) -> Iterator[str]:
+    tiles = [(t, d.survey) for d in data.datasets for t in d.splits.get("train", ())]
     if config.data.augment.colour:
         yield "Colour jitter makes each image new: set data.augment.colour=0."
-    if config.data.augment.crop_steps and not all(tile.has_own_text for tile in tiles):
+    cropped = (t.window or found.extent(t.pair) for t, found in tiles if not t.stays_whole)
+    if config.data.augment.crop_steps and any(can_crop(window[2:]) for window in cropped):
         yield "Quick steps take random crops: set data.augment.crop_steps=0."
-    if any(tile.window and tile.roams for tile in tiles):
+    if any(tile.window and tile.roams for tile, _ in tiles):
         yield "Random crops make each image new: raise data.crop to the images' size, or tile them."
 
 

@@ -48,6 +48,7 @@ class JointTraining(LightningModule):
         self.budget = Budget.of(config, self.epoch_size)
         self._first_step, self._earlier_seconds, self._started = 0, 0.0, time.monotonic()
         self.clock = self.waited = 0.0
+        self._owes_gradients = False
         #: The fingerprints of this run's own splits, which a resumed run must find again.
         self.pairs: dict[str, Fingerprint] = {}
 
@@ -133,7 +134,10 @@ class JointTraining(LightningModule):
         return [(step[i % len(step)], i < len(step)) for i in range(needed)]
 
     def _task_gradients(self, tasks: list[Task]) -> TaskGradients | None:
-        due = (self.global_step + 1) % self.config.trainer.log_every_n_steps == 0
+        # A quick step has the mask loss alone, so a report waits for the next whole one.
+        self._owes_gradients |= (self.global_step + 1) % self.config.trainer.log_every_n_steps == 0
+        due = self._owes_gradients and len(tasks) >= min(2, len(self.model.tasks))
+        self._owes_gradients &= not due
         shared = self.model.shared_parameters() if due and self.config.loss.log_gradients else []
         return TaskGradients(shared, tasks) if shared else None
 

@@ -10,7 +10,7 @@ from changewise.distributed import batch_norm, ranks
 from changewise.distributed.sharding import place_model
 from changewise.errors import ChangewiseError
 from changewise.evaluation.fingerprints import fingerprint, merged
-from changewise.models.base import ChangeModel, Normalisation
+from changewise.models.base import ChangeModel, ModelConfig, Normalisation
 from changewise.models.folder import Blueprint, Decoding, StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
@@ -109,6 +109,10 @@ def _draw_up(
     return Blueprint(model, earlier.normalisation, vocabulary, data.legend, imagery)
 
 
+def _reach(model: ModelConfig) -> float | None:
+    return getattr(getattr(model, "encoder", None), "reach", None)
+
+
 def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> None:
     """Load each tensor that fits by name and shape. A head that the run lacked starts afresh."""
     own = model.trained_state()
@@ -120,9 +124,9 @@ def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> Non
     lost = {name.partition(".")[0] for name in start.state.keys() - fitting.keys()}
     lost &= {name for name, _ in model.named_children()}
     # Adapters rename the layers that they wrap, so this also catches adding them to tuned ones.
-    if "encoder" in lost:
+    if "encoder" in lost or _reach(start.blueprint.config) != _reach(config.model):
         raise ChangewiseError(
-            f"The encoder of init_from={config.init_from} was tuned in a way that this one cannot "
+            f"The encoder of init_from={config.init_from} was set up in a way that this one cannot "
             "hold, and the heads depend on it. Use that run's model.encoder settings; "
             "optimizer.lr.adapters=0 and optimizer.lr.backbones=0 keep it still."
         )
