@@ -79,6 +79,17 @@ def test_a_typed_grid_of_weights_replaces_the_preset_s_and_keeps_the_single_task
     assert len(plan(*words).grid()) == 8
 
 
+def test_tasks_alone_and_together_get_as_many_steps_of_text():
+    trials = plan("sweep.single_task=true", "seed=0").grid()
+    assert [trial.config["data"]["augment"]["crop_steps"] for trial in trials] == [0] * 4
+
+
+def test_each_architecture_trial_changes_one_part():
+    models = [trial.config["model"] for trial in plan("sweep=architecture", "seed=0").grid()]
+    changed = [[key for key in model if model[key] != models[0][key]] for model in models]
+    assert changed == [[], ["encoder"], ["encoder"], ["layout_tokens"], ["detail"]]
+
+
 def test_baselines_take_a_typed_time_for_their_steps_and_only_the_keys_they_have():
     words = ["model=tiny,fc_siam_diff", "trainer.max_time=00:00:01:00", "model.qa.max_tokens=6"]
     trials = plan("sweep=baselines", *words).grid()

@@ -95,6 +95,21 @@ def test_a_tuned_encoder_is_not_dropped_silently(cli, quick, finished_run):
     assert "optimizer.lr.adapters=0" in cli("train", *quick, *words, status=2)
 
 
+def test_heads_are_not_put_on_other_blocks_silently(cli, quick, tmp_path):
+    words = [*quick, "loss.weights={caption:0,qa:0}", "model.encoder.tune=frozen"]
+    words += ["model.encoder.depths=2", "trainer.max_steps=0"]
+    cli("train", *words, f"run_dir={tmp_path}")
+    other = [f"init_from={tmp_path}", "model.encoder.reach=0.5"]
+    assert "model.encoder settings" in cli("train", *words, *other, status=2)
+
+
+def test_task_gradients_wait_for_a_step_with_text(cli, quick, tmp_path):
+    words = ["data.size=144", "data.train=5", "data.test=1", "data.augment.crop_steps=1"]
+    words += ["loss.log_gradients=true", "trainer.log_every_n_steps=2", "trainer.max_steps=4"]
+    cli("train", *quick, *words, "trainer.val_every_n_steps=4", f"run_dir={tmp_path}")
+    assert "train/grad_cosine/mask_qa" in read_history(tmp_path / "log.csv")[-1]
+
+
 def test_a_refit_trains_on_validation_and_keeps_its_last_weights(cli, quick, tmp_path):
     words = ["refit=true", "loss.weights={caption:0,qa:0}", "trainer.max_steps=3", "--json"]
     result = json.loads(cli("train", *quick, *words, f"run_dir={tmp_path}"))

@@ -39,7 +39,7 @@ augment:
   flips: true       # flips and quarter turns, with direction words rewritten
   colour: 0.15      # brightness, contrast and gamma range, drawn for each date; 0 is off
   unchanged: 0.1    # share of samples that become one date against itself, relit and shifted
-  crop_steps: 7     # quick steps after each whole one, where half-size crops train the mask alone
+  crop_steps: 7     # mask-only steps on crops after each whole step; see docs/training.md
 
 budget:             # applies when no trainer.max_* is set
   epochs: 30
