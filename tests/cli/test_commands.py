@@ -41,7 +41,7 @@ def test_every_shipped_config_is_valid(configure, group, choice):
         (["loss.weights.qa=-1"], "loss.weights.qa=-1 is not valid"),
         (["loss.weights={mask:0,caption:0,qa:0}"], "Every head is turned off"),
         (["model.encoder.tune=half"], "'frozen', 'lora' or 'full'"),
-        (["model.encoder.depths=9"], "has 4 blocks"),
+        (["model.encoder.depths=9"], "keeps 4 blocks"),
         (["model.encoder.name=resnet18"], "Cannot load resnet18"),
         (["model.caption.heads=5"], "multiple of heads=5"),
         (["model=null"], "model=null is unknown"),

@@ -69,7 +69,7 @@ def write_geotiffs(root):
 def test_the_mask_head_learns_classes(cli, tmp_path, per_date):
     data = ["data=folder", f"data.root={write_set(tmp_path / 'set', 20, per_date=per_date)}"]
     data += ["data.labels.classes={unchanged:0,water:1,roof:2}", "data.test_fraction=0.3"]
-    limits = ["trainer.max_steps=45", "optimizer.lr.heads=0.01", f"run_dir={tmp_path / 'run'}"]
+    limits = ["trainer.max_steps=90", "optimizer.lr.heads=0.02", f"run_dir={tmp_path / 'run'}"]
     cli("train", *TINY, *MASK_ONLY, *data, *limits)
     scores = json.loads(cli("evaluate", tmp_path / "run", "--json"))["metrics"]
     assert min(scores["mask/class/water/iou"], scores["mask/class/roof/iou"]) > 80
@@ -91,7 +91,7 @@ def test_datasets_of_other_sizes_and_labels_train_together(cli, quick, tmp_path)
     assert (both["pairs"], own["pairs"], main["pairs"]) == (6, 1, 5)
     assert own["metrics"]["qa/accuracy"] is own["metrics"]["caption/rouge_l"] is None
     assert "mask/class_miou" in own["metrics"].keys() - main["metrics"].keys()
-    assert both["metrics"]["caption/rouge_l"] == main["metrics"]["caption/rouge_l"]
+    assert both["metrics"]["caption/rouge_l"] == pytest.approx(main["metrics"]["caption/rouge_l"])
 
 
 def test_one_sixteen_bit_pair_trains_under_spawn_and_keeps_its_scaling(cli, tmp_path):

@@ -78,12 +78,13 @@ class Augment:
         """Either date against itself. Without colour jitter the copy is exact, and so cacheable."""
         image = copy = (pixels.before, pixels.after)[rng.integers(2)]
         if self.config.colour:
-            tint = rng.uniform(-1, 1) + rng.uniform(-0.3, 0.3, image.shape[2])
+            tint = np.add(rng.uniform(-1, 1), rng.uniform(-0.3, 0.3, image.shape[2]))
             gains = (1 + self.config.colour * tint).astype(np.float32)
             moved = _shift(image, *rng.integers(-_MAX_SHIFT, _MAX_SHIFT + 1, 2))
             copy = np.where(np.isnan(image + moved), image, moved) * gains
         mask = np.where(np.isnan(image[..., 0]), IGNORE, 0).astype(np.uint8)
-        return Pixels(*(image, copy)[:: rng.choice((1, -1))], mask)
+        before, after = (image, copy)[:: rng.choice((1, -1))]
+        return Pixels(before, after, mask)
 
     def _relight(self, image: np.ndarray) -> np.ndarray:
         # albumentations clips to [0, 1], so what lies beyond, and NaN, go around it.
@@ -120,7 +121,8 @@ def crop(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     tries = 1 if rng.random() < 0.5 else _CROP_TRIES
     windows = [tuple(_span(side, rng) for side in changed.shape) for _ in range(tries)]
     window = max(windows, key=lambda at: np.count_nonzero(changed[at]))
-    return Pixels(**{k: None if x is None else x[window] for k, x in vars(pixels).items()})
+    classes = None if pixels.classes is None else pixels.classes[window]
+    return Pixels(pixels.before[window], pixels.after[window], pixels.mask[window], classes)
 
 
 def _span(side: int, rng: np.random.Generator) -> slice:

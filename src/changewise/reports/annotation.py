@@ -76,7 +76,8 @@ def _review(review: Summary) -> Iterator[Table]:
             f"They agree on {review['agreement']:.1%}, and Cohen's kappa is {kappa}. "
             "A text that needed an edit did not pass."
         )
-        yield Table("Judge and person", ("", "passed", "did not"), rows, (note,), main=True)
+        columns = ("", "person passed", "person did not")
+        yield Table("Judge and person", columns, rows, (note,), main=True)
 
 
 def _words(summary: Summary) -> dict[str, Summary]:
