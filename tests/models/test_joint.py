@@ -10,6 +10,7 @@ from changewise.models import base
 from changewise.models.layout import TOKEN_WORDS, layout_weights
 from changewise.models.precision import Hardware
 from changewise.models.text import gating
+from changewise.models.visual_tokens import Visual
 from changewise.records import IGNORE, TASKS
 
 CAPTIONS = [["A road was built."]] * 3
@@ -146,6 +147,24 @@ def test_layout_words_match_the_facts_of_a_clear_mask(seed):
         assert words.index(f"{row} {column}") == PLACES.index(facts.place)
     else:
         assert (count, amount, row, column) == ("no",) * 4
+
+
+@pytest.mark.parametrize(
+    ("side", "chance", "is_true", "amount"),
+    [
+        (9, 0.9, False, "no"),
+        (1, 0.99, False, "tiny"),
+        (11, 0.6, False, "tiny"),
+        (1, 0.1, True, "tiny"),
+    ],
+)
+def test_only_doubtful_specks_are_told_as_no_change(side, chance, is_true, amount):
+    chances = torch.full((1, 100, 100), 0.01)
+    chances[0, :side, :side] = chance
+    truth = (chances > 0.01).long() if is_true else None
+    layout = base.Outputs(chances.logit()).tell(Visual(None), truth=truth).layout[0]
+    extent = layout.split([len(words) for words in TOKEN_WORDS])[12]
+    assert TOKEN_WORDS[12][extent.argmax()] == amount
 
 
 def test_bf16_follows_fp32(build, dates, pretrained):

@@ -24,8 +24,8 @@ from changewise.models.visual_tokens import Visual
 from changewise.records import IGNORE, TASKS, Legend, Prediction, Task
 from changewise.settings import Settings
 
-#: A predicted mask often has stray specks. The text heads take up to this share for no change.
-_SPECKS = 0.001
+#: A mask under this share of the scene, with no pixel this likely, is stray specks and no change.
+_SPECKS, _SURE = 0.01, 0.95
 
 
 class Normalisation(Settings):
@@ -72,7 +72,8 @@ class Outputs:
         if visual is None or self.mask_logits is None:
             return visual
         changed = self.mask_logits > _logit(threshold)
-        changed &= changed.float().mean((1, 2), keepdim=True) > _SPECKS
+        is_sure = self.mask_logits.amax((1, 2), keepdim=True) > _logit(_SURE)
+        changed &= is_sure | (changed.float().mean((1, 2), keepdim=True) >= _SPECKS)
         if truth is not None:
             changed = torch.where(truth == IGNORE, changed, truth == 1)
         return replace(visual, layout=layout_weights(changed))
