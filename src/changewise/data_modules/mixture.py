@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from changewise.data_modules.augment import can_crop
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import Dataset, load_dataset, parse_data_config
 from changewise.data_modules.leakage import Leak, exact_leaks, leak_problems
@@ -61,6 +62,17 @@ class Mixture:
     @property
     def legend(self) -> Legend | None:
         return next((dataset.legend for dataset in self.datasets if dataset.legend), None)
+
+    @property
+    def has_quick_steps(self) -> bool:
+        """Whether training will crop any pair for them."""
+        windows = (
+            tile.window or dataset.survey.extent(tile.pair)
+            for dataset in self.datasets
+            for tile in dataset.splits.get("train", ())
+            if tile.has_labels("mask") and not tile.stays_whole
+        )
+        return self.main.config.augment.crop_steps > 0 and any(can_crop(x[2:]) for x in windows)
 
     @property
     def splits(self) -> dict[str, list[Tile]]:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 
-from changewise.data_modules.augment import can_crop
 from changewise.data_modules.mixture import Mixture
 from changewise.distributed.ranks import SharedError
 from changewise.models.base import ChangeModel
@@ -47,13 +46,11 @@ def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture) -> None:
 
 
 def _obstacles(config: RunConfig, data: Mixture) -> Iterator[str]:
-    tiles = [(t, d.survey) for d in data.datasets for t in d.splits.get("train", ())]
     if config.data.augment.colour:
         yield "Colour jitter makes each image new: set data.augment.colour=0."
-    cropped = (t.window or found.extent(t.pair) for t, found in tiles if not t.stays_whole)
-    if config.data.augment.crop_steps and any(can_crop(window[2:]) for window in cropped):
+    if data.has_quick_steps:
         yield "Quick steps take random crops: set data.augment.crop_steps=0."
-    if any(tile.window and tile.roams for tile, _ in tiles):
+    if any(tile.window and tile.roams for tile in data.split("train")):
         yield "Random crops make each image new: raise data.crop to the images' size, or tile them."
 
 

@@ -7,4 +7,4 @@ homepage: https://github.com/geodrak/OMBRIA
 signature: ['/before/S[12]_before_\d+\.png$']
 subject: flooding
 val_apart: false   # true: validate on whole stretches of ground that border no training tile
-budget: {epochs: 6, minutes: 26}
+budget: {epochs: 14, minutes: 26}
