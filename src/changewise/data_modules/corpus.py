@@ -169,15 +169,15 @@ def _tiles(
         roams: Window | None = extent if for_training and not subject else None
         captions = pair.captions if "caption" in tasks else ()
         used = replace(pair, captions=captions, questions=pair.questions if "qa" in tasks else ())
-        stored = _origins(*sorted({text.origin for text in (*pair.captions, *pair.questions)}))
+        origins = {c.origin for c in pair.captions} | {q.origin for q in pair.questions}
         parts = cut(used, extent, found.decoder, config.crop, stride)
-        tiles += (replace(tile, roams=roams, stored_text=stored) for tile in parts)
+        tiles += (replace(tile, roams=roams, stored_text=_shared(*origins)) for tile in parts)
     with_negatives = for_training and config.augment.unchanged > 0
     return _with_rule_text(tiles, subject, found.has_gaps, with_negatives) if subject else tiles
 
 
 @cache
-def _origins(*origins: Origin) -> frozenset[Origin]:
+def _shared(*origins: Origin) -> frozenset[Origin]:
     """One set for all the pairs that share it."""
     return frozenset(origins)
 
