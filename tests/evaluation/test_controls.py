@@ -106,7 +106,7 @@ def test_zeroed_visual_tokens_are_exposed_in_words(cli, finished_run, tmp_path, 
 
 
 def test_pairs_that_the_run_met_are_found_under_any_name(cli, finished_run, data_home, tmp_path):
-    scenes = next((data_home / "generated").glob("32px-14+5-*"))
+    scenes = next((data_home / "generated").glob("32px-14+5-seed0-*"))
     for folder in ("A", "B", "label"):
         shutil.copytree(scenes / "test" / folder, tmp_path / "new" / "test" / folder)
     words = ["data=folder", f"data.root={tmp_path / 'new'}", f"out={tmp_path / 'out'}", "--json"]

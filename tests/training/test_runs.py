@@ -297,6 +297,6 @@ def test_selection_takes_one_score_a_task():
 
 def test_a_run_does_not_resume_on_other_pairs(cli, finished_run, data_home, tmp_path):
     root = shutil.copytree(data_home / "generated", tmp_path / "generated")
-    train = next(root.glob("32px-14+5-*")) / "train"
+    train = next(root.glob("32px-14+5-seed0-*")) / "train"
     shutil.copy(train / "A" / "image_1.png", train / "B" / "image_1.png")
     assert "are not those" in cli("train", f"resume={finished_run}", f"data.root={root}", status=2)
