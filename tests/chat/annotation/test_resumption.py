@@ -37,7 +37,7 @@ def test_a_killed_job_on_a_failing_server_ends_like_an_undisturbed_one(
         while process.poll() is None and len(answered) < needed / 2:
             time.sleep(0.05)
         process.kill()
-    finished = len(list((tmp_path / "rough/work/finished").glob("*.json")))
+    finished = len(list((tmp_path / "rough" / "work" / "finished").glob("*.json")))
     assert 0.3 * PAIRS < finished < 0.7 * PAIRS
     assert start("rough").wait(300) == 0
     for name in ("manifest.jsonl", "texts.jsonl", "rejected.jsonl"):
