@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from changewise.errors import ChangewiseError
 
 
@@ -39,3 +41,14 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise ChangewiseError(f"Cannot read {path}: {error}. Restore it from a copy.") from error
+
+
+@contextmanager
+def locked(path: Path, busy: str) -> Iterator[None]:
+    """Hold a lock file, or refuse with `busy`. The system drops it if this process is killed."""
+    try:
+        held = FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise ChangewiseError(busy) from None
+    with held:
+        yield

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from changewise.annotation.texts import FORMAT_VERSION, Decision, Outcome, Stored, digest
@@ -14,7 +13,7 @@ from changewise.data_modules.folders import is_stray
 from changewise.data_modules.images import Decoder
 from changewise.data_modules.manifest import read_manifest
 from changewise.errors import ChangewiseError, check_format_version
-from changewise.files import write_text
+from changewise.files import locked, write_text
 
 R = TypeVar("R", bound=Stored)
 
@@ -66,13 +65,8 @@ class Folder:
     def locked(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         self._lock.touch()
-        try:
-            held = FileLock(self._lock).acquire(blocking=False)
-        except Timeout:
-            raise ChangewiseError(
-                f"Another annotate or review command is using {self.path}. Stop it first."
-            ) from None
-        with held:
+        busy = f"Another annotate or review command is using {self.path}. Stop it first."
+        with locked(self._lock, busy):
             yield
 
     def read_job(self) -> Job:

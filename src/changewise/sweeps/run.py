@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from changewise.errors import ChangewiseError
 from changewise.evaluation.saving import METRICS, refuse_run_folder
-from changewise.files import write_json
+from changewise.files import locked, write_json
 from changewise.reports.comparison import Comparison
 from changewise.sweeps.comparison import compare, objectives
 from changewise.sweeps.entries import (
@@ -83,13 +81,8 @@ class _Sweep:
         folder = self.plan.folder
         refuse_run_folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(folder / ".sweep.lock").acquire(blocking=False)
-        except Timeout:
-            raise ChangewiseError(
-                f"Another sweep is running in {folder}. Stop it, or choose another run_dir."
-            ) from None
-        with held:
+        busy = f"Another sweep is running in {folder}. Stop it, or choose another run_dir."
+        with locked(folder / ".sweep.lock", busy):
             if (folder / RECORD).exists():
                 self.proposals = read_record(folder)["proposals"]
             log.info("Sweep in %s", folder)

@@ -10,13 +10,12 @@ from typing import Any
 
 import cv2
 import numpy as np
-from filelock import FileLock, Timeout
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import MemoryFile
 
 from changewise.data_modules.synthetic import FORMAT_VERSION, RECORD, Record, find_record
 from changewise.errors import ChangewiseError
-from changewise.files import write_json, write_text
+from changewise.files import locked, write_json, write_text
 from changewise.records import Pair
 from changewise.synthesis.generator import Made
 from changewise.synthesis.material import Material
@@ -38,13 +37,8 @@ class Store:
         """Keep other processes out. Yields the record that the same settings left earlier."""
         self._earlier(record)  # Before the lock, whose file would be left among other people's.
         self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.folder / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise ChangewiseError(
-                f"Another process is synthesising into {self.folder}. Wait for it to end."
-            ) from None
-        with held:
+        busy = f"Another process is synthesising into {self.folder}. Wait for it to end."
+        with locked(self.folder / _LOCK, busy):
             yield self._earlier(record)
 
     def write_record(self, record: Record) -> None:

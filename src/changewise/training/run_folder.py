@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from changewise import __version__
 from changewise.errors import ChangewiseError, check_format_version
-from changewise.files import write_text
+from changewise.files import locked, write_text
 
 FORMAT_VERSION = 1
 _PACKAGES = (
@@ -57,13 +56,8 @@ class RunFolder:
     def exclusively(self) -> Iterator[None]:
         """Keep other processes out. The system drops the lock if this one is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise ChangewiseError(
-                f"Another process is training in {self.path}. Stop it, or choose another run_dir."
-            ) from None
-        with held:
+        busy = f"Another process is training in {self.path}. Stop it, or choose another run_dir."
+        with locked(self.path / _LOCK, busy):
             yield
 
     def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
