@@ -7,7 +7,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models
 
-from changewise.annotation.rsrcc.encoder import Encoder
+from changewise.models.image_text import Encoder
 from changewise.errors import ChangewiseError
 from changewise.language.chat import ChatClient, ChatConfig, Request, Structured
 from changewise.language.hub import checked_folder

@@ -54,11 +54,9 @@ def _plan(typed: dict[str, str], config_dir: Path | None) -> "Plan":
     config = SweepConfig.parse(values["sweep"], "sweep")
     elsewhere = ("sweep", "hydra", "run_dir", "resume")
     axes = _axes({key: text for key, text in typed.items() if _section(key) not in elsewhere})
-    # A text head that trains alone has no quick steps, so its rivals get none either.
-    alike = ["data.augment.crop_steps=0"] if config.single_task else []
     preset, *settings = (
         _axes(syntax.split_overrides(words))
-        for words in ([*alike, *config.overrides], *map(_words, config.settings))
+        for words in (config.overrides, *map(_words, config.settings))
     )
     # The same command must find the same folder again, also with more values or seeds.
     fixed = {

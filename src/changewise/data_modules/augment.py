@@ -1,7 +1,6 @@
 """Augmentation that keeps a pair's two dates, its mask and its text true of each other."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -92,26 +91,23 @@ class Augment:
         return self.colour(image=within)["image"] + (image - within)
 
     def _move(self, sample: Sample) -> Sample:
-        """Flip and turn, unless that changes the shape or some text cannot surely follow."""
+        """Flip and turn, unless that changes the shape or leaves a task without a text.
+
+        A text that cannot surely follow is left out of this view.
+        """
         pixels = sample.pixels
         labels = {"mask": pixels.mask, "classes": pixels.classes}
         given = {name: label for name, label in labels.items() if label is not None}
         moved = self.geometry(image=pixels.before, after=pixels.after, **given)
         symmetry = _SYMMETRY_OF[moved["applied_transforms"][0][1]["group_element"]]
-        texts = [*sample.captions, *(text for pair in sample.questions for text in pair)]
-        new = {text: found for text in texts if (found := rewrite(text, symmetry)) is not None}
-        if moved["image"].shape != pixels.before.shape or new.keys() != set(texts):
+        captions = [new for text in sample.captions if (new := rewrite(text, symmetry))]
+        rewritten = ((rewrite(q, symmetry), rewrite(a, symmetry)) for q, a in sample.questions)
+        questions = [(question, answer) for question, answer in rewritten if question and answer]
+        emptied = (sample.captions and not captions) or (sample.questions and not questions)
+        if emptied or moved["image"].shape != pixels.before.shape:
             return sample
-        return Sample(
-            sample.id,
-            Pixels(moved["image"], moved["after"], moved.get("mask"), moved.get("classes")),
-            [new[caption] for caption in sample.captions],
-            [(new[question], new[answer]) for question, answer in sample.questions],
-        )
-
-
-def can_crop(size: Sequence[int]) -> bool:
-    return max(size) > _MIN_CROP
+        pixels = Pixels(moved["image"], moved["after"], moved.get("mask"), moved.get("classes"))
+        return Sample(sample.id, pixels, captions, questions)
 
 
 def crop(pixels: Pixels, rng: np.random.Generator) -> Pixels:

@@ -6,26 +6,25 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from random import Random
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from changewise.data_modules.augment import Augment, Sample, can_crop, crop
+from changewise.data_modules.augment import Augment, Sample, crop
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.images import Pixels
 from changewise.data_modules.mixture import Source
 from changewise.data_modules.sampling import Stream
+from changewise.data_modules.texts import Texts
 from changewise.data_modules.tiles import Tile
 from changewise.errors import ChangewiseError
-from changewise.language.rules import deny_change
-from changewise.records import IGNORE
-
-T = TypeVar("T")
+from changewise.records import IGNORE, TASKS, Task
 
 #: Batch sizes are meant for pairs of up to this many pixels. Larger pairs go fewer at a time.
 _USUAL_PIXELS = 512**2
@@ -122,46 +121,58 @@ class _EvaluationSteps(_Steps):
 
 
 class _TrainingSteps(_Steps):
-    def __init__(self, stream: Stream, size: int, own: range, config: DataConfig) -> None:
-        self.stream, self.size, self.own, self.config = stream, size, own, config
-        self.augment = Augment(config.augment)
+    """Rounds of one joint step on whole pairs, and `crop_steps` for the mask alone on crops.
+
+    Each kind of step runs through the pairs by itself. So the text heads meet every pair in turn,
+    and no head's samples depend on which other heads there are.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        tasks: Collection[Task],
+        size: int,
+        own: range,
+        config: DataConfig,
+        seed: int,
+    ) -> None:
+        self.size, self.own, self.config, self.seed = size, own, config, seed
+        masked = [replace(s, tiles=[t for t in s.tiles if t.has_labels("mask")]) for s in sources]
+        masked = [source for source in masked if source.tiles and "mask" in tasks]
+        self.whole, self.crops = Stream(sources, seed), Stream(masked, seed + 2**32)
+        self.augment, self.texts = Augment(config.augment), Texts(sources, tasks, config)
 
     def step(self, number: int) -> list[Batch]:
-        is_quick = self._is_quick(number)
-        samples = [self._sample(number * self.size + i, is_quick) for i in self.own]
+        joint_steps, place = divmod(number, self.config.augment.crop_steps + 1)
+        if place and not self.crops.sources:
+            return []
+        draw, turn = (self._crop, number - joint_steps - 1) if place else (self._whole, joint_steps)
+        samples = [draw(turn * self.size + i) for i in self.own]
         samples.sort(key=lambda sample: sample.pixels.before.shape)
         return _batched(samples, self.config.batch_size)
 
-    def _is_quick(self, number: int) -> bool:
-        """One step of each round is whole. Always the same one could miss a source for ever."""
-        period = self.config.augment.crop_steps + 1
-        turn, place = divmod(number, period)
-        varies = turn > 0 and len(self.stream.sources) > 1
-        return place != (Random(f"{self.stream.seed} {turn}").randrange(period) if varies else 0)
+    def _whole(self, position: int) -> Sample:
+        (source, tile), rng = self.whole[position], _generator(self.whole, position)
+        pixels, words = tile.read(rng), Random(rng.random())
+        if self._stands_still(pixels, rng):
+            pixels, tile = self.augment.unchanged(pixels, rng), self.texts.unchanged(tile, words)
+        captions, questions = [x.text for x in tile.captions], tile.questions
+        sample = Sample(tile.id, pixels, captions, [(q.text, q.answer) for q in questions])
+        return self.texts.draw(self.augment(sample, rng), tile, source.subject, words)
 
-    def _sample(self, position: int, is_quick: bool) -> Sample:
-        tile = self.stream[position]
-        rng = np.random.default_rng(np.random.SeedSequence(self.stream.seed, spawn_key=[position]))
-        pixels, captions, questions = tile.read(rng), tile.captions, tile.questions
-        if pixels.mask is not None:
-            if is_quick and not tile.stays_whole and can_crop(pixels.mask.shape):
-                pixels, captions, questions = crop(pixels, rng), (), ()
-            if (share := self.config.augment.unchanged) and rng.random() < share:
-                pixels = self.augment.unchanged(pixels, rng)
-                if tile.stored_text:  # of unknown form, so it cannot be rewritten
-                    captions, questions = (), ()
-                captions, questions = deny_change(captions, questions, Random(rng.random()))
-        sample = Sample(
-            tile.id,
-            pixels,
-            _draw([caption.text for caption in captions], self.config.max_captions, rng),
-            _draw([(q.text, q.answer) for q in questions], self.config.max_questions, rng),
-        )
-        return self.augment(sample, rng)
+    def _crop(self, position: int) -> Sample:
+        (_, tile), rng = self.crops[position], _generator(self.crops, position)
+        pixels = crop(tile.read(rng), rng)
+        if self._stands_still(pixels, rng):
+            pixels = self.augment.unchanged(pixels, rng)
+        return self.augment(Sample(tile.id, pixels, [], []), rng)
+
+    def _stands_still(self, pixels: Pixels, rng: np.random.Generator) -> bool:
+        return pixels.mask is not None and rng.random() < self.config.augment.unchanged
 
 
-def _draw(items: list[T], limit: int, rng: np.random.Generator) -> list[T]:
-    return [items[i] for i in rng.permutation(len(items))[:limit]]
+def _generator(stream: Stream, position: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(stream.seed, spawn_key=[position]))
 
 
 def _leave_signals_to_parent(_: int) -> None:
@@ -214,10 +225,11 @@ def training_steps(
     seed: int,
     first_step: int,
     own: range | None = None,
+    tasks: Collection[Task] = TASKS,
 ) -> Iterator[list[Batch]]:
     """Endless steps of `size` pairs, or of a rank's `own` among them, as forward passes."""
     own = range(size) if own is None else own
-    steps = _TrainingSteps(Stream(sources, seed), size, own, config)
+    steps = _TrainingSteps(sources, tasks, size, own, config, seed)
     return _load(steps, itertools.count(first_step), config.num_workers)
 
 

@@ -1,17 +1,19 @@
 """The `data` section of the config. A reader subclasses `DataConfig` to add its own keys."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     StrictInt,
+    model_validator,
 )
 
 from changewise.data_modules.limits import MAX_CLASSES, MAX_WHOLE_SIDE
@@ -34,6 +36,30 @@ class AugmentConfig(Settings):
     colour: float = Field(ge=0, le=1)
     unchanged: float = Field(ge=0, lt=1)
     crop_steps: NonNegativeInt
+
+
+class TextConfig(Settings):
+    """Each source's weight among a step's questions. A stored run without them had only its own."""
+
+    own: NonNegativeFloat = 1
+    paraphrases: NonNegativeFloat = 0
+    masks: NonNegativeFloat = 0
+    denials: NonNegativeFloat = 0
+    zero_shot: NonNegativeFloat = 0
+    labeller: str | None = None
+    covers: list[str] = Field(default_factory=list)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {key: x for key, x in self if isinstance(x, float | int) and x}
+
+    @model_validator(mode="after")
+    def _can_be_drawn(self) -> Self:
+        if not self.weights:
+            raise ValueError("Give at least one source a weight above 0")
+        if self.zero_shot and not (self.labeller and len(self.covers) > 1):
+            raise ValueError("zero_shot needs a labeller, and two or more covers")
+        return self
 
 
 class BudgetConfig(Settings):
@@ -101,5 +127,6 @@ class DataConfig(Settings):
     num_workers: NonNegativeInt | None
     max_captions: PositiveInt
     max_questions: PositiveInt
+    text: TextConfig = TextConfig()
     augment: AugmentConfig
     budget: BudgetConfig

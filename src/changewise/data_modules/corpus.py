@@ -8,6 +8,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from changewise.console import track
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contract import breaches, check_types
@@ -193,14 +195,19 @@ def _shared(*origins: Origin) -> frozenset[Origin]:
     return frozenset(origins)
 
 
+def known_facts(mask: np.ndarray | None) -> MaskFacts | None:
+    is_known = mask is not None and (mask == IGNORE).mean() <= _MAX_UNLABELLED
+    return mask_facts(mask == 1) if is_known else None
+
+
 def _with_rule_text(
     tiles: list[Tile], subject: str, has_gaps: bool, with_negatives: bool
 ) -> list[Tile]:
     facts: dict[str, MaskFacts] = {}
     for tile in track(tiles, "Writing text from masks"):
         mask = tile.read().mask if has_gaps else tile.decoder.read_labels(tile.pair, tile.window)[0]
-        if mask is not None and (mask == IGNORE).mean() <= _MAX_UNLABELLED:
-            facts[tile.id] = mask_facts(mask == 1)
+        if found := known_facts(mask):
+            facts[tile.id] = found
     questions = write_questions(facts, subject, with_negatives)
     return [
         replace(t, captions=write_captions(t.id, facts[t.id], subject), questions=questions[t.id])

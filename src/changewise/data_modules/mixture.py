@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from changewise.data_modules.augment import can_crop
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import Dataset, parse_data_config
 from changewise.data_modules.leakage import Leak, exact_leaks, leak_problems
@@ -28,10 +27,14 @@ SYNTHETIC_NOTE = "Training used synthetic pairs. None of them is in validation o
 
 @dataclass(frozen=True)
 class Source:
-    """One dataset's training tiles, and its share of the samples relative to the others'."""
+    """One dataset's training tiles, and its share of the samples relative to the others'.
+
+    `subject` is what its masks mark.
+    """
 
     tiles: Sequence[Tile]
     weight: float
+    subject: str = "change"
 
 
 @dataclass(frozen=True)
@@ -62,17 +65,6 @@ class Mixture:
     @property
     def legend(self) -> Legend | None:
         return next((dataset.legend for dataset in self.datasets if dataset.legend), None)
-
-    @property
-    def has_quick_steps(self) -> bool:
-        """Whether training will crop any pair for them."""
-        windows = (
-            tile.window or dataset.survey.extent(tile.pair)
-            for dataset in self.datasets
-            for tile in dataset.splits.get("train", ())
-            if tile.has_labels("mask") and not tile.stays_whole
-        )
-        return self.main.config.augment.crop_steps > 0 and any(can_crop(x[2:]) for x in windows)
 
     @property
     def splits(self) -> dict[str, list[Tile]]:
@@ -114,7 +106,7 @@ class Mixture:
         synthetic = self._synthetic(tasks) if self.main.config.synthetic.is_used else None
         train = [*train, *(synthetic.splits["train"] if synthetic else ())]
         for task in tasks:
-            if not any(tile.has_labels(task) for tile in train):
+            if not any(self._teaches(tile, task) for tile in train):
                 raise ChangewiseError(
                     f"No training pair of the {self.name if real else 'synthetic'} data has {task} "
                     f"labels. Add some, or leave that head out with loss.weights.{task}=0."
@@ -122,8 +114,18 @@ class Mixture:
         by_size, sources = all(d.config.weight is None for d in real), []
         for dataset in real:
             tiles = _labelled(dataset, tasks)
-            sources.append(Source(tiles, len(tiles) if by_size else dataset.config.weight or 1))
-        return _with_share(sources, _labelled(synthetic, tasks), ratio) if synthetic else sources
+            weight = len(tiles) if by_size else dataset.config.weight or 1
+            sources.append(Source(tiles, weight, dataset.config.subject or "change"))
+        if not synthetic:
+            return sources
+        extra = Source(_labelled(synthetic, tasks), 1, synthetic.config.subject or "change")
+        return _with_share(sources, extra, ratio)
+
+    def _teaches(self, tile: Tile, task: Task) -> bool:
+        """A dataset that names its subject can take its questions from its masks."""
+        config = self.main.config
+        by_mask = task == "qa" and config.subject and config.text.masks and tile.has_labels("mask")
+        return bool(by_mask) or tile.has_labels(task)
 
     def _synthetic(self, tasks: Collection[Task]) -> Dataset:
         dataset = _joined(load_synthetic(self.datasets, tasks), "synthetic", self.main)
@@ -152,14 +154,14 @@ def _labelled(dataset: Dataset, tasks: Collection[Task]) -> list[Tile]:
     return tiles
 
 
-def _with_share(real: Sequence[Source], tiles: Sequence[Tile], ratio: float | None) -> list[Source]:
-    """Give `tiles` their share of the samples, and the real sources the rest as before."""
+def _with_share(real: Sequence[Source], extra: Source, ratio: float | None) -> list[Source]:
+    """Give `extra` its share of the samples, and the real sources the rest as before."""
     if ratio is None:
-        ratio = len(tiles) / (len(tiles) + sum(len(source.tiles) for source in real))
+        ratio = len(extra.tiles) / (len(extra.tiles) + sum(len(source.tiles) for source in real))
     log.info("Synthetic pairs make up %.4g%% of the training samples.", 100 * ratio)
     total = sum(source.weight for source in real)
     shrunk = (replace(source, weight=(1 - ratio) * source.weight / total) for source in real)
-    return [*shrunk, Source(tiles, ratio)]
+    return [*shrunk, replace(extra, weight=ratio)]
 
 
 def parse_datasets(values: Mapping[str, Any]) -> tuple[DataConfig, dict[str, DataConfig]]:

@@ -23,7 +23,7 @@ class Stream:
         weights = [Fraction(source.weight) for source in sources]
         self.shares = [own / total for own, total in zip(weights, accumulate(weights), strict=True)]
 
-    def __getitem__(self, position: int) -> Tile:
+    def __getitem__(self, position: int) -> tuple[Source, Tile]:
         for number in reversed(range(len(self.sources))):
             turn = round(position * self.shares[number])
             if round((position + 1) * self.shares[number]) > turn:
@@ -31,7 +31,7 @@ class Stream:
             position -= turn
         tiles = self.sources[number].tiles
         epoch, index = divmod(turn, len(tiles))
-        return tiles[_shuffled(len(tiles), self.seed, epoch, number)[index]]
+        return self.sources[number], tiles[_shuffled(len(tiles), self.seed, epoch, number)[index]]
 
 
 @lru_cache(maxsize=32)

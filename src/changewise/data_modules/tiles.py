@@ -19,6 +19,7 @@ class Tile:
     With `roams`, training draws a window of the same size from anywhere within it. `overlap`
     counts the first rows and columns that are another tile's to score. `stored_text` has the
     origins of the text that came with the pair, whether or not this run has a head for it.
+    `covers` is each date's main cover, where an image-text model has labelled it.
     """
 
     id: str
@@ -30,11 +31,7 @@ class Tile:
     overlap: tuple[int, int] = (0, 0)
     roams: Window | None = None
     stored_text: frozenset[Origin] = frozenset()
-
-    @property
-    def stays_whole(self) -> bool:
-        """Text that rules did not write is too scarce to drop for a crop."""
-        return not self.stored_text <= {"rule"}
+    covers: tuple[str | None, str | None] = (None, None)
 
     def has_labels(self, task: Task) -> bool:
         labels = {"mask": self.pair.label_files, "caption": self.captions, "qa": self.questions}

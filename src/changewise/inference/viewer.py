@@ -96,7 +96,7 @@ class Viewer:
             return
         head = self.network.qa_head
         trained = head.opening
-        head.opening = trained.new_tensor([head.codec.start, *head.codec.encode(self.context)])
+        head.opening = head.opening_with(self.context).to(trained.device)
         try:
             yield
         finally:

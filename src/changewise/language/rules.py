@@ -16,7 +16,7 @@ from changewise.records import Caption, Question
 
 CAPTIONS_PER_PAIR = 4
 #: A place is asked about only if its changed share is clearly above or below these.
-_PRESENT, _ABSENT = 0.05, 0.002
+PRESENT, ABSENT = 0.05, 0.002
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,12 @@ def write_answer(form: str, value: str, facts: MaskFacts, subject: str) -> str:
     return sentence(template.format(subject=subject, side=value, **_wordings(facts, Random(0))))
 
 
+def word_answer(form: str, value: str, facts: MaskFacts, subject: str, rng: Random) -> str:
+    """Any wording of an answer."""
+    template = rng.choice(ANSWERS.get(value) or ANSWERS[form])
+    return sentence(template.format(subject=subject, side=value, **_wordings(facts, rng)))
+
+
 def deny_change(
     captions: Sequence[Caption], questions: Sequence[Question], rng: Random
 ) -> tuple[tuple[Caption, ...], tuple[Question, ...]]:
@@ -115,8 +121,8 @@ def _candidates(pair_id: str, facts: MaskFacts, subject: str) -> Iterator[_Candi
     yield ask("count", facts.count)
     if len(facts.main_places()) == 1:
         yield ask("location", facts.place)
-    present = [place for place, share in facts.cells.items() if share >= _PRESENT]
-    absent = [place for place, share in facts.cells.items() if share <= _ABSENT]
+    present = [place for place, share in facts.cells.items() if share >= PRESENT]
+    absent = [place for place, share in facts.cells.items() if share <= ABSENT]
     for value, places in (("yes", present), ("no", absent)):
         if places:
             place = rng.choice(places)

@@ -6,7 +6,7 @@ D features, T visual tokens, L text tokens.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from changewise.errors import ChangewiseError
 from changewise.models.layout import layout_weights
 from changewise.models.losses import class_losses, mask_losses
 from changewise.models.precision import Hardware
+from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import Visual
 from changewise.records import IGNORE, TASKS, Legend, Prediction, Task
 from changewise.settings import Settings
@@ -48,6 +49,15 @@ class ModelConfig(Settings):
     @property
     def needs_vocabulary(self) -> bool:
         return "caption" in self.tasks
+
+    def sized_for(
+        self,
+        captions: Collection[str],
+        answers: Collection[str],
+        vocabulary: Vocabulary | None,
+    ) -> Self:
+        """This config, with any open limit on length set so that none of these texts is cut."""
+        return self
 
 
 @dataclass
@@ -104,7 +114,8 @@ class BaseNetwork(nn.Module):
     @property
     def blocks(self) -> Sequence[nn.Module]:
         """A transformer's layers. In transformers, they are the list as long as its config says."""
-        depth = getattr(getattr(self.network, "config", None), "num_hidden_layers", None)
+        config = getattr(self.network, "config", None)
+        depth = getattr(getattr(config, "text_config", config), "num_hidden_layers", None)
         lists = (part for part in self.network.modules() if isinstance(part, nn.ModuleList))
         return next((list(blocks) for blocks in lists if len(blocks) == depth), [])
 
@@ -114,6 +125,8 @@ class ChangeModel(nn.Module, ABC):
 
     mean: Tensor
     std: Tensor
+    #: Whether, in training, the layout tokens come from the true mask where there is one.
+    teaches_true_layout = True
 
     def __init__(
         self, config: ModelConfig, normalisation: Normalisation, legend: Legend | None
@@ -176,7 +189,7 @@ class ChangeModel(nn.Module, ABC):
         would be taught to say what that mask does not show.
         """
         outputs, visual = self.encode(before, after, any(captions) or any(questions))
-        visual = outputs.tell(visual, truth=masks)
+        visual = outputs.tell(visual, truth=masks if self.teaches_true_layout else None)
         if self.caption_head and any(captions):
             outputs.caption_losses = self.caption_head(visual, captions)
         if self.qa_head and any(questions):

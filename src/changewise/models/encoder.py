@@ -1,10 +1,11 @@
 """The two networks that look at each date alone: a ViT, and a light CNN for fine detail."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -12,7 +13,7 @@ from changewise.errors import ChangewiseError
 from changewise.models.backbones import VisionBackbone
 from changewise.models.backbones.timm import create_timm_model
 from changewise.models.base import BaseNetwork
-from changewise.models.lora import AdapterConfig, add_lora
+from changewise.models.lora import AdapterConfig, add_lora, without_adapters
 from changewise.models.pretrained import Source
 from changewise.settings import find_module
 
@@ -25,12 +26,18 @@ class EncoderConfig(Source):
     reach: float = Field(gt=0, le=1)
     depths: int = Field(ge=1)
     stride: PositiveInt
+    text_depths: NonNegativeInt = 0
 
 
 class Encoder(nn.Module):
-    """A ViT of any patch size, read at evenly spaced depths."""
+    """A ViT of any patch size, read at evenly spaced depths.
 
-    def __init__(self, config: EncoderConfig, bands: int) -> None:
+    All heads share its first blocks, as far as `reach`. The text heads also read the deepest ones,
+    with the adapters off: those are tuned to find change, and make the later blocks forget what a
+    thing is.
+    """
+
+    def __init__(self, config: EncoderConfig, bands: int, for_text: bool) -> None:
         super().__init__()
         backend = find_module(
             "changewise.models.backbones", config.backend, "model.encoder.backend", "Backbone"
@@ -39,20 +46,26 @@ class Encoder(nn.Module):
         self.stride, self.is_frozen = config.stride, config.tune == "frozen"
         #: Stands in for `compute` where features are stored.
         self.cache: Callable[[Tensor], list[Tensor]] | None = None
-        depth = math.ceil(config.reach * len(self.backbone.blocks))
+        whole = len(self.backbone.blocks)
+        depth = math.ceil(config.reach * whole)
         if config.depths > depth:
             raise ChangewiseError(
                 f"model.encoder.depths={config.depths}, but model.encoder.reach={config.reach:g} "
                 f"keeps {depth} blocks of {config.name}. Use {depth} or fewer."
             )
-        self.backbone.keep_blocks(depth)
         self.indices = [depth * (i + 1) // config.depths - 1 for i in range(config.depths)]
+        count = config.text_depths * for_text
+        self.deep = sorted({whole - 1 - whole * i // (2 * count) for i in range(count)})
+        self.backbone.keep_blocks(whole if self.deep else depth)
         self.backbone.requires_grad_(config.tune == "full")
+        for block in self.backbone.blocks[depth:]:
+            block.requires_grad_(False)
         if config.tune == "lora":
-            add_lora(self.backbone.network, config.lora, self._last_linears(config.lora_blocks))
+            tuned = self.backbone.blocks[:depth][-config.lora_blocks :]
+            add_lora(self.backbone.network, config.lora, self._linears_in(tuned))
 
-    def _last_linears(self, blocks: int) -> list[str]:
-        tuned = {layer for block in self.backbone.blocks[-blocks:] for layer in block.modules()}
+    def _linears_in(self, blocks: Iterable[nn.Module]) -> list[str]:
+        tuned = {layer for block in blocks for layer in block.modules()}
         layers = self.backbone.network.named_modules()
         return [name for name, layer in layers if layer in tuned and isinstance(layer, nn.Linear)]
 
@@ -65,19 +78,29 @@ class Encoder(nn.Module):
         settings = getattr(self.backbone.network, "config", None)
         options = {k: v for k, v in vars(settings).items() if k[0] != "_"} if settings else None
         heads = [getattr(part, "num_heads", None) for part in self.backbone.modules()]
-        return repr([self.stride, self.indices, self.backbone, options, heads])
+        return repr([self.stride, self.indices, self.deep, self.backbone, options, heads])
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        return (self.cache or self.compute)(images)
+    def forward(self, images: Tensor, for_text: bool = False) -> tuple[list[Tensor], list[Tensor]]:
+        """The shared maps, and `for_text` the deep ones."""
+        maps = self.cache(images) if self.cache else self.compute(images, for_text)
+        return maps[: len(self.indices)], maps[len(self.indices) :]
 
-    def compute(self, images: Tensor) -> list[Tensor]:
+    def compute(self, images: Tensor, for_text: bool = True) -> list[Tensor]:
         """Map (N, C, H, W) to one (N, h, w, D) a depth, with a patch for every `stride` pixels."""
         # Resizing to whole patches keeps the edge pixels, which a ViT would silently drop.
         patches = (max(1, round(side / self.stride)) for side in images.shape[-2:])
         size = tuple(count * self.backbone.patch for count in patches)
         if size != images.shape[-2:]:
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
-        return self.backbone(images, self.indices)
+        if not (for_text and self.deep):
+            return self.backbone(images, self.indices)
+        if self.is_frozen:
+            order = sorted({*self.indices, *self.deep})
+            maps = dict(zip(order, self.backbone(images, order), strict=True))
+            return [maps[index] for index in (*self.indices, *self.deep)]
+        with torch.no_grad(), without_adapters(self.backbone):
+            deep = self.backbone(images, self.deep)
+        return [*self.backbone(images, self.indices), *deep]
 
 
 class DetailBranch(BaseNetwork):

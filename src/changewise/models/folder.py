@@ -20,15 +20,17 @@ from torch import Tensor
 
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import atomic_path, read_json, write_json, write_text
+from changewise.language.scope import Scope
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation
 from changewise.models.card import model_card
 from changewise.models.precision import Hardware
-from changewise.models.pretrained import model_files, pretrained_sources
+from changewise.models.pretrained import model_files, pretrained_sources, with_bases_in
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import Legend
 from changewise.settings import Settings, find_module
 
-FORMAT_VERSION = 1
+#: Version 2 adds optional keys. Without them, a model is built as in version 1.
+FORMAT_VERSION = 2
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "vocabulary.json"
 SEEN, CARD, BASES = "fingerprints.json", "README.md", "bases"
 
@@ -65,6 +67,7 @@ class Blueprint:
     vocabulary: Vocabulary | None
     legend: Legend | None = None
     imagery: Imagery | None = None
+    scope: Scope | None = None
 
     def build(self, hardware: Hardware) -> ChangeModel:
         model_class = _architecture(self.config.architecture).Model
@@ -80,6 +83,7 @@ class Blueprint:
             "vocabulary": self.vocabulary.serialised if self.vocabulary else None,
             "legend": asdict(self.legend) if self.legend else None,
             "imagery": self.imagery.model_dump() if self.imagery else None,
+            "scope": self.scope.model_dump() if self.scope else None,
         }
 
     @classmethod
@@ -91,6 +95,7 @@ class Blueprint:
             Vocabulary(plain["vocabulary"]) if plain["vocabulary"] else None,
             Legend(tuple(legend["names"]), legend["per_date"]) if legend else None,
             Imagery.parse(imagery, "imagery") if imagery else None,
+            Scope.parse(scope, "scope") if (scope := plain.get("scope")) else None,
         )
 
 
@@ -109,13 +114,8 @@ class StoredModel:
 
     def build(self, hardware: Hardware, source: Path) -> ChangeModel:
         """`source` is where the weights were read from. Base models bundled there come first."""
-        config = self.blueprint.config
-        bundled = {
-            part: base.model_copy(update={"name": str(folder.absolute())})
-            for part, base in pretrained_sources(config).items()
-            if (folder := source / BASES / part).is_dir()
-        }
-        model = replace(self.blueprint, config=config.model_copy(update=bundled)).build(hardware)
+        config = with_bases_in(self.blueprint.config, source / BASES)
+        model = replace(self.blueprint, config=config).build(hardware)
         model.load_trained_state(self.state, source)
         return model.eval()
 

@@ -6,6 +6,7 @@ the first step. The embeddings then train, and the words only say where they sta
 
 from itertools import pairwise
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,6 +24,13 @@ _ROWS, _COLUMNS = ("top", "middle", "bottom"), ("left", "centre", "right")
 #: A cell is half way to "changed" at this share, or at a third of the busiest cell's if less.
 _PRESENT = 0.01
 _BANDS = dict(zip(AMOUNTS, pairwise((0, *AMOUNT_EDGES, 1)), strict=True))
+#: The word for each number of regions, by the most that it stands for.
+_NUMBERS = {
+    "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8,
+    "ten": 10, "dozen": 13, "fifteen": 17, "twenty": 24, "thirty": 35, "dozens": np.inf,
+}  # fmt: skip
+#: A region of fewer pixels is a speck, and is not counted.
+_COUNTED_PIXELS = 32
 
 #: Each token's words, in the order of the weights that `layout_weights` gives.
 TOKEN_WORDS: tuple[tuple[str, ...], ...] = (
@@ -33,18 +41,19 @@ TOKEN_WORDS: tuple[tuple[str, ...], ...] = (
     (*(amount for amount in AMOUNTS for _end in ("low", "high")), "no"),
     (*_ROWS, "no"),
     (*_COLUMNS, "no"),
+    ("no", *_NUMBERS),
 )
 
 
 def layout_weights(masks: Tensor) -> Tensor:
     """Map boolean masks (B, H, W) to (B, words). Each token's weights sum to 1."""
-    rows = [np.concatenate(_tokens(mask_facts(mask))) for mask in masks.cpu().numpy()]
+    rows = [np.concatenate([*_tokens(mask_facts(x)), _number(x)]) for x in masks.cpu().numpy()]
     return torch.tensor(np.stack(rows), dtype=torch.float32, device=masks.device)
 
 
 def _tokens(facts: MaskFacts) -> list[np.ndarray]:
     if not facts.changed:
-        return [np.eye(len(words))[-1] for words in TOKEN_WORDS]
+        return [np.eye(len(words))[-1] for words in TOKEN_WORDS[:-1]]
     middle = min(_PRESENT, facts.cells[facts.place] / 3)
     row, column = divmod(PLACES.index(facts.place), 3)
     return [
@@ -56,6 +65,13 @@ def _tokens(facts: MaskFacts) -> list[np.ndarray]:
         np.eye(4)[row],
         np.eye(4)[column],
     ]
+
+
+def _number(mask: np.ndarray) -> np.ndarray:
+    """How many regions there are, such as houses."""
+    areas = cv2.connectedComponentsWithStats(mask.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
+    count = max((areas >= _COUNTED_PIXELS).sum(), mask.any())
+    return np.eye(len(_NUMBERS) + 1)[np.searchsorted([0, *_NUMBERS.values()], count)]
 
 
 def _contest(one: float, other: float, power: int) -> np.ndarray:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Settings)
 
 #: Weights, configs and tokenizers. Neither pickles nor Python files are ever fetched.
-MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
+MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 _FILES: dict[str, Any] = {"allow_patterns": MODEL_FILES, "ignore_patterns": ["*/*"]}
 _LOADING_ERRORS = (
     OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, ImportError,
@@ -94,8 +94,25 @@ class Source(Settings):
 
 
 def pretrained_sources(config: Settings) -> dict[str, Source]:
-    """The base models of a `model` section, by their keys in it."""
-    return {key: value for key, value in config if isinstance(value, Source) and value.pretrained}
+    """The base models of a `model` section, by their keys in it, such as `qa.reader`."""
+    found: dict[str, Source] = {}
+    for key, value in ((key, value) for key, value in config if isinstance(value, Settings)):
+        if isinstance(value, Source) and value.pretrained:
+            found[key] = value
+        found |= {f"{key}.{inner}": x for inner, x in pretrained_sources(value).items()}
+    return found
+
+
+def with_bases_in(config: S, folder: Path, prefix: str = "") -> S:
+    """Take each base model from the subfolder that is named after its key, if there is one."""
+    moved: dict[str, Any] = {
+        key: with_bases_in(value, folder, f"{prefix}.{key}".lstrip("."))
+        for key, value in config
+        if isinstance(value, Settings)
+    }
+    if isinstance(config, Source) and config.pretrained and (folder / prefix).is_dir():
+        moved["name"] = str((folder / prefix).absolute())
+    return config.model_copy(update=moved)
 
 
 def model_files(folder: Path) -> list[Path]:

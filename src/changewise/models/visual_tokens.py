@@ -7,16 +7,22 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.layout import TOKEN_WORDS
+from changewise.models.scene import Scene
 
 LAYOUT_WORDS = [word for words in TOKEN_WORDS for word in words]
 
 
 @dataclass
 class Visual:
-    """Change tokens (B, T, D), and layout weights (B, words) if there is a mask."""
+    """Change tokens (B, T, D), and layout weights (B, words) if there is a mask.
+
+    `scene` is for a reader, and `patches` (2B, h, w, D) for a vision-language model's connector.
+    """
 
     change: Tensor
     layout: Tensor | None = None
+    scene: Scene | None = None
+    patches: Tensor | None = None
 
 
 class ChangeTokens(nn.Module):
@@ -25,12 +31,18 @@ class ChangeTokens(nn.Module):
     The mask loss teaches the fused features that something changed and lets them forget what, and
     a small change is lost in a cell's mean. So each date's own features, `appearance` wide in all,
     are pooled under the predicted mask. That is one more token, and is added to the others.
+    A scene adds what each part of the grid shows at both dates, and its summary as a token.
     """
 
-    def __init__(self, width: int, grid: int, appearance: int | None, layout: bool) -> None:
+    def __init__(
+        self, width: int, grid: int, appearance: int | None, layout: bool, with_scene: bool
+    ) -> None:
         super().__init__()
-        self.width, self.grid, self.with_layout = width, grid, layout and appearance is not None
-        self.count = grid**2 + (appearance is not None)
+        self.width, self.grid, self.with_scene = width, grid, with_scene
+        self.count = grid**2 + (appearance is not None) + with_scene
+        # The last layout token, the number of regions, goes with the scene.
+        tokens = TOKEN_WORDS if with_scene else TOKEN_WORDS[:-1]
+        self.layout_words = tokens if layout and appearance is not None else ()
         self.embed = nn.Sequential(nn.Linear(width, width), nn.GELU())
         self.norm = nn.LayerNorm(width)
         if appearance:
@@ -38,15 +50,22 @@ class ChangeTokens(nn.Module):
                 nn.Linear(2 * appearance, width, bias=False), nn.LayerNorm(width)
             )
 
-    def forward(self, fused: Tensor, dates: list[Tensor], mask_logits: Tensor | None) -> Visual:
+    def forward(
+        self, fused: Tensor, dates: list[Tensor], mask_logits: Tensor | None, scene: Scene | None
+    ) -> Visual:
         """Pool fused (B, D, h, w) and, given logits (B, H, W), maps of both dates (2B, h, w, D)."""
-        features = self.embed(fused.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).float()
-        tokens = self.norm(F.adaptive_avg_pool2d(features, self.grid).flatten(2).mT)
-        if mask_logits is None:
-            return Visual(tokens)
-        chance = mask_logits.detach().sigmoid()[:, None]
-        looks = self.appearance(torch.cat([_under(chance, maps) for maps in dates], -1))[:, None]
-        return Visual(torch.cat([tokens + looks, looks], dim=1))
+        tokens, more = self.norm(self._pool(self.embed(fused.permute(0, 2, 3, 1)))), []
+        if mask_logits is not None:
+            chance = mask_logits.detach().sigmoid()[:, None]
+            looks = self.appearance(torch.cat([_under(chance, x) for x in dates], -1))[:, None]
+            tokens, more = tokens + looks, [looks]
+        if scene is not None:
+            tokens, more = tokens + self._pool(scene.cells), [*more, scene.summary[:, None]]
+        return Visual(torch.cat([tokens, *more], dim=1), scene=scene)
+
+    def _pool(self, features: Tensor) -> Tensor:
+        """Map (B, h, w, D) to (B, grid * grid, D)."""
+        return F.adaptive_avg_pool2d(features.permute(0, 3, 1, 2).float(), self.grid).flatten(2).mT
 
 
 def _under(chance: Tensor, dates: Tensor) -> Tensor:
@@ -71,18 +90,19 @@ class VisualPrompt(nn.Module):
         self.register_buffer("scale", word_embeddings.std())
         self.project = nn.Linear(tokens.width, width)
         self.change_slots = nn.Parameter(0.3 * torch.randn(tokens.count, width))
-        self.with_layout = tokens.with_layout
+        self.with_layout = bool(tokens.layout_words)
         if self.with_layout:
-            self.words = nn.Parameter(word_embeddings / self.scale)
-            self.layout_slots = nn.Parameter(0.1 * torch.randn(len(TOKEN_WORDS), width))
-        owners = torch.tensor([i for i, words in enumerate(TOKEN_WORDS) for _ in words])
-        self.register_buffer("token_of_word", F.one_hot(owners).T.float(), persistent=False)
+            owners = torch.tensor([i for i, words in enumerate(tokens.layout_words) for _ in words])
+            self.words = nn.Parameter(word_embeddings[: len(owners)] / self.scale)
+            self.layout_slots = nn.Parameter(0.1 * torch.randn(len(tokens.layout_words), width))
+            self.register_buffer("token_of_word", F.one_hot(owners).T.float(), persistent=False)
 
     def forward(self, visual: Visual) -> Tensor:
         """Give (B, T, D): the change tokens, then the layout tokens."""
         tokens = self.project(visual.change) + self.change_slots
         if self.with_layout:
             assert visual.layout is not None
-            layout = (visual.layout[:, None] * self.token_of_word) @ self.words + self.layout_slots
+            weights = visual.layout[:, None, : len(self.words)] * self.token_of_word
+            layout = weights @ self.words + self.layout_slots
             tokens = torch.cat([tokens, layout], dim=1)
         return self.scale * tokens

@@ -48,8 +48,8 @@ def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture) -> None:
 def _obstacles(config: RunConfig, data: Mixture) -> Iterator[str]:
     if config.data.augment.colour:
         yield "Colour jitter makes each image new: set data.augment.colour=0."
-    if data.has_quick_steps:
-        yield "Quick steps take random crops: set data.augment.crop_steps=0."
+    if config.data.augment.crop_steps and "mask" in config.model.tasks:
+        yield "Crop steps take random crops: set data.augment.crop_steps=0."
     if any(tile.window and tile.roams for tile in data.split("train")):
         yield "Random crops make each image new: raise data.crop to the images' size, or tile them."
 
@@ -62,5 +62,6 @@ def _bytes_needed(encoder: Encoder, config: RunConfig, data: Mixture) -> float:
             for tile in dataset.splits.get(split, ()):
                 _, _, height, width = tile.window or dataset.survey.extent(tile.pair)
                 patches += count * height * width / encoder.stride**2
+    maps = len(encoder.indices) + len(encoder.deep)
     dates = bytes_a_value = 2
-    return patches * dates * len(encoder.indices) * encoder.backbone.width * bytes_a_value
+    return patches * dates * maps * encoder.backbone.width * bytes_a_value

@@ -63,6 +63,7 @@ class LearningRates(Settings):
     adapters: NonNegativeFloat
     backbones: NonNegativeFloat
     llm: NonNegativeFloat
+    reader: NonNegativeFloat = 0
 
 
 class OptimizerConfig(Settings):
@@ -153,9 +154,7 @@ class RunConfig(Settings):
             )
         if "mask" not in model.tasks:  # so that one sweep can hold runs with and without the head
             loss = config.loss.model_copy(update={"mask_warmup": 0})
-            augment = data.augment.model_copy(update={"crop_steps": 0})
-            data = data.model_copy(update={"augment": augment})
-            config = config.model_copy(update={"loss": loss, "data": data})
+            config = config.model_copy(update={"loss": loss})
         return config.model_copy(update={"trainer": config.trainer.with_limits(data.budget)})
 
     def on_devices(self, count: int) -> Self:

@@ -64,8 +64,8 @@ def fit(
     }
     checkpoints = Checkpoints(run.checkpoint, contents, settings.checkpoint_minutes, epoch)
     interrupts = Interrupts(checkpoints)
-    # Quick steps make an epoch so cheap that validating after each would take much of the time.
-    usual = epoch * (1 + config.data.augment.crop_steps * data.has_quick_steps)
+    # Crop steps make an epoch so cheap that validating after each would take much of the time.
+    usual = epoch * (1 + config.data.augment.crop_steps)
     short_run = math.ceil(module.budget.steps / _MIN_VALIDATIONS) if module.budget.steps else usual
     # A refit has trained on the validation pairs, so they choose nothing: its last weights stand.
     every = None if config.refit else settings.val_every_n_steps or min(usual, short_run)

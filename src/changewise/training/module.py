@@ -64,7 +64,8 @@ class JointTraining(LightningModule):
     def train_dataloader(self) -> Iterator[list[Batch]]:
         config, size = self.config, self.config.pairs_per_step
         own = range(ranks.rank(), size, ranks.count())
-        steps = training_steps(self.sources, size, config.data, config.seed, self._first_step, own)
+        first, tasks = self._first_step, self.model.tasks
+        steps = training_steps(self.sources, size, config.data, config.seed, first, own, tasks)
         yield next(steps)  # starting the workers is no part of a step
         while True:
             asked = time.monotonic()
@@ -134,7 +135,7 @@ class JointTraining(LightningModule):
         return [(step[i % len(step)], i < len(step)) for i in range(needed)]
 
     def _task_gradients(self, tasks: list[Task]) -> TaskGradients | None:
-        # A quick step has the mask loss alone, so a report waits for the next whole one.
+        # A crop step has the mask loss alone, so a report waits for the next joint one.
         self._owes_gradients |= (self.global_step + 1) % self.config.trainer.log_every_n_steps == 0
         due = self._owes_gradients and len(tasks) >= min(2, len(self.model.tasks))
         self._owes_gradients &= not due

@@ -7,6 +7,7 @@ import torch
 
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.mixture import Mixture, Source, band_statistics
+from changewise.data_modules.zero_shot import with_covers
 from changewise.distributed import batch_norm, ranks
 from changewise.distributed.sharding import place_model
 from changewise.errors import ChangewiseError
@@ -15,13 +16,13 @@ from changewise.models.base import ChangeModel, ModelConfig, Normalisation
 from changewise.models.folder import Blueprint, Decoding, StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
-from changewise.models.text.vocabulary import Vocabulary
 from changewise.training.caching import attach_cache
 from changewise.training.config import RunConfig
 from changewise.training.imagery import describe_imagery
 from changewise.training.module import JointTraining
 from changewise.training.recompute import recompute
 from changewise.training.stored import open_stored
+from changewise.training.text_plan import plan_text
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ def prepare(
 ) -> tuple[JointTraining, StoredModel]:
     """The module to train, and all that is stored beside its weights."""
     sources = data.sources(config.model.tasks)
+    if config.data.text.zero_shot and "qa" in config.model.tasks:
+        sources = ranks.leader_first(lambda: with_covers(sources, config.data.text))
     own = ranks.from_leader(lambda: {x: fingerprint(data.split(x)) for x in ("train", "val")})
     pairs, start = dict(own), None
     if config.data.synthetic.is_used:
@@ -104,23 +107,20 @@ def _draw_up(
     config: RunConfig, data: Mixture, sources: list[Source], start: StoredModel | None
 ) -> Blueprint:
     """Fetch the base models, and learn from the training pairs what the model is built on."""
-    model, earlier = pin_revisions(config.model), start.blueprint if start else None
-    vocabulary = earlier.vocabulary if earlier and model.needs_vocabulary else None
-    if model.needs_vocabulary and not vocabulary:
-        tiles = [tile for source in sources for tile in source.tiles]
-        texts = [caption.text for tile in tiles for caption in tile.captions]
-        texts += [f"{q.text} {q.answer}" for tile in tiles for q in tile.questions]
-        vocabulary = Vocabulary.learn(texts, model.vocabulary_size)
+    earlier = start.blueprint if start else None
+    model, vocabulary, scope = plan_text(
+        pin_revisions(config.model), sources, config.data, earlier.vocabulary if earlier else None
+    )
     imagery = describe_imagery(data)
     if not earlier:
         normalisation = Normalisation.parse(band_statistics(sources))
-        return Blueprint(model, normalisation, vocabulary, data.legend, imagery)
+        return Blueprint(model, normalisation, vocabulary, data.legend, imagery, scope)
     if (bands := len(earlier.normalisation.mean)) != data.main.decoder.band_count:
         raise ChangewiseError(
             f"init_from={config.init_from} was trained on {bands} bands, and {data.name} has "
             f"{data.main.decoder.band_count}. Choose as many with data.bands."
         )
-    return Blueprint(model, earlier.normalisation, vocabulary, data.legend, imagery)
+    return Blueprint(model, earlier.normalisation, vocabulary, data.legend, imagery, scope)
 
 
 def _reach(model: ModelConfig) -> float | None:

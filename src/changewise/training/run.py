@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from changewise.data_modules.mixture import Mixture, load_mixture
+from changewise.data_modules.texts import ORIGINS
 from changewise.distributed import ranks
 from changewise.distributed.data import load_everywhere
 from changewise.errors import ChangewiseError
@@ -94,12 +95,28 @@ def _checkpoint_to_resume(run: RunFolder) -> dict[str, Any]:
     return {}
 
 
+def _schedule(config: RunConfig) -> str:
+    crops, tasks = config.data.augment.crop_steps, config.model.tasks
+    setting = f"(data.augment.crop_steps={crops})"
+    if not crops:
+        return f"every step trains all heads on whole pairs {setting}"
+    rest = "the mask alone on crops" if "mask" in tasks else "nothing, as there is no mask head"
+    return (
+        f"1 step in {crops + 1} trains all heads on whole pairs, and the rest train {rest} {setting}"
+    )
+
+
 def _announce(module: JointTraining, run: RunFolder, checkpoint: dict[str, Any]) -> None:
     total = sum(parameter.numel() for parameter in module.parameters())
     trained = sum(parameter.numel() for parameter in module.trained)
     tasks, trainer = ", ".join(module.model.tasks), module.config.trainer
     log.info("Model: %s; %.1f M parameters, %.1f M trained", tasks, total / 1e6, trained / 1e6)
     log.info("Training in %s for %s on %s", run.path, module.budget, trainer.hardware())
+    log.info("Schedule: %s", _schedule(module.config))
+    if "qa" in module.model.tasks:
+        weights = module.config.data.text.weights
+        shares = (f"{x / sum(weights.values()):.0%} {ORIGINS[key]}" for key, x in weights.items())
+        log.info("Questions are drawn from: %s (data.text)", ", ".join(shares))
     if ranks.count() > 1:
         log.info("%d ranks share each step of %d pairs", ranks.count(), trainer.global_batch)
     elif trainer.devices == "auto" or trainer.strategy == "fsdp":

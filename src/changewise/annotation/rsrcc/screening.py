@@ -13,7 +13,7 @@ from changewise.errors import ChangewiseError
 from changewise.records import Window
 
 if TYPE_CHECKING:
-    from changewise.annotation.rsrcc.encoder import Encoder
+    from changewise.models.image_text import Encoder
 
 TOP_K = 5
 #: The paper grows a box by half, which takes in the neighbours of a house.
@@ -100,7 +100,7 @@ class Screener:
     def _encoder(self) -> "Encoder":
         with self._lock:
             if self._loaded is None:
-                from changewise.annotation.rsrcc.encoder import Encoder
+                from changewise.models.image_text import Encoder
 
-                self._loaded = Encoder(self.name)
+                self._loaded = Encoder(self.name, "--screener")
             return self._loaded

@@ -33,13 +33,22 @@ batch_size: 4       # pairs in one forward pass
 eval_batch_size: 16
 num_workers: null   # null: by the number of cores
 max_captions: 4     # a training step draws at most this many of a pair's texts
-max_questions: 4
+max_questions: 10
+
+text:               # the weight of each source of training questions; scores use the dataset's own
+  own: 3            # the dataset's, or those that rules write for a dataset with none
+  paraphrases: 4    # the same in other words
+  masks: 2          # whether, where, how much and how many, from the mask, in many wordings
+  denials: 1        # questions that take a change for granted, put to a pair that has none
+  zero_shot: 0      # each date's main cover, as an image-text model labels it
+  labeller: google/siglip-base-patch16-224
+  covers: [trees, grass, bare ground, buildings, water, farmland]
 
 augment:
   flips: true       # flips and quarter turns, with direction words rewritten
   colour: 0.15      # brightness, contrast and gamma range, drawn for each date; 0 is off
   unchanged: 0.1    # share of samples that become one date against itself, relit and shifted
-  crop_steps: 7     # mask-only steps on crops after each whole step; see docs/training.md
+  crop_steps: 3     # the task schedule: steps for the mask alone, on crops, after each joint step
 
 budget:             # applies when no trainer.max_* is set
   epochs: 30

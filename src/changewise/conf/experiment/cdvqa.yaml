@@ -7,6 +7,7 @@ defaults:
 loss:
   weights: {caption: 0}
 data:
+  augment: {crop_steps: 0}
   budget: {epochs: 60}
 trainer:
   global_batch: 32

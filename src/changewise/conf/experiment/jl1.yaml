@@ -5,6 +5,7 @@ defaults:
   - override /model: base
 
 data:
+  augment: {crop_steps: 0}
   budget: {epochs: 40}
 trainer:
   global_batch: 32

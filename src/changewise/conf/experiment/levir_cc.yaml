@@ -7,6 +7,7 @@ defaults:
 loss:
   weights: {mask: 0, qa: 0}
 data:
+  augment: {crop_steps: 0}
   budget: {epochs: 30}
 trainer:
   global_batch: 64

@@ -22,3 +22,4 @@ caption:
 qa:
   name: HuggingFaceTB/SmolLM2-1.7B-Instruct
   lora_targets: all-linear
+  tokens_per_pair: null

@@ -40,3 +40,7 @@ qa:
   lora: {rank: 8, alpha: 16}
   lora_targets: all-linear
   max_tokens: 32
+  reader:
+    name: bert
+    pretrained: false
+    options: {hidden_size: 16, intermediate_size: 16, num_hidden_layers: 1, num_attention_heads: 1}

@@ -2,8 +2,9 @@
 single_task: true
 overrides:
   - seed=0,1,2
-  - model.encoder.tune=frozen   # with the next line, lets all trials share cached features
+  - model.encoder.tune=frozen   # with the next two lines, lets all trials share cached features
   - data.augment.colour=0
+  - data.augment.crop_steps=0
   - data.budget.minutes=null    # a clock would give the trials unequal steps
   - evaluation.meteor=false     # Java takes seconds to start, and METEOR chooses nothing
 settings:

@@ -1,6 +1,9 @@
 """One Siamese encoder under a mask head, a caption decoder and a question-answering LLM."""
 
-from pydantic import Field, PositiveInt
+from collections.abc import Collection
+from typing import Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation, Outputs
@@ -8,10 +11,11 @@ from changewise.models.encoder import DetailBranch, Encoder, EncoderConfig
 from changewise.models.fusion import Neck
 from changewise.models.mask_head import MaskConfig, MaskHead
 from changewise.models.pretrained import Source
+from changewise.models.scene import SceneEncoder
 from changewise.models.text.caption_head import CaptionConfig, CaptionHead
-from changewise.models.text.gating import recompute_gates
-from changewise.models.text.qa_head import QAConfig, QAHead
-from changewise.models.text.vocabulary import Vocabulary
+from changewise.models.text.head import token_limit
+from changewise.models.text.qa_head import LLMCaptioner, QAConfig, QAHead
+from changewise.models.text.vocabulary import PretrainedCodec, Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual
 from changewise.records import Legend
 
@@ -22,14 +26,41 @@ class Config(ModelConfig):
     width: int = Field(gt=0, multiple_of=8)
     token_grid: PositiveInt
     layout_tokens: bool
+    layout_from: Literal["truth", "prediction"] = "truth"
     mask: MaskConfig | None
     caption: CaptionConfig | None
     qa: QAConfig | None
 
+    @model_validator(mode="after")
+    def _parts_have_what_they_need(self) -> Self:
+        if self.llm_captions and not isinstance(self.qa, QAConfig):
+            raise ValueError("caption.writer=llm needs the language model: keep loss.weights.qa")
+        if isinstance(self.qa, QAConfig) and self.qa.reader and not self.encoder.text_depths:
+            raise ValueError("qa.reader needs encoder.text_depths above 0. Or set qa.reader=null")
+        return self
+
+    @property
+    def llm_captions(self) -> bool:
+        return isinstance(self.caption, CaptionConfig) and self.caption.writer == "llm"
+
     @property
     def needs_vocabulary(self) -> bool:
-        has_tokenizer = isinstance(self.qa, Source) and self.qa.pretrained
-        return self.caption is not None or (self.qa is not None and not has_tokenizer)
+        parts = [self.qa, getattr(self.qa, "reader", None), not self.llm_captions and self.caption]
+        return any(part and not (isinstance(part, Source) and part.pretrained) for part in parts)
+
+    def sized_for(
+        self, captions: Collection[str], answers: Collection[str], vocabulary: Vocabulary | None
+    ) -> Self:
+        sized: dict[str, object] = {}
+        if self.llm_captions:
+            captions, answers = (), [*captions, *answers]
+        if isinstance(self.caption, CaptionConfig) and not self.caption.max_tokens:
+            limit = token_limit(captions, vocabulary)
+            sized["caption"] = self.caption.model_copy(update={"max_tokens": limit})
+        if isinstance(self.qa, QAConfig) and not self.qa.max_tokens:
+            codec = PretrainedCodec(self.qa.folder()) if self.qa.pretrained else vocabulary
+            sized["qa"] = self.qa.model_copy(update={"max_tokens": token_limit(answers, codec)})
+        return self.model_copy(update=sized)
 
 
 class Model(ChangeModel):
@@ -43,15 +74,18 @@ class Model(ChangeModel):
         legend: Legend | None,
     ) -> None:
         super().__init__(config, normalisation, legend)
-        bands = len(normalisation.mean)
-        self.encoder = Encoder(config.encoder, bands)
+        self.teaches_true_layout = config.layout_from == "truth"
+        bands, has_text = len(normalisation.mean), bool(config.caption or config.qa)
+        self.encoder = Encoder(config.encoder, bands, has_text)
         self.neck = Neck(self.encoder.backbone.width, config.encoder.depths, config.width)
-        self.detail = self.mask_head = self.tokens = None
+        self.detail = self.mask_head = self.scene = self.tokens = None
         if config.mask:
             self.detail = DetailBranch(config.detail, bands) if config.detail else None
             detail_width = self.detail.width if self.detail else None
             self.mask_head = self.make_mask_head(config.mask, config.width, detail_width, legend)
-        if config.caption or config.qa:
+        if has_text:
+            if deep := len(self.encoder.deep) * self.encoder.backbone.width:
+                self.scene = SceneEncoder(deep, config.width)
             appearance = config.encoder.depths * self.encoder.backbone.width
             appearance += self.detail.width if self.detail else 0
             self.tokens = ChangeTokens(
@@ -59,11 +93,14 @@ class Model(ChangeModel):
                 config.token_grid,
                 appearance if config.mask else None,
                 config.layout_tokens,
+                self.scene is not None,
             )
-            if config.caption and vocabulary:
+            if config.caption and vocabulary and not config.llm_captions:
                 self.caption_head = self.make_caption_head(config.caption, self.tokens, vocabulary)
             if config.qa:
                 self.qa_head = self.make_qa_head(config.qa, self.tokens, vocabulary)
+            if config.llm_captions:
+                self.caption_head = LLMCaptioner(self.qa_head)
 
     def make_mask_head(
         self, config: MaskConfig, features: int, detail_features: int | None, legend: Legend | None
@@ -78,13 +115,13 @@ class Model(ChangeModel):
     def make_qa_head(
         self, config: QAConfig, tokens: ChangeTokens, vocabulary: Vocabulary | None
     ) -> nn.Module:
-        head = QAHead(config, tokens, vocabulary)
-        recompute_gates(head)
-        return head
+        return QAHead(config, tokens, vocabulary)
 
     def part_of(self, parameter_name: str) -> str:
         if "lora_" in parameter_name:
             return "llm" if parameter_name.startswith("qa_head.") else "adapters"
+        if parameter_name.startswith(("scene.", "qa_head.reader.")):
+            return "reader"
         return "backbones" if parameter_name.startswith(("encoder.", "detail.")) else "heads"
 
     def blocks(self) -> list[nn.Module]:
@@ -99,7 +136,7 @@ class Model(ChangeModel):
         self, before: Tensor, after: Tensor, for_text: bool = True
     ) -> tuple[Outputs, Visual | None]:
         images = self.stack_dates(before, after)
-        maps = self.encoder(images)
+        maps, deep = self.encoder(images, for_text)
         fused, outputs = self.neck(maps), Outputs()
         if self.mask_head:
             detail = self.detail(images) if self.detail else None
@@ -107,4 +144,12 @@ class Model(ChangeModel):
             maps = maps if detail is None else [*maps, detail]
         if not (for_text and self.tokens):
             return outputs, None
-        return outputs, self.tokens(fused, maps, outputs.mask_logits)
+        return outputs, self.look(fused, maps, deep, outputs.mask_logits)
+
+    def look(
+        self, fused: Tensor, maps: list[Tensor], deep: list[Tensor], mask_logits: Tensor | None
+    ) -> Visual:
+        """What the text heads get, from the shared `maps` and the `deep` ones."""
+        assert self.tokens is not None
+        scene = self.scene(deep, mask_logits) if self.scene else None
+        return self.tokens(fused, maps, mask_logits, scene)

@@ -4,7 +4,8 @@ Each has a class `Backbone`, a `VisionBackbone` built from a `Source` and a band
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from torch import Tensor, nn
 
@@ -30,9 +31,23 @@ class VisionBackbone(BaseNetwork, ABC):
 
     def keep_blocks(self, count: int) -> None:
         """Drop all but the first `count` blocks."""
+        self._set_blocks(list(self.blocks)[:count])
+
+    @contextmanager
+    def stopping_after(self, count: int) -> Iterator[None]:
+        """Run only the first `count` blocks, for a network that cannot be told to stop early."""
+        blocks = list(self.blocks)
+        self._set_blocks(blocks[:count])
+        try:
+            yield
+        finally:
+            self._set_blocks(blocks)
+
+    def _set_blocks(self, new: list[nn.Module]) -> None:
         blocks = list(self.blocks)
         for part in list(self.network.modules()):
             if isinstance(part, nn.ModuleList | nn.Sequential) and list(part) == blocks:
-                del part[count:]
+                del part[:]
+                part.extend(new)
         if hasattr(settings := getattr(self.network, "config", None), "num_hidden_layers"):
-            settings.num_hidden_layers = count  # type: ignore[union-attr]
+            settings.num_hidden_layers = len(new)  # type: ignore[union-attr]

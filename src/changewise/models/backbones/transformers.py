@@ -55,7 +55,9 @@ class Backbone(VisionBackbone):
 
     def forward(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
         rows, columns = (side // self.patch for side in images.shape[-2:])
-        states = self.network(images, output_hidden_states=True, **self._arguments).hidden_states
+        with self.stopping_after(max(indices) + 1):
+            output = self.network(images, output_hidden_states=True, **self._arguments)
+        states = output.hidden_states
         # State 0 is the embedding, and class and register tokens come before the patches.
         return [states[i + 1][:, -rows * columns :].unflatten(1, (rows, columns)) for i in indices]
 

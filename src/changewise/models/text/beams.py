@@ -11,9 +11,12 @@ from torch import Tensor
 
 
 class Beams:
-    def __init__(self, texts: Tensor, width: int, end: int) -> None:
-        """Start one hypothesis a prompt. `texts` (B, S) numbers the prompts as `Packed` does."""
-        self.end = end
+    def __init__(self, texts: Tensor, width: int, end: int, no_repeat: int) -> None:
+        """Start one hypothesis a prompt. `texts` (B, S) numbers the prompts as `Packed` does.
+
+        No hypothesis holds a run of `no_repeat` tokens twice, unless that is 0.
+        """
+        self.end, self.no_repeat = end, no_repeat
         numbers = torch.arange(int(texts.max()) + 1, device=texts.device)
         own_prompt = texts[:, None, :] == numbers[None, :, None]
         self.visible = own_prompt[:, :, None].repeat(1, 1, width, 1)  # (B, Q, K, S)
@@ -33,13 +36,22 @@ class Beams:
         gains = self.scores.new_full((*self.live.shape, width), -torch.inf)
         gains[..., 0] = 0
         choices = torch.full_like(gains, self.end, dtype=torch.long)
-        gains[self.live], choices[self.live] = logits.float().log_softmax(-1).topk(width)
+        allowed = self._without_repeats(logits.float().log_softmax(-1))
+        gains[self.live], choices[self.live] = allowed.topk(width)
 
         self.scores, kept = (self.scores[..., None] + gains).flatten(2).topk(width)
         parents, chosen = (kept // width)[..., None], choices.flatten(2).gather(2, kept)
         self.visible = self.visible.take_along_dim(parents, 2)
         self.tokens = torch.cat([self.tokens.take_along_dim(parents, 2), chosen[..., None]], -1)
         self.live = (chosen != self.end) & self.scores.isfinite()
+
+    def _without_repeats(self, gains: Tensor) -> Tensor:
+        if not 0 < self.no_repeat <= self.length:
+            return gains
+        tokens = self.tokens[self.live]
+        runs = tokens.unfold(1, self.no_repeat, 1)
+        begun = (runs[..., :-1] == tokens[:, None, self.length + 1 - self.no_repeat :]).all(-1)
+        return gains.scatter_add(1, runs[..., -1], torch.where(begun, -torch.inf, 0.0))
 
     def next_inputs(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The live hypotheses' last tokens, as `ids`, `positions`, `visible` and `wanted`.

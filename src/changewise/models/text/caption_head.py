@@ -1,13 +1,13 @@
 """A small transformer that writes captions while attending to the visual tokens."""
 
-from typing import Self
+from typing import Literal, Self
 
 import torch
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from changewise.models.text.head import Captioner
+from changewise.models.text.head import USUAL_TOKENS, Captioner
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, VisualPrompt
 from changewise.settings import Settings
@@ -21,7 +21,9 @@ class CaptionConfig(Settings):
     layers: PositiveInt
     heads: PositiveInt
     dropout: float = Field(ge=0, lt=1)
-    max_tokens: PositiveInt
+    max_tokens: PositiveInt | None
+    no_repeat: NonNegativeInt = 0
+    writer: Literal["decoder", "llm"] = "decoder"
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -87,9 +89,10 @@ class Block(nn.Module):
 class CaptionHead(Captioner):
     def __init__(self, config: CaptionConfig, tokens: ChangeTokens, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.codec, self.max_tokens = vocabulary, config.max_tokens
+        self.codec, self.max_tokens = vocabulary, config.max_tokens or USUAL_TOKENS
+        self.no_repeat = config.no_repeat
         self.words = nn.Embedding(vocabulary.size, config.width)
-        self.positions = nn.Embedding(config.max_tokens, config.width)
+        self.positions = nn.Embedding(self.max_tokens, config.width)
         nn.init.normal_(self.positions.weight, std=0.3)
         self.visual_prompt = VisualPrompt(tokens, self.embed_layout_words(self.words))
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))

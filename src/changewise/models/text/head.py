@@ -4,7 +4,7 @@ Axes: B pairs, Q texts a pair, K beams, L new tokens, S tokens so far (cached an
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -18,12 +18,28 @@ from changewise.models.visual_tokens import LAYOUT_WORDS, Visual, VisualPrompt
 
 #: Attention over a packed row grows with its square, so longer lists are answered in turns.
 TEXTS_PER_ROW = 16
+#: The limit on a text's tokens where none is set, unless the training texts need more.
+USUAL_TOKENS = 80
+
+
+def token_limit(texts: Iterable[str], codec: Codec | None) -> int:
+    """Room for the longest text and its end, also once a flip has lengthened its directions."""
+    longest = max((len(codec.encode(f" {text}")) for text in texts if codec), default=0)
+    return max(USUAL_TOKENS, longest + longest // 4)
 
 
 class TextHead(nn.Module, ABC):
     codec: Codec
     max_tokens: int
     visual_prompt: VisualPrompt
+    #: No text holds a run of so many tokens twice. 0 lets it.
+    no_repeat = 0
+    #: What a text starts with, so that its first word is spelt as the head expects.
+    space = " "
+
+    def scene_tokens(self, visual: Visual) -> Tensor:
+        """All that the head reads of each pair: (B, T, D)."""
+        return self.visual_prompt(visual)
 
     @abstractmethod
     def new_cache(self) -> Any:
@@ -41,7 +57,7 @@ class TextHead(nn.Module, ABC):
     ) -> Tensor:
         """Score the token that follows each `wanted` one: (wanted, vocabulary).
 
-        `scene` is (B, T, D), from `visual_prompt`. `ids`, `positions` and the boolean `wanted`
+        `scene` is (B, T, D), from `scene_tokens`. `ids`, `positions` and the boolean `wanted`
         are (B, L), and `wanted` may be on the CPU. The boolean `visible` is (B, L, S) and covers
         text tokens only.
         """
@@ -53,11 +69,11 @@ class TextHead(nn.Module, ABC):
 
     def target(self, text: str) -> list[int]:
         """A text's ids. One cut short at `max_tokens` gets no end token, since it did not end."""
-        return [*self.codec.encode(f" {text.strip()}"), self.codec.end][: self.max_tokens]
+        return [*self.codec.encode(self.space + text.strip()), self.codec.end][: self.max_tokens]
 
     def losses(self, visual: Visual, rows: Sequence[Sequence[Example]]) -> Tensor:
         """Each example's mean loss over its target tokens, pair by pair: (examples,)."""
-        scene = self.visual_prompt(visual)
+        scene = self.scene_tokens(visual)
         with_text = [i for i, row in enumerate(rows) if row]
         packed = pack([rows[i] for i in with_text], scene.device)
         scene = scene if len(with_text) == len(rows) else scene[with_text]
@@ -70,20 +86,29 @@ class TextHead(nn.Module, ABC):
 
     @torch.no_grad()
     def generate(
-        self, visual: Visual, prompts: Sequence[Sequence[list[int]]], beams: int
+        self,
+        visual: Visual,
+        prompts: Sequence[Sequence[list[int]]],
+        beams: int,
+        first: Sequence[Tensor] = (),
     ) -> list[list[str]]:
-        """Continue each pair's prompts. One beam is greedy decoding."""
-        scene = self.visual_prompt(visual)
+        """Continue each pair's prompts. One beam is greedy decoding.
+
+        `first` has a (Q, vocabulary) for each pair, which is added to its first tokens' logits.
+        """
+        scene = self.scene_tokens(visual)
         texts: list[list[str]] = [[] for _ in prompts]
         for start in range(0, max(map(len, prompts)), TEXTS_PER_ROW):
             pairs = [i for i, row in enumerate(prompts) if len(row) > start]
-            rows = [prompts[i][start : start + TEXTS_PER_ROW] for i in pairs]
-            for i, found in zip(pairs, self._search(scene[pairs], rows, beams), strict=True):
+            turn = slice(start, start + TEXTS_PER_ROW)
+            rows = [prompts[i][turn] for i in pairs]
+            bias = torch.cat([first[i][turn] for i in pairs]) if first else 0.0
+            for i, found in zip(pairs, self._search(scene[pairs], rows, beams, bias), strict=True):
                 texts[i] += [self.codec.decode(ids) for ids in found]
         return texts
 
     def _search(
-        self, scene: Tensor, prompts: Sequence[Sequence[list[int]]], width: int
+        self, scene: Tensor, prompts: Sequence[Sequence[list[int]]], width: int, bias: Tensor | float
     ) -> list[list[list[int]]]:
         packed = pack(
             [[Example(p, [self.codec.end]) for p in row] for row in prompts], scene.device
@@ -92,8 +117,8 @@ class TextHead(nn.Module, ABC):
         logits = self.next_logits(
             scene, packed.ids, packed.positions, packed.visible(), packed.wanted, cache
         )
-        beams = Beams(packed.texts, width, self.codec.end)
-        beams.extend(logits)
+        beams = Beams(packed.texts, width, self.codec.end, self.no_repeat)
+        beams.extend(logits + bias)
         while beams.length < self.max_tokens and beams.live.any():
             beams.extend(self.next_logits(scene, *beams.next_inputs(), cache))
         return [found[: len(row)] for found, row in zip(beams.best(), prompts, strict=True)]

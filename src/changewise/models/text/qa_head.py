@@ -1,36 +1,57 @@
 """A causal language model with LoRA that answers questions after the visual tokens."""
 
 import inspect
+import math
 from collections.abc import Sequence
+from itertools import chain, compress
 from typing import Any
 
 import torch
-from pydantic import PositiveInt
-from torch import Tensor
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModelForCausalLM, DynamicCache
 
+from changewise.language.premises import opens_with_verdict
 from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
 from changewise.models.lora import AdapterConfig, add_lora
 from changewise.models.pretrained import Source
-from changewise.models.text.head import TextHead
+from changewise.models.text.chat import Turn
+from changewise.models.text.gating import recompute_gates
+from changewise.models.text.head import USUAL_TOKENS, TextHead
 from changewise.models.text.packing import Example
+from changewise.models.text.reader import Reader
 from changewise.models.text.vocabulary import PretrainedCodec, Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual, VisualPrompt
+
+_DESCRIBE = "Caption the change between the two images."
+#: Scales the reader's logits, so that it learns at the rate of a classifier with its own weights.
+_READER_GAIN = 0.25
+#: The reader's weight for a sentence whose first word, such as "It", says little of the image.
+_OPEN_WEIGHT = 0.1
 
 
 class QAConfig(Source):
     lora: AdapterConfig
     lora_targets: list[str] | str
     context: str
-    max_question_tokens: PositiveInt
-    max_tokens: PositiveInt
+    max_question_tokens: PositiveInt | None
+    max_tokens: PositiveInt | None
+    no_repeat: NonNegativeInt = 0
+    chat: bool = False
+    reader: Source | None = None
+    tokens_per_pair: PositiveInt | None = None
 
 
 class QAHead(TextHead, BaseNetwork):
-    """Reads: start token, context, visual tokens, then "Q: question A:" for each question."""
+    """Reads the opening of a turn, the context and the visual tokens, and then each question.
 
+    The reader and the language model each learn an answer's first token by themselves. In
+    generation they vote on it, and the language model then writes the rest.
+    """
+
+    loader: Any = AutoModelForCausalLM
     network: Any
     opening: Tensor
     #: Whether `network` is divided among ranks, which must then all call it together.
@@ -41,39 +62,81 @@ class QAHead(TextHead, BaseNetwork):
     ) -> None:
         super().__init__()
         self.pretrained = config.pretrained
-        self.max_tokens, self.max_question_tokens = config.max_tokens, config.max_question_tokens
+        self.max_tokens, self.no_repeat = config.max_tokens or USUAL_TOKENS, config.no_repeat
+        self.max_question_tokens = config.max_question_tokens
+        self.tokens_per_pair = config.tokens_per_pair
         with config.explain_failure("a causal language model"):
             self._load(config, vocabulary)
             add_lora(self.network, config.lora, config.lora_targets)
+        recompute_gates(self.network)
+        self.codec.end, self.space = self.turn.end, self.turn.space
         embedding = self.network.get_input_embeddings()
         self.visual_prompt = VisualPrompt(tokens, self.embed_layout_words(embedding))
-        opening = [self.codec.start, *self.codec.encode(config.context)]
-        self.register_buffer("opening", torch.tensor(opening), persistent=False)
+        self.register_buffer("opening", self.opening_with(config.context), persistent=False)
+        self.reader = None
+        if config.reader and tokens.with_scene:
+            words = self.network.get_output_embeddings().weight.detach()
+            self.reader = Reader(config.reader, vocabulary, tokens.width, words.shape[1])
+            self._reader_scale = _READER_GAIN / float(words[:1000].float().norm(dim=1).mean())
 
     def _load(self, config: QAConfig, vocabulary: Vocabulary | None) -> None:
-        shape = {}
+        shape, tokenizer = {}, None
         if config.pretrained:
-            self.codec = PretrainedCodec(config.folder())
+            self.codec = codec = PretrainedCodec(config.folder())
+            tokenizer = codec.tokenizer
         else:
             assert vocabulary is not None
             self.codec, shape = vocabulary, {"vocab_size": vocabulary.size}
-        self.network = create_transformers_model(AutoModelForCausalLM, config, "auto", **shape)
+        is_chat = config.chat and tokenizer is not None and tokenizer.chat_template
+        self.turn = Turn.from_template(tokenizer) if is_chat else Turn.plain(self.codec)
+        self.network = create_transformers_model(self.loader, config, "auto", **shape)
         if "position_ids" not in inspect.signature(self.network.forward).parameters:
             raise ValueError("it takes no position ids, which packed questions need")
 
+    def opening_with(self, context: str) -> Tensor:
+        return torch.tensor([*self.turn.opening, *self.codec.encode(context)], dtype=torch.long)
+
     def prompt(self, question: str) -> list[int]:
-        asked = self.codec.encode(f"\nQ: {question.strip()}")[: self.max_question_tokens]
-        return asked + self.codec.encode("\nA:")
+        asked = self.codec.encode(self.turn.ask + question.strip())
+        return asked[: self.max_question_tokens] + self.turn.reply
 
     def forward(self, visual: Visual, questions: Sequence[Sequence[tuple[str, str]]]) -> Tensor:
-        """Each answer's mean token loss: (questions,)."""
+        """Each answer's mean token loss, plus the reader's loss on its first: (questions,)."""
         rows = [[Example(self.prompt(q), self.target(a)) for q, a in row] for row in questions]
-        return self.losses(visual, rows)
+        if self.reader is None:
+            return self.losses(visual, rows)
+        logits = self.reader_logits(visual, [[q for q, _ in row] for row in questions])
+        firsts = torch.tensor([x.target[0] for row in rows for x in row], device=logits.device)
+        fits = [self._fitting(row) for row in rows]
+        written = self.losses(visual, [list(compress(*x)) for x in zip(rows, fits, strict=True)])
+        at = torch.tensor([*chain(*fits)]).nonzero()[:, 0].to(logits.device)
+        weights = [1 if opens_with_verdict(a) else _OPEN_WEIGHT for r in questions for _, a in r]
+        read = logits.new_tensor(weights) * F.cross_entropy(logits, firsts, reduction="none")
+        return read.index_add(0, at, written)
 
+    def _fitting(self, row: Sequence[Example]) -> list[bool]:
+        """Which whole texts the language model trains on: the first, and any that then fit."""
+        room, fits = self.tokens_per_pair or math.inf, list[bool]()
+        for example in row:
+            length = len(example.prompt) + len(example.target)
+            fits.append(length <= room or not fits)
+            room -= length * fits[-1]
+        return fits
+
+    def reader_logits(self, visual: Visual, questions: Sequence[Sequence[str]]) -> Tensor:
+        """The reader's scores for each answer's first token: (questions, vocabulary)."""
+        assert self.reader is not None
+        words = self.network.get_output_embeddings().weight.detach()
+        return F.linear(self._reader_scale * self.reader(visual.scene, questions), words).float()
+
+    @torch.no_grad()
     def answer(
         self, visual: Visual, questions: Sequence[Sequence[str]], beams: int
     ) -> list[list[str]]:
-        return self.generate(visual, [[self.prompt(q) for q in row] for row in questions], beams)
+        counts = [len(row) for row in questions]
+        first = self.reader_logits(visual, questions).split(counts) if self.reader else ()
+        prompts = [[self.prompt(question) for question in row] for row in questions]
+        return self.generate(visual, prompts, beams, first)
 
     def prefix(self, scene: Tensor) -> Tensor:
         """The embeddings (B, P, D) that come before every question about a pair."""
@@ -114,3 +177,21 @@ class QAHead(TextHead, BaseNetwork):
                 use_cache=cache is not None,
             )
         return output.logits[0]
+
+
+class LLMCaptioner(nn.Module):
+    """Captions as the language model's answer to one fixed request."""
+
+    def __init__(self, head: QAHead) -> None:
+        super().__init__()
+        self._head = [head]  # In a list, or its weights would count as this module's too.
+
+    def forward(self, visual: Visual, captions: Sequence[Sequence[str]]) -> Tensor:
+        (head,) = self._head
+        prompt = head.prompt(_DESCRIBE)
+        return head.losses(visual, [[Example(prompt, head.target(x)) for x in r] for r in captions])
+
+    def describe(self, visual: Visual, beams: int) -> list[str]:
+        (head,) = self._head
+        prompts = [[head.prompt(_DESCRIBE)]] * len(visual.change)
+        return [texts[0] for texts in head.generate(visual, prompts, beams)]

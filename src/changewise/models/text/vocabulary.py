@@ -56,17 +56,17 @@ class PretrainedCodec:
     """A language model's tokenizer. Text that spells a control token stays text."""
 
     def __init__(self, folder: Path) -> None:
-        self._tokenizer = AutoTokenizer.from_pretrained(
+        self.tokenizer = AutoTokenizer.from_pretrained(
             folder, trust_remote_code=False, split_special_tokens=True
         )
-        self.end: int = self._tokenizer.eos_token_id
+        self.end: int = self.tokenizer.eos_token_id
         if self.end is None:
             raise ValueError("its tokenizer has no end-of-text token")
-        start = self._tokenizer.bos_token_id
+        start = self.tokenizer.bos_token_id
         self.start: int = self.end if start is None else start
 
     def encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False)
+        return self.tokenizer.encode(text, add_special_tokens=False)
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(list(ids), skip_special_tokens=True).strip()
+        return self.tokenizer.decode(list(ids), skip_special_tokens=True).strip()

@@ -12,12 +12,11 @@ from changewise.errors import ChangewiseError
 from changewise.language.hub import LOCAL_ONLY, checked_folder
 from changewise.safety import SAFE_LOADING
 
-_ADVICE = "Give --screener a SigLIP model or folder."
-
 
 class Encoder:
-    def __init__(self, name: str) -> None:
-        folder = checked_folder(name, _ADVICE)
+    def __init__(self, name: str, setting: str) -> None:
+        advice = f"Give {setting} a SigLIP model or folder."
+        folder = checked_folder(name, advice)
         try:
             model = transformers.AutoModel.from_pretrained(
                 folder, dtype=torch.float32, **SAFE_LOADING
@@ -29,7 +28,7 @@ class Encoder:
         except Exception as error:  # transformers, safetensors and tokenizers each have their own
             cause = str(error).strip().partition("\n")[0]
             raise ChangewiseError(
-                f"Cannot load {name} as an image-text model: {cause}\n{_ADVICE}"
+                f"Cannot load {name} as an image-text model: {cause}\n{advice}"
             ) from error
         self._model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
         self._lock = threading.Lock()

@@ -1,0 +1,120 @@
+"""The text of a training sample: a dataset's own, mixed by weight with further sources."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from random import Random
+from typing import TypeVar
+
+import numpy as np
+
+from changewise.data_modules.augment import Sample
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.corpus import known_facts
+from changewise.data_modules.mixture import Source
+from changewise.data_modules.tiles import Tile
+from changewise.language.claims import read_whether
+from changewise.language.facts import MaskFacts, mask_facts
+from changewise.language.mask_questions import ask_cover, ask_mask
+from changewise.language.paraphrases import paraphrase
+from changewise.language.premises import deny
+from changewise.language.rules import deny_change
+from changewise.records import Task
+
+T = TypeVar("T")
+
+#: What each key of `data.text` adds, and who wrote it.
+ORIGINS = {
+    "own": "the dataset's own",
+    "paraphrases": "those reworded by rule",
+    "masks": "made from masks by rule",
+    "denials": "denials of change by rule",
+    "zero_shot": "model-labelled land cover",
+}
+#: So many draws meet nearly every word of a source.
+_EXAMPLES = 4000
+
+
+class Texts:
+    def __init__(
+        self, sources: Sequence[Source], tasks: Collection[Task], config: DataConfig
+    ) -> None:
+        self.sources, self.config, self.asks = sources, config, "qa" in tasks
+        tiles = [tile for source in sources for tile in source.tiles if tile.stored_text]
+        self._still_captions = [t.captions for t in tiles if t.captions and _says_no_change(t)]
+        rng = Random(0)
+        asked = {q.text: q for tile in tiles for q in tile.questions}.values()
+        self._denials = [denied for question in asked if (denied := deny(question, rng))]
+
+    def unchanged(self, tile: Tile, rng: Random) -> Tile:
+        """The tile with the text that is true of one of its dates against itself.
+
+        Its captions are those of one of the dataset's own unchanged pairs, if there are any.
+        """
+        captions, questions = deny_change(tile.captions, tile.questions, rng)
+        if tile.stored_text:
+            questions = tuple(filter(None, (deny(question, rng) for question in tile.questions)))
+            if captions and self._still_captions:
+                captions = rng.choice(self._still_captions)
+        return replace(tile, captions=captions, questions=questions, covers=(None, None))
+
+    def draw(self, sample: Sample, tile: Tile, subject: str, rng: Random) -> Sample:
+        """Choose among a sample's own texts and add the others, once its pixels have been moved.
+
+        Each of `max_questions` places goes to a source by weight, and stays empty if that source
+        has nothing more to ask of this pair.
+        """
+        captions = _shuffled(sample.captions, rng)[: self.config.max_captions]
+        own, weights = _shuffled(sample.questions, rng), self.config.text.weights
+        facts = known_facts(sample.pixels.mask) if self.asks else None
+        is_still = facts is not None and not facts.changed and _says_no_change(tile)
+        questions = []
+        places = self.config.max_questions * self.asks
+        for source in rng.choices(list(weights), list(weights.values()), k=places):
+            if source in ("own", "paraphrases") and own:
+                text, answer = own.pop()
+                questions.append((text if source == "own" else paraphrase(text, rng), answer))
+            elif made := self._make(source, facts, is_still, tile, subject, rng):
+                questions.append(made)
+        return replace(sample, captions=captions, questions=questions)
+
+    def _make(
+        self,
+        source: str,
+        facts: MaskFacts | None,
+        is_still: bool,
+        tile: Tile,
+        subject: str,
+        rng: Random,
+    ) -> tuple[str, str] | None:
+        made = None
+        if source == "masks" and facts:
+            made = ask_mask(facts, subject, rng)
+        elif source == "denials" and is_still and self._denials:
+            made = rng.choice(self._denials)
+        elif source == "zero_shot":
+            made = ask_cover(tile.covers, rng)
+        return (made.text, made.answer) if made else None
+
+    def examples(self) -> Iterator[tuple[str, str]]:
+        """Questions and answers like those that the further sources will add."""
+        rng, text = Random(0), self.config.text
+        lopsided = np.zeros((9, 9), bool)
+        lopsided[:3, :3] = True
+        masks = [mask_facts(np.rot90(lopsided, turns)) for turns in range(4)]
+        for source in self.sources:
+            for tile in rng.choices(source.tiles, k=_EXAMPLES):
+                if text.paraphrases and tile.questions:
+                    question = rng.choice(tile.questions)
+                    yield paraphrase(question.text, rng), question.answer
+                facts = rng.choice(masks) if tile.has_labels("mask") else None
+                made = (self._make(x, facts, True, tile, source.subject, rng) for x in text.weights)
+                yield from filter(None, made)
+
+
+def _says_no_change(tile: Tile) -> bool:
+    """A mask of buildings may be empty where the captions tell of a new road."""
+    return all(read_whether(caption.text) is False for caption in tile.captions)
+
+
+def _shuffled(items: Sequence[T], rng: Random) -> list[T]:
+    return rng.sample(items, len(items))

@@ -1,0 +1,95 @@
+"""Which questions a model can be asked: those whose words are near the words that it trained on.
+
+"How deep is the flood?" is very like "How large is the flood?" as a sentence, and one word
+tells them apart. So each word is judged alone, by a sentence encoder's vector for it.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Self
+
+import numpy as np
+
+from changewise.settings import Settings
+
+#: Unit vectors (N, D) for words.
+Embed = Callable[[Sequence[str]], np.ndarray]
+
+#: A word that is this similar to a known one always passes.
+_SYNONYM = 0.72
+#: Where questions keep bringing new words, the bar is lowered until it stops this share of them.
+_FALSE_DECLINES = 0.02
+_EXAMPLES = 3
+#: Words that say nothing of what is asked about. "When", "why", "who" and "will" do.
+_PLAIN_WORDS = """
+a about above across actually after again all along already also am among an and any anything
+anywhere approximately are around as at based be because been before being below between both but
+by can cannot could d did do does doing done each either else even exactly for from get gets
+getting give given go goes going gone got had has have having hello here hey hi how i if in inside
+into is it its just kindly know let like ll look looked looking looks m may maybe me might more most
+much my near need no not now of off ok okay on once one only onto or other our out over overall
+perhaps please pls quite rather re really roughly s say see seem seems seen should show showing
+shown shows so some something sorry such sure t tell than thank thanks that the their them then
+there these they think this those through to too total towards two u up us ve very want was way we
+were what whether which while with within wonder wondering would yes yet you your
+acquisition capture data detected figure frame grid image imagery images map mask pair pass photo
+photos picture pictured pictures pixel pixels satellite scene shot tile view visible
+appear appears classed classified considered flagged identified mapped marked observed
+"""
+PLAIN = frozenset(_PLAIN_WORDS.split())
+
+
+def asked_words(question: str) -> list[str]:
+    """The telling words of the sentences that ask. "I am writing a report." asks nothing."""
+    sentences = re.split(r"(?<=[.!?:])\s+", question.strip().lower())
+    asking = " ".join([text for text in sentences if text.endswith("?")] or sentences)
+    return _telling(asking) or _telling(question.lower())
+
+
+def _telling(text: str) -> list[str]:
+    words = re.findall(r"[^\W\d_]+", text.replace("n't", "").replace("n\u2019t", ""))
+    return [word for word in words if word not in PLAIN and len(word) > 1]
+
+
+class Scope(Settings):
+    """`rare` are the `words` that only one of the dataset's `questions` has.
+
+    They show how far from the rest a word of a new, ordinary question may lie.
+    """
+
+    words: list[str]
+    rare: list[str]
+    questions: int
+    examples: list[str]
+
+    @classmethod
+    def learn(cls, own: Collection[str], further: Iterable[str], examples: Sequence[str]) -> Self:
+        counts = Counter(word for question in own for word in set(_telling(question.lower())))
+        words = {*counts, *(word for question in further for word in _telling(question.lower()))}
+        rare = sorted(word for word, count in counts.items() if count == 1)
+        return cls(words=sorted(words), rare=rare, questions=len(own), examples=examples[:_EXAMPLES])
+
+    def refusal(self, unknown: Sequence[str]) -> str:
+        named = " or ".join(f'"{word}"' for word in unknown[:3])
+        known = " or ".join(f'"{question}"' for question in self.examples)
+        known = known or "those of its training data."
+        return f"This model has not learned about {named}. It answers questions such as {known}"
+
+
+class Gate:
+    """Tells a question within a `Scope` from one outside it."""
+
+    def __init__(self, scope: Scope, embed: Embed) -> None:
+        self.scope, self._embed, self._known = scope, embed, embed(scope.words)
+        row = {word: i for i, word in enumerate(scope.words)}
+        # Each rare word's second nearest is its nearest but itself.
+        near = np.sort(self._known[[row[word] for word in scope.rare]] @ self._known.T)[:, -2:-1]
+        bars = [*np.sort(near.ravel())[int(_FALSE_DECLINES * scope.questions) :], _SYNONYM]
+        self.bar = min(bars)
+
+    def unknown(self, question: str) -> list[str]:
+        """The question's words that are far from all that the model was trained on."""
+        new = [word for word in dict.fromkeys(asked_words(question)) if word not in self.scope.words]
+        nearest = (self._embed(new) @ self._known.T).max(axis=1) if new else []
+        return [word for word, near in zip(new, nearest, strict=True) if near < self.bar]

@@ -1,0 +1,85 @@
+"""The joint model on one pretrained vision-language model: its tower, connector and LLM.
+
+The tower is the shared encoder. The LLM reads each date as it was pretrained to, through the
+connector, and then the joint model's own tokens.
+"""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AutoModelForImageTextToText
+
+from changewise.files import read_json
+from changewise.models.architectures import joint
+from changewise.models.base import Normalisation
+from changewise.models.text.qa_head import QAConfig, QAHead
+from changewise.models.text.vocabulary import Vocabulary
+from changewise.models.visual_tokens import ChangeTokens, Visual
+from changewise.records import Legend
+
+#: Those whose connector folds squares of a plain ViT's patches into tokens.
+_FAMILIES = ("idefics3", "smolvlm")
+
+
+class Config(joint.Config):
+    @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        if not (self.encoder.pretrained and self.encoder.text_depths):
+            raise ValueError("Give a pretrained encoder, with encoder.text_depths above 0")
+        return self
+
+
+class Head(QAHead):
+    loader = AutoModelForImageTextToText
+
+    def _load(self, config: QAConfig, vocabulary: Vocabulary | None) -> None:
+        super()._load(config, vocabulary)
+        if (family := self.network.config.model_type) not in _FAMILIES:
+            raise ValueError(f"it is a {family}, and model=vlm takes SmolVLM or Idefics3")
+        # The encoder has its own copy of the tower, of which this keeps only the last norm.
+        tower = self.network.model.vision_model
+        tower.embeddings = tower.encoder = None
+
+    def scene_tokens(self, visual: Visual) -> Tensor:
+        assert visual.patches is not None
+        return torch.cat([self._connect(visual.patches), super().scene_tokens(visual)], dim=1)
+
+    def _connect(self, patches: Tensor) -> Tensor:
+        """Map both dates (2B, h, w, D) to (B, T, D), on a square no larger than in pretraining."""
+        model: Any = self.network.model
+        tower, fold = model.config.vision_config, model.config.scale_factor
+        longest = min(max(patches.shape[1:3]), tower.image_size // tower.patch_size)
+        side = fold * max(1, round(longest / fold))
+        maps = model.vision_model.post_layernorm(patches.float()).permute(0, 3, 1, 2)
+        square = F.adaptive_avg_pool2d(maps, side).flatten(2).mT.contiguous()
+        return torch.cat(model.connector(square).float().chunk(2), dim=1)
+
+
+class Model(joint.Model):
+    def __init__(
+        self,
+        config: Config,
+        normalisation: Normalisation,
+        vocabulary: Vocabulary | None,
+        legend: Legend | None,
+    ) -> None:
+        # The connector reads the frozen tower, which must get colours as it did in pretraining.
+        with config.encoder.explain_failure("a vision-language model"):
+            own = read_json(config.encoder.folder() / "preprocessor_config.json")
+            if len(normalisation.mean) == len(own["image_mean"]):
+                normalisation = Normalisation(mean=own["image_mean"], std=own["image_std"])
+        super().__init__(config, normalisation, vocabulary, legend)
+
+    def make_qa_head(
+        self, config: QAConfig, tokens: ChangeTokens, vocabulary: Vocabulary | None
+    ) -> nn.Module:
+        return Head(config, tokens, vocabulary)
+
+    def look(
+        self, fused: Tensor, maps: list[Tensor], deep: list[Tensor], mask_logits: Tensor | None
+    ) -> Visual:
+        return replace(super().look(fused, maps, deep, mask_logits), patches=deep[-1])

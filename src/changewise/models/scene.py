@@ -1,0 +1,49 @@
+"""What was on the ground at each date, place by place, from the ViT's deepest blocks."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+#: Patches a side in one cell.
+_CELL = 2
+
+
+@dataclass
+class Scene:
+    """Cells (B, rows, columns, D) that know their position, and a summary of them (B, D)."""
+
+    cells: Tensor
+    summary: Tensor
+
+
+class SceneEncoder(nn.Module):
+    """A cell holds both dates and its part of the predicted mask. A larger pair has more cells."""
+
+    def __init__(self, features: int, width: int) -> None:
+        super().__init__()
+        self.dates, self.change = nn.Linear(2 * features, width), nn.Linear(2, width, bias=False)
+        self.position = nn.Sequential(nn.Linear(2, width), nn.GELU(), nn.Linear(width, width))
+        self.pool = nn.Linear(2 * width, width)
+        self.cell_norm, self.summary_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def forward(self, depths: list[Tensor], mask_logits: Tensor | None) -> Scene:
+        """Read one (2B, h, w, D) a depth, the earlier date first, and any logits (B, H, W)."""
+        patches = torch.cat([F.layer_norm(x.float(), x.shape[-1:]) for x in depths], -1)
+        pooled = F.avg_pool2d(patches.permute(0, 3, 1, 2), _CELL, ceil_mode=True)
+        size = pooled.shape[2], pooled.shape[3]
+        chance = pooled.new_zeros(1, 1, 1) if mask_logits is None else mask_logits.sigmoid()
+        cells = self.dates(torch.cat(pooled.permute(0, 2, 3, 1).chunk(2), -1))
+        cells = F.gelu(cells + self.change(_change_in_cells(chance.detach(), size)))
+        # The mean says what covers the ground, and the maximum whether a thing is there at all.
+        summary = self.pool(torch.cat([cells.mean((1, 2)), cells.amax((1, 2))], -1))
+        axes = (torch.linspace(-2, 2, side, device=cells.device) for side in size)
+        places = self.position(torch.stack(torch.meshgrid(*axes, indexing="ij"), -1))
+        return Scene(self.cell_norm(cells + places), self.summary_norm(summary))
+
+
+def _change_in_cells(chance: Tensor, size: tuple[int, int]) -> Tensor:
+    """Map (B, H, W) to (B, rows, columns, 2). The peak keeps a change that the mean would lose."""
+    share, peak = F.adaptive_avg_pool2d(chance, size), F.adaptive_max_pool2d(chance, size)
+    return torch.stack([share.sqrt(), peak], -1)

@@ -1,0 +1,89 @@
+"""A small network that looks at the scene with one question in mind.
+
+A language model needs far more than a few thousand answers to learn where to look. The reader
+learns that from all of a step's questions, at almost no cost, by predicting how each answer
+starts: "yes", "no", "grass". It takes a question from a frozen sentence encoder, so a wording
+that it has never met falls near those that it knows.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModel, AutoTokenizer
+
+from changewise.models.backbones.transformers import create_transformers_model
+from changewise.models.base import BaseNetwork
+from changewise.models.pretrained import Source
+from changewise.models.scene import Scene
+from changewise.models.text.vocabulary import Vocabulary
+
+_HEADS = 4
+
+
+class SentenceEncoder(BaseNetwork):
+    """A frozen text encoder, such as one of sentence-transformers'."""
+
+    network: Any
+
+    def __init__(self, source: Source, vocabulary: Vocabulary | None) -> None:
+        super().__init__()
+        self.pretrained, shape = source.pretrained, {}
+        with source.explain_failure("a sentence encoder"):
+            if source.pretrained:
+                self.tokenizer = AutoTokenizer.from_pretrained(
+                    source.folder(), trust_remote_code=False, split_special_tokens=True
+                )
+            else:
+                assert vocabulary is not None
+                self.tokenizer, shape = vocabulary, {"vocab_size": vocabulary.size}
+            self.network = create_transformers_model(AutoModel, source, torch.float32, **shape)
+            self.width: int = self.network.config.hidden_size
+            self.longest: int = self.network.config.max_position_embeddings - 2
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Each token's state (N, L, D), and which of them are not padding (N, L, 1)."""
+        ids = [torch.tensor(self.tokenizer.encode(text)[: self.longest]) for text in texts]
+        padded = pad_sequence(ids, batch_first=True, padding_value=-1).to(self.network.device)
+        present = padded >= 0
+        states = self.network(padded.clamp(min=0), attention_mask=present.long()).last_hidden_state
+        return states.float(), present[..., None]
+
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """One unit vector a text: (N, D)."""
+        states, present = self(texts)
+        return F.normalize((states * present).sum(1), dim=-1)
+
+
+class Reader(nn.Module):
+    def __init__(
+        self, source: Source, vocabulary: Vocabulary | None, width: int, outputs: int
+    ) -> None:
+        super().__init__()
+        self.sentences = SentenceEncoder(source, vocabulary)
+        features = self.sentences.width
+        self.words = nn.Sequential(nn.LayerNorm(features), nn.Linear(features, width), nn.GELU())
+        self.query, self.gate = nn.Linear(width, width), nn.Linear(width, width)
+        self.attention = nn.MultiheadAttention(width, _HEADS, batch_first=True)
+        self.norm = nn.LayerNorm(width)
+        self.seen, self.expected = nn.Linear(width, outputs), nn.Linear(width, outputs, bias=False)
+
+    def forward(self, scene: Scene, questions: Sequence[Sequence[str]]) -> Tensor:
+        """One vector for each pair's questions, in order: (questions, outputs)."""
+        states, present = self.sentences([text for row in questions for text in row])
+        words = self.words(states) * present
+        asked = words.amax(1) + words.sum(1) / present.sum(1)
+        counts, cells = [len(row) for row in questions], scene.cells.flatten(1, 2)
+        queries = pad_sequence(list(self.query(asked).split(counts)), batch_first=True)
+        found = self.attention(queries, cells, cells, need_weights=False)[0]
+        found = self.norm(found + scene.summary[:, None])
+        seen = torch.cat([row[:count] for row, count in zip(found, counts, strict=True)])
+        # A product, since the same sight answers one question with yes and another with no.
+        return self.seen(seen * self.gate(asked)) + self.expected(asked)
