@@ -65,6 +65,7 @@ def quick():
     return [
         "model=tiny", "data=generated", "data.train=14", "data.test=5", "data.size=32",
         "data.val_fraction=0.2", "data.batch_size=2", "data.num_workers=0",
+        "data.augment.crop_steps=0", "data.max_questions=4",
         "model.caption.max_tokens=12", "model.qa.max_tokens=6",
         "trainer.accelerator=cpu", "trainer.precision=fp32", "evaluation.resamples=50",
     ]  # fmt: skip

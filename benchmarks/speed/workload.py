@@ -21,8 +21,11 @@ from changewise.training.optimizer import make_optimizer, set_rates
 
 MASK_ONLY = ("loss.weights.caption=0", "loss.weights.qa=0")
 CAPTION_WORDS, QUESTION_WORDS, ANSWER_WORDS, QUESTIONS = 26, 11, 19, 4
-#: Or the stages' losses could not be compared.
-_NO_DROPOUT = "model.caption.dropout=0"
+#: The plain way has none of these, and the stages' losses and texts must be the same.
+_AS_PLAIN = (
+    "model.caption.dropout=0", "model.qa.reader=null", "model.caption.no_repeat=0",
+    "model.qa.no_repeat=0",
+)  # fmt: skip
 #: The default model's blocks, with no download. The language model's vocabulary is then small, and
 #: frozen weights stay in fp32, so the gains differ from the real model's.
 RANDOM_WEIGHTS = (
@@ -111,7 +114,7 @@ class Workload:
         own = (
             ()
             if any(word.startswith("model=") for word in overrides)
-            else (*self.joint, _NO_DROPOUT)
+            else (*self.joint, *_AS_PLAIN)
         )
         values = compose(split_overrides(["data=generated", *own, *overrides]))
         del values["run_dir"], values["resume"]

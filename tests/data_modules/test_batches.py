@@ -23,7 +23,7 @@ from changewise.errors import ChangewiseError
 from changewise.language.claims import read_place, read_whether
 from changewise.language.facts import mask_facts
 from changewise.language.rules import _candidates, write_captions
-from changewise.records import Pair
+from changewise.records import TASKS, Pair
 
 
 def marked(caption, shape=(12, 12), bands=3):
@@ -65,6 +65,16 @@ def test_text_that_cannot_follow_leaves_its_pair_unmoved():
     for result in augmented(sample):
         assert np.array_equal(result.pixels.mask, sample.pixels.mask)
         assert (result.captions, result.questions) == (sample.captions, sample.questions)
+
+
+def test_a_text_that_cannot_follow_is_left_out_of_the_views_that_would_make_it_false():
+    sample = marked("A house in the upper left.")
+    sample.captions.append("A house above the field.")
+    results = augmented(sample)
+    assert len({result.pixels.mask.argmax() for result in results}) == 8
+    for result in results:
+        is_upright = result.pixels.mask[0].any() and result.pixels.mask[:, [2, 9]].any()
+        assert ("A house above the field." in result.captions) == is_upright
 
 
 def test_an_oblong_pair_keeps_its_shape():
@@ -134,27 +144,38 @@ def steps_of(configure, tile, *overrides):
     return [b for (b,) in itertools.islice(training_steps([Source([tile], 1)], 2, config, 0, 0), 9)]
 
 
-def test_quick_steps_crop_only_pairs_with_no_text_of_their_own(configure, flooded):
-    by_rule, own = (steps_of(configure, tile, "data.augment.crop_steps=2") for tile in flooded)
-    assert [(b.masks.shape[1], any(b.captions), any(b.questions)) for b in by_rule] == 3 * [
-        (256, True, True), (128, False, False), (128, False, False),
-    ]  # fmt: skip
-    assert all(b.masks.shape[1] == 256 and all(b.captions) for b in own)
+def test_the_schedule_is_the_same_whoever_wrote_the_text(configure, flooded):
+    for tile in flooded:
+        steps = steps_of(configure, tile, "data.augment.crop_steps=2")
+        assert [(b.masks.shape[1], any(b.captions), any(b.questions)) for b in steps] == 3 * [
+            (256, True, True), (128, False, False), (128, False, False),
+        ]  # fmt: skip
+
+
+def test_a_head_s_samples_do_not_depend_on_the_other_heads(configure, flooded):
+    config = configure("data.num_workers=0", "data.augment.crop_steps=1").data
+    bare = replace(flooded[1], captions=(), questions=())
+
+    def steps(tile, *tasks):
+        endless = training_steps([Source([tile], 1)], 2, config, 0, 0, tasks=tasks)
+        return list(itertools.islice(endless, 8))
+
+    joint, text = steps(flooded[1], *TASKS), steps(flooded[1], "caption", "qa")
+    for (one,), (other,) in zip(joint, steps(bare, "mask"), strict=True):
+        assert torch.equal(one.after, other.after)
+    assert [b.questions for (b,) in text[::2]] == [b.questions for (b,) in joint[::2]]
+    assert text[1::2] == [[]] * 4
 
 
 def test_an_unchanged_pair_s_text_says_so(configure, flooded):
     words = ["data.augment.crop_steps=0", "data.augment.unchanged=0.5"]
     kinds = set()
-    for batch in steps_of(configure, flooded[0], *words):
+    for batch in (batch for tile in flooded for batch in steps_of(configure, tile, *words)):
         for mask, captions, asked in zip(batch.masks, batch.captions, batch.questions, strict=True):
             kinds.add(changed := bool(mask.any()))
             assert {read_whether(caption) for caption in captions} == {changed}
-            assert changed or {read_whether(answer) for _, answer in asked} == {False}
+            assert changed or not any(read_whether(answer) for _, answer in asked)
     assert kinds == {True, False}
-    stored = steps_of(configure, flooded[1], *words)
-    rows = (row for batch in stored for row in zip(batch.masks, batch.captions, strict=True))
-    found = {(bool(mask.any()), bool(captions)) for mask, captions in rows}
-    assert found == {(True, True), (False, False)}, "text that cannot be rewritten is left out"
 
 
 def test_whole_steps_reach_every_source_of_a_mix(configure, flooded):
@@ -177,7 +198,7 @@ def copies(tmp_path):
 
 
 def take(configure, pairs, count, workers=0, seed=0, first=0):
-    config = configure(f"data.num_workers={workers}").data
+    config = configure(f"data.num_workers={workers}", "data.augment.crop_steps=0").data
     steps = training_steps([Source(pairs, 1)], 4, config, seed, first)
     return [batch for (batch,) in itertools.islice(steps, count)]
 

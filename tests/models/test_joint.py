@@ -108,24 +108,44 @@ def test_language_heads_read_the_predicted_mask_but_cannot_bend_it(build, dates,
     assert losses(model, dates)[task] != first
 
 
-@pytest.mark.parametrize("layout_tokens", [True, False])
-def test_training_shows_the_text_heads_any_true_mask(build, dates, layout_tokens):
-    model = build(f"model.layout_tokens={layout_tokens}")
+@pytest.mark.parametrize(
+    "setting", ["layout_from=truth", "layout_from=prediction", "layout_tokens=false"]
+)
+def test_training_shows_the_text_heads_any_true_mask(build, dates, setting):
+    model = build(f"model.{setting}")
     truth = torch.full((3, *dates[0].shape[2:]), IGNORE)
     truth[0] = 0
     truth[0, :8, :8] = 1
     own, taught = (model(*dates, CAPTIONS, QUESTIONS, masks) for masks in (None, truth))
-    assert (own.qa_losses != taught.qa_losses).tolist() == [layout_tokens, False, False]
+    assert (own.qa_losses != taught.qa_losses).tolist() == ["truth" in setting, False, False]
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_a_shortened_encoder_gives_the_whole_one_s_early_features(build, dates, encoder):
     common = [*ENCODERS[encoder], "loss.weights.qa=0", "model.encoder.tune=frozen"]
+    common.append("loss.weights.caption=0")
     whole = build(*common).encoder
     half = build(*common, "model.encoder.reach=0.5", "model.encoder.depths=2").encoder
     assert not half.load_state_dict(whole.state_dict(), strict=False).missing_keys
     assert len(half.backbone.blocks) == 2
-    torch.testing.assert_close(half(dates[0]), whole(dates[0])[:2])
+    torch.testing.assert_close(half(dates[0])[0], whole(dates[0])[0][:2])
+
+
+@pytest.mark.parametrize("encoder", ["timm", "dinov2"])
+def test_text_heads_read_the_deep_blocks_as_pretrained_and_masks_never_run_them(
+    build, dates, encoder
+):
+    common = [*ENCODERS[encoder], "model.encoder.reach=0.5", "model.encoder.depths=2"]
+    tuned = build(*common).encoder
+    frozen = build(*ENCODERS[encoder], "model.encoder.tune=frozen").encoder
+    plain = {k.replace(".base_layer", ""): x for k, x in tuned.state_dict().items()}
+    assert not frozen.load_state_dict(plain, strict=False).missing_keys
+    (shared, deep), (unadapted, _) = tuned(dates[0], for_text=True), frozen(dates[0])
+    torch.testing.assert_close(deep, unadapted[2:])
+    assert not torch.allclose(shared[1], unadapted[1], atol=1e-3)
+    assert all(p.requires_grad == ("lora_" in name) for name, p in tuned.named_parameters())
+    tuned.backbone.blocks[2].register_forward_hook(lambda *_: pytest.fail("a deep block ran"))
+    torch.testing.assert_close(tuned(dates[0]), (shared, []))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -141,7 +161,8 @@ def test_layout_words_match_the_facts_of_a_clear_mask(seed):
     words = [options[token.argmax()] for options, token in zip(TOKEN_WORDS, tokens, strict=True)]
     facts = mask_facts(mask)
     assert {i for i in range(9) if words[i] != "no"} == set(cells)
-    count, _, _, amount, row, column = words[9:]
+    count, _, _, amount, row, column, number = words[9:]
+    assert number == ("no", "one", "two", "three")[len(cells)]
     if facts.changed:
         assert (count, amount) == (facts.count, facts.amount)
         assert words.index(f"{row} {column}") == PLACES.index(facts.place)

@@ -27,6 +27,13 @@ FAMILIES = {
 pytestmark = pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 
 
+@pytest.fixture
+def build(build):
+    """The language models by themselves. `test_answering.py` has the reader and repetition."""
+    bare = ("model.qa.reader=null", "model.qa.no_repeat=0", "model.caption.no_repeat=0")
+    return lambda *overrides: build(*overrides, *bare)
+
+
 @pytest.fixture(params=FAMILIES)
 def model(request, build):
     return build(f"model.qa.name={request.param}", *FAMILIES[request.param])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import changewise
 
@@ -47,3 +48,5 @@ def test_a_stored_run_is_scored_again_and_resumes(cli, run, data_home):
         assert again["metrics"][key] == pytest.approx(saved[key])
     resumed = json.loads(cli("train", f"resume={run}", here, "trainer.max_steps=42", "--json"))
     assert resumed["steps"] == 42
+    schedule = yaml.safe_load((run / "config.yaml").read_text())["data"]["augment"]["crop_steps"]
+    assert schedule == 0, "the run recorded 7, and its pairs were too small for any"

@@ -16,7 +16,7 @@ IMAGES = torch.rand(3, 3, 32, 48, generator=torch.Generator().manual_seed(0))
 def make(configure, tmp_path):
     def make(*overrides, seed=0, max_bytes=1e9, precision="fp32"):
         torch.manual_seed(seed)
-        encoder = Encoder(configure("model=tiny", *FROZEN, *overrides).model.encoder, 3)
+        encoder = Encoder(configure("model=tiny", *FROZEN, *overrides).model.encoder, 3, True)
         encoder.cache = FeatureCache(encoder, tmp_path, max_bytes, precision)
         return encoder
 
@@ -31,8 +31,15 @@ def encoded(monkeypatch):
     return counts
 
 
+def looked_up(encoder, images):
+    shared, deep = encoder(images, for_text=True)
+    return [*shared, *deep]
+
+
 def assert_is_the_encoder_s(encoder, images):
-    torch.testing.assert_close(encoder(images), encoder.compute(images), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(
+        looked_up(encoder, images), encoder.compute(images), rtol=1e-3, atol=1e-4
+    )
 
 
 def entries(root):
@@ -40,9 +47,9 @@ def entries(root):
 
 
 def test_another_run_reads_the_same_features_without_encoding(make, encoded):
-    first = make()(IMAGES[[0, 1, 0]])
+    first = looked_up(make(), IMAGES[[0, 1, 0]])
     assert sum(encoded) == 2
-    again = make()(IMAGES[[1, 2, 0]])
+    again = looked_up(make(), IMAGES[[1, 2, 0]])
     assert sum(encoded) == 3
     assert all(torch.equal(a[:2], b[[2, 0]]) for a, b in zip(first, again, strict=True))
 
@@ -85,7 +92,8 @@ def test_a_full_cache_stops_growing_and_stays_right(make, tmp_path):
 def test_the_cache_works_in_bf16(make):
     encoder = make(precision="bf16")
     with torch.autocast("cpu", torch.bfloat16):
-        cold, warm, plain = encoder(IMAGES), encoder(IMAGES), encoder.compute(IMAGES)
+        cold, warm = looked_up(encoder, IMAGES), looked_up(encoder, IMAGES)
+        plain = encoder.compute(IMAGES)
     torch.testing.assert_close(cold, warm, rtol=0, atol=0)
     torch.testing.assert_close(cold, plain, rtol=0.02, atol=0.02, check_dtype=False)
 
@@ -93,7 +101,9 @@ def test_the_cache_works_in_bf16(make):
 def test_features_beyond_float16_survive(make):
     encoder = make()
     encoder.backbone.network.pos_embed.data += 1e5
-    torch.testing.assert_close(encoder(IMAGES), encoder.compute(IMAGES), rtol=1e-2, atol=0)
+    torch.testing.assert_close(
+        looked_up(encoder, IMAGES), encoder.compute(IMAGES), rtol=1e-2, atol=0
+    )
 
 
 def test_a_cached_run_trains_as_an_uncached_one(cli, quick, tmp_path, encoded):

@@ -42,6 +42,7 @@ def register(commands: Command) -> None:
     parser.add_out("the folder to write to", required=True)
     add("--ask", action="append", default=[], metavar="QUESTION", help="may be repeated")
     add("--interactive", action="store_true", help="then take more questions at a prompt")
+    add("--no-decline", action="store_true", help="also answer questions unlike any in training")
     add("--context", metavar="TEXT", help="a prompt that says which changes matter")
     add("--plot", action="store_true", help="also write plot.png: both dates, mask and text")
     add("--probabilities", action="store_true", help="also write probability.tif")
@@ -79,6 +80,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.threshold,
         arguments.tile,
         arguments.probabilities,
+        not arguments.no_decline,
     )
     model.check(request)
     if arguments.interactive and "qa" not in model.network.tasks:

@@ -6,14 +6,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from changewise.console import counted
+from changewise.data_modules.coverage import span
 from changewise.data_modules.rasters import Header
 from changewise.inference.geojson import CHANGES, features, write_collection
-from changewise.inference.rasters import create, draft
+from changewise.inference.rasters import BLOCK, MASK, create, draft, open_draft
 from changewise.inference.regions import Patch, PixelAreas, RegionFinder
 from changewise.inference.tiling import Strip
 from changewise.language.facts import PLACES
@@ -41,6 +43,11 @@ class Region:
     window: Window
     caption: str | None = None
     caption_window: Window | None = None
+
+
+class Extent(NamedTuple):
+    pixels: int
+    area: float
 
 
 class Changes:
@@ -97,18 +104,39 @@ class Changes:
         }
 
     def summary(self) -> str:
-        whole = self._size(self.valid_pixels, self._valid_area)
+        whole = self.size(self.valid_pixels, self._valid_area)
         if not self.regions:
             return f"No change was found in {whole}."
-        share = _figure(100 * self.changed_pixels / self.valid_pixels)
+        share = figure(100 * self.changed_pixels / self.valid_pixels)
         count = counted(self.region_count, "region")
-        changed = self._size(self.changed_pixels, self._changed_area)
+        changed = self.size(self.changed_pixels, self._changed_area)
         named = (
-            f"{self._size(r.pixels, r.area_m2 or 0)} at the {r.place}"
+            f"{self.size(r.pixels, r.area_m2 or 0)} at the {r.place}"
             + (f" ({r.label})" if self._legend else "")
             for r in self.regions[:NAMED]
         )
         return f"{changed} of {whole} changed ({share}%), in {count}. Largest: {'; '.join(named)}."
+
+    def totals_in(self, window: Window) -> tuple[Extent, Extent, list[int], int]:
+        """What changed, what has data, the largest regions' pixels, and the number of regions."""
+        if window == self._grid.window:
+            changed = Extent(self.changed_pixels, self._changed_area)
+            valid = Extent(self.valid_pixels, self._valid_area)
+            return changed, valid, [region.pixels for region in self.regions], self.region_count
+        with open_draft(draft(self._folder, MASK)) as file:
+            values = file.read(1, window=span(window))
+            is_valid = values != file.nodata
+        is_changed = is_valid & (values > 0)
+        sizes = cv2.connectedComponentsWithStats(is_changed.view(np.uint8), connectivity=4)[2]
+        pixels = sizes[1:, cv2.CC_STAT_AREA].tolist()
+        return self._extent(is_changed, window), self._extent(is_valid, window), pixels, len(pixels)
+
+    def _extent(self, marked: np.ndarray, window: Window) -> Extent:
+        area, columns = 0.0, slice(window.left, window.left + window.width)
+        for top in range(0, len(marked), BLOCK):
+            rows = marked[top : top + BLOCK]
+            area += self._areas.of_rows(window.top + top, len(rows))[:, columns].sum(where=rows)
+        return Extent(int(marked.sum()), float(area))
 
     def _note_valid(self, top: int, valid: np.ndarray) -> None:
         self.valid_pixels += int(valid.sum())
@@ -117,10 +145,10 @@ class Changes:
         if len(columns) and abs(top + row - middle) < abs(self.central_pixel[0] - middle):
             self.central_pixel = top + row, int(columns[len(columns) // 2])
 
-    def _size(self, pixels: int, area: float) -> str:
+    def size(self, pixels: int, area: float) -> str:
         if not self._areas.known:
             return f"{pixels:,} px"
-        return f"{_figure(area / 1e6)} km²" if area >= 1e5 else f"{_figure(area)} m²"
+        return f"{figure(area / 1e6)} km²" if area >= 1e5 else f"{figure(area)} m²"
 
     def _rank(self, patches: Iterable[Patch]) -> None:
         """Keep the largest, and write out each region that drops from among them."""
@@ -187,7 +215,7 @@ def _rounded(area: float) -> float:
     return float(f"{area:.7g}")
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     """Three significant digits, or all the whole ones."""
     return (
         f"{value:,.0f}" if value >= 100 else np.format_float_positional(value, 3, False, False, "-")

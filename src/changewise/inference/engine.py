@@ -8,10 +8,12 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
+import torch
 
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.errors import ChangewiseError, suggest
@@ -22,6 +24,7 @@ from changewise.inference.result import Result
 from changewise.inference.scene import Scene
 from changewise.inference.tiling import predict_strips
 from changewise.inference.viewer import Viewer, check_questions
+from changewise.language.scope import Gate
 from changewise.models.precision import Accelerator, Hardware, Precision
 from changewise.records import Pair
 from changewise.training.stored import locate, open_stored
@@ -41,6 +44,7 @@ class Request:
     threshold: float | None = None
     tile: int | None = None
     probabilities: bool = False
+    decline: bool = True
 
 
 def check_tile(tile: int | None) -> None:
@@ -97,6 +101,8 @@ class Engine:
             decoding.beams,
             threshold,
             request.context,
+            self._subject,
+            self._refusal if request.decline else lambda _: None,
         )
         changes = None
         if "mask" in self.network.tasks:
@@ -109,18 +115,33 @@ class Engine:
         result.ask(request.questions)
         return result
 
+    @property
+    def _subject(self) -> str:
+        return self.stored.trained_on.get("data", {}).get("subject") or "change"
+
+    @property
+    def _can_decline(self) -> bool:
+        return bool(self.stored.blueprint.scope and getattr(self.network.qa_head, "reader", None))
+
+    @cached_property
+    def _gate(self) -> Gate:
+        def embed(words: Sequence[str]) -> np.ndarray:
+            with self._lock, torch.no_grad(), self.hardware.autocast():
+                return self.network.qa_head.reader.sentences.embed(words).cpu().numpy()
+
+        assert self.stored.blueprint.scope is not None
+        return Gate(self.stored.blueprint.scope, embed)
+
+    def _refusal(self, question: str) -> str | None:
+        return self._gate.refusal(question) if self._can_decline else None
+
     def _text_notes(self) -> list[str]:
-        trained_on = self.stored.trained_on
-        subject = trained_on.get("data", {}).get("subject")
-        if not subject or trained_on.get("mix") or self.network.tasks == ("mask",):
+        if self._can_decline or "qa" not in self.network.tasks:
             return []
-        note = f"This model learned from rule-generated text about {subject}."
-        if "qa" in self.network.tasks:
-            note += (
-                f' Ask whether, where or how much, as in "Where is the {subject}?" Its answers to '
-                "anything else mean nothing."
-            )
-        return [note]
+        return [
+            "This model has no reader, and so cannot decline a question. Its answers mean "
+            "something only for questions like those that it was trained on."
+        ]
 
     def _find_changes(
         self, viewer: Viewer, tile: int, threshold: float, probabilities: bool, folder: Path

@@ -54,6 +54,7 @@ class Model:
         threshold: float | None = None,
         tile: int | None = None,
         probabilities: bool = False,
+        decline: bool = True,
     ) -> Result:
         """Find, describe and answer questions on the change between two images of any size.
 
@@ -68,6 +69,7 @@ class Model:
             threshold: The probability from which a pixel is changed. By default, the model's.
             tile: The longest side that is seen at one time. By default, as in evaluation.
             probabilities: Whether to keep each pixel's probability.
+            decline: Whether to decline a question far from those that the model learned from.
         """
         asked = [questions] if isinstance(questions, str) else list(questions)
         bands = _numbers("bands", bands, int)
@@ -77,7 +79,8 @@ class Model:
         with drafts() as folder:
             paths = as_file(before, "before", folder), as_file(after, "after", folder)
             reading = Reading(bands, value_range, nodata, [p for p in paths if p.parent == folder])
-            request = Request(asked, context, reading, threshold, tile, bool(probabilities))
+            flags = bool(probabilities), bool(decline)
+            request = Request(asked, context, reading, threshold, tile, *flags)
             try:
                 return self._engine.run(Pair("", "", *paths), request, folder)
             except ChangewiseError as error:  # An image in memory has no path that the user knows.

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
-from itertools import groupby
+from itertools import groupby, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -18,9 +18,11 @@ from changewise.console import printable
 from changewise.data_modules.ground import resolution
 from changewise.errors import ChangewiseError
 from changewise.inference.changes import NAMED, Changes, Region, in_words
+from changewise.inference.measuring import measured
 from changewise.inference.rasters import CLASSES, MASK, PROBABILITY, draft, read_draft
 from changewise.inference.saving import FORMAT_VERSION, PLOT, drafted_files, publish
-from changewise.inference.viewer import Viewer, window_around
+from changewise.inference.viewer import Viewer, check_questions, window_around
+from changewise.language.measures import measure_asked
 from changewise.records import Window
 from changewise.reports.pictures import data_uri
 
@@ -30,9 +32,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Exchange:
+    """An answer is `measured` on the mask, `declined` with the reason, or the model's words."""
+
     question: str
     answer: str
     window: Window
+    measured: bool = False
+    declined: bool = False
 
 
 class Result:
@@ -104,14 +110,20 @@ class Result:
     @overload
     def ask(self, question: Iterable[str], region: int | None = None) -> list[str]: ...
     def ask(self, question: str | Iterable[str], region: int | None = None) -> str | list[str]:
-        """Answer one question or several about `window`, or about the ground around a region."""
+        """Answer one question or several about `window`, or about the ground around a region.
+
+        An area, a share or a number of regions is measured on the mask, of the whole scene unless
+        a region is given. A question far from all that the model learned from is declined.
+        """
         window = self.window if region is None else self._around(region)
         questions = [question] if isinstance(question, str) else list(question)
-        answers = self._viewer.answer(window, questions)
-        self._exchanges += (
-            Exchange(*said, window) for said in zip(questions, answers, strict=True)
-        )
-        return answers[0] if isinstance(question, str) else answers
+        check_questions(self._viewer.network, questions, self._viewer.context)
+        ground = self._grid.window if region is None else window
+        settled = [self._settle(text, ground) for text in questions]
+        rest = [text for text, known in zip(questions, settled, strict=True) if not known]
+        said = map(Exchange, rest, self._viewer.answer(window, rest), repeat(window))
+        self._exchanges += (new := [known or next(said) for known in settled])
+        return new[0].answer if isinstance(question, str) else [x.answer for x in new]
 
     def to_dict(self) -> dict[str, Any]:
         """What `result.json` holds."""
@@ -175,6 +187,13 @@ class Result:
         self.plot().savefig(file := io.BytesIO(), format="png")
         picture = data_uri(file.getvalue(), "image/png")
         return f'<img src="{picture}" alt="{escape(str(self))}" style="max-width: 100%">'
+
+    def _settle(self, question: str, window: Window) -> Exchange | None:
+        """The answer to a question that is not for the language model."""
+        if self._changes and (measure := measure_asked(question, self._viewer.subject)):
+            return Exchange(question, *measured(self._changes, measure, window), measured=True)
+        refusal = self._viewer.refusal(question)
+        return Exchange(question, refusal, window, declined=True) if refusal else None
 
     def _about(self, window: Window) -> str:
         return in_words(window, self._grid.window)

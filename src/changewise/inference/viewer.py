@@ -1,6 +1,6 @@
 """The network's looks at one scene: tiles for the mask, and windows that it speaks about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
@@ -13,8 +13,8 @@ from changewise.models.precision import Hardware
 from changewise.models.visual_tokens import Visual
 from changewise.records import Window
 
-#: A context goes in front of the visual tokens whole, and attention grows with its square.
-MAX_CONTEXT_CHARACTERS = 2000
+#: A context or a question is read whole, and attention grows with its square.
+MAX_CHARACTERS = 2000
 
 
 def check_questions(network: ChangeModel, questions: Sequence[str], context: str | None) -> None:
@@ -27,10 +27,11 @@ def check_questions(network: ChangeModel, questions: Sequence[str], context: str
         raise ChangewiseError("This model's own answer head takes no context. Leave it out.")
     if not all(isinstance(question, str) and question.strip() for question in questions):
         raise ChangewiseError("A question is empty, or is not text. Write it out, or leave it out.")
-    if context and len(context) > MAX_CONTEXT_CHARACTERS:
-        raise ChangewiseError(
-            f"The context has {len(context):,} characters. Cut it to {MAX_CONTEXT_CHARACTERS:,}."
-        )
+    for name, text in [("The context", context or ""), *(("A question", x) for x in questions)]:
+        if len(text) > MAX_CHARACTERS:
+            raise ChangewiseError(
+                f"{name} has {len(text):,} characters. Cut it to {MAX_CHARACTERS:,}."
+            )
 
 
 @dataclass
@@ -45,6 +46,10 @@ class Viewer:
     beams: int
     threshold: float
     context: str | None
+    #: What the mask marks, such as "flooding".
+    subject: str
+    #: Gives the reason why a question is declined, if it is.
+    refusal: Callable[[str], str | None]
     _seen: dict[Window, Visual | None] = field(default_factory=dict)
 
     def look(self, dates: Dates) -> Outputs:
@@ -63,7 +68,6 @@ class Viewer:
             return self.network.caption_head.describe(self._visual(window), self.beams)[0]
 
     def answer(self, window: Window, questions: Sequence[str]) -> list[str]:
-        check_questions(self.network, questions, self.context)
         if not questions:
             return []
         with self._running(), self._in_context():

@@ -34,7 +34,8 @@ _WORDINGS = {
         f"(is|was) (this|the) ({_SCENE}|place|site|region|zone) {{hit}}( or not|)?",
         f"did (any|some) (of the |){_GROUND} (get|become|end up|go) {{hit}}?",
         f"has (any|some) (of the |){_GROUND} (been|become|gone) {{hit}}?",
-        "(did {it} (happen|occur|hit this place)|has {it} (happened|occurred|taken place))( here|)?",
+        "did {it} (happen|occur|hit this place)( here|)?",
+        "has {it} (happened|occurred|taken place)( here|)?",
         "(any|are there|do you see) (signs|evidence|traces|indications) of {it}( here|)?",
         "(can you|could you|please) (confirm|check|verify|tell me) (if|whether|that) there "
         "(is|was|has been) {it}.",

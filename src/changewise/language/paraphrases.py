@@ -103,8 +103,8 @@ _FORMS = {
         "what was {thing} mostly made of{time}?", "what mostly filled {thing}{time}?",
     ),
     rf"what (?:is|was) the main {_THING}{_TIME}": (
-        "name the main {thing}{time}.", "main {thing}{time}?", "give the most common {thing}{time}.",
-        "which {thing} was the most widespread{time}?",
+        "name the main {thing}{time}.", "main {thing}{time}?",
+        "give the most common {thing}{time}.", "which {thing} was the most widespread{time}?",
     ),
 }  # fmt: skip
 _LEAD_INS = (

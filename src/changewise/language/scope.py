@@ -7,6 +7,7 @@ tells them apart. So each word is judged alone, by a sentence encoder's vector f
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -68,28 +69,39 @@ class Scope(Settings):
         counts = Counter(word for question in own for word in set(_telling(question.lower())))
         words = {*counts, *(word for question in further for word in _telling(question.lower()))}
         rare = sorted(word for word, count in counts.items() if count == 1)
-        return cls(words=sorted(words), rare=rare, questions=len(own), examples=examples[:_EXAMPLES])
-
-    def refusal(self, unknown: Sequence[str]) -> str:
-        named = " or ".join(f'"{word}"' for word in unknown[:3])
-        known = " or ".join(f'"{question}"' for question in self.examples)
-        known = known or "those of its training data."
-        return f"This model has not learned about {named}. It answers questions such as {known}"
+        return cls(
+            words=sorted(words), rare=rare, questions=len(own), examples=examples[:_EXAMPLES]
+        )
 
 
 class Gate:
     """Tells a question within a `Scope` from one outside it."""
 
     def __init__(self, scope: Scope, embed: Embed) -> None:
-        self.scope, self._embed, self._known = scope, embed, embed(scope.words)
-        row = {word: i for i, word in enumerate(scope.words)}
-        # Each rare word's second nearest is its nearest but itself.
-        near = np.sort(self._known[[row[word] for word in scope.rare]] @ self._known.T)[:, -2:-1]
-        bars = [*np.sort(near.ravel())[int(_FALSE_DECLINES * scope.questions) :], _SYNONYM]
-        self.bar = min(bars)
+        self.scope, self._embed = scope, embed
 
-    def unknown(self, question: str) -> list[str]:
-        """The question's words that are far from all that the model was trained on."""
-        new = [word for word in dict.fromkeys(asked_words(question)) if word not in self.scope.words]
-        nearest = (self._embed(new) @ self._known.T).max(axis=1) if new else []
-        return [word for word, near in zip(new, nearest, strict=True) if near < self.bar]
+    def refusal(self, question: str) -> str | None:
+        """Why a question is declined and what can be asked, or None for one within the scope."""
+        new = [x for x in dict.fromkeys(asked_words(question)) if x not in self.scope.words]
+        nearest = (self._embed(new) @ self._known.T).max(axis=1, initial=0) if new else []
+        if not (far := [word for word, near in zip(new, nearest, strict=True) if near < self.bar]):
+            return None
+        named = " or ".join(f'"{word}"' for word in far[:_EXAMPLES])
+        known = " or ".join(f'"{example}"' for example in self.scope.examples)
+        return (
+            f"This model has not learned about {named}. "
+            f"It answers questions such as {known or 'those of its training data.'}"
+        )
+
+    @cached_property
+    def bar(self) -> float:
+        """How similar a new word must be to a known one."""
+        row = {word: i for i, word in enumerate(self.scope.words)}
+        rare = self._known[[row[word] for word in self.scope.rare]]
+        near = np.sort(rare @ self._known.T)[:, -2:-1]  # The very nearest is the word itself.
+        allowed = int(_FALSE_DECLINES * self.scope.questions)
+        return float(np.sort(near.ravel())[allowed:].min(initial=_SYNONYM))
+
+    @cached_property
+    def _known(self) -> np.ndarray:
+        return self._embed(self.scope.words or ["change"])

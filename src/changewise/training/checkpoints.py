@@ -14,7 +14,7 @@ from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import atomic_path
 from changewise.models.folder import Blueprint, Decoding, StoredModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -91,13 +91,15 @@ def fit(
             stop.add_note(f"Continue with: changewise train {shlex.quote(f'resume={run.path}')}")
             raise
     steps, seconds = trainer.global_step, module.elapsed - validation.seconds
+    idle = 0 if "mask" in config.model.tasks else config.data.augment.crop_steps
+    pairs = math.ceil(steps / (1 + idle)) * config.pairs_per_step
     return {
         "seed": config.seed,
         "steps": steps,
         "best_step": validation.standing.best_step,
         "devices": ranks.count(),
         "training_seconds": round(module.elapsed),
-        "training_pairs_per_second": round(steps * config.pairs_per_step / seconds, 2) or None,
+        "training_pairs_per_second": round(pairs / seconds, 2) or None,
         "data_wait_share": round(max(ranks.gather(module.waited / seconds)), 3),
         "peak_memory_gb": max(ranks.gather(peak_memory_gb(hardware.device) or 0)) or None,
     }

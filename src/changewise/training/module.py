@@ -96,6 +96,7 @@ class JointTraining(LightningModule):
         optimizer.step()
         batch_norm.average_statistics(self.model)
         (self.clock,) = ranks.highest([self.elapsed])
+        values = values if step else {}  # a crop step, in a run with no mask head
         values |= {"lr": factor * rates.lr.heads, **report}
         return {f"train/{name}": value for name, value in values.items()}
 

@@ -19,6 +19,7 @@ from changewise.models.pretrained import pin_revisions
 from changewise.training.caching import attach_cache
 from changewise.training.config import RunConfig
 from changewise.training.imagery import describe_imagery
+from changewise.training.migrations import schedule_in_effect
 from changewise.training.module import JointTraining
 from changewise.training.recompute import recompute
 from changewise.training.stored import open_stored
@@ -48,7 +49,9 @@ def prepare(
         blueprint, seen = Blueprint.from_plain(plain), merged(own, start.seen if start else {})
     # What was looked up or learned goes on record: revisions, and each dataset's value range.
     mix = {key: dataset.config for key, dataset in data.others.items()}
-    settled = {"model": blueprint.config, "data": data.main.config, "mix": mix}
+    main = data.main.config
+    main = schedule_in_effect(main, checkpoint, sources) if checkpoint else main
+    settled = {"model": blueprint.config, "data": main, "mix": mix}
     config = config.model_copy(update=settled)
 
     def build(hardware: Hardware) -> ChangeModel:
@@ -72,8 +75,6 @@ def prepare(
     module = JointTraining(model, config, sources)
     module.pairs = pairs
     trained_on = config.model_dump(mode="json", include={"data", "mix"})
-    if any(tile.stored_text for tile in data.main.splits.get("train", ())):
-        trained_on["data"]["subject"] = None  # so that a stored subject means rule-written text
     # A threshold to be tuned is known only once the best weights are, and is stored then.
     given = config.evaluation.model_dump(include=set(Decoding.model_fields))
     decoding = Decoding(**{key: value for key, value in given.items() if value != "tune"})

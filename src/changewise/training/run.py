@@ -101,9 +101,8 @@ def _schedule(config: RunConfig) -> str:
     if not crops:
         return f"every step trains all heads on whole pairs {setting}"
     rest = "the mask alone on crops" if "mask" in tasks else "nothing, as there is no mask head"
-    return (
-        f"1 step in {crops + 1} trains all heads on whole pairs, and the rest train {rest} {setting}"
-    )
+    joint = f"1 step in {crops + 1} trains all heads on whole pairs"
+    return f"{joint}, and the rest train {rest} {setting}"
 
 
 def _announce(module: JointTraining, run: RunFolder, checkpoint: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from changewise import __version__
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import locked, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PACKAGES = (
     "torch", "pytorch-lightning", "timm", "transformers", "peft", "tokenizers", "albumentations",
     "numpy", "hydra-core",

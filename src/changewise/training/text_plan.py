@@ -24,7 +24,9 @@ def plan_text(
     if not model.needs_vocabulary:
         vocabulary = None
     elif not vocabulary:
-        asked = (f"{question} {answer}" for question, answer in [*own, *further[: len(own) or None]])
+        asked = (
+            f"{question} {answer}" for question, answer in [*own, *further[: len(own) or None]]
+        )
         vocabulary = Vocabulary.learn([*captions, *asked], model.vocabulary_size)
     model = model.sized_for({*captions}, {answer for _, answer in [*own, *further]}, vocabulary)
     if not (own or further):

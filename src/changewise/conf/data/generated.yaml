@@ -8,4 +8,4 @@ test: 60
 size: 128
 seed: 0
 val_fraction: 0.04
-budget: {epochs: 1, minutes: 5.5}
+budget: {epochs: 4, minutes: 5.5}

@@ -108,7 +108,11 @@ class TextHead(nn.Module, ABC):
         return texts
 
     def _search(
-        self, scene: Tensor, prompts: Sequence[Sequence[list[int]]], width: int, bias: Tensor | float
+        self,
+        scene: Tensor,
+        prompts: Sequence[Sequence[list[int]]],
+        width: int,
+        bias: Tensor | float,
     ) -> list[list[list[int]]]:
         packed = pack(
             [[Example(p, [self.codec.end]) for p in row] for row in prompts], scene.device
