@@ -68,6 +68,8 @@ def hub(pretrained, tmp_path_factory):
     tower = {"hidden_size": 24, "intermediate_size": 24, "num_hidden_layers": 4}
     config = AutoConfig.for_model("siglip", vision_config=tower, text_config=tower)
     AutoModel.from_config(config).save_pretrained(folder)
+    language_model = folders["HuggingFaceTB/SmolLM2-135M-Instruct"]
+    folders["sentence-transformers/all-MiniLM-L6-v2"] = language_model
     for name, architecture, arguments in [
         ("vit_small_patch16_224.dino", "vit_small_patch16_224", {"embed_dim": 24, "depth": 4}),
         ("resnet18.a1_in1k", "test_resnet", {}),

@@ -102,7 +102,7 @@ class Texts:
         lopsided[:3, :3] = True
         masks = [mask_facts(np.rot90(lopsided, turns)) for turns in range(4)]
         for source in self.sources:
-            for tile in rng.choices(source.tiles, k=_EXAMPLES):
+            for tile in rng.choices(source.tiles, k=min(_EXAMPLES, 40 * len(source.tiles))):
                 if text.paraphrases and tile.questions:
                     question = rng.choice(tile.questions)
                     yield paraphrase(question.text, rng), question.answer

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
 from typing import Any, Self
 
 from jinja2 import TemplateError
@@ -10,6 +9,8 @@ from jinja2 import TemplateError
 from changewise.models.text.vocabulary import Codec
 
 _QUESTION, _ANSWER = "QUESTION-HERE", "ANSWER-HERE"
+#: Some templates write today's date, and a stored model's answers must not depend on that.
+_FIXED_DATE = "{% macro strftime_now(form) %}1 January 2025{% endmacro %}"
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,7 @@ class Turn:
 def _conversation(tokenizer: Any) -> str:
     """One exchange, in its shortest form: an empty system turn keeps a long default one out."""
     turns = [{"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _ANSWER}]
-    # Some templates write today's date, and a stored model's answers must not depend on that.
-    options = {"tokenize": False, "strftime_now": date(2025, 1, 1).strftime}
+    options = {"tokenize": False, "chat_template": _FIXED_DATE + tokenizer.get_chat_template()}
     forms = [tokenizer.apply_chat_template(turns, **options)]
     with suppress(TemplateError):  # Not all have a system turn.
         system = {"role": "system", "content": ""}

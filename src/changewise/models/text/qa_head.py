@@ -54,6 +54,7 @@ class QAHead(TextHead, BaseNetwork):
     loader: Any = AutoModelForCausalLM
     network: Any
     opening: Tensor
+    reader_scale: Tensor
     #: Whether `network` is divided among ranks, which must then all call it together.
     sharded = False
 
@@ -77,7 +78,7 @@ class QAHead(TextHead, BaseNetwork):
         if config.reader and tokens.with_scene:
             words = self.network.get_output_embeddings().weight.detach()
             self.reader = Reader(config.reader, vocabulary, tokens.width, words.shape[1])
-            self._reader_scale = _READER_GAIN / float(words[:1000].float().norm(dim=1).mean())
+            self.register_buffer("reader_scale", _READER_GAIN / words.norm(dim=1).float().mean())
 
     def _load(self, config: QAConfig, vocabulary: Vocabulary | None) -> None:
         shape, tokenizer = {}, None
@@ -127,7 +128,7 @@ class QAHead(TextHead, BaseNetwork):
         """The reader's scores for each answer's first token: (questions, vocabulary)."""
         assert self.reader is not None
         words = self.network.get_output_embeddings().weight.detach()
-        return F.linear(self._reader_scale * self.reader(visual.scene, questions), words).float()
+        return F.linear(self.reader_scale * self.reader(visual.scene, questions), words).float()
 
     @torch.no_grad()
     def answer(

@@ -78,8 +78,9 @@ class Reader(nn.Module):
     def forward(self, scene: Scene, questions: Sequence[Sequence[str]]) -> Tensor:
         """One vector for each pair's questions, in order: (questions, outputs)."""
         states, present = self.sentences([text for row in questions for text in row])
-        words = self.words(states) * present
-        asked = words.amax(1) + words.sum(1) / present.sum(1)
+        words = self.words(states)
+        peaks = words.masked_fill(~present, -torch.inf).amax(1)
+        asked = peaks + (words * present).sum(1) / present.sum(1)
         counts, cells = [len(row) for row in questions], scene.cells.flatten(1, 2)
         queries = pad_sequence(list(self.query(asked).split(counts)), batch_first=True)
         found = self.attention(queries, cells, cells, need_weights=False)[0]

@@ -1,0 +1,100 @@
+"""Questions that are measured on the mask, and questions that are declined."""
+
+import json
+
+import numpy as np
+import pytest
+
+import changewise
+from changewise.language.measures import measure_asked
+from changewise.language.scope import Gate, Scope
+from changewise.models.base import Outputs
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("How many square kilometres were flooded?", ("size", None, False)),
+        ("What percentage of the tile is under water?", ("size", None, False)),
+        ("Total flooded area?", ("size", None, False)),
+        ("How many hectares changed in the left half?", ("size", "left", True)),
+        ("How many separate patches of floodwater are there?", ("regions", None, False)),
+        ("Count the main changed regions in the north-east.", ("main regions", "top right", False)),
+        ("How many houses were flooded?", None),
+        ("How much of the forest was lost?", None),
+        ("Which half has the larger flooded area?", None),
+        ("Where is the largest area of flooding?", None),
+        ("Is the area flooded?", None),
+    ],
+)
+def test_only_the_change_s_own_size_and_count_are_measured(question, expected):
+    assert measure_asked(question, "flooding") == expected
+
+
+@pytest.fixture
+def flood(folder, painted):
+    """A scene of 120 x 90 px at 10 m, larger than a tile, with regions of 900, 200 and 4 px."""
+    mask = np.zeros((90, 120), bool)
+    mask[:30, :30] = mask[70:80, 90:110] = mask[40:42, 100:102] = True
+    model = changewise.load(folder, "cpu", "fp32")
+    encode = model._engine.network.encode
+
+    def by_pixel(before, after, for_text):
+        return Outputs(20 * ((after - before)[:, 0] - 0.2)), encode(before, after, for_text)[1]
+
+    model._engine.network.encode = by_pixel
+    return model.predict(*painted(mask))
+
+
+def test_areas_shares_and_counts_agree_with_the_mask(flood):
+    assert flood.ask("How many square kilometres changed?") == (
+        "0.11 km² of 1.08 km² changed, which is 10.2%."
+    )
+    assert flood.ask("How many changed regions are there?").startswith("3 regions")
+    assert flood.ask("How many main regions changed?").startswith("2 main regions")
+    assert flood.ask("How many regions changed in the right half?").startswith("2 regions")
+    assert flood.ask("What share of the top left changed?").endswith("which is 75%.")
+    assert flood.ask("How much changed in the bottom left?").startswith("None")
+    flood.ask(["Where is the change?", "How much has changed?"])
+    *_, corner, written, whole = flood.to_dict()["answers"]
+    assert corner["window"] == {"top": 60, "left": 0, "height": 30, "width": 40}
+    assert (written["measured"], written["window"]["width"]) == (False, 32)
+    assert (whole["measured"], whole["window"]["width"]) == (True, 120)
+
+
+def on_a_circle(words):
+    """Unit vectors whose similarity is the cosine of these angles' difference."""
+    degrees = {"flood": 0, "deluge": 20, "rain": 55, "where": 90, "wildfire": 180, "pond": 300}
+    angles = np.radians([degrees[word] for word in words])
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
+def test_a_question_is_declined_for_a_word_far_from_all_that_were_learned():
+    own = ["Where is the flood?", "Is there a flood, and where?"]
+    gate = Gate(Scope.learn(own, [], own), on_a_circle)
+    assert gate.refusal("Please, where is the deluge?") is None
+    assert gate.refusal("My wildfire map is old. Is there a flood?") is None
+    assert gate.refusal("Is there a pond?") is not None
+    refusal = gate.refusal("Was there a wildfire?")
+    assert '"wildfire"' in refusal
+    assert own[0] in refusal
+
+
+def test_the_bar_is_lower_where_the_dataset_s_own_questions_keep_bringing_new_words():
+    own = ["Where is the flood?", "Is there a flood, and where?", "Is there a pond?"]
+    assert Gate(Scope.learn(own, [], []), on_a_circle).bar == pytest.approx(0.5)
+
+
+def test_predict_marks_a_declined_question(
+    cli, finished_run, noise, geotiff, tmp_path, monkeypatch
+):
+    """The tiny model's sentence encoder is random, so here no word is near another."""
+    monkeypatch.setattr(Gate, "bar", 2)
+    dates = [geotiff(f"{i}.tif", date) for i, date in enumerate(noise(32, 32))]
+    asked = ["--ask", "Was there a wildfire?", "--ask", "Where is the change?"]
+    command = ["predict", finished_run, *dates, "--out", tmp_path / "out", *asked, "--json"]
+    result = json.loads(cli(*command))
+    assert [x["declined"] for x in result["answers"]] == [True, False]
+    assert "wildfire" in result["answers"][0]["answer"]
+    assert not any("question" in note for note in result["notes"])
+    assert not json.loads(cli(*command, "--no-decline"))["answers"][0]["declined"]
