@@ -1,6 +1,7 @@
 import math
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy import stats
 
 from changewise.errors import ChangewiseError
 from changewise.language.facts import mask_facts
+from changewise.metrics.controls import Majority
 from changewise.metrics.masks import class_confusion
 from changewise.metrics.results import Result, Results, Said, label_ids, read_results, write_results
 from changewise.metrics.scoring import ScoreOptions, compare, score
@@ -77,8 +79,43 @@ def test_answers_by_kind_and_form():
         "qa/accuracy": 50, "qa/average_accuracy": 100 / 3, "qa/checkable": 80,
         "qa/form/yes_no/accuracy": 200 / 3, "qa/form/choice/accuracy": 0,
         "qa/form/open/accuracy": None, "qa/form/open/rouge_l": 100, "qa/kind/exists/count": 3,
+        "qa/combined": (2 * 100 + 100) / 5,
     }  # fmt: skip
     assert {key: metrics[key] for key in expected} == pytest.approx(expected)
+
+
+def test_open_answers_have_controls_and_a_say_in_the_choice_of_weights():
+    references = ["twelve sheds stand along one road", "a pond was dug near it"]
+    items = [
+        Result(
+            text,
+            text,
+            questions=[Question("a", "Is it?", "yes"), Question("b", "How many?", text)],
+            said=Said(None, ["yes", " ".join(text.split()[:3] + ["x"] * 3)]),
+            controls={"majority": Said(None, ["no", "z"]), "shuffled": Said(None, ["no", text])},
+        )
+        for text in references
+    ]
+    scoring = scored(items)
+    expected = {
+        "qa/accuracy": 100, "qa/combined": 75, "qa/combined_shuffled": 50,
+        "qa/form/open/rouge_l": 50, "qa/form/open/rouge_l_majority": 0,
+        "qa/form/open/cider_d_majority": 0, "qa/form/open/cider_d_shuffled": 1000,
+    }  # fmt: skip
+    assert {key: scoring.metrics[key] for key in expected} == pytest.approx(expected)
+    assert [note.partition(" do not show")[0] for note in scoring.notes] == ["The open answers"]
+    for kept in (0, 1):
+        alike = [
+            Result(r.id, r.id, questions=[r.questions[kept]], said=Said(None, ["x"])) for r in items
+        ]
+        assert "qa/combined" not in scored(alike).metrics
+
+
+def test_the_majority_of_sentences_that_never_repeat_is_a_typical_one():
+    texts = ["A pond.", *(f"The same old field lies {where} it." for where in ("by", "in", "on"))]
+    pairs = [Result(text, text, questions=[Question("q", "Why?", text)]) for text in texts]
+    majority = Majority([SimpleNamespace(captions=(), questions=p.questions) for p in pairs])
+    assert majority.said(pairs[0]).answers[0].startswith("The same old field")
 
 
 def corner(side, flip=False):
@@ -89,13 +126,12 @@ def corner(side, flip=False):
 
 def test_claims_are_held_against_both_masks_and_captions_split_by_change():
     road, same = "A small road in the top left.", "There is no change."
-    where = [Question("q", "Where?", "In the bottom right.", "location")]
+    where = [Question("q", "Where?", "In the bottom right.", "location", "rule")]
+    far = "A small road appears in the bottom right."
     items = [
-        Result(
-            "a", "a", references=["a road appears"], said=Said(road, ["Top left."]), questions=where
-        ),
+        Result("a", "a", references=[far], said=Said(road, ["Top left."]), questions=where),
         Result("b", "b", references=[same], said=Said(same), identical_caption=road),
-        Result("c", "c", references=["a road is built"], said=Said(same), identical_caption=same),
+        Result("c", "c", references=[road], said=Said(same), identical_caption=same),
     ]
     true = [corner(8, flip=True), corner(0), corner(8)]
     for item, truth, own in zip(items, true, [corner(8), corner(0), corner(0)], strict=True):
@@ -111,6 +147,14 @@ def test_claims_are_held_against_both_masks_and_captions_split_by_change():
         "caption/changed/bleu1": changed["bleu1"],
     }  # fmt: skip
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=1e-4)
+
+
+def test_free_text_is_not_held_to_the_mask_s_place_and_amount():
+    asked = [Question("q", "Where is the pool?", "It lies behind the house.", "location")]
+    item = Result("a", "a", references=["a road appears"], questions=asked)
+    item.said, item.true_facts, item.own_facts = Said("a road", ["Left."]), corner(8), corner(8)
+    held = {key for key in scored([item]).metrics if "_mask/" in key}
+    assert held == {"caption/true_mask/whether", "caption/own_mask/whether"}
 
 
 def test_a_looping_caption_is_repetitive_and_one_pair_has_no_cider():

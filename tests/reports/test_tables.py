@@ -22,6 +22,17 @@ def test_scores_stand_beside_the_intervals_and_controls_that_they_have():
     assert kinds.rows == (("Causation (7): ROUGE-L", "31.00"),)
 
 
+def test_open_answers_are_shown_beside_their_controls_and_never_under_an_accuracy():
+    scores = {"": 60.0, "_majority": 20.0, "_shuffled": 55.0}
+    metrics = {f"qa/form/open/{k}{c}": v for k in ("cider_d", "rouge_l") for c, v in scores.items()}
+    kind = {"count": 40.0, "checkable": 5.0, "accuracy": 100.0, "rouge_l": 30.0}
+    opened, kinds = score_tables(metrics | {f"qa/kind/why/{k}": v for k, v in kind.items()}, {})
+    assert opened.main
+    assert opened.headers == ("score", "model", "majority", "shuffled")
+    assert opened.rows == tuple((x, "60.00", "20.00", "55.00") for x in ("CIDEr-D", "ROUGE-L"))
+    assert kinds.rows == (("Why (2 of 40): Accuracy", "100.00"), ("Why (40): ROUGE-L", "30.00"))
+
+
 def test_exports_hold_the_scores_and_their_caveats(tmp_path):
     write_tables(tmp_path, METRICS, INTERVALS, ["Generated images."])
     markdown, latex = ((tmp_path / f"scores.{kind}").read_text() for kind in ("md", "tex"))

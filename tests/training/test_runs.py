@@ -306,6 +306,7 @@ def test_selection_takes_one_score_a_task():
     scores = {"mask/iou": 60, "mask/f1": 75, "qa/accuracy": None, "qa/rouge_l": 30}
     assert validation.selection_score(scores) == 45
     assert validation.selection_score({**scores, "qa/accuracy": 0, "caption/rouge_l": 30}) == 30
+    assert validation.selection_score({**scores, "qa/accuracy": 90, "qa/combined": 40}) == 50
 
 
 def test_validation_without_a_tasks_labels_is_reported_before_training(cli, quick, tmp_path):

@@ -14,6 +14,7 @@ from changewise.metrics.results import Result
 from changewise.metrics.tally import plain
 from changewise.metrics.text import text_scores
 from changewise.metrics.text_tallies import has_changed, is_correct
+from changewise.records import Question
 from changewise.reports.run import Answer, Sample
 
 _EACH = 7
@@ -58,14 +59,19 @@ def ranked_samples(
 
 
 def merit(result: Result) -> float:
-    """The mean of a pair's change IoU, caption ROUGE-L and answer accuracy, where it has them."""
+    """The mean of the scores that choose the best weights, as far as one pair has them."""
     parts: list[float] = []
     if result.confusion is not None:
         iou = plain(mask_scores(result.confusion))["iou"]
         parts.append(100 if iou is None else iou)
     if result.references and result.said.caption is not None:
         parts.append(text_scores([result.said.caption], [result.references])["rouge_l"] or 0)
-    verdicts = map(is_correct, result.questions, result.said.answers)
-    if checked := [verdict for verdict in verdicts if verdict is not None]:
-        parts.append(100 * fmean(checked))
+    if answered := list(map(_answer_merit, result.questions, result.said.answers)):
+        parts.append(fmean(answered))
     return fmean(parts or [0])
+
+
+def _answer_merit(question: Question, answer: str) -> float:
+    if (verdict := is_correct(question, answer)) is not None:
+        return 100 * verdict
+    return text_scores([answer], [[question.answer]])["rouge_l"] or 0

@@ -1,6 +1,7 @@
 """The checkable claim in a text: yes or no, a choice, a label, a place, an amount, a count.
 
-Each reader takes the first claim of its form, so a text gains nothing by listing several.
+Each reader takes the first claim of its form that the text does not negate, so a text gains
+nothing by listing several. `check_for` says which references can be trusted to a reader.
 """
 
 import re
@@ -12,7 +13,7 @@ from changewise.records import Question
 
 Reader = Callable[[str], str | None]
 
-#: A reference answer of at most this many words is a label, compared whole.
+#: A reference answer of at most this many words is a label.
 LABEL_WORDS = 3
 
 _NO_CHANGE = re.compile(
@@ -29,7 +30,7 @@ _NO_CHANGE = re.compile(
 _CLAUSE_END = re.compile(r"[,;:.]\s| (?:and|but|while|with|although) ")
 _LEAD_IN = re.compile(
     r"(?:between|compar\w+|apart|aside|except|despite|although|overall|across|over|from)\b"
-    r"|in (?:the|both) \w+ ?(?:image|picture|scene)?s?$|(?:the two|both) images show the same"
+    r"|in (?:the|both) \w+ ?(?:image|picture|scene)?s?$|(?:the 2|both) images show the same"
 )
 _ROWS = {"top": "top", "upper": "top", "north": "top"} | dict.fromkeys(
     ("bottom", "lower", "south"), "bottom"
@@ -51,39 +52,91 @@ _AMOUNT_WORDS = {
     "large": "large|extensive|substantial|considerable|widespread|major|significant",
     "most": "most of|most$|majority|greater part|(?:almost|nearly) (?:all|the entire|the whole)",
 }
+_PERCENT = re.compile(r"(\d+(?:\.\d+)?) ?(?:%|per ?cent)")
 _AMOUNT = re.compile(
-    r"(?P<percent>\d+(?:\.\d+)?) ?(?:%|per ?cent)|"
-    + "|".join(rf"\b(?P<{amount}>{words})(?:ly)?\b" for amount, words in _AMOUNT_WORDS.items())
+    "|".join(rf"\b(?P<{amount}>{words})(?:ly)?\b" for amount, words in _AMOUNT_WORDS.items())
 )
-_NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
-_COUNT = re.compile(rf"\b(\d+|single|several|many|multiple|{'|'.join(_NUMBERS)})\b")
-_NOT_A_COUNT = re.compile(r"\b(?:the )?two (?:images|dates|scenes|pictures)\b")
-_NEGATION = re.compile(r"\b(?:not|\w+n t|unchanged|unaffected|except|rather than|stable)\b")
+_NOT_AN_AMOUNT = re.compile(r"\bmost of the change\b")
+_UNITS = (
+    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven",
+    "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen",
+)  # fmt: skip
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_VALUES = {word: n for n, word in enumerate(_UNITS)} | {w: 10 * n for n, w in enumerate(_TENS, 2)}
+_SCALES = {"dozen": 12, "hundred": 100}
+_TO_99 = rf"(?:(?:{'|'.join(_TENS)})(?: (?:{'|'.join(_UNITS[1:10])}))?|{'|'.join(_UNITS)})"
+_NUMBER = re.compile(rf"\b(?:(?:{_TO_99}|a) (?:dozen|hundred(?:(?: and)? {_TO_99})?)|{_TO_99})\b")
+_COUNT = re.compile(r"\b(?:\d+|single|several|many|multiple)\b")
+_NOT_A_COUNT = re.compile(r"\b(?:2 (?:images|dates|scenes|pictures|photos)|1 of|no 1)\b")
+#: A negation reaches to the next of these.
+_NEGATION_END = re.compile(
+    r"[,;:.!]\s|\s[-\u2013]+\s|\u2014| (?:but|while|whereas|with|although|(?<!hundred )and) "
+    r"| (?=not (?:in|on|at|the|an?)\b|rather than|instead of|except)",
+    re.IGNORECASE,
+)
+_NEGATION = re.compile(
+    r"\b(?:no|not|\w+n t)\b(?! (?:more|less|fewer|longer|only|just)\b)"
+    r"|\b(?:none|nothing|neither|never|unchanged|unaffected|except|rather than|instead of)\b"
+)
 _OPTION = re.compile(r"(?:^|\s|\*)\(?[AB][).]")
 _CHOICE = re.compile(
     r"^\W*([A-Ha-h])(?:\W*$|\))|\(([A-Ha-h])\)"
     r"|(?<![\w'-])(?:([B-H])(?![\w'-])|(A)(?= is\b|[).:,\n]|$))"
 )
 _YES_OR_NO = re.compile(r"\byes\b|\bno\b(?=\s*(?:[^\w\s]|$|\n))", re.IGNORECASE)
+_OPENS_YES_OR_NO = re.compile(r"\W*(?:yes\b(?! and no\b)|no\s*(?:[^\w\s-]|- |$))", re.IGNORECASE)
 _ASKS_YES_OR_NO = re.compile(r"(?:is|are|was|were|has|have|had|do|does|did|can|could)\b")
+_ASKS_IF_SAME = re.compile(r"\b(?:unchanged|the same|identical|remain|stay)", re.IGNORECASE)
+_LABEL_LEAD_IN = re.compile(
+    r"^(?:(?:it|this|that|the answer) (?:is|was) )?(?:(?:mostly|mainly) )?(?:(?:an?|the) )?"
+)
+_BARE_PLACE = re.compile(
+    rf"(?:(?:in|on|at) )?(?:the )?{_PLACE.pattern}(?: (?:corner|side|half|part|area))?"
+)
+_BARE_COUNT = re.compile(r"\d+(?: (?!or\b)[a-z]+)*")
 
 
 def _plain(text: str) -> str:
-    """Lower-case words and numbers, one space apart."""
-    return " ".join(re.findall(r"\d+\.\d+|[^\W_]+|%", text.lower()))
+    """Lower-case words and numbers, one space apart, with number words as digits."""
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.lower())
+    return _NUMBER.sub(_digits, " ".join(re.findall(r"\d+\.\d+|[^\W_]+|%", text)))
 
 
-def _first(match: re.Match[str] | None, plain: str) -> re.Match[str] | str | None:
-    """`NONE` where the text denies change before it makes the matched claim."""
-    denial = _NO_CHANGE.search(plain)
-    return NONE if denial and (not match or denial.start() <= match.start()) else match
+def _digits(number: re.Match[str]) -> str:
+    total = 0
+    for word in number[0].split():
+        total = max(total, 1) * _SCALES[word] if word in _SCALES else total + _VALUES.get(word, 0)
+    return str(total)
+
+
+def _claim(
+    text: str, claim: re.Pattern[str], idioms: re.Pattern[str]
+) -> re.Match[str] | str | None:
+    """The first match that is not negated, or `NONE` where the text denies change instead."""
+    denied = None
+    for clause in _NEGATION_END.split(text):
+        plain = idioms.sub("", _plain(clause))
+        match = claim.search(plain)
+        if _NO_CHANGE.search(plain):
+            if not match:
+                return NONE
+            denied = NONE  # "No change on the left" leaves the right open.
+        elif match and not _NEGATION.search(plain):
+            return match
+    return denied
 
 
 def read_yes_or_no(text: str) -> str | None:
     """The first yes or no that stands alone, or a denial that opens the text."""
     plain = _plain(text)
-    if _NO_CHANGE.match(plain) and not plain.startswith(("no idea", "no way to")):
+    denies = _NO_CHANGE.match(plain) or re.match(r"not (?:yet|at all|really)\b", plain)
+    if denies and not plain.startswith(("no idea", "no way to", "no doubt")):
         return "no"
+    return read_bare_yes_or_no(text)
+
+
+def read_bare_yes_or_no(text: str) -> str | None:
+    """For "Is it the same?", where "Nothing has changed" is no denial."""
     match = _YES_OR_NO.search(text)
     return match[0].lower() if match else None
 
@@ -107,13 +160,12 @@ def read_choice(text: str) -> str | None:
 
 
 def read_label(text: str) -> str | None:
-    return re.sub(r"^(?:an?|the) ", "", _plain(text)) or None
+    return _LABEL_LEAD_IN.sub("", _plain(text)) or None
 
 
 def read_place(text: str) -> str | None:
     """One of `facts.PLACES`, or `NONE`."""
-    plain = _NOT_A_PLACE.sub("", _plain(text))
-    match = _first(_PLACE.search(plain), plain)
+    match = _claim(text, _PLACE, _NOT_A_PLACE)
     if not isinstance(match, re.Match):
         return match
     row = next((_ROWS[word] for word in match.groups() if word in _ROWS), "")
@@ -123,25 +175,20 @@ def read_place(text: str) -> str | None:
 
 def read_amount(text: str) -> str | None:
     """One of `facts.AMOUNTS`, or `NONE`. A percentage is read as its band."""
-    plain = re.sub(r"\bmost of the change\b", "", _plain(text))
     # "A large warehouse covers 3%": a figure is about the scene, and an adjective may not be.
-    figure = next((found for found in _AMOUNT.finditer(plain) if found["percent"]), None)
-    match = _first(figure or _AMOUNT.search(plain), plain)
-    if not isinstance(match, re.Match):
-        return match
-    return amount_of(float(match["percent"]) / 100) if match["percent"] else match.lastgroup
+    if isinstance(figure := _claim(text, _PERCENT, _NOT_AN_AMOUNT), re.Match):
+        return amount_of(float(figure[1]) / 100)
+    match = _claim(text, _AMOUNT, _NOT_AN_AMOUNT)
+    return match.lastgroup if isinstance(match, re.Match) else match
 
 
 def read_count(text: str) -> str | None:
     """A number as digits, "several", or `NONE`."""
-    plain = _NOT_A_COUNT.sub("", _plain(text))
-    match = _first(_COUNT.search(plain), plain)
+    match = _claim(text, _COUNT, _NOT_A_COUNT)
     if not isinstance(match, re.Match):
         return match
-    word = "one" if match[1] == "single" else match[1]
-    if word not in _NUMBERS and not word.isdigit():
-        return "several"
-    return (word if word.isdigit() else str(_NUMBERS.index(word))).lstrip("0") or NONE
+    word = "1" if match[0] == "single" else match[0]
+    return (word.lstrip("0") or NONE) if word.isdigit() else "several"
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,30 +199,18 @@ class Check:
     expected: str
 
     def passes(self, answer: str) -> bool:
-        return self.read(answer) == self.expected
+        found = self.read(answer)
+        if self.read is read_count and self.expected == "several":  # rules count only to three
+            return found not in (None, NONE, "1", "2", "3")
+        return found == self.expected
 
 
 def check_for(question: Question) -> Check | None:
-    """The check for a question, or None where its reference makes no checkable claim."""
+    """The check for a closed question, or None where the reference settles no verdict."""
     for read in _readers(question):
         if (expected := read(question.answer)) is not None:
-            is_sure = question.origin == "rule" or _is_sole_claim(read, question.answer)
-            return Check(read, expected) if is_sure else None
+            return Check(read, expected)
     return None
-
-
-def _is_sole_claim(read: Reader, text: str) -> bool:
-    """Whether free text makes one plain claim. A misread reference would invert the verdict."""
-    patterns: dict[object, re.Pattern[str]] = {
-        read_place: _PLACE, read_amount: _AMOUNT, read_count: _COUNT,
-    }  # fmt: skip
-    if read not in patterns:
-        return True
-    plain = _NOT_A_COUNT.sub("", _NOT_A_PLACE.sub("", _plain(text)))
-    claimed = {read(match[0]) for match in patterns[read].finditer(plain)}
-    if not claimed:
-        return True
-    return len(claimed) == 1 and not (_NO_CHANGE.search(plain) or _NEGATION.search(plain))
 
 
 def asked_for(question: Question) -> list[Reader]:
@@ -195,10 +230,21 @@ def asked_for(question: Question) -> list[Reader]:
 
 
 def _readers(question: Question) -> list[Reader]:
-    readers = asked_for(question)
-    if re.match(r"\W*(yes|no)\s*([,.;:!]|$)", question.answer, re.I):
-        readers.insert(read_choice in readers, read_yes_or_no)
-    if len(question.answer.split()) <= LABEL_WORDS:
-        # A coded label such as "10_to_20" is compared whole, not mined for a number.
-        readers.insert(0 if "_" in question.answer else len(readers), read_label)
-    return readers
+    """The readers that cannot misread this reference, the most fitting first."""
+    answer, plain = question.answer, _plain(question.answer)
+    is_label = len(answer.split()) <= LABEL_WORDS
+    if is_label and "_" in answer:  # a code such as "10_to_20" is not to be mined for a number
+        return [read_label]
+    # A free sentence may name several places or numbers, and means its own thing by "small".
+    denies = bool(_NO_CHANGE.match(plain))
+    is_safe: dict[object, object] = {
+        read_choice: True,
+        read_yes_or_no: is_label,
+        read_place: is_label and (denies or _BARE_PLACE.fullmatch(plain)),
+        read_count: is_label and (denies or _BARE_COUNT.fullmatch(plain)),
+    }
+    readers = [r for r in asked_for(question) if question.origin == "rule" or is_safe.get(r)]
+    if _OPENS_YES_OR_NO.match(answer):
+        read = read_bare_yes_or_no if _ASKS_IF_SAME.search(question.text) else read_yes_or_no
+        readers.insert(read_choice in readers, read)
+    return [*readers, read_label] if is_label else readers

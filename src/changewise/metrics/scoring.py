@@ -21,12 +21,18 @@ MIN_SCENES = 5
 #: The bootstrap's weights are made this many numbers at a time.
 _CHUNK = 10_000_000
 #: The score on which each task is compared with its controls: the first that is defined.
-_TELLING = {"captions": ("caption/cider_d",), "answers": ("qa/accuracy", "qa/rouge_l")}
+_TELLING = {
+    "captions": ("caption/cider_d",),
+    "answers": ("qa/accuracy",),
+    "open answers": ("qa/form/open/cider_d", "qa/form/open/rouge_l"),
+}
 #: Scripts can count on these keys. They are null where predictions or labels are absent.
 _ALWAYS = (
     "mask/f1", "mask/iou", "mask/precision", "mask/recall", "mask/miou", "caption/bleu4",
     "caption/rouge_l", "caption/cider_d", "caption/meteor", "qa/accuracy", "qa/accuracy_majority",
-    "qa/accuracy_shuffled", "qa/rouge_l", "qa/cider_d",
+    "qa/accuracy_shuffled", "qa/rouge_l", "qa/cider_d", "qa/form/open/rouge_l",
+    "qa/form/open/rouge_l_majority", "qa/form/open/rouge_l_shuffled", "qa/form/open/cider_d",
+    "qa/form/open/cider_d_majority", "qa/form/open/cider_d_shuffled",
 )  # fmt: skip
 _BLIND = {"shuffled": "with another pair's images", "majority": "for the commonest training text"}
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -13,7 +14,13 @@ from changewise.metrics.tally import Tally, Values, gather, mean_of_defined, onl
 from changewise.metrics.text import overlap_scores, text_counts
 from changewise.records import Question
 
-_FORMS: dict[object, str] = {claims.read_yes_or_no: "yes_no", claims.read_choice: "choice"}
+_FORMS: dict[object, str] = {
+    claims.read_yes_or_no: "yes_no",
+    claims.read_bare_yes_or_no: "yes_no",
+    claims.read_choice: "choice",
+}
+#: Captions are held to the mask's place and amount only if this share of the references meet both.
+_TRUE_REFERENCES = 0.95
 
 
 def speakers(items: Sequence[Result]) -> dict[str, list[Said]]:
@@ -72,8 +79,25 @@ def has_changed(item: Result) -> bool:
     )
 
 
+def _caption_claims(items: Sequence[Result]) -> dict[str, Callable[[str, MaskFacts], bool]]:
+    """The claims that captions can be held to: those that the references get right themselves.
+
+    People seldom give a place or an amount as rules do. A model that writes like them would be
+    wrong on nearly every changed pair, and lose to a constant "no change".
+    """
+    true = [
+        agrees(text, item.true_facts)
+        for item in items
+        if item.true_facts and item.true_facts.changed
+        for text in item.references
+    ]
+    if true and fmean(true) >= _TRUE_REFERENCES:
+        return {**_CLAIMS, "both": agrees}
+    return {"whether": _whether}
+
+
 def caption_tallies(items: Sequence[Result]) -> Iterator[Tally]:
-    changed = [has_changed(item) for item in items]
+    changed, held_to = [has_changed(item) for item in items], _caption_claims(items)
     for suffix, said in speakers(items).items():
         if not (rows := captioned(items, said)):
             continue
@@ -90,7 +114,7 @@ def caption_tallies(items: Sequence[Result]) -> Iterator[Tally]:
         )
         yield share(f"caption/change_accuracy{suffix}", right)
         for mask, facts in _masks(items):
-            for claim, holds in {**_CLAIMS, "both": agrees}.items():
+            for claim, holds in held_to.items():
                 yield _agreement(f"caption/{mask}/{claim}{suffix}", holds, each, facts)
     if any(item.identical_caption is not None for item in items):
         alarms = (
@@ -126,9 +150,9 @@ class _Asked:
 
     @property
     def topic(self) -> str | None:
-        """The claim about the whole mask that it asks for."""
-        kind = self.question.kind
-        return {"location": "where", "magnitude": "how_much"}.get(kind)
+        """The claim about the whole mask that it asks for. A free "where" may ask for anything."""
+        topics = {"location": "where", "magnitude": "how_much"}
+        return topics.get(self.question.kind) if self.question.origin == "rule" else None
 
 
 def answer_tallies(items: Sequence[Result]) -> Iterator[Tally]:
@@ -163,6 +187,9 @@ def answer_tallies(items: Sequence[Result]) -> Iterator[Tally]:
         yield from (Tally(f"{prefix}*{suffix}", x, _answer_scores) for prefix, x in tallied.items())
         kinds = [x[:, :2] for prefix, x in tallied.items() if prefix.startswith("qa/kind/")]
         yield Tally(f"qa/*{suffix}", np.stack(kinds, axis=1), _average_accuracy)
+        if 0 < coverage[:, 0].sum() < len(asked):
+            merits = np.where(coverage[:, 0], right, overlap_scores(overlap)["rouge_l"] / 100)
+            yield Tally(f"qa/*{suffix}", by_pair(np.c_[merits, coverage[:, 1]]), _combined)
         yield from _answer_agreement(items, asked, answers, suffix)
 
 
@@ -187,6 +214,11 @@ def _answer_scores(sums: np.ndarray) -> Values:
     overlap = overlap_scores(sums[..., 2:])
     kept = {name: overlap[name] for name in ("rouge_l", "cider_d")}
     return {"accuracy": percent(sums[..., 0], sums[..., 1]), **kept}
+
+
+def _combined(sums: np.ndarray) -> Values:
+    """Each question has one vote: its verdict if it is closed, and its ROUGE-L if it is open."""
+    return {"combined": percent(sums[..., 0], sums[..., 1])}
 
 
 def _average_accuracy(sums: np.ndarray) -> Values:

@@ -7,6 +7,7 @@ from changewise.reports.tables import AREAS, CONTROLS, Intervals, Metrics
 
 _AGAINST_CONTROLS = {
     "qa/accuracy": "Answer accuracy",
+    "qa/form/open/rouge_l": "Open-answer ROUGE-L",
     "caption/true_mask/both": "Captions right on where and how much",
     "caption/bleu4": "Caption BLEU-4",
 }

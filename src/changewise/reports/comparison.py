@@ -17,8 +17,12 @@ TITLES = {
     "caption/rouge_l": "Caption ROUGE-L",
     "caption/cider_d": "CIDEr-D",
     "qa/accuracy": "Answer accuracy",
+    "qa/form/open/cider_d": "Open-answer CIDEr-D",
+    "qa/combined": "Combined answer score",
     "qa/rouge_l": "Answer ROUGE-L",
 }
+#: These get a column only where the objective uses them.
+_IF_CHOSEN = ("qa/combined", "qa/rouge_l")
 #: Each cost's title, unit and format.
 COSTS = {
     "parameters": ("Parameters, M", 1e6, ",.2f"),
@@ -188,7 +192,7 @@ def _score(key: str) -> Callable[[Row], str]:
 
 
 def _scores(comparison: Comparison) -> Table:
-    shown = (key for key in TITLES if key != "qa/rouge_l" or key in comparison.keys)
+    shown = (key for key in TITLES if key not in _IF_CHOSEN or key in comparison.keys)
     columns = {
         "Scored on": lambda row: row.split if comparison.is_mixed else MISSING,
         "Seeds": lambda row: str(len(row.runs)),
@@ -258,7 +262,7 @@ def _costs(comparison: Comparison) -> Table:
 def _controls(comparison: Comparison) -> Table:
     columns = {
         f"{TITLES[key]}, {control}": _score(f"{key}_{control}")
-        for key in ("caption/cider_d", "qa/accuracy")
+        for key in ("caption/cider_d", "qa/accuracy", "qa/form/open/cider_d")
         for control in CONTROLS
     }
     notes = (f"{name.capitalize()}: {meaning}" for name, meaning in CONTROLS.items())

@@ -12,17 +12,18 @@ from changewise.reports.page import write_page
 from changewise.reports.pictures import COLOURS, image_uri, paint_errors, paint_truth
 from changewise.reports.tables import CONTROLS, Intervals, format_score, score_tables
 
-#: The scores at the head of the page, one a task.
+#: The scores at the head of the page.
 HEADLINES = {
     "mask/iou": "Change IoU",
     "caption/cider_d": "Caption CIDEr-D",
     "qa/accuracy": "Answer accuracy",
+    "qa/form/open/cider_d": "Open-answer CIDEr-D",
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """`correct` is None where the reference makes no claim that can be checked."""
+    """`correct` is None where the question is open."""
 
     question: str
     answer: str

@@ -37,6 +37,7 @@ _MASK = {
 _TEXT = {
     "accuracy": "Accuracy",
     "average_accuracy": "Mean accuracy over kinds",
+    "combined": "Accuracy and open ROUGE-L",
     "cider_d": "CIDEr-D",
     **{f"bleu{order}": f"BLEU-{order}" for order in range(1, 5)},
     "rouge_l": "ROUGE-L",
@@ -44,6 +45,10 @@ _TEXT = {
     "scs": "Sharpened cosine",
     "change_accuracy": "Changed or not",
 }
+_OVERLAP = {key: _TEXT[key] for key in ("cider_d", "rouge_l")}
+_OPEN = (
+    "No rule can mark these right or wrong, so they are scored on the words of their references."
+)
 _CLAIMS = {
     "whether": "whether",
     "where": "where",
@@ -105,6 +110,7 @@ def score_tables(metrics: Metrics, intervals: Intervals) -> list[Table]:
         table("Masks by true changed area", _areas(metrics), "Pairs are in brackets."),
         table("Captions", under("caption", _TEXT), main=True),
         table("Answers", under("qa", _TEXT), _coverage(metrics), main=True),
+        table("Open answers", under("qa/form/open", _OVERLAP), _OPEN, main=True),
         table("Answers by kind", _groups(metrics, "kind"), "Questions are in brackets.", main=True),
         table("Answers by form", _groups(metrics, "form"), "Questions are in brackets."),
         table("Captions of changed pairs", under("caption/changed", _TEXT)),
@@ -159,13 +165,18 @@ def _areas(metrics: Metrics) -> dict[str, str]:
 
 
 def _groups(metrics: Metrics, by: str) -> dict[str, str]:
-    """One row a group: its accuracy, or ROUGE-L where its answers cannot be checked."""
+    """A group's accuracy on its closed questions and, if it has open ones, its ROUGE-L on all."""
     labels = {}
     for group in _names(metrics, f"qa/{by}", "count"):
         prefix = f"qa/{by}/{group}"
-        name = "rouge_l" if metrics.get(f"{prefix}/accuracy") is None else "accuracy"
         title = _FORMS[group] if by == "form" else group.replace("_", " ").capitalize()
-        labels[f"{prefix}/{name}"] = f"{title} ({metrics[f'{prefix}/count']:,.0f}): {_TEXT[name]}"
+        count = round(metrics[f"{prefix}/count"] or 0)
+        closed = round(count * (metrics.get(f"{prefix}/checkable") or 0) / 100)
+        if closed:
+            covered = f"{count:,}" if closed == count else f"{closed:,} of {count:,}"
+            labels[f"{prefix}/accuracy"] = f"{title} ({covered}): Accuracy"
+        if closed < count:
+            labels[f"{prefix}/rouge_l"] = f"{title} ({count:,}): ROUGE-L"
     return labels
 
 
@@ -179,6 +190,6 @@ def _claims(mask: str) -> dict[str, str]:
 
 def _coverage(metrics: Metrics) -> str:
     return (
-        f"Accuracy covers the {format_score(metrics.get('qa/checkable'))}% of questions whose "
-        "answers can be checked. The other scores cover all questions."
+        f"Accuracy covers the {format_score(metrics.get('qa/checkable'))}% of questions that are "
+        "closed: their references settle a verdict. The other scores cover all questions."
     )
