@@ -245,6 +245,7 @@ def _readers(question: Question) -> list[Reader]:
     }
     readers = [r for r in asked_for(question) if question.origin == "rule" or is_safe.get(r)]
     if _OPENS_YES_OR_NO.match(answer):
-        read = read_bare_yes_or_no if _ASKS_IF_SAME.search(question.text) else read_yes_or_no
-        readers.insert(read_choice in readers, read)
+        readers.insert(read_choice in readers, read_yes_or_no)
+    if _ASKS_IF_SAME.search(question.text):
+        readers = [read_bare_yes_or_no if r is read_yes_or_no else r for r in readers]
     return [*readers, read_label] if is_label else readers
