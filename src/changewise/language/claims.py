@@ -42,7 +42,7 @@ _PLACE = re.compile(rf"\b({_DIRECTION})(?:ern)?(?:{_JOIN}({_DIRECTION})(?:ern)?)
 _NOT_A_PLACE = re.compile(
     r"\bon top of\b(?! the (?:scene|image|picture))|\bright angles?\b"
     r"|(?<!the )(?<!top )(?<!upper )(?<!bottom )(?<!lower )(?<!middle )"
-    r"\bright (?:next|beside|by|along|after|before|up)\b"
+    r"\bright (?:next|beside|by|along|after|before|up|(?:in|at)(?= the (?:middle|cent)))\b"
     r"|\b(?:is|are|was|were|been|has|have|had) left\b|\blower (?:than|density|level)\b"
 )
 _AMOUNT_WORDS = {
@@ -70,25 +70,28 @@ _COUNT = re.compile(r"\b(?:\d+|single|several|many|multiple)\b")
 _NOT_A_COUNT = re.compile(r"\b(?:2 (?:images|dates|scenes|pictures|photos)|1 of|no 1)\b")
 #: A negation reaches to the next of these.
 _NEGATION_END = re.compile(
-    r"[,;:.!]\s|\s[-\u2013]+\s|\u2014| (?:but|while|whereas|with|although|(?<!hundred )and) "
+    r"[,;:.!]\s|\s[-\u2013]+\s|\u2014"
+    r"| (?:(?<!where )(?<!thing )but|while|whereas|with|although|(?<!hundred )and) "
     r"| (?=not (?:in|on|at|the|an?)\b|rather than|instead of|except)",
     re.IGNORECASE,
 )
 _NEGATION = re.compile(
     r"\b(?:no|not|\w+n t)\b(?! (?:more|less|fewer|longer|only|just)\b)"
-    r"|\b(?:none|nothing|neither|never|unchanged|unaffected|except|rather than|instead of)\b"
+    r"|\b(?:none|nothing|neither|never|except|rather than|instead of|\w+(?:where|thing) but)\b"
+    r"|\b(?:unchanged|unaffected|untouched|(?:is|was|stay\w*|remain\w*) (?:dry|the same))\b"
 )
 _OPTION = re.compile(r"(?:^|\s|\*)\(?[AB][).]")
 _CHOICE = re.compile(
     r"^\W*([A-Ha-h])(?:\W*$|\))|\(([A-Ha-h])\)"
     r"|(?<![\w'-])(?:([B-H])(?![\w'-])|(A)(?= is\b|[).:,\n]|$))"
 )
+_NOT_A_CHOICE = re.compile(r"(?:\bnot|n't) (?:option )?\(?[A-H]\b\)?", re.IGNORECASE)
 _YES_OR_NO = re.compile(r"\byes\b|\bno\b(?=\s*(?:[^\w\s]|$|\n))", re.IGNORECASE)
 _OPENS_YES_OR_NO = re.compile(r"\W*(?:yes\b(?! and no\b)|no\s*(?:[^\w\s-]|- |$))", re.IGNORECASE)
 _ASKS_YES_OR_NO = re.compile(r"(?:is|are|was|were|has|have|had|do|does|did|can|could)\b")
 _ASKS_IF_SAME = re.compile(r"\b(?:unchanged|the same|identical|remain|stay)", re.IGNORECASE)
 _LABEL_LEAD_IN = re.compile(
-    r"^(?:(?:it|this|that|the answer) (?:is|was) )?(?:(?:mostly|mainly) )?(?:(?:an?|the) )?"
+    r"^(?:(?:it|this|that|the answer) (?:is|was|became) )?(?:(?:mostly|mainly) )?(?:(?:an?|the) )?"
 )
 _BARE_PLACE = re.compile(
     rf"(?:(?:in|on|at) )?(?:the )?{_PLACE.pattern}(?: (?:corner|side|half|part|area))?"
@@ -155,7 +158,7 @@ def read_whether(text: str) -> bool | None:
 
 def read_choice(text: str) -> str | None:
     """The first option letter that stands alone. The article "a" is not one."""
-    match = _CHOICE.search(text.replace("*", "").strip())
+    match = _CHOICE.search(_NOT_A_CHOICE.sub("", text.replace("*", "")).strip())
     return next(filter(None, match.groups())).upper() if match else None
 
 
