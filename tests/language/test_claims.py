@@ -12,6 +12,8 @@ OPTIONS = "What appeared? A) a road B) a lake C) trees D) nothing"
         ("Is there a road?", "Yes, one crosses the field.", "yes", "There is a road."),
         ("Did anything change?", "No, it is as it was.", "There is none.", "Maybe."),
         ("Has it stayed the same?", "No, it was built on.", "No.", "Nothing has changed."),
+        ("Is it the same?", "Yes, it is.", "It follows the same line.", "It isn't the same."),
+        ("Was it moved?", "No, it is where it was.", "It was not moved.", "It is not clear."),
         ("Any sign of a road?", "No - only grass.", "Not yet.", "No doubt there is."),
         ("Is it built on?", "Not yet.", "No.", "Yes."),
         ("Where is it?", "Upper left.", "In the north-west.", "Not in the upper left, but below."),

@@ -1,7 +1,6 @@
 import math
 from dataclasses import replace
 from random import Random
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from scipy import stats
 
 from changewise.errors import ChangewiseError
 from changewise.language.facts import mask_facts
-from changewise.metrics.controls import Majority
 from changewise.metrics.masks import class_confusion
 from changewise.metrics.results import Result, Results, Said, label_ids, read_results, write_results
 from changewise.metrics.scoring import ScoreOptions, compare, score
@@ -109,13 +107,6 @@ def test_open_answers_have_controls_and_a_say_in_the_choice_of_weights():
             Result(r.id, r.id, questions=[r.questions[kept]], said=Said(None, ["x"])) for r in items
         ]
         assert "qa/combined" not in scored(alike).metrics
-
-
-def test_the_majority_of_sentences_that_never_repeat_is_a_typical_one():
-    texts = ["A pond.", *(f"The same old field lies {where} it." for where in ("by", "in", "on"))]
-    pairs = [Result(text, text, questions=[Question("q", "Why?", text)]) for text in texts]
-    majority = Majority([SimpleNamespace(captions=(), questions=p.questions) for p in pairs])
-    assert majority.said(pairs[0]).answers[0].startswith("The same old field")
 
 
 def corner(side, flip=False):

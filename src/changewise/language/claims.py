@@ -87,6 +87,8 @@ _CHOICE = re.compile(
 )
 _NOT_A_CHOICE = re.compile(r"(?:\bnot|n't) (?:option )?\(?[A-H]\b\)?", re.IGNORECASE)
 _YES_OR_NO = re.compile(r"\byes\b|\bno\b(?=\s*(?:[^\w\s]|$|\n))", re.IGNORECASE)
+_DENIAL = re.compile(r"not (?:yet|at all|really)\b|(?:it|they) \w+(?: not|n t)\b")
+_NO_DENIAL = re.compile(r"no (?:idea|doubt|way to)\b|it \w+(?: not|n t) (?:possible|clear|known)\b")
 _OPENS_YES_OR_NO = re.compile(r"\W*(?:yes\b(?! and no\b)|no\s*(?:[^\w\s-]|- |$))", re.IGNORECASE)
 _ASKS_YES_OR_NO = re.compile(r"(?:is|are|was|were|has|have|had|do|does|did|can|could)\b")
 _ASKS_IF_SAME = re.compile(r"\b(?:unchanged|the same|identical|remain|stay)", re.IGNORECASE)
@@ -132,16 +134,20 @@ def _claim(
 def read_yes_or_no(text: str) -> str | None:
     """The first yes or no that stands alone, or a denial that opens the text."""
     plain = _plain(text)
-    denies = _NO_CHANGE.match(plain) or re.match(r"not (?:yet|at all|really)\b", plain)
-    if denies and not plain.startswith(("no idea", "no way to", "no doubt")):
+    if (_NO_CHANGE.match(plain) or _DENIAL.match(plain)) and not _NO_DENIAL.match(plain):
         return "no"
-    return read_bare_yes_or_no(text)
-
-
-def read_bare_yes_or_no(text: str) -> str | None:
-    """For "Is it the same?", where "Nothing has changed" is no denial."""
     match = _YES_OR_NO.search(text)
     return match[0].lower() if match else None
+
+
+def read_sameness(text: str) -> str | None:
+    """Yes or no to "Is it the same?", where "Nothing has changed" is no denial."""
+    if match := _YES_OR_NO.search(text):
+        return match[0].lower()
+    opening = _plain(_CLAUSE_END.split(text)[0])
+    if not re.search(r"\b(?:the same|unchanged|identical|nothing has changed)\b", opening):
+        return None
+    return "no" if re.search(r"(?:\bnot|n t|no longer)\b", opening) else "yes"
 
 
 def read_whether(text: str) -> bool | None:
@@ -250,5 +256,5 @@ def _readers(question: Question) -> list[Reader]:
     if _OPENS_YES_OR_NO.match(answer):
         readers.insert(read_choice in readers, read_yes_or_no)
     if _ASKS_IF_SAME.search(question.text):
-        readers = [read_bare_yes_or_no if r is read_yes_or_no else r for r in readers]
+        readers = [read_sameness if r is read_yes_or_no else r for r in readers]
     return [*readers, read_label] if is_label else readers

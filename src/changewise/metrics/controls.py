@@ -10,8 +10,8 @@ from changewise.metrics.results import Said
 from changewise.metrics.text import text_scores
 from changewise.records import Caption, Question
 
-#: A tie between texts is settled among this many of them, on this many pairs.
-_TIE_TEXTS, _TIE_PAIRS = 8, 200
+#: A tie between captions is settled among this many of them, on this many pairs.
+_TIE_CAPTIONS, _TIE_PAIRS = 8, 200
 FITTED_HERE = "With no training split, the majority control is fitted on the pairs that are scored."
 
 
@@ -36,7 +36,9 @@ class Majority:
     """The commonest caption, and for each sort of question the commonest claim."""
 
     def __init__(self, pairs: Sequence[Labelled]) -> None:
-        self.caption = _commonest_text([[c.text for c in p.captions] for p in pairs if p.captions])
+        self.caption = _commonest_caption(
+            [[c.text for c in p.captions] for p in pairs if p.captions]
+        )
         # Counting claims, not sentences, pools the many wordings of one answer.
         claims: dict[object, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for question in (question for pair in pairs for question in pair.questions):
@@ -47,10 +49,7 @@ class Majority:
         self.answers: dict[object, str] = {}
         for sort, found in claims.items():
             claim = _commonest({claim: len(wordings) for claim, wordings in found.items()})[0]
-            if len(found[claim]) > 1:
-                self.answers[sort] = _commonest(Counter(found[claim]))[0]
-            else:  # Free sentences never repeat, and the first in the alphabet is no rival.
-                self.answers[sort] = _commonest_text(list(found.values()))
+            self.answers[sort] = _commonest(Counter(found[claim]))[0]
 
     def said(self, pair: Asked) -> Said:
         known = self.answers
@@ -71,11 +70,11 @@ def _commonest(counts: Mapping[str, int]) -> list[str]:
     return sorted(text for text, count in counts.items() if count == most)
 
 
-def _commonest_text(references: list[list[str]]) -> str:
+def _commonest_caption(references: list[list[str]]) -> str:
     """Of equally common ones, the best on train: LEVIR-CC's five differ by 19 points of BLEU-4."""
     if not references:
         return ""
     tied = _commonest(Counter(text for texts in references for text in texts))
     sample = Random(0).sample(sorted(references), min(len(references), _TIE_PAIRS))
-    candidates = Random(0).sample(tied, min(len(tied), _TIE_TEXTS))
+    candidates = Random(0).sample(tied, min(len(tied), _TIE_CAPTIONS))
     return max(candidates, key=lambda text: text_scores([text] * len(sample), sample)["bleu4"] or 0)

@@ -16,7 +16,7 @@ from changewise.records import Question
 
 _FORMS: dict[object, str] = {
     claims.read_yes_or_no: "yes_no",
-    claims.read_bare_yes_or_no: "yes_no",
+    claims.read_sameness: "yes_no",
     claims.read_choice: "choice",
 }
 #: Captions are held to the mask's place and amount only if this share of the references meet both.
