@@ -103,6 +103,7 @@ def test_a_free_description_is_not_checked():
         ("The right half not the left.", "right"),
         ("Everywhere except the left.", None),
         ("Everywhere but the centre.", None),
+        ("Is the upper left unchanged? A) Yes B) No", "top left"),
         ("The upper left stayed dry, and the south-east is under water.", "bottom right"),
         ("Right in the middle of the image.", "centre"),
         ("Nothing has changed, and the field on the left is as it was.", "none"),

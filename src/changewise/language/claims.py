@@ -70,7 +70,7 @@ _COUNT = re.compile(r"\b(?:\d+|single|several|many|multiple)\b")
 _NOT_A_COUNT = re.compile(r"\b(?:2 (?:images|dates|scenes|pictures|photos)|1 of|no 1)\b")
 #: A negation reaches to the next of these.
 _NEGATION_END = re.compile(
-    r"[,;:.!]\s|\s[-\u2013]+\s|\u2014"
+    r"[,;:.!]\s|(?<=\?)\s|\n|\s[-\u2013]+\s|\u2014"
     r"| (?:(?<!where )(?<!thing )but|while|whereas|with|although|(?<!hundred )and) "
     r"| (?=not (?:in|on|at|the|an?)\b|rather than|instead of|except)",
     re.IGNORECASE,
@@ -122,6 +122,8 @@ def _claim(
     for clause in _NEGATION_END.split(text):
         plain = idioms.sub("", _plain(clause))
         match = claim.search(plain)
+        if match and clause.endswith("?"):  # "Is the left unchanged?" is about the left.
+            return match
         if _NO_CHANGE.search(plain):
             if not match:
                 return NONE
