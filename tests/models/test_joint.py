@@ -140,6 +140,7 @@ def test_text_heads_read_the_deep_blocks_as_pretrained_and_masks_never_run_them(
     frozen = build(*ENCODERS[encoder], "model.encoder.tune=frozen").encoder
     plain = {k.replace(".base_layer", ""): x for k, x in tuned.state_dict().items()}
     assert not frozen.load_state_dict(plain, strict=False).missing_keys
+    tuned(dates[0])  # a resumed run may start with a crop step
     (shared, deep), (unadapted, _) = tuned(dates[0], for_text=True), frozen(dates[0])
     torch.testing.assert_close(deep, unadapted[2:])
     assert not torch.allclose(shared[1], unadapted[1], atol=1e-3)

@@ -1,5 +1,7 @@
 """The device and number format that suit this machine."""
 
+import ctypes
+import platform
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -10,6 +12,8 @@ from changewise.errors import ChangewiseError
 
 Accelerator = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "bf16", "fp32"]
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -56,3 +60,14 @@ def _has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and bool(_cpu().get("avx512_bf16") or _cpu().get("amx_bf16"))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, and not hand each back and fault it in again page by page.
+
+    Every step frees and takes the same gigabytes, so on a CPU that is much of a step's time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)

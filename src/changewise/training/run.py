@@ -11,6 +11,7 @@ from changewise.distributed.data import load_everywhere
 from changewise.errors import ChangewiseError
 from changewise.evaluation.held_out import Evaluation, evaluate
 from changewise.models.folder import StoredModel
+from changewise.models.precision import keep_freed_memory
 from changewise.training.checkpoints import read_checkpoint
 from changewise.training.config import RunConfig
 from changewise.training.fit import fit, open_loggers
@@ -47,6 +48,8 @@ def train(
         module, stored = prepare(config, data, checkpoint)
         _check_validation(data, config)
         config, hardware = module.config, config.trainer.hardware()
+        if hardware.device.type == "cpu":
+            keep_freed_memory()
         _announce(module, run, checkpoint)
         if not resume:
             # The folder appears only now, so that a failure above leaves nothing in a retry's way.

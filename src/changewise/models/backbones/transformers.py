@@ -52,6 +52,9 @@ class Backbone(VisionBackbone):
         # Some ViTs refuse other image sizes unless asked; the rest always interpolate.
         must_ask = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
         self._arguments = {"interpolate_pos_encoding": True} if must_ask else {}
+        # transformers only ever reports the states of the blocks that it met in its first pass.
+        with torch.no_grad():
+            self(torch.zeros(1, bands, self.patch, self.patch), [len(self.blocks) - 1])
 
     def forward(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
         rows, columns = (side // self.patch for side in images.shape[-2:])
