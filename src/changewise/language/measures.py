@@ -11,7 +11,7 @@ _REGIONS = (
     "region|area|patch|zone|blob|piece|part|spot|place|pocket|cluster|polygon|bodie|component"
     "|segment|section|one|change|flood"
 )
-_UNITS = r"square|sq|km\w*|kilomet\w+|met(?:er|re)|mile|m\u00b2|hectare|ha|acre|pixel"
+_UNITS = r"square|sq|km\w*|kilomet\w+|met(?:er|re)|mile|m\u00b2|hectare|ha\b|acre|pixel"
 _COUNTS = re.compile(r"\b(?:how many|number of|count|tally)\b")
 _SIZES = re.compile(
     r"\bhow (?:much|big|large|extensive|widespread)\b|%|^(?:total|quantify)\b"

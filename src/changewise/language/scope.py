@@ -19,15 +19,15 @@ Embed = Callable[[Sequence[str]], np.ndarray]
 
 #: A word that is this similar to a known one always passes.
 _SYNONYM = 0.72
-#: Where questions keep bringing new words, the bar is lowered until it stops this share of them.
-_FALSE_DECLINES = 0.02
+#: Where questions keep bringing new words, the bar is lowered until it stops at most this share.
+_FALSE_DECLINES = 0.05
 _EXAMPLES = 3
 #: Words that say nothing of what is asked about. "When", "why", "who" and "will" do.
 _PLAIN_WORDS = """
 a about above across actually after again all along already also am among an and any anything
 anywhere approximately are around as at based be because been before being below between both but
 by can cannot could d did do does doing done each either else even exactly for from get gets
-getting give given go goes going gone got had has have having hello here hey hi how i if in inside
+getting give given go goes going gone went got had has have having hello here hey hi how i if in inside
 into is it its just kindly know let like ll look looked looking looks m may maybe me might more most
 much my near need no not now of off ok okay on once one only onto or other our out over overall
 perhaps please pls quite rather re really roughly s say see seem seems seen should show showing
@@ -54,7 +54,7 @@ def _telling(text: str) -> list[str]:
 
 
 class Scope(Settings):
-    """`rare` are the `words` that only one of the dataset's `questions` has.
+    """`rare` are the `words` that only one of the dataset's free `questions` has.
 
     They show how far from the rest a word of a new, ordinary question may lie.
     """

@@ -65,7 +65,7 @@ def _has_fast_bf16(device: torch.device) -> bool:
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks, and not hand each back and fault it in again page by page.
 
-    Every step frees and takes the same gigabytes, so on a CPU that is much of a step's time.
+    Every step frees and takes the same gigabytes, which on a CPU is time lost.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -37,4 +37,5 @@ def plan_text(
     if data.text.masks and any(tile.has_labels("mask") for tile in tiles):
         made = [question.format(sources[0].subject) for question in _MASK_EXAMPLES]
         examples = [*examples[:2], made[0]] if tiles[0].stored_text and own else made
-    return model, vocabulary, Scope.learn(counts, (question for question, _ in further), examples)
+    free = {q.text for tile in tiles for q in tile.questions if q.origin != "rule"}
+    return model, vocabulary, Scope.learn(free, (q for q, _ in [*own, *further]), examples)
