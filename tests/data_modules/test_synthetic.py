@@ -74,7 +74,7 @@ def test_fractions_are_nested_and_seeded_and_leave_held_out_pairs_alone(load):
 def test_the_last_source_has_its_share_to_the_nearest_sample(ratio, split):
     weights = (1 - ratio) * split, (1 - ratio) * (1 - split), ratio
     stream = Stream([Source(*both) for both in zip("abs", weights, strict=True)], 0)
-    drawn = np.array([stream[position] for position in range(120)])
+    drawn = np.array([stream[position][1] for position in range(120)])
     errors = [
         np.abs(np.cumsum(drawn == name) - weight * np.arange(1, 121)).max()
         for name, weight in zip("abs", weights, strict=True)
@@ -87,7 +87,7 @@ def test_the_last_source_has_its_share_to_the_nearest_sample(ratio, split):
 def test_synthetic_pairs_have_their_share_of_training_and_no_split(load, foreign, ratio, expected):
     data = load(f"data.synthetic.root={foreign}", f"data.synthetic.ratio={ratio}")
     stream = Stream(data.sources(["mask"]), 0)
-    drawn = [stream[n].id for n in range(108) if stream[n].id.startswith("synthetic:")]
+    drawn = [stream[n][1].id for n in range(108) if stream[n][1].id.startswith("synthetic:")]
     assert (len(drawn), len(set(drawn))) == (expected, min(expected, 7))
     assert all(tile.pair.before.is_relative_to(load.real) for tile in data.split("all"))
     assert (SYNTHETIC_NOTE in data.notes) == bool(expected)

@@ -83,7 +83,7 @@ def test_rule_text_is_true_of_the_tile_that_training_sees(one_scene):
 @given(st.integers(1, 9), st.integers(0, 99))
 def test_sources_get_their_shares_and_run_through_whole_epochs(tenths, seed):
     stream = Stream([Source("abc", tenths), Source("uvwxyz", 10 - tenths)], seed)
-    drawn = [stream[position] for position in range(960, 1060)]
+    drawn = [stream[position][1] for position in range(960, 1060)]
     assert abs(sum(tile in "abc" for tile in drawn) - 10 * tenths) <= 1
-    counts = Counter(stream[position] for position in range(1500))
+    counts = Counter(stream[position][1] for position in range(1500))
     assert all(np.ptp([counts[tile] for tile in tiles]) <= 1 for tiles in ("abc", "uvwxyz"))

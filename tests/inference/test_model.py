@@ -42,12 +42,12 @@ def test_importing_the_package_does_not_import_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_model_of_rule_text_says_what_it_can_be_asked(store, noise):
-    flood = store("model=tiny", "model.caption.max_tokens=2", "data.subject=flooding")
-    (note,) = changewise.load(flood).predict(*noise(32, 32)).notes
-    assert "rule-generated text about flooding" in note
-    assert '"Where is the flooding?"' in note
-    assert changewise.load(store()).predict(*noise(32, 32)).notes == []
+def test_a_model_that_cannot_decline_says_so_once_it_is_asked(store, noise):
+    result = changewise.load(store("model=tiny", "model.qa.reader=null")).predict(*noise(32, 32))
+    assert result.notes == []
+    result.ask(["Was there a wildfire?", "Why?"])
+    (note,) = result.notes
+    assert "cannot decline" in note
 
 
 def test_paths_arrays_tensors_and_pil_images_give_one_result(plain, noise, tmp_path):

@@ -8,8 +8,10 @@ from torch.nn import functional as F
 from transformers import AutoTokenizer
 
 from changewise.models.scene import SceneEncoder
+from changewise.models.text import agreement
 from changewise.models.text.beams import Beams
 from changewise.models.text.chat import Turn
+from changewise.models.text.reader import vote
 from changewise.models.text.vocabulary import PretrainedCodec
 
 CHATML = (
@@ -39,6 +41,7 @@ def coloured(seed, count):
 def test_text_heads_learn_what_only_the_pixels_can_tell(build, setting):
     alone = ["model.qa.reader=null"] * setting.endswith("llm")
     model = build(setting, *alone, "model.caption.max_tokens=4", "model.qa.max_tokens=4").train()
+    model.measure([coloured(98, 8)[0]])
     optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 0.01)
     for step in range(40):
         dates, colours = coloured(step, 4)
@@ -73,23 +76,60 @@ def test_the_reader_and_the_language_model_vote_on_the_first_token(build, dates)
         words = head.network.get_input_embeddings()(torch.tensor([head.prompt(question)]))
         embeddings = torch.cat([head.prefix(head.scene_tokens(visual)), words], dim=1)
         written = head.network(inputs_embeds=embeddings).logits[0, -1].log_softmax(-1)
-        read = head.reader_logits(visual, [[question]])[0].log_softmax(-1)
-        expected.append(head.codec.decode([int((written + read).argmax())]))
+        read = head.reader_logits(visual, [[question]])
+        expected.append(head.codec.decode([int(vote(written[None], read).argmax())]))
         alone.append(head.codec.decode([int(written.argmax())]))
     assert [x for found in model.predict(*dates, asked) for x in found.answers] == expected
     assert expected != alone
 
 
+@pytest.mark.parametrize(("sentence", "winner"), [(0.1, 1), (0.8, 20)])
+def test_the_reader_picks_the_verdict_but_cannot_force_one(sentence, winner):
+    written, read = torch.full((1, 30), 1e-9), -torch.arange(30.0)[None]
+    written[0, [0, 1, 20]] = torch.tensor([0.9 * (1 - sentence), 0.1 * (1 - sentence), sentence])
+    read[0, 1] = 3
+    joined = vote(written.log(), read).exp()[0]
+    assert (int(joined.argmax()), float(joined[20])) == (winner, pytest.approx(sentence))
+
+
+@torch.no_grad()
+def test_a_sentence_stays_only_if_it_is_far_likelier_after_its_own_verdict(
+    build, dates, monkeypatch
+):
+    model = build()
+    head, (outputs, visual) = model.qa_head, model.encode(*dates)
+    visual, prompt = outputs.tell(visual), head.prompt("Was a road built?")
+
+    def likelihood(pair, verdict, sentence):
+        start, rest = prompt + head.codec.encode(f" {verdict},"), head.codec.encode(sentence)
+        words = head.network.get_input_embeddings()(torch.tensor(start + rest))
+        embeddings = torch.cat([head.prefix(head.scene_tokens(visual))[pair], words])[None]
+        logits = head.network(inputs_embeds=embeddings).logits[0, -len(rest) - 1 : -1]
+        return -F.cross_entropy(logits, torch.tensor(rest), reduction="sum")
+
+    answers = [["Yes, a road was built.", "In the top."], [], ["No, top.", "no"]]
+    margins = [
+        likelihood(0, "Yes", " a road was built.") - likelihood(0, "No", " a road was built."),
+        likelihood(2, "No", " top.") - likelihood(2, "Yes", " top."),
+    ]
+    monkeypatch.setattr(agreement, "MARGIN", sum(margins) / 2)
+    kept = agreement.only_supported(head, visual, [[prompt] * len(x) for x in answers], answers)
+    answers[0][0], answers[2][0] = (
+        (answers[0][0], "No.") if margins[0] > margins[1] else ("Yes.", answers[2][0])
+    )
+    assert kept == answers
+
+
 def test_the_language_model_trains_on_whole_texts_that_fit_and_the_reader_on_all(build, dates):
     long, short = ("Where?", "In the upper left. " * 9), ("Any?", "Yes")
-    rows = [[long, short], [short, long, short], []]
+    rows = [[short, long, long], [short, short], []]
     limit = "model.qa.max_tokens=200"
     every, some = (
         build(limit, f"model.qa.tokens_per_pair={x}")(*dates, questions=rows).qa_losses
         for x in ("null", 40)
     )
-    assert torch.isclose(every, some).tolist() == [True, False, True, False, True]
-    assert (some > 0).all()
+    assert torch.isclose(every, some).tolist() == [False, True, True, True, True]
+    assert (some > 0).tolist() == [True, True, False, True, True], "a sentence is written once"
 
 
 @given(st.lists(st.integers(1, 3), min_size=1, max_size=14), st.integers(1, 4))

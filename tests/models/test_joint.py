@@ -14,7 +14,7 @@ from changewise.models.visual_tokens import Visual
 from changewise.records import IGNORE, TASKS
 
 CAPTIONS = [["A road was built."]] * 3
-QUESTIONS = [[("Where is the change?", "In the upper left.")]] * 3
+QUESTIONS = [[("Where is the change?", "In the upper left."), ("A road?", "Yes")]] * 3
 ENCODERS = {
     "timm": [],
     **{
@@ -117,7 +117,7 @@ def test_training_shows_the_text_heads_any_true_mask(build, dates, setting):
     truth[0] = 0
     truth[0, :8, :8] = 1
     own, taught = (model(*dates, CAPTIONS, QUESTIONS, masks) for masks in (None, truth))
-    assert (own.qa_losses != taught.qa_losses).tolist() == ["truth" in setting, False, False]
+    assert (own.qa_losses != taught.qa_losses)[::2].tolist() == ["truth" in setting, False, False]
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)

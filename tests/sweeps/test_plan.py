@@ -79,9 +79,9 @@ def test_a_typed_grid_of_weights_replaces_the_preset_s_and_keeps_the_single_task
     assert len(plan(*words).grid()) == 8
 
 
-def test_tasks_alone_and_together_get_as_many_steps_of_text():
-    trials = plan("sweep.single_task=true", "seed=0").grid()
-    assert [trial.config["data"]["augment"]["crop_steps"] for trial in trials] == [0] * 4
+def test_tasks_alone_and_together_keep_the_schedule_that_was_set():
+    trials = plan("sweep.single_task=true", "seed=0", "data.augment.crop_steps=5").grid()
+    assert [trial.config["data"]["augment"]["crop_steps"] for trial in trials] == [5] * 4
 
 
 def test_each_architecture_trial_changes_one_part():

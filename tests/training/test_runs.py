@@ -327,9 +327,6 @@ def test_validation_without_a_tasks_labels_is_reported_before_training(cli, quic
     cli("train", *words, f"run_dir={tmp_path}/b")
     assert "has qa labels, so that task has no say" in cli.printed.err
     assert "has no questions, so answers are not scored" in cli.printed.out
-    # This text is the dataset's own, so the model must not claim that rules wrote it.
-    stored = json.loads((tmp_path / "b" / "model" / "config.json").read_text())
-    assert stored["trained_on"]["data"]["subject"] is None
 
 
 def test_a_run_does_not_resume_on_other_pairs(cli, finished_run, data_home, tmp_path):

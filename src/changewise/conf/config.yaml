@@ -21,7 +21,7 @@ optimizer:
     adapters: 5.0e-4   # the encoder's LoRA
     backbones: 5.0e-5  # pretrained weights tuned in full: the detail branch, or tune=full
     llm: 2.5e-3        # the language model's LoRA
-    reader: 1.0e-3     # the scene's cells, and the reader of questions
+    reader: 5.0e-4     # the scene's cells, and the reader of questions
   betas: [0.9, 0.98]
   weight_decay: 0.01
   decay_vectors: false # true: biases and norms decay too

@@ -64,14 +64,15 @@ class Texts:
         has nothing more to ask of this pair.
         """
         captions = _shuffled(sample.captions, rng)[: self.config.max_captions]
-        own, weights = _shuffled(sample.questions, rng), self.config.text.weights
+        own = {name: _shuffled(sample.questions, rng) for name in ("own", "paraphrases")}
+        weights = self.config.text.weights
         facts = known_facts(sample.pixels.mask) if self.asks else None
         is_still = facts is not None and not facts.changed and _says_no_change(tile)
         questions = []
         places = self.config.max_questions * self.asks
         for source in rng.choices(list(weights), list(weights.values()), k=places):
-            if source in ("own", "paraphrases") and own:
-                text, answer = own.pop()
+            if own.get(source):
+                text, answer = own[source].pop()
                 questions.append((text if source == "own" else paraphrase(text, rng), answer))
             elif made := self._make(source, facts, is_still, tile, subject, rng):
                 questions.append(made)

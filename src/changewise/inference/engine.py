@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import get_args
 
@@ -32,6 +32,10 @@ from changewise.training.stored import locate, open_stored
 log = logging.getLogger(__name__)
 
 _MIN_TILE = 32
+_CANNOT_DECLINE = (
+    "This model has no reader, and so cannot decline a question. Its answers mean something only "
+    "for questions like those that it was trained on."
+)
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ class Engine:
         threshold, tile = request.threshold or decoding.threshold, request.tile or self.tile
         notes: list[str] = []
         scene = Scene.open(pair, self.stored, request.reading, notes)
-        notes = list(dict.fromkeys([*notes, *self._text_notes()]))
+        notes = list(dict.fromkeys(notes))
         for note in notes:
             log.warning(note)
         viewer = Viewer(
@@ -102,7 +106,7 @@ class Engine:
             threshold,
             request.context,
             self._subject,
-            self._refusal if request.decline else lambda _: None,
+            partial(self._refusal, notes) if request.decline else lambda _: None,
         )
         changes = None
         if "mask" in self.network.tasks:
@@ -119,29 +123,23 @@ class Engine:
     def _subject(self) -> str:
         return self.stored.trained_on.get("data", {}).get("subject") or "change"
 
-    @property
-    def _can_decline(self) -> bool:
-        return bool(self.stored.blueprint.scope and getattr(self.network.qa_head, "reader", None))
-
     @cached_property
-    def _gate(self) -> Gate:
+    def _gate(self) -> Gate | None:
+        scope, reader = self.stored.blueprint.scope, getattr(self.network.qa_head, "reader", None)
+
         def embed(words: Sequence[str]) -> np.ndarray:
             with self._lock, torch.no_grad(), self.hardware.autocast():
-                return self.network.qa_head.reader.sentences.embed(words).cpu().numpy()
+                return reader.sentences.embed(words).cpu().numpy()  # type: ignore[union-attr]
 
-        assert self.stored.blueprint.scope is not None
-        return Gate(self.stored.blueprint.scope, embed)
+        return Gate(scope, embed) if scope and reader else None
 
-    def _refusal(self, question: str) -> str | None:
-        return self._gate.refusal(question) if self._can_decline else None
-
-    def _text_notes(self) -> list[str]:
-        if self._can_decline or "qa" not in self.network.tasks:
-            return []
-        return [
-            "This model has no reader, and so cannot decline a question. Its answers mean "
-            "something only for questions like those that it was trained on."
-        ]
+    def _refusal(self, notes: list[str], question: str) -> str | None:
+        if self._gate:
+            return self._gate.refusal(question)
+        if _CANNOT_DECLINE not in notes:
+            notes.append(_CANNOT_DECLINE)
+            log.warning(_CANNOT_DECLINE)
+        return None
 
     def _find_changes(
         self, viewer: Viewer, tile: int, threshold: float, probabilities: bool, folder: Path

@@ -19,7 +19,7 @@ Embed = Callable[[Sequence[str]], np.ndarray]
 
 #: A word that is this similar to a known one always passes.
 _SYNONYM = 0.72
-#: Where questions keep bringing new words, the bar is lowered until it stops at most this share.
+#: Where questions keep bringing new words, the bar falls until it stops at most this share.
 _FALSE_DECLINES = 0.05
 _EXAMPLES = 3
 #: Words that say nothing of what is asked about. "When", "why", "who" and "will" do.

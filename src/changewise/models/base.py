@@ -6,7 +6,7 @@ D features, T visual tokens, L text tokens.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -161,6 +161,9 @@ class ChangeModel(nn.Module, ABC):
 
     def load_starting_weights(self) -> None:
         """Read any weights that only a fresh run starts from."""
+
+    def measure(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Take any statistics that a fresh model needs from a few batches of both dates."""
 
     def mask_losses(
         self, outputs: Outputs, masks: Tensor, classes: Tensor | None, dice: float

@@ -61,7 +61,7 @@ class ChangeTokens(nn.Module):
             tokens, more = tokens + looks, [looks]
         if scene is not None:
             tokens, more = tokens + self._pool(scene.cells), [*more, scene.summary[:, None]]
-        return Visual(torch.cat([tokens, *more], dim=1), scene=scene)
+        return Visual(torch.cat([tokens, *more], dim=1))
 
     def _pool(self, features: Tensor) -> Tensor:
         """Map (B, h, w, D) to (B, grid * grid, D)."""

@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 
+from changewise.data_modules.batches import evaluation_steps
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.mixture import Mixture, Source, band_statistics
+from changewise.data_modules.windows import spread
 from changewise.data_modules.zero_shot import with_covers
 from changewise.distributed import batch_norm, ranks
 from changewise.distributed.sharding import place_model
@@ -26,6 +28,8 @@ from changewise.training.stored import open_stored
 from changewise.training.text_plan import plan_text
 
 log = logging.getLogger(__name__)
+
+_MEASURED_PAIRS = 48
 
 
 def prepare(
@@ -65,7 +69,10 @@ def prepare(
             model.load_starting_weights()
         return model
 
-    model = place_model(build, config.trainer).train()
+    model = place_model(build, config.trainer)
+    if not (checkpoint or (start and "scene.mean" in start.state)):
+        _measure(model.eval(), sources, config)
+    model.train()
     batch_norm.synchronise(model, config.trainer.hardware().device)
     if config.trainer.gradient_checkpointing:
         recompute(model.blocks())
@@ -79,6 +86,15 @@ def prepare(
     given = config.evaluation.model_dump(include=set(Decoding.model_fields))
     decoding = Decoding(**{key: value for key, value in given.items() if value != "tune"})
     return module, StoredModel(blueprint, {}, trained_on, seen, decoding)
+
+
+def _measure(model: ChangeModel, sources: list[Source], config: RunConfig) -> None:
+    tiles, hardware = [tile for x in sources for tile in x.tiles], config.trainer.hardware()
+    one_by_one = config.data.model_copy(update={"eval_batch_size": 1, "num_workers": 0})
+    steps = evaluation_steps(spread(tiles, _MEASURED_PAIRS), one_by_one)
+    batches = (batch.to(hardware.device) for step in steps for batch in step)
+    with hardware.autocast():
+        model.measure((batch.before, batch.after) for batch in batches)
 
 
 def _refuse_other_pairs(

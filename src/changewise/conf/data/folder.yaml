@@ -5,6 +5,7 @@ reader: folder
 root: ???           # the folder, or the manifest itself
 subject: change
 test_fraction: 0.1
+budget: {epochs: 16}
 
 folders:            # what each is called: a name, or a list with the best first; null: the usual
   before: null

@@ -56,4 +56,4 @@ qa:
     revision: null
     pretrained: true
     options: {}
-  tokens_per_pair: 160    # the reader trains on all drawn questions, the LLM on those that fit
+  tokens_per_pair: 170    # the reader trains on all drawn questions, the LLM on those that fit

@@ -1,8 +1,10 @@
 """One Siamese encoder under a mask head, a caption decoder and a question-answering LLM."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Literal, Self
 
+import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
@@ -132,6 +134,11 @@ class Model(ChangeModel):
         shared = (*self.encoder.parameters(), *self.neck.parameters())
         return [parameter for parameter in shared if parameter.requires_grad]
 
+    @torch.no_grad()
+    def measure(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        if self.scene:
+            self.scene.measure(self.encoder(self.stack_dates(*x), for_text=True)[1] for x in pairs)
+
     def encode(
         self, before: Tensor, after: Tensor, for_text: bool = True
     ) -> tuple[Outputs, Visual | None]:
@@ -152,4 +159,6 @@ class Model(ChangeModel):
         """What the text heads get, from the shared `maps` and the `deep` ones."""
         assert self.tokens is not None
         scene = self.scene(deep, mask_logits) if self.scene else None
-        return self.tokens(fused, maps, mask_logits, scene)
+        # The writers' gradients are large and mostly about wording, and would drown a reader's.
+        shown = scene.detach() if scene and getattr(self.qa_head, "reader", None) else scene
+        return replace(self.tokens(fused, maps, mask_logits, shown), scene=scene)

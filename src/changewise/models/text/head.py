@@ -4,7 +4,7 @@ Axes: B pairs, Q texts a pair, K beams, L new tokens, S tokens so far (cached an
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -36,6 +36,8 @@ class TextHead(nn.Module, ABC):
     no_repeat = 0
     #: What a text starts with, so that its first word is spelt as the head expects.
     space = " "
+    #: Joins a first token's logits with a reader's.
+    vote: Callable[[Tensor, Tensor], Tensor]
 
     def scene_tokens(self, visual: Visual) -> Tensor:
         """All that the head reads of each pair: (B, T, D)."""
@@ -94,7 +96,7 @@ class TextHead(nn.Module, ABC):
     ) -> list[list[str]]:
         """Continue each pair's prompts. One beam is greedy decoding.
 
-        `first` has a (Q, vocabulary) for each pair, which is added to its first tokens' logits.
+        `first` has a (Q, vocabulary) for each pair, a reader's logits for the first tokens.
         """
         scene = self.scene_tokens(visual)
         texts: list[list[str]] = [[] for _ in prompts]
@@ -102,8 +104,8 @@ class TextHead(nn.Module, ABC):
             pairs = [i for i, row in enumerate(prompts) if len(row) > start]
             turn = slice(start, start + TEXTS_PER_ROW)
             rows = [prompts[i][turn] for i in pairs]
-            bias = torch.cat([first[i][turn] for i in pairs]) if first else 0.0
-            for i, found in zip(pairs, self._search(scene[pairs], rows, beams, bias), strict=True):
+            read = torch.cat([first[i][turn] for i in pairs]) if first else None
+            for i, found in zip(pairs, self._search(scene[pairs], rows, beams, read), strict=True):
                 texts[i] += [self.codec.decode(ids) for ids in found]
         return texts
 
@@ -112,7 +114,7 @@ class TextHead(nn.Module, ABC):
         scene: Tensor,
         prompts: Sequence[Sequence[list[int]]],
         width: int,
-        bias: Tensor | float,
+        read: Tensor | None,
     ) -> list[list[list[int]]]:
         packed = pack(
             [[Example(p, [self.codec.end]) for p in row] for row in prompts], scene.device
@@ -122,7 +124,7 @@ class TextHead(nn.Module, ABC):
             scene, packed.ids, packed.positions, packed.visible(), packed.wanted, cache
         )
         beams = Beams(packed.texts, width, self.codec.end, self.no_repeat)
-        beams.extend(logits + bias)
+        beams.extend(logits if read is None else self.vote(logits, read))
         while beams.length < self.max_tokens and beams.live.any():
             beams.extend(self.next_logits(scene, *beams.next_inputs(), cache))
         return [found[: len(row)] for found, row in zip(beams.best(), prompts, strict=True)]

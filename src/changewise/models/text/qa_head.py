@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Sequence
 from itertools import chain, compress
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from pydantic import NonNegativeInt, PositiveInt
@@ -17,19 +17,19 @@ from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
 from changewise.models.lora import AdapterConfig, add_lora
 from changewise.models.pretrained import Source
+from changewise.models.text.agreement import only_supported
 from changewise.models.text.chat import Turn
 from changewise.models.text.gating import recompute_gates
 from changewise.models.text.head import USUAL_TOKENS, TextHead
 from changewise.models.text.packing import Example
-from changewise.models.text.reader import Reader
+from changewise.models.text.reader import Reader, vote
 from changewise.models.text.vocabulary import PretrainedCodec, Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual, VisualPrompt
 
+T = TypeVar("T")
+
 _DESCRIBE = "Caption the change between the two images."
-#: Scales the reader's logits, so that it learns at the rate of a classifier with its own weights.
-_READER_GAIN = 0.25
-#: The reader's weight for a sentence whose first word, such as "It", says little of the image.
-_OPEN_WEIGHT = 0.1
+_SENTENCE_TOKENS = 14
 
 
 class QAConfig(Source):
@@ -52,6 +52,7 @@ class QAHead(TextHead, BaseNetwork):
     """
 
     loader: Any = AutoModelForCausalLM
+    vote = staticmethod(vote)
     network: Any
     opening: Tensor
     reader_scale: Tensor
@@ -78,7 +79,7 @@ class QAHead(TextHead, BaseNetwork):
         if config.reader and tokens.with_scene:
             words = self.network.get_output_embeddings().weight.detach()
             self.reader = Reader(config.reader, vocabulary, tokens.width, words.shape[1])
-            self.register_buffer("reader_scale", _READER_GAIN / words.norm(dim=1).float().mean())
+            self.register_buffer("reader_scale", 1 / words.norm(dim=1).float().mean())
 
     def _load(self, config: QAConfig, vocabulary: Vocabulary | None) -> None:
         shape, tokenizer = {}, None
@@ -102,26 +103,32 @@ class QAHead(TextHead, BaseNetwork):
         return asked[: self.max_question_tokens] + self.turn.reply
 
     def forward(self, visual: Visual, questions: Sequence[Sequence[tuple[str, str]]]) -> Tensor:
-        """Each answer's mean token loss, plus the reader's loss on its first: (questions,)."""
+        """Each answer's mean token loss, plus the reader's loss on a verdict: (questions,)."""
         rows = [[Example(self.prompt(q), self.target(a)) for q, a in row] for row in questions]
         if self.reader is None:
             return self.losses(visual, rows)
-        logits = self.reader_logits(visual, [[q for q, _ in row] for row in questions])
-        firsts = torch.tensor([x.target[0] for row in rows for x in row], device=logits.device)
-        fits = [self._fitting(row) for row in rows]
-        written = self.losses(visual, [list(compress(*x)) for x in zip(rows, fits, strict=True)])
-        at = torch.tensor([*chain(*fits)]).nonzero()[:, 0].to(logits.device)
-        weights = [1 if opens_with_verdict(a) else _OPEN_WEIGHT for r in questions for _, a in r]
-        read = logits.new_tensor(weights) * F.cross_entropy(logits, firsts, reduction="none")
-        return read.index_add(0, at, written)
+        fitting = [self._fitting(row) for row in rows]
+        losses = _spread(self.losses(visual, _chosen(rows, fitting)), fitting)
+        closed = [[opens_with_verdict(answer) for _, answer in row] for row in questions]
+        if not any(chain(*closed)):
+            return losses
+        asked = [[question for question, _ in row] for row in _chosen(questions, closed)]
+        firsts = [example.target[0] for row in _chosen(rows, closed) for example in row]
+        truth = torch.tensor(firsts, device=losses.device)
+        read = F.cross_entropy(self.reader_logits(visual, asked), truth, reduction="none")
+        return losses + _spread(read, closed)
 
     def _fitting(self, row: Sequence[Example]) -> list[bool]:
-        """Which whole texts the language model trains on: the first, and any that then fit."""
-        room, fits = self.tokens_per_pair or math.inf, list[bool]()
-        for example in row:
-            length = len(example.prompt) + len(example.target)
-            fits.append(length <= room or not fits)
-            room -= length * fits[-1]
+        """Which whole texts the language model trains on: at least one, and any more that fit.
+
+        Sentences go first, since the reader learns the rest, and each sentence goes once.
+        """
+        room, fits, seen = self.tokens_per_pair or math.inf, [False] * len(row), list[list[int]]()
+        for i in sorted(range(len(row)), key=lambda i: len(row[i].target) < _SENTENCE_TOKENS):
+            prompt, target = row[i]
+            if target not in seen and (len(prompt) + len(target) <= room or not any(fits)):
+                fits[i], room = True, room - len(prompt) - len(target)
+                seen += [target] * (len(target) >= _SENTENCE_TOKENS)
         return fits
 
     def reader_logits(self, visual: Visual, questions: Sequence[Sequence[str]]) -> Tensor:
@@ -134,10 +141,11 @@ class QAHead(TextHead, BaseNetwork):
     def answer(
         self, visual: Visual, questions: Sequence[Sequence[str]], beams: int
     ) -> list[list[str]]:
-        counts = [len(row) for row in questions]
-        first = self.reader_logits(visual, questions).split(counts) if self.reader else ()
         prompts = [[self.prompt(question) for question in row] for row in questions]
-        return self.generate(visual, prompts, beams, first)
+        if self.reader is None:
+            return self.generate(visual, prompts, beams)
+        first = self.reader_logits(visual, questions).split([len(row) for row in questions])
+        return only_supported(self, visual, prompts, self.generate(visual, prompts, beams, first))
 
     def prefix(self, scene: Tensor) -> Tensor:
         """The embeddings (B, P, D) that come before every question about a pair."""
@@ -178,6 +186,16 @@ class QAHead(TextHead, BaseNetwork):
                 use_cache=cache is not None,
             )
         return output.logits[0]
+
+
+def _chosen(rows: Sequence[Sequence[T]], flags: Sequence[Sequence[bool]]) -> list[list[T]]:
+    return [list(compress(row, chosen)) for row, chosen in zip(rows, flags, strict=True)]
+
+
+def _spread(losses: Tensor, flags: Sequence[Sequence[bool]]) -> Tensor:
+    """Put the chosen texts' losses in their places among all texts, with zero for the rest."""
+    chosen = torch.tensor([*chain(*flags)], device=losses.device)
+    return losses.new_zeros(len(chosen)).masked_scatter(chosen, losses)
 
 
 class LLMCaptioner(nn.Module):

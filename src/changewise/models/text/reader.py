@@ -1,7 +1,7 @@
 """A small network that looks at the scene with one question in mind.
 
 A language model needs far more than a few thousand answers to learn where to look. The reader
-learns that from all of a step's questions, at almost no cost, by predicting how each answer
+learns that from all of a step's closed questions, at almost no cost, by predicting how each answer
 starts: "yes", "no", "grass". It takes a question from a frozen sentence encoder, so a wording
 that it has never met falls near those that it knows.
 """
@@ -22,6 +22,8 @@ from changewise.models.scene import Scene
 from changewise.models.text.vocabulary import Vocabulary
 
 _HEADS = 4
+#: How many tokens the reader votes on, and how many times its vote counts.
+_FAVOURITES, _VOTES = 8, 4
 
 
 class SentenceEncoder(BaseNetwork):
@@ -72,7 +74,7 @@ class Reader(nn.Module):
         self.words = nn.Sequential(nn.LayerNorm(features), nn.Linear(features, width), nn.GELU())
         self.query, self.gate = nn.Linear(width, width), nn.Linear(width, width)
         self.attention = nn.MultiheadAttention(width, _HEADS, batch_first=True)
-        self.norm = nn.LayerNorm(width)
+        self.asked_norm, self.norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.seen, self.expected = nn.Linear(width, outputs), nn.Linear(width, outputs, bias=False)
 
     def forward(self, scene: Scene, questions: Sequence[Sequence[str]]) -> Tensor:
@@ -80,7 +82,7 @@ class Reader(nn.Module):
         states, present = self.sentences([text for row in questions for text in row])
         words = self.words(states)
         peaks = words.masked_fill(~present, -torch.inf).amax(1)
-        asked = peaks + (words * present).sum(1) / present.sum(1)
+        asked = self.asked_norm(peaks + (words * present).sum(1) / present.sum(1))
         counts, cells = [len(row) for row in questions], scene.cells.flatten(1, 2)
         queries = pad_sequence(list(self.query(asked).split(counts)), batch_first=True)
         found = self.attention(queries, cells, cells, need_weights=False)[0]
@@ -88,3 +90,15 @@ class Reader(nn.Module):
         seen = torch.cat([row[:count] for row, count in zip(found, counts, strict=True)])
         # A product, since the same sight answers one question with yes and another with no.
         return self.seen(seen * self.gate(asked)) + self.expected(asked)
+
+
+def vote(written: Tensor, read: Tensor) -> Tensor:
+    """Join the language model's logits and the reader's, each (N, vocabulary).
+
+    The language model decides how likely an answer is to open with one of the reader's favourite
+    tokens at all, and the reader has most of the say among those.
+    """
+    chances, (scores, favourites) = written.float().log_softmax(-1), read.topk(_FAVOURITES)
+    own = chances.gather(1, favourites)
+    shares = (own + _VOTES * scores).log_softmax(-1)
+    return chances.scatter(1, favourites, own.logsumexp(-1, keepdim=True) + shares)
