@@ -20,6 +20,7 @@ from changewise.data_modules.splits import complete_splits, take_fraction
 from changewise.data_modules.survey import Survey, all_pairs, survey
 from changewise.data_modules.tiles import Tile, cut
 from changewise.errors import ChangewiseError
+from changewise.language.claims import read_whether
 from changewise.language.facts import MaskFacts, mask_facts
 from changewise.language.rules import write_captions, write_questions
 from changewise.records import IGNORE, Corpus, Legend, Origin, Pair, Problem, Task, Window
@@ -184,7 +185,9 @@ def _tiles(
         used = replace(pair, captions=captions, questions=pair.questions if "qa" in tasks else ())
         origins = {c.origin for c in pair.captions} | {q.origin for q in pair.questions}
         parts = cut(used, extent, found.decoder, config.crop, stride)
-        tiles += (replace(tile, roams=roams, stored_text=_shared(*origins)) for tile in parts)
+        told = for_training and "qa" in tasks and any(read_whether(c.text) for c in pair.captions)
+        stored = _shared(*origins)
+        tiles += (replace(x, roams=roams, stored_text=stored, tells_change=told) for x in parts)
     with_negatives = for_training and config.augment.unchanged > 0
     return _with_rule_text(tiles, subject, found.has_gaps, with_negatives) if subject else tiles
 

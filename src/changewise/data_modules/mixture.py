@@ -29,12 +29,12 @@ SYNTHETIC_NOTE = "Training used synthetic pairs. None of them is in validation o
 class Source:
     """One dataset's training tiles, and its share of the samples relative to the others'.
 
-    `subject` is what its masks mark.
+    `subject` is what its masks mark. With none, rules ask only about pairs that have text.
     """
 
     tiles: Sequence[Tile]
     weight: float
-    subject: str = "change"
+    subject: str | None = None
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,10 @@ class Mixture:
         for dataset in real:
             tiles = _labelled(dataset, tasks)
             weight = len(tiles) if by_size else dataset.config.weight or 1
-            sources.append(Source(tiles, weight, dataset.config.subject or "change"))
+            sources.append(Source(tiles, weight, dataset.config.subject))
         if not synthetic:
             return sources
-        extra = Source(_labelled(synthetic, tasks), 1, synthetic.config.subject or "change")
+        extra = Source(_labelled(synthetic, tasks), 1, synthetic.config.subject)
         return _with_share(sources, extra, ratio)
 
     def _teaches(self, tile: Tile, task: Task) -> bool:

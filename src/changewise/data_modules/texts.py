@@ -1,5 +1,6 @@
 """The text of a training sample: a dataset's own, mixed by weight with further sources."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from random import Random
@@ -40,7 +41,9 @@ class Texts:
     ) -> None:
         self.sources, self.config, self.asks = sources, config, "qa" in tasks
         tiles = [tile for source in sources for tile in source.tiles if tile.stored_text]
-        self._still_captions = [t.captions for t in tiles if t.captions and _says_no_change(t)]
+        # A caption that several pairs share is a stock sentence, and names nothing in its scene.
+        counts = Counter(caption for tile in tiles for caption in dict.fromkeys(tile.captions))
+        self._stock = [x for x, n in counts.items() if n > 2 and read_whether(x.text) is False]
         rng = Random(0)
         asked = {q.text: q for tile in tiles for q in tile.questions}.values()
         self._denials = [denied for question in asked if (denied := deny(question, rng))]
@@ -48,16 +51,19 @@ class Texts:
     def unchanged(self, tile: Tile, rng: Random) -> Tile:
         """The tile with the text that is true of one of its dates against itself.
 
-        Its captions are those of one of the dataset's own unchanged pairs, if there are any.
+        Its captions are the dataset's stock sentences for no change, if it has any.
         """
         captions, questions = deny_change(tile.captions, tile.questions, rng)
         if tile.stored_text:
             questions = tuple(filter(None, (deny(question, rng) for question in tile.questions)))
-            if captions and self._still_captions:
-                captions = rng.choice(self._still_captions)
-        return replace(tile, captions=captions, questions=questions, covers=(None, None))
+            if self._stock:
+                captions = tuple(_shuffled(self._stock, rng)[: len(captions)])
+        unknown = None, None
+        return replace(
+            tile, captions=captions, questions=questions, tells_change=False, covers=unknown
+        )
 
-    def draw(self, sample: Sample, tile: Tile, subject: str, rng: Random) -> Sample:
+    def draw(self, sample: Sample, tile: Tile, subject: str | None, rng: Random) -> Sample:
         """Choose among a sample's own texts and add the others, once its pixels have been moved.
 
         Each of `max_questions` places goes to a source by weight, and stays empty if that source
@@ -67,14 +73,15 @@ class Texts:
         own = {name: _shuffled(sample.questions, rng) for name in ("own", "paraphrases")}
         weights = self.config.text.weights
         facts = known_facts(sample.pixels.mask) if self.asks else None
-        is_still = facts is not None and not facts.changed and _says_no_change(tile)
+        if facts and not facts.changed and tile.tells_change:
+            facts = None
         questions = []
         places = self.config.max_questions * self.asks
         for source in rng.choices(list(weights), list(weights.values()), k=places):
             if own.get(source):
                 text, answer = own[source].pop()
                 questions.append((text if source == "own" else paraphrase(text, rng), answer))
-            elif made := self._make(source, facts, is_still, tile, subject, rng):
+            elif made := self._make(source, facts, tile, subject, rng):
                 questions.append(made)
         return replace(sample, captions=captions, questions=questions)
 
@@ -82,15 +89,14 @@ class Texts:
         self,
         source: str,
         facts: MaskFacts | None,
-        is_still: bool,
         tile: Tile,
-        subject: str,
+        subject: str | None,
         rng: Random,
     ) -> tuple[str, str] | None:
         made = None
-        if source == "masks" and facts:
-            made = ask_mask(facts, subject, rng)
-        elif source == "denials" and is_still and self._denials:
+        if source == "masks" and facts and (subject or tile.stored_text):
+            made = ask_mask(facts, subject or "change", rng)
+        elif source == "denials" and facts and not facts.changed and self._denials:
             made = rng.choice(self._denials)
         elif source == "zero_shot":
             made = ask_cover(tile.covers, rng)
@@ -101,20 +107,15 @@ class Texts:
         rng, text = Random(0), self.config.text
         lopsided = np.zeros((9, 9), bool)
         lopsided[:3, :3] = True
-        masks = [mask_facts(np.rot90(lopsided, turns)) for turns in range(4)]
+        masks = [mask_facts(np.rot90(lopsided * (turns < 4), turns)) for turns in range(5)]
         for source in self.sources:
             for tile in rng.choices(source.tiles, k=min(_EXAMPLES, 40 * len(source.tiles))):
                 if text.paraphrases and tile.questions:
                     question = rng.choice(tile.questions)
                     yield paraphrase(question.text, rng), question.answer
                 facts = rng.choice(masks) if tile.has_labels("mask") else None
-                made = (self._make(x, facts, True, tile, source.subject, rng) for x in text.weights)
+                made = (self._make(x, facts, tile, source.subject, rng) for x in text.weights)
                 yield from filter(None, made)
-
-
-def _says_no_change(tile: Tile) -> bool:
-    """A mask of buildings may be empty where the captions tell of a new road."""
-    return all(read_whether(caption.text) is False for caption in tile.captions)
 
 
 def _shuffled(items: Sequence[T], rng: Random) -> list[T]:

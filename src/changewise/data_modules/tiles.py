@@ -19,6 +19,7 @@ class Tile:
     With `roams`, training draws a window of the same size from anywhere within it. `overlap`
     counts the first rows and columns that are another tile's to score. `stored_text` has the
     origins of the text that came with the pair, whether or not this run has a head for it.
+    `tells_change` is whether its captions report any, which a mask of buildings may not show.
     `covers` is each date's main cover, where an image-text model has labelled it.
     """
 
@@ -31,6 +32,7 @@ class Tile:
     overlap: tuple[int, int] = (0, 0)
     roams: Window | None = None
     stored_text: frozenset[Origin] = frozenset()
+    tells_change: bool = False
     covers: tuple[str | None, str | None] = (None, None)
 
     def has_labels(self, task: Task) -> bool:

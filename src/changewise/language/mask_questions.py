@@ -60,7 +60,7 @@ _WORDINGS = {
     "location": (
         "(where is|where's|whereabouts is|where exactly is) (most of |the bulk of |)the {it}"
         "( located| concentrated| worst| mainly|)?",
-        f"(which|what) (part|bit|section|sector|zone|corner|quadrant|cell) of the {_SCENE} "
+        f"(which|what) (part|bit|section|sector|zone|corner|cell) of the {_SCENE} "
         "(is (most|worst) {hit}|got {hit} the most|has the most {it}|holds the most {it})?",
         f"where did (most of |)the {_GROUND} (get|become|go) {{hit}}?",
         "(show me|point me to|point out|find|locate|identify) the (main|largest|worst) "
@@ -139,7 +139,7 @@ def ask_mask(facts: MaskFacts, subject: str, rng: Random) -> Question | None:
         if not places:
             return None
         words["place"] = _place(rng.choice(places), rng)
-        words["at"] = f"(in|in|at|on|near) the {words['place']}"
+        words["at"] = f"(in|in|at|on) the {words['place']}"
     elif form == "comparison":
         one, other = rng.sample(rng.choice((("left", "right"), ("top", "bottom"))), 2)
         value = facts.heavier(one, other) if facts.changed else NONE
@@ -168,9 +168,11 @@ def _names(subject: str) -> dict[str, str]:
 
 def _clear_places(facts: MaskFacts) -> dict[str, list[str]]:
     """People mean a cell or a whole half by "the left", so its answer must hold for both."""
+    most = max(facts.cells.values())  # Where all change is small, a small one counts.
+    present, absent = min(PRESENT, most / 2), min(ABSENT, most / 20)
     return {
-        "yes": [place for place in PLACES if facts.cells[place] >= PRESENT],
-        "no": [x for x in PLACES if facts.halves.get(x, facts.cells[x]) <= ABSENT],
+        "yes": [place for place in PLACES if most and facts.cells[place] >= present],
+        "no": [x for x in PLACES if max(facts.halves.get(x, 0), facts.cells[x]) <= absent],
     }
 
 
@@ -185,7 +187,7 @@ def _place(place: str, rng: Random) -> str:
         row, column = (_COMPASS[side] for side in place.split())
         sides = "(-| )".join(_SIDES[side] for side in place.split())
         compass = f"{row}(-||){column}(ern||)|{row[0].upper()}{column[0].upper()}"
-        name = f"({sides}|{sides}|{compass})( corner| part| sector| quadrant||)"
+        name = f"({sides}|{sides}|{compass})( corner| part| sector||)"
     return f"{name}( of the {_SCENE}||)"
 
 

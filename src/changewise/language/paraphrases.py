@@ -25,13 +25,13 @@ _ALIKE: tuple[tuple[str, ...], ...] = (
     _IMAGES,
     tuple(f"{image}s" for image in _IMAGES),
     ("this area", "this site", "this place", "this land", "this scene", "this plot"),
-    ("the area", "the site", "the place", "the neighbourhood"),
+    ("did the area", "did the site", "did the place", "did the neighbourhood"),
     ("road", "street", "roadway"),
     ("roads", "streets", "roadways"),
     ("track", "trail", "path"),
     ("building", "structure"),
     ("a building", "at least one building", "a building of any kind", "any building"),
-    ("a road or track", "a road or a track", "a street or dirt track", "any kind of road or track"),
+    ("a road or track", "a street or dirt track", "any kind of road or track"),
     ("buildings", "structures", "houses or other buildings"),
     ("houses", "homes", "dwellings"),
     ("woodland", "forest", "tree cover"),
@@ -70,7 +70,7 @@ _ENDS_IN_TIME = re.compile(rf"(.+) ({'|'.join((*_AT_FIRST, *_MEANWHILE))})\?")
 _OF_CHANGE = re.compile(r"\b(?:new|newly|appeared|added|removed|cleared|cut down|changed)\b")
 _OF_TIME = re.compile(r"\b(?:between|since|before|first|earlier|later|second|already|time)\b")
 _TIME = rf"(?P<time> (?:{'|'.join((*_AT_FIRST, *_MEANWHILE))}|before))?\?"
-_THING = r"(?P<thing>(?:\w+ ){0,4}?\w+)"
+_THING = r"(?P<thing>(?:\w+ ){0,4}?\w+)(?<! or)(?<! not)(?<! already)(?<! never)"
 #: A form of question, and other forms that ask the same.
 _FORMS = {
     r"does the (?P<image>\w+ image) (?:already )?show (?P<thing>.+)\?": (
@@ -87,7 +87,7 @@ _FORMS = {
     ),
     rf"(?:has|have) {_THING} appeared{_TIME}": (
         "did the area gain {thing}{time}?", "have they added {thing}{time}?",
-        "is there {thing} in the later image?", "did {thing} turn up{time}?",
+        "did {thing} turn up{time}?",
     ),
     rf"did the area lose {_THING}{_TIME}": (
         "have any {thing} disappeared{time}?", "any loss of {thing}{time}?",

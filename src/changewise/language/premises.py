@@ -14,7 +14,8 @@ _EVENT = re.compile(
 #: With these, a question may be about what was there all along.
 _STANDING = re.compile(
     r"\b(?:still|already|remain\w*|surviv\w+|kept|left|same|unchanged|intact|existing|not|never"
-    r"|before|earlier|first|original\w*|later|or|than)\b|\w+n't\b"
+    r"|before|earlier|first|original\w*|later|or|than|if|nothing|more|least|compared"
+    r"|built[- ](?:up|area))\b|\w+n't\b"
 )
 _ASKS_DETAILS = re.compile(r"(?:where|why|which|what|for what|how(?! much| many))\b")
 _ASKS_WHETHER = re.compile(r"(?:has|have|was|were|did|is there|are there)\b")

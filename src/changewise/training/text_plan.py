@@ -35,7 +35,7 @@ def plan_text(
     # A question that was asked of one pair alone is about that scene, and may be private.
     examples = [question for question, count in counts.most_common() if count > 1]
     if data.text.masks and any(tile.has_labels("mask") for tile in tiles):
-        made = [question.format(sources[0].subject) for question in _MASK_EXAMPLES]
+        made = [question.format(sources[0].subject or "change") for question in _MASK_EXAMPLES]
         examples = [*examples[:2], made[0]] if tiles[0].stored_text and own else made
     free = {q.text for tile in tiles for q in tile.questions if q.origin != "rule"}
     return model, vocabulary, Scope.learn(free, (q for q, _ in [*own, *further]), examples)
