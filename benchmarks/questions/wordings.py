@@ -3,7 +3,7 @@
     python benchmarks/questions/wordings.py RUN... [--split test]
 
 `wordings.json` was written by a language model that had not seen the paraphrase rules. Those for
-val were read while the rules were made, and those for test were not. Scores are means over the runs.
+val were read while the rules were made, and those for test were not. The runs are pooled.
 """
 
 import argparse

@@ -100,7 +100,15 @@ def test_only_an_unchanged_pair_denies_another_s_question(configure, tiles):
         assert all(claims.read_whether(answer) is False for _, answer in asked)
 
 
+def test_an_empty_mask_says_nothing_of_a_pair_whose_captions_report_change(configure, tiles):
+    new_road = [tiles[0], replace(tiles[1], tells_change=True)]
+    for name, _, _, asked in drawn(configure, new_road, {"masks": 1, "denials": 1}, steps=2):
+        assert bool(asked) == (name == "built")
+
+
 def test_one_date_against_itself_takes_the_dataset_s_words_for_no_change(configure, tiles):
+    own_words = replace(tiles[1], captions=(Caption("no change to the pond"),))
+    tiles = [tiles[0], own_words, *[tiles[1]] * 3]
     samples = drawn(configure, tiles, {"own": 1}, "data.augment.unchanged=0.5")
     made = [x for x in samples if x[0] == "built" and not x[1].any()]
     assert made
@@ -116,6 +124,7 @@ def test_one_date_against_itself_takes_the_dataset_s_words_for_no_change(configu
         ("Were trees cleared?", "Yes.", "No."),
         ("Was anything already built here before?", "yes", None),
         ("Are the cleared fields still there?", "yes", None),
+        ("Which side of the road is more built up?", "The left side is.", None),
         ("What colour is the barn?", "It is red.", None),
     ],
 )

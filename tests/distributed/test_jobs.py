@@ -56,9 +56,10 @@ def mixed(tmp_path_factory):
         "data.eval_batch_size=2", "data.batch_size=2", "trainer.global_batch=2",
         "trainer.accelerator=cpu", "trainer.precision=fp32", "trainer.max_steps=8",
         "trainer.log_every_n_steps=1", "trainer.val_every_n_steps=4", "evaluation.resamples=0",
-        "evaluation.meteor=false",
+        "evaluation.meteor=false", "data.augment.crop_steps=0", "data.text.masks=0",
+        "data.text.denials=0",
         # With the weights held still, Adam's moments record every step's gradient.
-        "optimizer.lr={heads:0,adapters:0,backbones:0,llm:0}",
+        "optimizer.lr={heads:0,adapters:0,backbones:0,llm:0,reader:0}",
     ]  # fmt: skip
 
 

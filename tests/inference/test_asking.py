@@ -14,17 +14,30 @@ from changewise.models.base import Outputs
 @pytest.mark.parametrize(
     ("question", "expected"),
     [
-        ("How many square kilometres were flooded?", ("size", None, False)),
-        ("What percentage of the tile is under water?", ("size", None, False)),
-        ("Total flooded area?", ("size", None, False)),
+        ("How many square kilometres were flooded?", ("size", None, True)),
+        ("What percentage of the tile is under water?", ("size", None, True)),
+        ("Total flooded area?", ("size", None, True)),
         ("How many hectares changed in the left half?", ("size", "left", True)),
-        ("How many separate patches of floodwater are there?", ("regions", None, False)),
-        ("Count the main changed regions in the north-east.", ("main regions", "top right", False)),
+        ("How many separate patches of floodwater are there?", ("regions", None, True)),
+        ("Count the main changed regions in the north-east.", ("main regions", "top right", True)),
         ("How many houses were flooded?", None),
         ("How much of the forest was lost?", None),
         ("Which half has the larger flooded area?", None),
         ("Where is the largest area of flooding?", None),
+        ("How much is flooded right now?", ("size", None, True)),
+        ("How much of the top centre is flooded?", ("size", "top", False)),
+        ("How many square kilometres?", ("size", None, True)),
+        ("How many square kilometres is the scene?", None),
         ("Is the area flooded?", None),
+        ("How much land is not flooded?", None),
+        ("How much water was there before the flood?", None),
+        ("What is the size of the image?", None),
+        ("What changed in the upper portion?", None),
+        ("Can you tell me if a portion of the land is flooded?", None),
+        ("How large is the main flooded region?", None),
+        ("How many regions are over 1 km2?", None),
+        ("I care about cropland. How much was flooded?", None),
+        ("How much is flooded on the left and right?", None),
     ],
 )
 def test_only_the_change_s_own_size_and_count_are_measured(question, expected):
@@ -55,8 +68,9 @@ def test_areas_shares_and_counts_agree_with_the_mask(flood):
     assert flood.ask("How many regions changed in the right half?").startswith("2 regions")
     assert flood.ask("What share of the top left changed?").endswith("which is 75%.")
     assert flood.ask("How much changed in the bottom left?").startswith("None")
+    assert flood.ask("How big is it?", region=2).startswith("Region 2 has 20,016 m²")
     flood.ask(["Where is the change?", "How much has changed?"])
-    *_, corner, written, whole = flood.to_dict()["answers"]
+    *_, corner, _, written, whole = flood.to_dict()["answers"]
     assert corner["window"] == {"top": 60, "left": 0, "height": 30, "width": 40}
     assert (written["measured"], written["window"]["width"]) == (False, 32)
     assert (whole["measured"], whole["window"]["width"]) == (True, 120)
@@ -74,7 +88,8 @@ def test_a_question_is_declined_for_a_word_far_from_all_that_were_learned():
     gate = Gate(Scope.learn(own, [], own), on_a_circle)
     assert gate.refusal("Please, where is the deluge?") is None
     assert gate.refusal("My wildfire map is old. Is there a flood?") is None
-    assert gate.refusal("Is there a pond?") is not None
+    assert gate.refusal("Can't you see the flood?") is None
+    assert gate.refusal("Wildfire: is there any?") is not None
     refusal = gate.refusal("Was there a wildfire?")
     assert '"wildfire"' in refusal
     assert own[0] in refusal

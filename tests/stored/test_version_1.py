@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import changewise
@@ -46,7 +47,12 @@ def test_a_stored_run_is_scored_again_and_resumes(cli, run, data_home):
     again = json.loads(cli("evaluate", run, "split=val", here, "trainer.precision=fp32", "--json"))
     for key in ("mask/accuracy", "caption/rouge_l", "qa/rouge_l"):
         assert again["metrics"][key] == pytest.approx(saved[key])
+    # As if the first release's rules had given a score that no weights can reach by today's.
+    checkpoint = torch.load(path := run / "checkpoints" / "last.ckpt")
+    checkpoint["callbacks"]["Validation"]["standing"]["best_score"] = 999.0
+    torch.save(checkpoint, path)
     resumed = json.loads(cli("train", f"resume={run}", here, "trainer.max_steps=42", "--json"))
     assert resumed["steps"] == 42
+    assert torch.load(path)["callbacks"]["Validation"]["standing"]["best_score"] < 100
     schedule = yaml.safe_load((run / "config.yaml").read_text())["data"]["augment"]["crop_steps"]
     assert schedule == 0, "the run recorded 7, and its pairs were too small for any"

@@ -14,6 +14,7 @@ import numpy as np
 from changewise.console import counted
 from changewise.data_modules.coverage import span
 from changewise.data_modules.rasters import Header
+from changewise.errors import ChangewiseError
 from changewise.inference.geojson import CHANGES, features, write_collection
 from changewise.inference.rasters import BLOCK, MASK, create, draft, open_draft
 from changewise.inference.regions import Patch, PixelAreas, RegionFinder
@@ -24,6 +25,7 @@ from changewise.records import Legend, Window
 #: A result lists this many of the largest regions, and names this many in its summary.
 LISTED, NAMED = 100, 3
 _OUTLINES_AT_ONCE = 1000
+_COUNTED_PIXELS = 10**8
 
 
 @dataclass(frozen=True)
@@ -117,26 +119,37 @@ class Changes:
         )
         return f"{changed} of {whole} changed ({share}%), in {count}. Largest: {'; '.join(named)}."
 
-    def totals_in(self, window: Window) -> tuple[Extent, Extent, list[int], int]:
-        """What changed, what has data, the largest regions' pixels, and the number of regions."""
+    def extents_in(self, window: Window) -> tuple[Extent, Extent]:
+        """What changed, and what has data."""
         if window == self._grid.window:
             changed = Extent(self.changed_pixels, self._changed_area)
-            valid = Extent(self.valid_pixels, self._valid_area)
-            return changed, valid, [region.pixels for region in self.regions], self.region_count
+            return changed, Extent(self.valid_pixels, self._valid_area)
+        sums, bottom = np.zeros((2, 2)), window.top + window.height
+        for top in range(window.top, bottom, BLOCK):
+            rows = window._replace(top=top, height=min(BLOCK, bottom - top))
+            areas = self._areas.of_rows(top, rows.height)[:, rows.left : rows.left + rows.width]
+            sums += [(marked.sum(), areas.sum(where=marked)) for marked in self._read(rows)]
+        changed, valid = (Extent(int(pixels), float(area)) for pixels, area in sums)
+        return changed, valid
+
+    def regions_in(self, window: Window) -> tuple[list[int], int]:
+        """The pixels of the largest regions, and the number of all."""
+        if window == self._grid.window:
+            return [region.pixels for region in self.regions], self.region_count
+        if window.height * window.width > _COUNTED_PIXELS:
+            raise ChangewiseError(
+                f"Regions are counted in a part of up to {_COUNTED_PIXELS:,} px. Ask about the "
+                "whole scene, or count the polygons in that part."
+            )
+        changed = self._read(window)[0].view(np.uint8)
+        sizes = cv2.connectedComponentsWithStats(changed, connectivity=4)[2][1:, cv2.CC_STAT_AREA]
+        return sizes.tolist(), len(sizes)
+
+    def _read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
+        """Where the mask is on, and where it has data."""
         with open_draft(draft(self._folder, MASK)) as file:
             values = file.read(1, window=span(window))
-            is_valid = values != file.nodata
-        is_changed = is_valid & (values > 0)
-        sizes = cv2.connectedComponentsWithStats(is_changed.view(np.uint8), connectivity=4)[2]
-        pixels = sizes[1:, cv2.CC_STAT_AREA].tolist()
-        return self._extent(is_changed, window), self._extent(is_valid, window), pixels, len(pixels)
-
-    def _extent(self, marked: np.ndarray, window: Window) -> Extent:
-        area, columns = 0.0, slice(window.left, window.left + window.width)
-        for top in range(0, len(marked), BLOCK):
-            rows = marked[top : top + BLOCK]
-            area += self._areas.of_rows(window.top + top, len(rows))[:, columns].sum(where=rows)
-        return Extent(int(marked.sum()), float(area))
+            return (values > 0) & (values != file.nodata), values != file.nodata
 
     def _note_valid(self, top: int, valid: np.ndarray) -> None:
         self.valid_pixels += int(valid.sum())

@@ -1,7 +1,7 @@
 """Answers that are measured on the mask, and so agree with the summary and the polygons."""
 
 from changewise.console import counted
-from changewise.inference.changes import Changes, figure
+from changewise.inference.changes import Changes, Region, figure
 from changewise.language.facts import PLACES, REGION_SHARE, SIDES
 from changewise.language.measures import Measure
 from changewise.records import Window
@@ -13,7 +13,7 @@ _THIRDS, _HALVES = ((0, 1 / 3), (1 / 3, 2 / 3), (2 / 3, 1)), ((0, 0.5), (0, 1), 
 def measured(changes: Changes, measure: Measure, window: Window) -> tuple[str, Window]:
     """The answer, and the part of `window` that it is about."""
     window = _part(window, measure)
-    changed, valid, largest, count = changes.totals_in(window)
+    changed, valid = changes.extents_in(window)
     if not valid.pixels:
         return "There is no data there.", window
     whole = changes.size(*valid)
@@ -22,10 +22,22 @@ def measured(changes: Changes, measure: Measure, window: Window) -> tuple[str, W
     if measure.kind == "size":
         share = figure(100 * changed.pixels / valid.pixels)
         return f"{changes.size(*changed)} of {whole} changed, which is {share}%.", window
+    largest, count = changes.regions_in(window)
     if measure.kind == "regions":
         return f"{counted(count, 'region')}, with {changes.size(*changed)} in all.", window
     main = counted(sum(x >= REGION_SHARE * changed.pixels for x in largest), "main region")
     return f"{main}, each with a tenth or more of the change, among {count:,} in all.", window
+
+
+def size_of(changes: Changes, region: Region) -> tuple[str, Window]:
+    size, share = (
+        changes.size(region.pixels, region.area_m2 or 0),
+        region.pixels / changes.valid_pixels,
+    )
+    return (
+        f"Region {region.id} has {size}, which is {figure(100 * share)}% of the scene.",
+        region.window,
+    )
 
 
 def _part(window: Window, measure: Measure) -> Window:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import weakref
 from collections.abc import Iterable
@@ -18,7 +19,7 @@ from changewise.console import printable
 from changewise.data_modules.ground import resolution
 from changewise.errors import ChangewiseError
 from changewise.inference.changes import NAMED, Changes, Region, in_words
-from changewise.inference.measuring import measured
+from changewise.inference.measuring import measured, size_of
 from changewise.inference.rasters import CLASSES, MASK, PROBABILITY, draft, read_draft
 from changewise.inference.saving import FORMAT_VERSION, PLOT, drafted_files, publish
 from changewise.inference.viewer import Viewer, check_questions, window_around
@@ -118,8 +119,7 @@ class Result:
         window = self.window if region is None else self._around(region)
         questions = [question] if isinstance(question, str) else list(question)
         check_questions(self._viewer.network, questions, self._viewer.context)
-        ground = self._grid.window if region is None else window
-        settled = [self._settle(text, ground) for text in questions]
+        settled = [self._settle(text, window, region) for text in questions]
         rest = [text for text, known in zip(questions, settled, strict=True) if not known]
         said = map(Exchange, rest, self._viewer.answer(window, rest), repeat(window))
         self._exchanges += (new := [known or next(said) for known in settled])
@@ -188,10 +188,18 @@ class Result:
         picture = data_uri(file.getvalue(), "image/png")
         return f'<img src="{picture}" alt="{escape(str(self))}" style="max-width: 100%">'
 
-    def _settle(self, question: str, window: Window) -> Exchange | None:
+    def _settle(self, question: str, window: Window, region: int | None) -> Exchange | None:
         """The answer to a question that is not for the language model."""
-        if self._changes and (measure := measure_asked(question, self._viewer.subject)):
-            return Exchange(question, *measured(self._changes, measure, window), measured=True)
+        # Asked about a region, "it" is that region's change.
+        named = (
+            question if region is None else re.sub(r"\b(?:it|this region)\b", "change", question)
+        )
+        if self._changes and (measure := measure_asked(named, self._viewer.subject)):
+            if region and measure.kind == "size" and not measure.place:
+                found = size_of(self._changes, self.regions[region - 1])
+            else:
+                found = measured(self._changes, measure, window if region else self._grid.window)
+            return Exchange(question, *found, measured=True)
         refusal = self._viewer.refusal(question)
         return Exchange(question, refusal, window, declined=True) if refusal else None
 

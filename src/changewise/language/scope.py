@@ -27,13 +27,13 @@ _PLAIN_WORDS = """
 a about above across actually after again all along already also am among an and any anything
 anywhere approximately are around as at based be because been before being below between both but
 by can cannot could d did do does doing done each either else even exactly for from get gets
-getting give given go goes going gone went got had has have having hello here hey hi how i if in inside
-into is it its just kindly know let like ll look looked looking looks m may maybe me might more most
-much my near need no not now of off ok okay on once one only onto or other our out over overall
-perhaps please pls quite rather re really roughly s say see seem seems seen should show showing
-shown shows so some something sorry such sure t tell than thank thanks that the their them then
-there these they think this those through to too total towards two u up us ve very want was way we
-were what whether which while with within wonder wondering would yes yet you your
+getting give given go goes going gone went got had has have having hello here hey hi how i if in
+inside into is it its just kindly know let like ll look looked looking looks m may maybe me might
+more most much my near need no not now of off ok okay on once one only onto or other our out over
+overall perhaps please pls quite rather re really roughly s say see seem seems seen should show
+showing shown shows so some something sorry such sure t tell than thank thanks that the their them
+then there these they think this those through to too total towards two u up us ve very want was
+way we were what whether which while with within wonder wondering would yes yet you your
 acquisition capture data detected figure frame grid image imagery images map mask pair pass photo
 photos picture pictured pictures pixel pixels satellite scene shot tile view visible
 appear appears classed classified considered flagged identified mapped marked observed
@@ -43,13 +43,13 @@ PLAIN = frozenset(_PLAIN_WORDS.split())
 
 def asked_words(question: str) -> list[str]:
     """The telling words of the sentences that ask. "I am writing a report." asks nothing."""
-    sentences = re.split(r"(?<=[.!?:])\s+", question.strip().lower())
+    sentences = re.split(r"(?<=[.!?])\s+", question.strip().lower())
     asking = " ".join([text for text in sentences if text.endswith("?")] or sentences)
-    return _telling(asking) or _telling(question.lower())
+    return telling_words(asking) or telling_words(question.lower())
 
 
-def _telling(text: str) -> list[str]:
-    words = re.findall(r"[^\W\d_]+", text.replace("n't", "").replace("n\u2019t", ""))
+def telling_words(text: str) -> list[str]:
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?:\bca)?n['\u2019]t\b", "", text))
     return [word for word in words if word not in PLAIN and len(word) > 1]
 
 
@@ -66,8 +66,11 @@ class Scope(Settings):
 
     @classmethod
     def learn(cls, own: Collection[str], further: Iterable[str], examples: Sequence[str]) -> Self:
-        counts = Counter(word for question in own for word in set(_telling(question.lower())))
-        words = {*counts, *(word for question in further for word in _telling(question.lower()))}
+        counts = Counter(word for question in own for word in set(telling_words(question.lower())))
+        words = {
+            *counts,
+            *(word for question in further for word in telling_words(question.lower())),
+        }
         rare = sorted(word for word, count in counts.items() if count == 1)
         return cls(
             words=sorted(words), rare=rare, questions=len(own), examples=examples[:_EXAMPLES]

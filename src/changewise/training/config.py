@@ -152,6 +152,11 @@ class RunConfig(Settings):
                 "loss.log_gradients=true needs a backward pass for each task, which "
                 "trainer.strategy=fsdp does not allow. Turn one of them off."
             )
+        if getattr(model, "llm_captions", False) and config.trainer.strategy == "fsdp":
+            raise ChangewiseError(
+                "model.caption.writer=llm runs the language model twice in a pass, which "
+                "trainer.strategy=fsdp does not allow. Use the caption decoder, or trainer=ddp."
+            )
         if "mask" not in model.tasks:  # so that one sweep can hold runs with and without the head
             loss = config.loss.model_copy(update={"mask_warmup": 0})
             config = config.model_copy(update={"loss": loss})

@@ -68,6 +68,7 @@ class Validation(Callback):
         self.tiles, self.every, self.stored, self.folder = tiles, every, stored, folder
         self.hardware, self.interrupts = hardware, interrupts
         self.standing, self.seconds = Standing(), 0.0
+        self._was_scored_otherwise = False
 
     def state_dict(self) -> dict[str, Any]:
         return {"standing": asdict(self.standing), "seconds": self.seconds}
@@ -75,7 +76,12 @@ class Validation(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.standing, self.seconds = Standing(**state_dict["standing"]), state_dict["seconds"]
 
+    def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        self._was_scored_otherwise = checkpoint["format_version"] == 1
+
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        if self._was_scored_otherwise and self.standing.best_score is not None:
+            self._score_the_best_again(module)
         self._advance(trainer, module)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
@@ -94,6 +100,17 @@ class Validation(Callback):
         if stale and not spent:
             log.info("Stopping early: %d validations in a row were not the best.", patience)
         trainer.should_stop = spent or stale
+
+    def _score_the_best_again(self, module: JointTraining) -> None:
+        """Version 1 marked answers by other rules, so its best score compares with no new one."""
+        model = module.model.eval()
+        last = {name: value.clone() for name, value in model.trained_state().items()}
+        best = ranks.from_leader(lambda: StoredModel.load(self.folder).state)
+        model.load_trained_state(best, self.folder)
+        results = Predictor(model, module.config.data, self.hardware).run(self.tiles)
+        scores = score(Results(results, model.legend), ScoreOptions()).metrics
+        self.standing.best_score = selection_score(scores)
+        model.train().load_trained_state(last, "The checkpoint")
 
     def _validate(self, trainer: Trainer, module: JointTraining) -> None:
         predictor = Predictor(module.model.eval(), module.config.data, self.hardware)
