@@ -15,7 +15,7 @@ from changewise.models.image_text import Encoder
 
 LOADERS = {
     "chat": lambda name: ChatClient(ChatConfig(name)),
-    "screener": Encoder,
+    "screener": lambda name: Encoder(name, "--screener"),
     "embedder": lambda name: sharpened_similarities(["a"], [["b"]], name),
 }
 

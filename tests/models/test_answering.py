@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from transformers import AutoTokenizer
 
 from changewise.models.scene import SceneEncoder
-from changewise.models.text import agreement
+from changewise.models.text import agreement, reader
 from changewise.models.text.beams import Beams
 from changewise.models.text.chat import Turn
 from changewise.models.text.reader import vote
@@ -65,10 +65,11 @@ def test_a_change_of_a_few_pixels_in_512_stands_out_in_its_own_cell():
 
 
 @torch.no_grad()
-def test_the_reader_and_the_language_model_vote_on_the_first_token(build, dates):
+def test_the_reader_and_the_language_model_vote_on_the_first_token(build, dates, monkeypatch):
     model, asked = build("model.qa.max_tokens=1"), [["Where?", "Any road at all?"], [], ["Top?"]]
     head = model.qa_head
-    head.reader_scale *= 100
+    monkeypatch.setattr(reader, "_PLAUSIBLE", 0)  # a random model finds nothing plausible
+    monkeypatch.setattr(reader, "_FAVOURITES", 200)
     expected, alone = [], []
     for pair, question in ((i, q) for i, row in enumerate(asked) for q in row):
         outputs, visual = model.encode(*(date[pair : pair + 1] for date in dates))
@@ -83,11 +84,12 @@ def test_the_reader_and_the_language_model_vote_on_the_first_token(build, dates)
     assert expected != alone
 
 
-@pytest.mark.parametrize(("sentence", "winner"), [(0.1, 1), (0.8, 20)])
+@pytest.mark.parametrize(("sentence", "winner"), [(0.1, 1), (0.8, 20), (0.995, 20)])
 def test_the_reader_picks_the_verdict_but_cannot_force_one(sentence, winner):
     written, read = torch.full((1, 30), 1e-9), -torch.arange(30.0)[None]
     written[0, [0, 1, 20]] = torch.tensor([0.9 * (1 - sentence), 0.1 * (1 - sentence), sentence])
     read[0, 1] = 3
+    read[0, 20] = 2 * (sentence > 0.99) or read[0, 20]  # also where the reader knows that word
     joined = vote(written.log(), read).exp()[0]
     assert (int(joined.argmax()), float(joined[20])) == (winner, pytest.approx(sentence))
 

@@ -50,7 +50,7 @@ def losses(model, before, after, masks, classes=None):
 
 def test_each_baseline_has_a_tiny_preset():
     names = {module.name for module in pkgutil.iter_modules(architectures.__path__)}
-    assert {f"{name}_tiny" for name in names - {"joint"}} == set(TINY)
+    assert {f"{name}_tiny" for name in names - {"joint", "vlm"}} == set(TINY)
 
 
 @pytest.mark.parametrize(

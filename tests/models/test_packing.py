@@ -163,7 +163,7 @@ def test_batched_answers_equal_a_plain_uncached_search(build, dates, width, monk
     monkeypatch.setattr(head_module, "TEXTS_PER_ROW", 2)
     model = build("model.qa.max_tokens=8")
     head = model.qa_head
-    make_ending_likely(head.network.get_output_embeddings(), head.codec.end, by=2.0)
+    make_ending_likely(head.network.get_output_embeddings(), head.codec.end, by=3.6)
 
     def search(pair, question):
         visual, prompt = alone(model, dates, pair), head.prompt(question)

@@ -179,7 +179,8 @@ def test_frozen_weights_stay_and_each_part_has_its_rate(cli, quick, tmp_path, mo
         start.update({name: (x.detach().clone(), x.requires_grad) for name, x in state.items()})
 
     before_step(monkeypatch, 1, remember)
-    cli("train", *quick, "trainer.max_steps=3", "optimizer.lr.llm=0", f"run_dir={tmp_path}")
+    cells = "model.encoder.stride=8"  # or the reader would have just one to attend to
+    cli("train", *quick, cells, "trainer.max_steps=3", "optimizer.lr.llm=0", f"run_dir={tmp_path}")
     end = last(tmp_path)["state_dict"]
     moved = {name for name, (value, _) in start.items() if not torch.equal(value, end[name])}
     trainable = {name for name, (_, trains) in start.items() if trains}

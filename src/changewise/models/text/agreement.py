@@ -11,8 +11,8 @@ from changewise.models.text.head import TextHead
 from changewise.models.text.packing import Example
 from changewise.models.visual_tokens import Visual
 
-#: By how much a sentence's log-likelihood must favour its own verdict.
-MARGIN = 3.0
+#: By how much a sentence's log-likelihood must favour its own verdict. Set on validation answers.
+MARGIN = 2.0
 
 _REASONED = re.compile(r"(Yes|No),( .+)", re.DOTALL)
 _OPPOSITE = {"Yes": "No", "No": "Yes"}

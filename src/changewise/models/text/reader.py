@@ -24,6 +24,7 @@ from changewise.models.text.vocabulary import Vocabulary
 _HEADS = 4
 #: How many tokens the reader votes on, and how many times its vote counts.
 _FAVOURITES, _VOTES = 8, 4
+_PLAUSIBLE = 0.01
 
 
 class SentenceEncoder(BaseNetwork):
@@ -95,10 +96,12 @@ class Reader(nn.Module):
 def vote(written: Tensor, read: Tensor) -> Tensor:
     """Join the language model's logits and the reader's, each (N, vocabulary).
 
-    The language model decides how likely an answer is to open with one of the reader's favourite
-    tokens at all, and the reader has most of the say among those.
+    The reader knows only closed questions, and would open any answer with a verdict. So it only
+    moves probability among those of its favourite tokens that the language model finds plausible.
     """
     chances, (scores, favourites) = written.float().log_softmax(-1), read.topk(_FAVOURITES)
     own = chances.gather(1, favourites)
-    shares = (own + _VOTES * scores).log_softmax(-1)
-    return chances.scatter(1, favourites, own.logsumexp(-1, keepdim=True) + shares)
+    is_plausible = own.exp() >= _PLAUSIBLE
+    pooled = own.masked_fill(~is_plausible, -torch.inf)
+    shared = pooled.logsumexp(-1, keepdim=True) + (pooled + _VOTES * scores).log_softmax(-1)
+    return chances.scatter(1, favourites, torch.where(is_plausible, shared, own))
