@@ -199,8 +199,9 @@ def _shared(*origins: Origin) -> frozenset[Origin]:
 
 
 def known_facts(mask: np.ndarray | None) -> MaskFacts | None:
-    is_known = mask is not None and (mask == IGNORE).mean() <= _MAX_UNLABELLED
-    return mask_facts(mask == 1) if is_known else None
+    if mask is None or (mask == IGNORE).mean() > _MAX_UNLABELLED:
+        return None
+    return mask_facts(mask == 1)
 
 
 def _with_rule_text(

@@ -65,7 +65,7 @@ class Scope(Settings):
     examples: list[str]
 
     @classmethod
-    def learn(cls, own: Collection[str], further: Iterable[str], examples: Sequence[str]) -> Self:
+    def learn(cls, own: Collection[str], further: Iterable[str], examples: list[str]) -> Self:
         counts = Counter(word for question in own for word in set(telling_words(question.lower())))
         words = {
             *counts,
