@@ -87,7 +87,7 @@ def test_two_images_are_compared_and_asked_about(served, browser, model, geotiff
     page.get_by_label("Question").fill("Where is the <b>change</b>?")
     page.keyboard.press("Enter")
     expected.ask("Where is the <b>change</b>?")
-    expect(text).to_have_value(str(expected))
+    expect(text).to_have_value(f"Note: {expected.notes[0]}\n{expected}")
 
     page.get_by_text("Options").click()
     page.get_by_label("Which changes matter").fill("Roads.")
