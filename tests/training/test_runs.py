@@ -293,6 +293,7 @@ def test_the_default_model_learns_floods(cli, real_data, tmp_path):
         "trainer.log_every_n_steps=1",
     ]
     limits += ["data.max_questions=1", "data.augment.crop_steps=7"]  # text takes most of the time
+    limits += ["model.qa.max_tokens=16", "trainer.val_pairs=2"]
     result = json.loads(cli("train", *data, *limits, f"run_dir={tmp_path}", "--json"))
     counts = sum(item.confusion for item in read_results(tmp_path).items)
     marking_everything = 100 * counts[1].sum() / counts.sum()
