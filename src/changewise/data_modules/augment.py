@@ -91,21 +91,21 @@ class Augment:
         return self.colour(image=within)["image"] + (image - within)
 
     def _move(self, sample: Sample) -> Sample:
-        """Flip and turn, unless that changes the shape or leaves a task without a text.
+        """Flip and turn, unless that changes the shape.
 
-        A text that cannot surely follow is left out of this view.
+        A text that cannot surely follow is left out of this view. The pixels move all the same,
+        so that the mask head's samples do not depend on the text.
         """
         pixels = sample.pixels
         labels = {"mask": pixels.mask, "classes": pixels.classes}
         given = {name: label for name, label in labels.items() if label is not None}
         moved = self.geometry(image=pixels.before, after=pixels.after, **given)
+        if moved["image"].shape != pixels.before.shape:
+            return sample
         symmetry = _SYMMETRY_OF[moved["applied_transforms"][0][1]["group_element"]]
         captions = [new for text in sample.captions if (new := rewrite(text, symmetry))]
         rewritten = ((rewrite(q, symmetry), rewrite(a, symmetry)) for q, a in sample.questions)
         questions = [(question, answer) for question, answer in rewritten if question and answer]
-        emptied = (sample.captions and not captions) or (sample.questions and not questions)
-        if emptied or moved["image"].shape != pixels.before.shape:
-            return sample
         pixels = Pixels(moved["image"], moved["after"], moved.get("mask"), moved.get("classes"))
         return Sample(sample.id, pixels, captions, questions)
 

@@ -96,6 +96,9 @@ class Texts:
         made = None
         if source == "masks" and facts and (subject or tile.stored_text):
             made = ask_mask(facts, subject or "change", rng)
+            # An empty mask does not settle which of two things differs more, as people ask it.
+            if made and made.kind == "comparison" and tile.stored_text and not facts.changed:
+                made = None
         elif source == "denials" and facts and not facts.changed and self._denials:
             made = rng.choice(self._denials)
         elif source == "zero_shot":

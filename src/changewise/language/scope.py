@@ -1,12 +1,15 @@
 """Which questions a model can be asked: those whose words are near the words that it trained on.
 
 "How deep is the flood?" is very like "How large is the flood?" as a sentence, and one word
-tells them apart. So each word is judged alone, by a sentence encoder's vector for it.
+tells them apart. So each new word is judged by itself, with a sentence encoder. It stops a question
+if it is nearer to a topic that the model never met than to any word that it knows, or if it is far
+from all of those and carries much of the question's meaning. Most new words do neither.
 """
 
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Self
 
@@ -14,13 +17,17 @@ import numpy as np
 
 from changewise.settings import Settings
 
-#: Unit vectors (N, D) for words.
+#: Unit vectors (N, D) for words or sentences.
 Embed = Callable[[Sequence[str]], np.ndarray]
 
-#: A word that is this similar to a known one always passes.
+#: A word that is this similar to a known one is not far from it.
 _SYNONYM = 0.72
 #: Where questions keep bringing new words, the bar falls until it stops at most this share.
 _FALSE_DECLINES = 0.05
+#: How much nearer another topic must be, and how far a question must move without a word.
+_MARGIN, _SHIFT = 0.05, 0.1
+#: How like a known word's spelling a typing error is.
+_TYPO = 0.85
 _EXAMPLES = 3
 #: Words that say nothing of what is asked about. "When", "why", "who" and "will" do.
 _PLAIN_WORDS = """
@@ -39,6 +46,18 @@ photos picture pictured pictures pixel pixels satellite scene shot tile view vis
 appear appears classed classified considered flagged identified mapped marked observed
 """
 PLAIN = frozenset(_PLAIN_WORDS.split())
+#: Other things that people ask about. A model that has trained on one of these words knows it.
+_OTHER_TOPICS = """
+when why who whose will must forecast future tomorrow yesterday date day hours year times long until
+start first history rising cause caused reason blame origin deep depth height elevation level volume
+speed fast temperature weight quality safe danger polluted clean salt cost money price insurance buy
+owner government law name country city town river coordinates address sensor resolution people
+residents population children dead injured rescue evacuate help advice animals cattle fish house
+building roof school hospital church factory airport road bridge railway car boat ship power dam
+wall farm crops field forest trees grass soil sand mountain sea lake fire smoke earthquake landslide
+storm wind rain snow ice cloud weather drought flood war damage disease oil mine food recipe drink
+music film sport game joke poem translate language code algorithm computer email write
+""".split()
 
 
 def asked_words(question: str) -> list[str]:
@@ -82,12 +101,12 @@ class Gate:
 
     def __init__(self, scope: Scope, embed: Embed) -> None:
         self.scope, self._embed = scope, embed
+        self._familiar = [*scope.words, *sorted(PLAIN)]
 
     def refusal(self, question: str) -> str | None:
         """Why a question is declined and what can be asked, or None for one within the scope."""
-        new = [x for x in dict.fromkeys(asked_words(question)) if x not in self.scope.words]
-        nearest = (self._embed(new) @ self._known.T).max(axis=1, initial=0) if new else []
-        if not (far := [word for word, near in zip(new, nearest, strict=True) if near < self.bar]):
+        new = [word for word in dict.fromkeys(asked_words(question)) if not self._knows(word)]
+        if not (far := [word for word in new if self._stops(word, question.lower())]):
             return None
         named = " or ".join(f'"{word}"' for word in far[:_EXAMPLES])
         known = " or ".join(f'"{example}"' for example in self.scope.examples)
@@ -95,6 +114,15 @@ class Gate:
             f"This model has not learned about {named}. "
             f"It answers questions such as {known or 'those of its training data.'}"
         )
+
+    def _knows(self, word: str) -> bool:
+        may_be_typo = len(word) > 4 and word not in _OTHER_TOPICS
+        return bool(get_close_matches(word, self._familiar, 1, _TYPO if may_be_typo else 1))
+
+    def _stops(self, word: str, question: str) -> bool:
+        alone, whole, rest = self._embed([word, question, re.sub(rf"\b{word}\b", "", question)])
+        near, other = (self._known @ alone).max(), (self._others @ alone).max(initial=0)
+        return bool(other > near + _MARGIN or (near < self.bar and 1 - whole @ rest > _SHIFT))
 
     @cached_property
     def bar(self) -> float:
@@ -107,4 +135,8 @@ class Gate:
 
     @cached_property
     def _known(self) -> np.ndarray:
-        return self._embed(self.scope.words or ["change"])
+        return self._embed(self._familiar)
+
+    @cached_property
+    def _others(self) -> np.ndarray:
+        return self._embed(_OTHER_TOPICS)[~np.isin(_OTHER_TOPICS, self.scope.words)]

@@ -25,9 +25,6 @@ from changewise.models.visual_tokens import Visual
 from changewise.records import IGNORE, TASKS, Legend, Prediction, Task
 from changewise.settings import Settings
 
-#: A mask under this share of the scene, with no pixel this likely, is stray specks and no change.
-_SPECKS, _SURE = 0.01, 0.95
-
 
 class Normalisation(Settings):
     """Each band's mean and deviation over the training images, on a 0 to 1 scale."""
@@ -82,8 +79,6 @@ class Outputs:
         if visual is None or self.mask_logits is None:
             return visual
         changed = self.mask_logits > _logit(threshold)
-        is_sure = self.mask_logits.amax((1, 2), keepdim=True) > _logit(_SURE)
-        changed &= is_sure | (changed.float().mean((1, 2), keepdim=True) >= _SPECKS)
         if truth is not None:
             changed = torch.where(truth == IGNORE, changed, truth == 1)
         return replace(visual, layout=layout_weights(changed))

@@ -51,6 +51,11 @@ def layout_weights(masks: Tensor) -> Tensor:
     return torch.tensor(np.stack(rows), dtype=torch.float32, device=masks.device)
 
 
+def changed_places(layout: Tensor) -> Tensor:
+    """Map layout weights (B, words) to (B, places), from -1 for unchanged to 1 for changed."""
+    return 2 * layout[:, : 2 * len(PLACES) : 2] - 1
+
+
 def _tokens(facts: MaskFacts) -> list[np.ndarray]:
     if not facts.changed:
         return [np.eye(len(words))[-1] for words in TOKEN_WORDS[:-1]]

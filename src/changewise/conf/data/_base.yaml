@@ -32,13 +32,13 @@ crop: 512           # larger images are cropped for training and tiled for evalu
 batch_size: 4       # pairs in one forward pass
 eval_batch_size: 16
 num_workers: null   # null: by the number of cores
-max_captions: 4     # a training step draws at most this many of a pair's texts
-max_questions: 20
+max_captions: 5     # a training step draws at most this many of a pair's texts
+max_questions: 24
 
 text:               # the weight of each source of training questions; scores use the dataset's own
   own: 8            # the dataset's, or those that rules write for a dataset with none
   paraphrases: 8    # the same in other words
-  masks: 3.5        # whether, where, how much and how many, from the mask, in many wordings
+  masks: 7.5        # whether, where, how much and how many, from the mask, in many wordings
   denials: 0.5      # questions that take a change for granted, put to a pair that has none
   zero_shot: 0      # each date's main cover, as an image-text model labels it
   labeller: google/siglip-base-patch16-224

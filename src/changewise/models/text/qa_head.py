@@ -78,7 +78,7 @@ class QAHead(TextHead, BaseNetwork):
         self.reader = None
         if config.reader and tokens.with_scene:
             words = self.network.get_output_embeddings().weight.detach()
-            self.reader = Reader(config.reader, vocabulary, tokens.width, words.shape[1])
+            self.reader = Reader(config.reader, vocabulary, tokens, words.shape[1])
             self.register_buffer("reader_scale", 1 / words.norm(dim=1).float().mean())
 
     def _load(self, config: QAConfig, vocabulary: Vocabulary | None) -> None:
@@ -135,7 +135,7 @@ class QAHead(TextHead, BaseNetwork):
         """The reader's scores for each answer's first token: (questions, vocabulary)."""
         assert self.reader is not None
         words = self.network.get_output_embeddings().weight.detach()
-        return F.linear(self.reader_scale * self.reader(visual.scene, questions), words).float()
+        return F.linear(self.reader_scale * self.reader(visual, questions), words).float()
 
     @torch.no_grad()
     def answer(

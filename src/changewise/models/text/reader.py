@@ -15,11 +15,13 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, AutoTokenizer
 
+from changewise.language.facts import PLACES
 from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
+from changewise.models.layout import changed_places
 from changewise.models.pretrained import Source
-from changewise.models.scene import Scene
 from changewise.models.text.vocabulary import Vocabulary
+from changewise.models.visual_tokens import ChangeTokens, Visual
 
 _HEADS = 4
 #: How many tokens the reader votes on, and how many times its vote counts.
@@ -67,19 +69,24 @@ class SentenceEncoder(BaseNetwork):
 
 class Reader(nn.Module):
     def __init__(
-        self, source: Source, vocabulary: Vocabulary | None, width: int, outputs: int
+        self, source: Source, vocabulary: Vocabulary | None, tokens: ChangeTokens, outputs: int
     ) -> None:
         super().__init__()
         self.sentences = SentenceEncoder(source, vocabulary)
-        features = self.sentences.width
+        features, width = self.sentences.width, tokens.width
         self.words = nn.Sequential(nn.LayerNorm(features), nn.Linear(features, width), nn.GELU())
         self.query, self.gate = nn.Linear(width, width), nn.Linear(width, width)
         self.attention = nn.MultiheadAttention(width, _HEADS, batch_first=True)
         self.asked_norm, self.norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.seen, self.expected = nn.Linear(width, outputs), nn.Linear(width, outputs, bias=False)
+        self.place = nn.Linear(width, len(PLACES)) if tokens.layout_words else None
+        if self.place:
+            self.is_changed = nn.Parameter(torch.randn(width))
 
-    def forward(self, scene: Scene, questions: Sequence[Sequence[str]]) -> Tensor:
+    def forward(self, visual: Visual, questions: Sequence[Sequence[str]]) -> Tensor:
         """One vector for each pair's questions, in order: (questions, outputs)."""
+        scene = visual.scene
+        assert scene is not None
         states, present = self.sentences([text for row in questions for text in row])
         words = self.words(states)
         peaks = words.masked_fill(~present, -torch.inf).amax(1)
@@ -89,6 +96,11 @@ class Reader(nn.Module):
         found = self.attention(queries, cells, cells, need_weights=False)[0]
         found = self.norm(found + scene.summary[:, None])
         seen = torch.cat([row[:count] for row, count in zip(found, counts, strict=True)])
+        if self.place and visual.layout is not None:
+            # Attention over cells is slow to learn which ones a place's name stands for.
+            owners = [i for i, count in enumerate(counts) for _ in range(count)]
+            named = (2 * self.place(asked)).softmax(-1) * changed_places(visual.layout)[owners]
+            seen = seen + 2 * named.sum(-1, keepdim=True) * self.is_changed
         # A product, since the same sight answers one question with yes and another with no.
         return self.seen(seen * self.gate(asked)) + self.expected(asked)
 
