@@ -106,3 +106,30 @@ def finished_run(quick, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "finished"
     assert main(["train", *quick, "trainer.max_steps=6", f"run_dir={folder}"]) == 0
     return folder
+
+
+@pytest.fixture(scope="session")
+def write_pairs():
+    """Pairs of noise with a caption and a question each, as a manifest with given splits."""
+    import json
+
+    import numpy as np
+    from PIL import Image
+
+    def write_pairs(root, splits=("train",) * 6 + ("val", "val", "test", "test"), side=32, seed=0):
+        rng, rows = np.random.default_rng(seed), []
+        for number, split in enumerate(splits):
+            mask = np.zeros((side, side), np.uint8)
+            mask[: 4 + number] = 255
+            images = [*rng.integers(256, size=(2, side, side, 3), dtype=np.uint8), mask]
+            row = {"id": f"p{number}", "split": split}
+            for key, image in zip(("before", "after", "mask"), images, strict=True):
+                (root / key).mkdir(parents=True, exist_ok=True)
+                row[key] = f"{key}/p{number}.png"
+                Image.fromarray(image).save(root / row[key])
+            question = {"text": "Is there a road?", "answer": "yes"}
+            rows.append(row | {"captions": ["A road on the left bank."], "questions": [question]})
+        (root / "manifest.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        return root
+
+    return write_pairs

@@ -60,11 +60,12 @@ def test_a_side_follows_each_of_the_eight_moves():
         assert read_place(result.captions[0]) == mask_facts(result.pixels.mask).place
 
 
-def test_text_that_cannot_follow_leaves_its_pair_unmoved():
+def test_a_pair_moves_alike_with_any_text_and_with_none():
     sample = marked("A house on the left bank, upper left.")
-    for result in augmented(sample):
-        assert np.array_equal(result.pixels.mask, sample.pixels.mask)
-        assert (result.captions, result.questions) == (sample.captions, sample.questions)
+    bare = replace(sample, captions=[], questions=[])
+    for result, other in zip(augmented(sample), augmented(bare), strict=True):
+        assert np.array_equal(result.pixels.mask, other.pixels.mask)
+        assert bool(result.captions) == np.array_equal(result.pixels.mask, sample.pixels.mask)
 
 
 def test_a_text_that_cannot_follow_is_left_out_of_the_views_that_would_make_it_false():

@@ -1,13 +1,14 @@
 """Questions that are measured on the mask, and questions that are declined."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 
 import changewise
 from changewise.language.measures import measure_asked
-from changewise.language.scope import Gate, Scope
+from changewise.language.scope import PLAIN, Gate, Scope
 from changewise.models.base import Outputs
 
 
@@ -76,28 +77,49 @@ def test_areas_shares_and_counts_agree_with_the_mask(flood):
     assert (whole["measured"], whole["window"]["width"]) == (True, 120)
 
 
-def on_a_circle(words):
-    """Unit vectors whose similarity is the cosine of these angles' difference."""
-    degrees = {"flood": 0, "deluge": 20, "rain": 55, "where": 90, "wildfire": 180, "pond": 300}
-    angles = np.radians([degrees[word] for word in words])
-    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+def on_axes(texts):
+    """Each word has an axis or a place between two, and a sentence is the sum of its words."""
+    flood, where, fire, pond, unheard, plain, other = np.eye(7)
+    vectors = {
+        "flood": flood,
+        "deluge": 0.9 * flood + 0.2 * unheard,
+        "where": where,
+        "fire": fire,
+        "wildfire": 0.9 * fire + 0.2 * unheard,
+        "pond": 0.5 * flood + 0.75**0.5 * pond,
+        "zebra": unheard,
+        "lol": 0.1 * unheard,
+    }
+
+    def vector(word):
+        return vectors.get(word, 0.01 * (plain if word in PLAIN else other))
+
+    sums = np.array([sum(map(vector, re.findall("[a-z]+", text))) for text in texts])
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 
-def test_a_question_is_declined_for_a_word_far_from_all_that_were_learned():
+def test_a_question_is_declined_for_another_topic_or_a_weighty_unknown_word():
     own = ["Where is the flood?", "Is there a flood, and where?"]
-    gate = Gate(Scope.learn(own, [], own), on_a_circle)
+    gate = Gate(Scope.learn(own, [], own), on_axes)
     assert gate.refusal("Please, where is the deluge?") is None
     assert gate.refusal("My wildfire map is old. Is there a flood?") is None
     assert gate.refusal("Can't you see the flood?") is None
-    assert gate.refusal("Wildfire: is there any?") is not None
+    assert gate.refusal("where is the floood lol") is None
+    assert gate.refusal("Where is the zebra?") is not None
+    assert gate.refusal("Where is the flood, and where is the flood deep?") is not None
     refusal = gate.refusal("Was there a wildfire?")
     assert '"wildfire"' in refusal
     assert own[0] in refusal
 
 
+def test_a_topic_that_was_trained_on_is_not_declined():
+    own = ["Where is the fire?", "Is there a fire, and where?"]
+    assert Gate(Scope.learn(own, [], own), on_axes).refusal("Was there a wildfire?") is None
+
+
 def test_the_bar_is_lower_where_the_dataset_s_own_questions_keep_bringing_new_words():
     own = ["Where is the flood?", "Is there a flood, and where?", "Is there a pond?"]
-    assert Gate(Scope.learn(own, [], []), on_a_circle).bar == pytest.approx(0.5)
+    assert Gate(Scope.learn(own, [], []), on_axes).bar == pytest.approx(0.5)
 
 
 def test_predict_marks_a_declined_question(
@@ -105,6 +127,7 @@ def test_predict_marks_a_declined_question(
 ):
     """The tiny model's sentence encoder is random, so here no word is near another."""
     monkeypatch.setattr(Gate, "bar", 2)
+    monkeypatch.setattr("changewise.language.scope._SHIFT", -1)
     dates = [geotiff(f"{i}.tif", date) for i, date in enumerate(noise(32, 32))]
     asked = ["--ask", "Was there a wildfire?", "--ask", "Where is the change?"]
     command = ["predict", finished_run, *dates, "--out", tmp_path / "out", *asked, "--json"]

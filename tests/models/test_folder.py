@@ -105,6 +105,25 @@ def test_a_damaged_folder_is_named(folder, name, damage):
         load(folder)
 
 
+def zero_second_half(path):
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+
+
+def test_weights_that_end_in_zeros_are_refused(folder):
+    zero_second_half(folder / "model.safetensors")
+    with pytest.raises(ChangewiseError, match="does not match its checksum"):
+        StoredModel.load(folder)
+
+
+def test_a_bundled_base_that_ends_in_zeros_is_refused(folder, tmp_path):
+    stored, bundle = StoredModel.load(folder), tmp_path / "bundle"
+    stored.bundle(bundle, folder)
+    zero_second_half(base := next(bundle.glob("bases/*/*.safetensors")))
+    with pytest.raises(ChangewiseError, match=f"{base.name} does not match its checksum"):
+        stored.build(CPU, bundle)
+
+
 def test_a_later_format_is_refused(folder):
     edit_config(folder, lambda config: config.update(format_version=99))
     with pytest.raises(ChangewiseError, match="Upgrade changewise"):

@@ -3,6 +3,7 @@ import yaml
 
 from changewise.cli import sweep as command
 from changewise.cli.overrides import choices, split_overrides
+from changewise.sweeps.reuse import Data, Folders
 from changewise.training.config import RunConfig
 
 
@@ -53,7 +54,7 @@ def test_a_trial_is_known_by_its_config_and_not_by_the_command(tmp_path):
     words = ["loss.dice=1,2", "seed=1", "logger=wandb", "data.num_workers=3", "cache.max_gb=1"]
     words += ["cache.root=elsewhere", "trainer.checkpoint_minutes=1", "trainer.log_every_n_steps=1"]
     words += [f"data.root={first[0].config['data']['root']}//"]
-    same, other = plan(*words, f"run_dir={tmp_path}").grid()
+    same, other = map(Folders(tmp_path, Data()).assign, plan(*words, f"run_dir={tmp_path}").grid())
     assert same.folder == first[1].folder
     assert not other.folder.exists()
 
@@ -68,6 +69,7 @@ def test_the_default_folder_survives_more_values_but_not_other_data():
     assert plan("loss.dice=1,2,3", "seed=0,1").folder == folder
     assert plan("loss.dice=1,2", "logger=wandb", "data.num_workers=2").folder == folder
     assert plan("data.root=here/").folder == plan("data.root=./here").folder
+    assert plan("data.root=here/flood").folder == plan("data.root=there/flood").folder
     assert plan("loss.dice=1,2", "data.size=64").folder != folder
 
 
@@ -82,6 +84,14 @@ def test_a_typed_grid_of_weights_replaces_the_preset_s_and_keeps_the_single_task
 def test_tasks_alone_and_together_keep_the_schedule_that_was_set():
     trials = plan("sweep.single_task=true", "seed=0", "data.augment.crop_steps=5").grid()
     assert [trial.config["data"]["augment"]["crop_steps"] for trial in trials] == [5] * 4
+
+
+def test_no_clock_gives_trials_unequal_steps_unless_it_is_asked_for():
+    def clocks(*words):
+        return {RunConfig.from_plain(t.config).trainer.max_time for t in plan(*words).grid()}
+
+    assert clocks("loss.dice=1,2") == {None}
+    assert clocks("loss.dice=1,2", "data.budget.minutes=3") == {"00:00:03:00"}
 
 
 def test_each_architecture_trial_changes_one_part():

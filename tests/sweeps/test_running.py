@@ -31,9 +31,7 @@ def test_a_failed_trial_is_named_and_only_it_runs_again(sweep, cli):
 
 def test_trials_of_an_earlier_command_are_not_hidden(sweep, cli):
     sweep("seed=0")
-    assert "none has a config" not in cli.printed.err
     (note,) = sweep("seed=1")["notes"]
-    assert "none has a config" in " ".join(cli.printed.err.split())
     assert note.endswith(f"(1). To include them, run: changewise compare {sweep.folder}/*-*/")
     assert json.loads(cli("compare", sweep.folder, "--json"))["notes"] == [note]
     assert len(json.loads(cli("compare", *sweep.folder.glob("*-*/"), "--json"))["runs"]) == 2
@@ -89,6 +87,8 @@ def test_trials_do_not_share_gpus_unawares(monkeypatch, caplog):
     assert [warns(2), warns(3), warns(1, 2)] == [False, True, True]
     with pytest.raises(ChangewiseError, match=r"Set trainer\.devices=2"):
         warns("auto")
+    with pytest.raises(ChangewiseError, match="would give them unequal work"):
+        local.check_gpus([{"accelerator": "auto", "devices": 3, "max_time": "0:0:9:0"}], 2)
 
 
 def test_a_folder_holds_one_sweep_at_a_time_and_is_no_run(sweep):

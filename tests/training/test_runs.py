@@ -227,7 +227,9 @@ def test_a_failed_save_leaves_the_last_checkpoint(cli, finished_run, tmp_path, m
 
     run = shutil.copytree(finished_run, tmp_path / "run")
     monkeypatch.setattr(torch, "save", fill_the_disk)
-    assert "No space left" in cli("train", f"resume={run}", "trainer.max_steps=7", status=2)
+    message = cli("train", f"resume={run}", "trainer.max_steps=7", status=2)
+    assert "No space left" in message
+    assert "last.ckpt" in message
     assert last(run)["global_step"] == 6
     assert [path.name for path in (run / "checkpoints").iterdir()] == ["last.ckpt"]
 

@@ -47,8 +47,8 @@ def run(arguments: argparse.Namespace) -> None:
     entries, missing = find_entries(paths)
     notes = list(earlier_trials(paths, entries))
     if split:
-        entries, failed = on_split(entries, split)
-        missing |= failed
+        entries, failed, more = on_split(entries, split)
+        missing, notes = missing | failed, notes + more
         if not out and len(paths) == 1 and (paths[0] / RECORD).exists():
             out = paths[0] / split
     title = paths[0].resolve().name if len(paths) == 1 else f"{len(entries)} runs"

@@ -17,10 +17,12 @@ from changewise.distributed import ranks
 from changewise.distributed.config import HardwareConfig
 from changewise.distributed.data import load_everywhere
 from changewise.distributed.sharding import place_model
+from changewise.evaluation.code import code_id
 from changewise.evaluation.held_out import Evaluation, EvaluationConfig
 from changewise.evaluation.saving import REPORT, refuse_run_folder
+from changewise.files import hash_whole
 from changewise.models.base import ChangeModel
-from changewise.models.folder import StoredModel
+from changewise.models.folder import WEIGHTS, StoredModel
 from changewise.records import Task
 from changewise.training.run_folder import RunFolder
 from changewise.training.stored import open_stored
@@ -78,7 +80,12 @@ class ScoringJob:
 
     @property
     def about(self) -> dict[str, Any]:
-        return {"weights": str(self.source), "seed": self.seed}
+        assert self.stored is not None
+        assert self.source is not None
+        weights = self.source if self.source.is_file() else self.source / WEIGHTS
+        code = code_id({**self.values, "model": self.stored.blueprint.config.model_dump()})
+        ids = {"weights_id": hash_whole(weights), "code_id": code}
+        return {"weights": str(self.source), "seed": self.seed, **ids}
 
     @property
     def tasks(self) -> tuple[Task, ...]:

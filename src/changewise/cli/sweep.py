@@ -44,7 +44,7 @@ def _section(key: str) -> str:
 
 def _plan(typed: dict[str, str], config_dir: Path | None) -> "Plan":
     from changewise.sweeps.plan import Plan, SweepConfig, overrule
-    from changewise.sweeps.trials import digest, essentials
+    from changewise.sweeps.trials import by_name, digest, essentials
 
     if typed.get("resume", "null") != "null":
         raise ChangewiseError("A sweep takes no resume. Run the same command again to continue it.")
@@ -58,11 +58,11 @@ def _plan(typed: dict[str, str], config_dir: Path | None) -> "Plan":
         _axes(syntax.split_overrides(words))
         for words in (config.overrides, *map(_words, config.settings))
     )
-    # The same command must find the same folder again, also with more values or seeds.
+    # The same command must find the same folder again, also with more values or moved data.
     fixed = {
         k: v[0] for k, v in axes.items() if isinstance(v, list) and len(v) == 1 and k != "seed"
     }
-    default = Path("runs") / f"{name or 'sweep'}-{digest(essentials(fixed))}"
+    default = Path("runs") / f"{name or 'sweep'}-{digest(by_name(essentials(fixed)))}"
     folder = Path(str(syntax.parse_value("run_dir", typed.get("run_dir", "null")) or default))
     compose = syntax.Composer(config_dir)
     return Plan(folder.expanduser(), config, overrule(preset, settings, axes), list(axes), compose)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.contents import Contents, contents, data_ids
 from changewise.data_modules.corpus import Dataset, parse_data_config
 from changewise.data_modules.leakage import Leak, exact_leaks, leak_problems
 from changewise.data_modules.survey import Survey
@@ -35,6 +36,12 @@ class Source:
     tiles: Sequence[Tile]
     weight: float
     subject: str | None = None
+    is_synthetic: bool = False
+
+
+def real_of(sources: Sequence[Source]) -> Sequence[Source]:
+    """What a model is fitted to before it trains, so that a synthetic ratio changes none of it."""
+    return [source for source in sources if not source.is_synthetic] or sources
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,14 @@ class Mixture:
             )
         return splits[name]
 
+    def split_ids(self, name: str) -> dict[str, str]:
+        return data_ids({name: contents(self.split(name))})
+
+    def contents(self, sources: Sequence[Source]) -> dict[str, Contents]:
+        """All that a run with these sources trains and validates on."""
+        found = {name: contents(self.split(name)) for name in ("train", "val")}
+        return found | {"synthetic": contents(x.tiles) for x in sources if x.is_synthetic}
+
     def training_on_validation(self) -> Self:
         def joined(dataset: Dataset) -> Dataset:
             train = [tile for name in ("train", "val") for tile in dataset.splits.get(name, ())]
@@ -104,6 +119,8 @@ class Mixture:
         ratio = self.main.config.synthetic.ratio
         real, train = ([], []) if ratio == 1 else (self.datasets, self.split("train"))
         synthetic = self._synthetic(tasks) if self.main.config.synthetic.is_used else None
+        if synthetic and any(tile.stored_text for tile in train):
+            synthetic = _without_rule_text(synthetic)
         train = [*train, *(synthetic.splits["train"] if synthetic else ())]
         for task in tasks:
             if not any(self._teaches(tile, task) for tile in train):
@@ -118,7 +135,13 @@ class Mixture:
             sources.append(Source(tiles, weight, dataset.config.subject))
         if not synthetic:
             return sources
-        extra = Source(_labelled(synthetic, tasks), 1, synthetic.config.subject)
+        tiles = [tile for tile in synthetic.splits["train"] if any(map(tile.has_labels, tasks))]
+        if not tiles:
+            raise ChangewiseError(
+                f"The synthetic pairs have no labels of their own for {' or '.join(tasks)}. "
+                "Keep the mask head, or set data.synthetic.ratio=0."
+            )
+        extra = Source(tiles, 1, synthetic.config.subject, True)
         return _with_share(sources, extra, ratio)
 
     def _teaches(self, tile: Tile, task: Task) -> bool:
@@ -142,6 +165,22 @@ class Mixture:
                     "from the synthetic set."
                 )
         return dataset
+
+
+def _without_rule_text(dataset: Dataset) -> Dataset:
+    """Beside a dataset's own text, templates would teach the text heads another style."""
+
+    def bare(tile: Tile) -> Tile:
+        captions = tuple(caption for caption in tile.captions if caption.origin != "rule")
+        questions = tuple(question for question in tile.questions if question.origin != "rule")
+        origins = tile.stored_text - {"rule"}
+        return replace(tile, captions=captions, questions=questions, stored_text=origins)
+
+    log.info("The real pairs have their own text, so the synthetic pairs' rule text is not used.")
+    subjectless = dataset.config.model_copy(update={"subject": None})
+    return replace(
+        dataset, config=subjectless, splits={"train": [*map(bare, dataset.splits["train"])]}
+    )
 
 
 def _labelled(dataset: Dataset, tasks: Collection[Task]) -> list[Tile]:

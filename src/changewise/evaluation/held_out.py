@@ -90,6 +90,7 @@ def evaluate(
         "data": data.name,
         "split": split,
         "split_id": split_id(tiles),
+        "data_ids": data.split_ids(split),
         "label_ids": label_ids(results),
         "pairs": _count_pairs(tiles),
         "tiles": len(tiles),

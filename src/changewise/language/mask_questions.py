@@ -119,7 +119,14 @@ _SIDES = {
 _COMPASS = {"top": "north", "bottom": "south", "left": "west", "right": "east"}
 _CHOICE = re.compile(r"\(([^()]*)\)")
 #: Whether a named place has changed has the most to learn: nine places, and two answers.
-_FORMS = {"anywhere": 2, "existence": 10, "location": 2, "magnitude": 1, "count": 1, "comparison": 3}
+_FORMS = {
+    "anywhere": 2,
+    "existence": 10,
+    "location": 2,
+    "magnitude": 1,
+    "count": 1,
+    "comparison": 3,
+}
 
 
 def subject_words(subject: str) -> set[str]:

@@ -15,16 +15,16 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveFloat
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor
 
 from changewise.errors import ChangewiseError, check_format_version
-from changewise.files import atomic_path, read_json, write_json, write_text
+from changewise.files import atomic_path, hash_whole, read_json, write_json, write_text
 from changewise.language.scope import Scope
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation
 from changewise.models.card import model_card
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import model_files, pretrained_sources, with_bases_in
+from changewise.models.tensor_files import read_tensors, serialise
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import Legend
 from changewise.settings import Settings, find_module
@@ -33,6 +33,7 @@ from changewise.settings import Settings, find_module
 FORMAT_VERSION = 2
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "vocabulary.json"
 SEEN, CARD, BASES = "fingerprints.json", "README.md", "bases"
+_CHECKSUMS = "checksums.json"
 
 
 def _architecture(name: object) -> ModuleType:
@@ -114,6 +115,7 @@ class StoredModel:
 
     def build(self, hardware: Hardware, source: Path) -> ChangeModel:
         """`source` is where the weights were read from. Base models bundled there come first."""
+        _check_bases(source / BASES)
         config = with_bases_in(self.blueprint.config, source / BASES)
         model = replace(self.blueprint, config=config).build(hardware)
         model.load_trained_state(self.state, source)
@@ -125,9 +127,8 @@ class StoredModel:
         write_text(folder / SEEN, json.dumps(self.seen))
         self.write_description(folder)
         # Within a run only this file changes, so replacing it alone keeps the folder whole.
-        tensors = {name: value.cpu().contiguous().clone() for name, value in self.state.items()}
         with atomic_path(folder / WEIGHTS) as scratch:
-            scratch.write_bytes(save(tensors))
+            scratch.write_bytes(serialise(self.state))
 
     def write_description(self, folder: Path, summary: Mapping[str, Any] | None = None) -> None:
         """Write the card and the config. Both take the threshold that `summary` was scored at."""
@@ -148,6 +149,9 @@ class StoredModel:
             (folder / BASES / part).mkdir(parents=True)
             for file in model_files(bundled if bundled.is_dir() else base.folder()):
                 shutil.copyfile(file, folder / BASES / part / file.name)
+        if copies := sorted((folder / BASES).glob("*/*")):
+            hashes = {f"{file.parent.name}/{file.name}": hash_whole(file) for file in copies}
+            write_json(folder / BASES / _CHECKSUMS, hashes)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -158,10 +162,18 @@ class StoredModel:
             needed = parse_model_config(plain["model"]).needs_vocabulary
             vocabulary = (folder / VOCABULARY).read_text(encoding="utf-8") if needed else None
             blueprint = Blueprint.from_plain({**plain, "vocabulary": vocabulary})
-            seen, state = read_json(folder / SEEN), load_file(folder / WEIGHTS)
+            seen, state = read_json(folder / SEEN), read_tensors(folder / WEIGHTS)
             decoding = Decoding.parse(plain["decoding"], "decoding")
             return cls(blueprint, state, plain["trained_on"], seen, decoding)
         except (OSError, KeyError, ValueError, SafetensorError) as error:
             raise ChangewiseError(
                 f"The model folder {folder} is damaged: {error}. Restore it from a copy."
             ) from error
+
+
+def _check_bases(bases: Path) -> None:
+    """A bundle of version 1 has no checksums."""
+    stored = read_json(bases / _CHECKSUMS) if (bases / _CHECKSUMS).is_file() else {}
+    for file in bases.glob("*/*"):
+        if (own := stored.get(f"{file.parent.name}/{file.name}")) and own != hash_whole(file):
+            raise ChangewiseError(f"{file} does not match its checksum. Restore it from a copy.")

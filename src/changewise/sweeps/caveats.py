@@ -7,8 +7,8 @@ from statistics import fmean
 
 from changewise.reports.comparison import Row
 from changewise.sweeps.choice import Choice
-from changewise.sweeps.grouping import Groups
-from changewise.sweeps.trials import Config
+from changewise.sweeps.grouping import Groups, setting_config
+from changewise.sweeps.trials import Config, digest
 
 _NAMED = 5
 
@@ -23,10 +23,12 @@ def caveats(groups: Groups, rows: Sequence[Row], choice: Choice) -> Iterator[str
     if unmatched := [row.name for row in joint if marked & row.scores.keys() - row.gains.keys()]:
         yield (
             f"Gains against single-task training are left out for {some(unmatched)}, where no "
-            "single-task setting has the same config apart from its tasks."
+            "single-task setting has the same config apart from its tasks, the same code and the "
+            "same training samples."
         )
     trained = {n: runs for n, runs in groups.items() if runs[0].config and not runs[0].baseline}
     yield from _unequal_steps(trained)
+    yield from _other_origins(trained)
     at_random = [name for name, runs in trained.items() if not _is_pretrained(runs[0].config)]
     if 0 < len(at_random) < len(trained):
         yield f"Started from random weights, unlike the other models: {some(at_random)}."
@@ -54,6 +56,18 @@ def _unequal_steps(groups: Groups) -> Iterator[str]:
             f"The settings trained for unequal steps, from {fewest} to {most}, which may explain "
             "a difference. trainer.max_steps alone gives equal steps."
         )
+
+
+def _other_origins(groups: Groups) -> Iterator[str]:
+    if len({runs[0].code for runs in groups.values()}) > 1:
+        yield "The rows were trained by different code, which may explain a difference."
+    by_config = defaultdict(set)
+    for entry, *_ in groups.values():
+        by_config[digest([setting_config(entry), entry.config.get("data")])].add(
+            digest(entry.data_ids)
+        )
+    if any(len(found) > 1 for found in by_config.values()):
+        yield "Runs with one config were trained on different data, and are rows of their own."
 
 
 def _is_pretrained(config: Config) -> bool:

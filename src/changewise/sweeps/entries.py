@@ -14,8 +14,9 @@ from changewise.evaluation import saving
 from changewise.evaluation.saving import METRICS
 from changewise.files import read_json
 from changewise.sweeps.local import LocalJob
+from changewise.sweeps.reuse import Data, Ids, is_current
 from changewise.sweeps.scheduler import Task, run_tasks
-from changewise.sweeps.trials import Config, Overrides
+from changewise.sweeps.trials import Config, Overrides, heads_of
 from changewise.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 RECORD = "sweep.json"
 _EVALUATIONS = "evaluations"
+_UNCHECKED = "The data cannot be read here, so these are saved scores, of the data as it was then."
 
 Summary = dict[str, Any]
 #: Why each run that has no scores has none.
@@ -54,7 +56,20 @@ class Entry:
     run: Path | None = None
     own: Summary = field(default_factory=dict)
     config: Config = field(default_factory=dict)
-    overrides: Overrides = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def overrides(self) -> Overrides:
+        return self.provenance.get("overrides", {})
+
+    @property
+    def code(self) -> str:
+        """What trained the run. Version 1 recorded only a commit."""
+        return str(self.provenance.get("code_ids", self.provenance.get("commit")))
+
+    @property
+    def data_ids(self) -> Ids:
+        return self.provenance.get("data_ids", {})
 
     @property
     def baseline(self) -> str | None:
@@ -89,7 +104,7 @@ def read_entry(path: Path) -> Entry:
         return Entry(path, summary)
     config, provenance = RunFolder(run).read_config()
     own = _read(run / METRICS, saving.FORMAT_VERSION, _Scores) if (run / METRICS).exists() else {}
-    return Entry(path, summary, run, own, config, provenance.get("overrides", {}))
+    return Entry(path, summary, run, own, config, provenance)
 
 
 def read_record(sweep: Path) -> dict[str, Any]:
@@ -158,29 +173,41 @@ def _folders(path: Path, depth: int = 1) -> Iterator[tuple[Path, str]]:
             yield from _folders(child, depth - 1)
 
 
-def on_split(entries: Sequence[Entry], split: str) -> tuple[list[Entry], Missing]:
-    """Swap each run's scores for those on `split`, evaluating the runs that lack them."""
-
-    def place(entry: Entry) -> Path:
-        stays = entry.run != entry.path or entry.summary.get("split") == split
-        return entry.path if stays else entry.path / _EVALUATIONS / split
+def on_split(entries: Sequence[Entry], split: str) -> tuple[list[Entry], Missing, list[str]]:
+    """Swap each run's scores for those on `split`, evaluating the runs that lack current ones."""
 
     def on_end(task: Task, error: str | None) -> None:
         if error:
             failed[Path(task.name)] = f"Its evaluation on {split} failed: {error}"
 
     failed: Missing = {}
-    tasks = []
+    data, tasks, place, unchecked = Data(), [], {}, 0
     for entry in entries:
-        scores = place(entry) / METRICS
-        # A run that has trained on since its evaluation has other weights now.
-        if not scores.exists() or scores.stat().st_mtime < (entry.path / METRICS).stat().st_mtime:
-            words = ["evaluate", str(entry.path.absolute()), f"split={split}"]
-            record = entry.path / _EVALUATIONS / f"{split}.log"
-            tasks.append(Task(str(entry.path), words, place(entry), record))
+        run = place[entry.path] = entry.path
+        if entry.run != run:
+            continue
+        ids = data.scored_on(entry.config, split, heads_of(entry.config))
+        saved = run / _EVALUATIONS / split
+        if found := next((x for x in (run, saved) if _stands(x, entry, split, ids)), None):
+            place[run], unchecked = found, unchecked + (ids is None)
+        else:
+            place[run], words = saved, ["evaluate", str(run.absolute()), f"split={split}"]
+            tasks.append(Task(str(run), words, saved, run / _EVALUATIONS / f"{split}.log"))
     run_tasks(tasks, LocalJob, 1, on_end)
-    places = {place(e).resolve(): place(e) for e in entries if e.path not in failed}
+    places = {folder.resolve(): folder for run, folder in place.items() if run not in failed}
     if not places:
         run, why = next(iter(failed.items()))
         raise ChangewiseError(f"No run could be scored. {run}: {why}")
-    return [read_entry(path) for path in places.values()], failed
+    return [read_entry(path) for path in places.values()], failed, [_UNCHECKED] * bool(unchecked)
+
+
+def _stands(folder: Path, entry: Entry, split: str, ids: Ids | None) -> bool:
+    """Where the data cannot be read, nothing could be scored anew, and saved scores stand."""
+    scores = folder / METRICS
+    # A run that has trained on since its evaluation has other weights now.
+    if not scores.exists() or scores.stat().st_mtime < (entry.path / METRICS).stat().st_mtime:
+        return False
+    summary = _read(scores, saving.FORMAT_VERSION, _Scores)
+    return summary.get("split") == split and (
+        ids is None or is_current(summary, entry.path, entry.config, ids)
+    )

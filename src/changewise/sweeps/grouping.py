@@ -10,7 +10,15 @@ from changewise.errors import ChangewiseError
 from changewise.records import TASKS
 from changewise.sweeps.entries import RECORD, Entry, Missing, Summary
 from changewise.sweeps.synthetic import RATIO, ROOT, own_set
-from changewise.sweeps.trials import JOINT, Config, Overrides, digest, essentials, with_incidentals
+from changewise.sweeps.trials import (
+    JOINT,
+    Config,
+    Overrides,
+    digest,
+    essentials,
+    portable,
+    with_incidentals,
+)
 from changewise.training.run_folder import RunFolder
 
 Groups = Mapping[str, Sequence[Entry]]
@@ -19,14 +27,15 @@ _MAX_NAME = 70
 
 
 def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """A second run of one config and seed is a setting of its own: it is no sample of the noise."""
+    """Runs with other code or data are no sample of the seed noise, and nor is a repeated seed."""
     groups: dict[tuple[str, int], list[Entry]] = {}
     seen: Counter[tuple[str, object]] = Counter()
     for entry in entries:
         config = setting_config(entry)
         pairs = entry.summary.get("split_id") or split_of(entry.summary)
         evaluation = entry.variant and entry.path.name
-        key = digest([config if entry.run else entry.path, entry.variant, evaluation, pairs])
+        trained = [config, entry.code, entry.data_ids] if entry.run else entry.path
+        key = digest([trained, entry.variant, evaluation, pairs])
         seen[key, entry.config.get("seed")] += 1
         groups.setdefault((key, seen[key, entry.config.get("seed")]), []).append(entry)
     return dict(zip(_names(list(groups.values())), groups.values(), strict=True))
@@ -37,6 +46,9 @@ def setting_config(entry: Entry) -> Config:
     synthetic = config.get("data", {}).get("synthetic") or {}
     if name := own_set(synthetic.get("root")):
         synthetic["root"] = name
+    if entry.data_ids:  # Its content stands for its place.
+        config["data"] |= portable({k: x for k, x in config["data"].items() if k != "synthetic"})
+        config["mix"] = portable(config.get("mix") or {})
     return config
 
 
@@ -47,7 +59,9 @@ def trained_alike(one: Entry, other: Entry, task: str) -> bool:
         config = setting_config(entry)
         loss = {k: v for k, v in config.get("loss", {}).items() if f"loss.{k}" not in JOINT}
         model = {k: v for k, v in config.get("model", {}).items() if k == task or k not in TASKS}
-        return digest([config | {"loss": loss, "model": model}, entry.variant])
+        met = {key: x for key, x in entry.data_ids.items() if key.endswith(("/images", f"/{task}"))}
+        origins = [entry.code, met, entry.provenance.get("sampling_id")]
+        return digest([config | {"loss": loss, "model": model}, entry.variant, origins])
 
     return bool(one.config) and rest(one) == rest(other)
 

@@ -63,11 +63,16 @@ def check_gpus(trainers: Sequence[Mapping[str, Any]], parallel: int) -> None:
         )
     most = max((int(count) for count in counts if count.isdecimal()), default=0)
     if len(counts) > 1 or parallel * most > gpus:
-        log.warning(
-            "With sweep.parallel=%d, trainer.devices=%s and %d visible, trials share GPUs. "
-            "That skews their speeds, and an equal-time budget.",
-            *(parallel, ",".join(sorted(counts)), gpus),
+        shared = (
+            f"With sweep.parallel={parallel}, trainer.devices={','.join(sorted(counts))} and "
+            f"{gpus} visible, trials share GPUs"
         )
+        if any(trainer.get("max_time") for trainer in trainers):
+            raise ChangewiseError(
+                f"{shared}, so trainer.max_time would give them unequal work. Lower "
+                "sweep.parallel, or limit them with trainer.max_steps."
+            )
+        log.warning("%s. That skews their measured speeds, and leaves their scores alone.", shared)
 
 
 def share_of_machine(trainer: Mapping[str, Any], slot: int, parallel: int) -> dict[str, str]:

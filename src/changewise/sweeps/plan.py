@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from changewise.errors import ChangewiseError
 from changewise.records import TASKS
 from changewise.settings import Settings
 from changewise.sweeps.synthetic import without_unused
-from changewise.sweeps.trials import JOINT, Config, Overrides, Trial, digest
+from changewise.sweeps.trials import JOINT, Config, Overrides, Trial, digest, heads_of
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,10 @@ class Interval:
 Axes = dict[str, list[str] | Interval]
 
 
+#: A dataset's own time limit would give the trials unequal steps.
+_NO_CLOCK: Axes = {"data.budget.minutes": ["null"]}
+
+
 def is_swept(values: list[str] | Interval) -> bool:
     return isinstance(values, Interval) or len(values) > 1
 
@@ -59,7 +63,7 @@ def overrule(preset: Axes, settings: Sequence[Axes], typed: Axes) -> list[Axes]:
             "The values of %s replace all %d lines of sweep.settings.", swept[0], len(settings)
         )
         settings = []
-    return [preset | setting | typed for setting in settings or [{}]]
+    return [_NO_CLOCK | preset | setting | typed for setting in settings or [{}]]
 
 
 @dataclass(frozen=True)
@@ -140,10 +144,7 @@ def _refuse_shared_model_keys(typed: Iterable[str], trials: Sequence[Trial]) -> 
 
 
 def _weights(trial: Trial) -> dict[str, float]:
-    """The weight of each head that is on. One that is no number is for the trial to refuse."""
-    weights: Mapping[str, float] = trial.config["loss"]["weights"]
-    heads = (task for task in TASKS if trial.config["model"].get(task) is not None)
-    return {task: weights[task] for task in heads if weights[task] != 0}
+    return {task: trial.config["loss"]["weights"][task] for task in heads_of(trial.config)}
 
 
 def _unlike_in_ratio(trials: Iterable[Trial]) -> list[Trial]:

@@ -41,7 +41,9 @@ def find_curves(
 
 def _rest(entry: Entry) -> str:
     config = setting_config(entry)
-    return digest([config | {"data": {**config["data"], "synthetic": None}}, entry.variant])
+    real = {key: x for key, x in entry.data_ids.items() if not key.startswith("synthetic/")}
+    unmixed = config | {"data": {**config["data"], "synthetic": None}}
+    return digest([unmixed, entry.variant, entry.code, real])
 
 
 def _names(firsts: Sequence[Entry]) -> Iterator[str]:

@@ -1,14 +1,16 @@
 """One sweep, from its plan to its comparison."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
+from changewise.console import counted
 from changewise.errors import ChangewiseError
-from changewise.evaluation.saving import METRICS, refuse_run_folder
+from changewise.evaluation.saving import refuse_run_folder
 from changewise.files import locked, write_json
 from changewise.reports.comparison import Comparison
 from changewise.sweeps.comparison import compare, objectives
@@ -22,6 +24,7 @@ from changewise.sweeps.entries import (
 )
 from changewise.sweeps.local import LocalJob, check_gpus
 from changewise.sweeps.plan import Plan, distinct
+from changewise.sweeps.reuse import Data, Folders
 from changewise.sweeps.scheduler import Launcher, Task, run_tasks
 from changewise.sweeps.search import Search, SearchPlan
 from changewise.sweeps.slurm import Submitit
@@ -64,7 +67,8 @@ class _Sweep:
 
     def __post_init__(self) -> None:
         self.read = cache(read_entry)
-        self.supply = Supply(self.plan.folder)
+        self.supply = Supply(self.plan.folder, data := Data())
+        self.folders = Folders(self.plan.folder, data)
         self.launch: Launcher = self.cluster or partial(LocalJob, parallel=self.parallel)
 
     def check(self, trials: Sequence[Trial]) -> None:
@@ -89,26 +93,34 @@ class _Sweep:
             yield
 
     def train(self, trials: Sequence[Trial]) -> None:
-        known = len(self.trials)
-        self.trials = distinct([*self.trials, *map(self.supply.assign, trials)])
-        new = self.trials[known:]
+        known = {trial.key for trial in self.trials}
+        problems, new = {}, []
+        for trial in (trial for trial in distinct(trials) if trial.key not in known):
+            trial = self.supply.assign(trial)
+            problem = (self.cluster and trial.problem) or self.supply.make(trial)
+            new.append(trial := self.folders.assign(trial))
+            problems[trial.key] = problem
+        self.trials += new
         self._record()
-        open_ = [trial for trial in new if not trial.is_finished]
-        if len(open_) < len(new):
-            log.info("%d of %d trials are already finished.", len(new) - len(open_), len(new))
-        elif new and not known and any(self.plan.folder.glob(f"*/{METRICS}")):
-            log.warning(
-                "%s holds finished trials, but none has a config of this command's. To continue "
-                "them, stop and give the overrides that are in their config.yaml.",
-                self.plan.folder,
-            )
-        tasks = []
-        for trial in open_:
-            if problem := (self.cluster and trial.problem) or self.supply.make(trial):
+        self._report_reuse(new)
+        tasks = {}
+        for trial in new:
+            if problem := problems[trial.key]:
                 self._note(trial.folder.name, problem)
-            else:
-                tasks.append(self._task(trial))
-        run_tasks(tasks, self.launch, self.parallel, self._on_end)
+                continue
+            task = self._task(trial)  # This also tells a finished trial where its data lies.
+            if not trial.is_finished:
+                tasks[task.name] = task
+        run_tasks(list(tasks.values()), self.launch, self.parallel, self._on_end)
+
+    def _report_reuse(self, trials: Sequence[Trial]) -> None:
+        if finished := sum(trial.is_finished for trial in trials):
+            log.info("%d of %d trials are already finished.", finished, len(trials))
+        for cause, count in Counter(self.folders.stale.get(t.key) for t in trials).items():
+            if cause:
+                log.info(
+                    "Training %s anew: the earlier ones had %s.", counted(count, "trial"), cause
+                )
 
     def search(self, count: int) -> None:
         plan = SearchPlan(self.plan)

@@ -7,7 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from changewise.errors import ChangewiseError
-from changewise.sweeps.trials import Overrides, Trial, digest, essentials
+from changewise.evaluation.code import code_id
+from changewise.sweeps.reuse import Data
+from changewise.sweeps.trials import Overrides, Trial, digest, portable
 
 ROOT, RATIO = "data.synthetic.root", "data.synthetic.ratio"
 _RECIPE = "data.synthetic.method", "data.synthetic.count"
@@ -15,7 +17,7 @@ _FOLDER = "synthetic"
 #: Keys of `data` that change how a set is trained on, and not the set.
 _OF_TRAINING = (
     "weight", "batch_size", "eval_batch_size", "num_workers", "max_captions", "max_questions",
-    "augment", "budget", "synthetic",
+    "text", "augment", "budget", "synthetic",
 )  # fmt: skip
 
 
@@ -41,17 +43,21 @@ def own_set(root: object) -> str | None:
 class Supply:
     """Gives a set to each trial that has a ratio and no root. All seeds and models share it."""
 
-    def __init__(self, sweep: Path) -> None:
+    def __init__(self, sweep: Path, data: Data) -> None:
+        self._data = data
         self._folder = sweep.resolve() / _FOLDER
         self._assigned: dict[str, Path] = {}
         self._problems: dict[Path, str] = {}
 
     def assign(self, trial: Trial) -> Trial:
-        """The trial keeps its folder, which the recipe in its config has named."""
+        """A set is named after its recipe, the content of the real data and the code."""
         data, wanted = trial.config["data"], trial.config["data"]["synthetic"]
         if not isinstance(wanted, Mapping) or wanted.get("root") or not wanted.get("ratio"):
             return trial
-        real = essentials({key: value for key, value in data.items() if key not in _OF_TRAINING})
+        unmixed = {**data, "synthetic": {**wanted, "ratio": 0}}
+        content = self._data.scored_on({"data": unmixed}, "train", ["mask"])
+        settings = portable({key: value for key, value in data.items() if key not in _OF_TRAINING})
+        real = [settings, content, code_id(data)]
         name = re.sub(r"[^\w-]", "_", f"{wanted.get('method')}-{wanted.get('count')}")
         self._assigned[trial.key] = root = self._folder / f"{name}-{digest(real)}"
         config = {**trial.config, "data": {**data, "synthetic": {**wanted, "root": str(root)}}}

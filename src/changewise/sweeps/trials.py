@@ -5,14 +5,17 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from changewise.errors import ChangewiseError
+from changewise.evaluation.code import code_id
 from changewise.evaluation.saving import METRICS
+from changewise.files import hash_whole
+from changewise.records import TASKS, Task
 from changewise.training.run_folder import RunFolder, describe_environment
 
 Overrides = dict[str, str]
@@ -25,7 +28,8 @@ _INCIDENTAL = (
     "logger.wandb", "data.num_workers", "trainer.checkpoint_minutes", "trainer.log_every_n_steps",
     "cache.root", "cache.max_gb",
 )  # fmt: skip
-_PATHS = ("root", "images", "init_from", "weights")
+#: Keys that say where data lies, and those that name weights to start from.
+_PLACES, _STARTS = ("root", "images"), ("init_from", "weights")
 _NAME_LENGTH = 60
 
 
@@ -48,28 +52,60 @@ def essentials(overrides: Mapping[str, Any]) -> dict[str, Any]:
     return _whole_paths({k: v for k, v in overrides.items() if not _is_incidental(k)})
 
 
+def portable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A config or its overrides with no path in it. Starting weights stand as their hash."""
+    return _with_paths(values, lambda key, path: _hash_weights(path) if key in _STARTS else None)
+
+
+def by_name(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A config or its overrides, with each path cut down to its last part."""
+    return _with_paths(values, lambda _, path: path.name)
+
+
+def heads_of(config: Config) -> list[Task]:
+    """The heads that are on. A weight that is no number is for the trial to refuse."""
+    model, weights = config.get("model", {}), config.get("loss", {}).get("weights", {})
+    return [task for task in TASKS if model.get(task) is not None and weights.get(task) != 0]
+
+
+def _hash_weights(path: Path) -> list[str] | str:
+    if path.is_file():
+        return [hash_whole(path)]
+    files = sorted([*path.glob("*.safetensors"), *path.glob("model/*.safetensors")])
+    return [hash_whole(file) for file in files] or str(path)
+
+
 def _is_incidental(key: str) -> bool:
     return key == "logger" or key.lstrip("+~").startswith(_INCIDENTAL)
 
 
 def _whole_paths(values: Mapping[str, Any]) -> dict[str, Any]:
     """A config or its overrides, with one spelling for each path."""
+    return _with_paths(values, lambda _, path: str(path))
 
-    def whole(key: str, value: Any) -> Any:
+
+def _with_paths(values: Mapping[str, Any], put: Callable[[str, Path], Any]) -> dict[str, Any]:
+    def replaced(key: str, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return _whole_paths(value)
-        is_path = isinstance(value, str) and str(key).rpartition(".")[2] in _PATHS
+            return _with_paths(value, put)
+        name = str(key).rpartition(".")[2]
+        if not (isinstance(value, str) and name in (*_PLACES, *_STARTS)):
+            return value
         # Unlike Path's, these leave a bad path for the trial to refuse.
-        return os.path.realpath(os.path.expanduser(value)) if is_path else value  # noqa: PTH111
+        return put(name, Path(os.path.realpath(os.path.expanduser(value))))  # noqa: PTH111
 
-    return {key: whole(key, value) for key, value in values.items()}
+    return {key: replaced(key, value) for key, value in values.items()}
 
 
 @dataclass(frozen=True)
 class Trial:
+    """`key` is a hash of the config, and `identity` of the same without its paths."""
+
     folder: Path
     overrides: Overrides
     config: Config
+    key: str
+    identity: str
 
     @classmethod
     def place(
@@ -78,19 +114,15 @@ class Trial:
         """The folder's name ends in the config's key. The words before it are for people."""
         own = {key: value for key, value in overrides.items() if key in varied}
         incidental = {key: value for key, value in own.items() if _is_incidental(key)}
-        key = digest([_whole_paths(with_incidentals(config, {})), incidental])
+        bare = with_incidentals(config, {})
+        key, identity = (digest([spelt(bare), incidental]) for spelt in (_whole_paths, portable))
         words = (f"{k if k.endswith('.seed') else k.rpartition('.')[2]}_{own[k]}" for k in own)
         name = re.sub(r"[^\w.-]+", "_", "-".join(words))[-_NAME_LENGTH:].strip("-_.") or "trial"
-        folder = next(sweep.glob(f"*-{key}"), sweep / f"{name}-{key}")
         wandb = config["logger"]["wandb"]
         if wandb and not wandb["group"]:
             grouped = {**wandb, "group": sweep.resolve().name}
             config = {**config, "logger": {**config["logger"], "wandb": grouped}}
-        return cls(folder, overrides, config)
-
-    @property
-    def key(self) -> str:
-        return self.folder.name.rpartition("-")[2]
+        return cls(sweep / f"{name}-{key}", overrides, config, key, identity)
 
     @property
     def is_finished(self) -> bool:
@@ -116,15 +148,30 @@ class Trial:
         run = RunFolder(self.folder)
         if run.config.exists():
             stored, provenance = run.read_config()
-            current = with_incidentals(stored, self.config)
-            # The sets that a sweep makes lie in its folder, which may have moved.
-            if isinstance(synthetic := self.config["data"]["synthetic"], Mapping):
-                current["data"]["synthetic"]["root"] = synthetic["root"]
-            if current != stored:
-                run.write_config(current, provenance)
+            current = _with_places(with_incidentals(stored, self.config), self.config)
+            # A sweep's own sets and its data may have moved, and the printed command must follow.
+            overrides = provenance["overrides"] | {
+                key: value for key, value in self.overrides.items() if key.endswith(_PLACES)
+            }
+            if (current, overrides) != (stored, provenance["overrides"]):
+                run.write_config(current, provenance | {"overrides": overrides})
         else:
-            run.write_config(self.config, {**describe_environment(), "overrides": self.overrides})
+            own = {"trial": self.identity, "code_ids": [code_id(self.config)]}
+            run.write_config(
+                self.config, {**describe_environment(), **own, "overrides": self.overrides}
+            )
         return ["train", f"resume={self.folder}"]
+
+
+def _with_places(config: Mapping[str, Any], source: Mapping[str, Any]) -> Config:
+    """`config`, with its data where `source` has it."""
+
+    def moved(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping) and isinstance(source.get(key), Mapping):
+            return _with_places(value, source[key])
+        return _whole_paths({key: source[key]})[key] if key in _PLACES and key in source else value
+
+    return {key: moved(key, value) for key, value in config.items()}
 
 
 def refuse_if_all_invalid(trials: Sequence[Trial]) -> None:

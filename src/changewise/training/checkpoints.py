@@ -1,6 +1,7 @@
 """`last.ckpt`: trained tensors, optimiser and progress, written whole or not at all."""
 
 import pickle
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,19 @@ from changewise.files import atomic_path
 from changewise.models.folder import Blueprint, Decoding, StoredModel
 
 FORMAT_VERSION = 2
+_UNREADABLE = (
+    OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError, zipfile.BadZipFile,
+)  # fmt: skip
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Read tensors and plain data only, so that a checkpoint cannot run code."""
     try:
+        with zipfile.ZipFile(path) as archive:  # torch writes checksums, and does not read them
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(damaged)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError) as error:
+    except _UNREADABLE as error:
         raise ChangewiseError(
             f"Cannot read {path}: it is damaged, or holds more than tensors and plain data. "
             "Give a checkpoint, model folder or run folder that changewise wrote."
@@ -76,6 +83,12 @@ class Checkpoints(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         overdue = module.clock - self._saved_at >= self.seconds
         if overdue or trainer.global_step % self.steps_per_epoch == 0:
+            self.save(trainer)
+
+    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
+        """A pair that cannot be read stops a run between steps. One rank of many cannot save."""
+        is_bad_input = type(exception) is ChangewiseError
+        if is_bad_input and ranks.count() == 1 and trainer.global_step:
             self.save(trainer)
 
     def on_save_checkpoint(

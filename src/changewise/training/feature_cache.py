@@ -16,11 +16,11 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor
 
 from changewise.files import atomic_path
 from changewise.models.encoder import Encoder
+from changewise.models.tensor_files import read_tensors, serialise
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class FeatureCache:
     def _write(self, path: Path, features: Tensor) -> None:
         if self._is_full:
             return
-        content = save({"features": features})
+        content = serialise({"features": features})
         try:
             if len(content) > self._allowance:
                 self._allowance = min(self.room(), max(len(content), _RECOUNT * self.max_bytes))
@@ -113,6 +113,6 @@ def _halved(features: Tensor) -> Tensor:
 def _read(path: Path) -> Tensor | None:
     """(depths, h, w, D), or None for a file that is absent or damaged."""
     try:
-        return load_file(path)["features"]
+        return read_tensors(path)["features"]
     except (OSError, SafetensorError, KeyError):
         return None

@@ -1,7 +1,6 @@
 """Lightning's loop, with this project's callbacks and loggers."""
 
 import math
-import shlex
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +12,15 @@ from pytorch_lightning.loggers import Logger
 from changewise.data_modules.mixture import Mixture
 from changewise.data_modules.windows import spread
 from changewise.distributed import ranks
+from changewise.errors import ChangewiseError
+from changewise.evaluation.code import code_id
 from changewise.evaluation.cost import peak_memory_gb
 from changewise.models.folder import StoredModel
 from changewise.training.checkpoints import Checkpoints
 from changewise.training.config import RunConfig
-from changewise.training.interrupts import Interrupted, Interrupts
+from changewise.training.interrupts import Interrupts
 from changewise.training.loggers import CsvLog, start_wandb
-from changewise.training.module import JointTraining
+from changewise.training.module import Diverged, JointTraining
 from changewise.training.progress import Progress
 from changewise.training.run_folder import RunFolder
 from changewise.training.strategy import device_arguments
@@ -60,7 +61,7 @@ def fit(
         "trained_on": stored.trained_on,
         "seen": stored.seen,
         "decoding": stored.decoding.model_dump(),
-        "pairs": module.pairs,
+        "contents": module.contents,
     }
     checkpoints = Checkpoints(run.checkpoint, contents, settings.checkpoint_minutes, epoch)
     interrupts = Interrupts(checkpoints)
@@ -70,7 +71,8 @@ def fit(
     # A refit has trained on the validation pairs, so they choose nothing: its last weights stand.
     every = None if config.refit else settings.val_every_n_steps or min(usual, short_run)
     tiles = spread(data.split("val"), settings.val_pairs)
-    validation = Validation(tiles, every, stored, run.model, hardware, interrupts)
+    basis = [code_id(config.model_dump()), [tile.id for tile in tiles]]
+    validation = Validation(tiles, every, stored, run.model, hardware, interrupts, basis)
     with warnings.catch_warnings():
         # Frozen batch statistics, and an endless loader that resumes by step, are intended.
         warnings.filterwarnings("ignore", ".*(in eval mode|resuming from a checkpoint|LeafSpec).*")
@@ -87,8 +89,9 @@ def fit(
         )
         try:
             trainer.fit(module, ckpt_path=run.checkpoint if resume else None)
-        except Interrupted as stop:
-            stop.add_note(f"Continue with: changewise train {shlex.quote(f'resume={run.path}')}")
+        except ChangewiseError as stop:
+            if not isinstance(stop, Diverged):
+                stop.add_note(f"Continue with: changewise train {run.resume}")
             raise
     steps, seconds = trainer.global_step, module.elapsed - validation.seconds
     idle = 0 if "mask" in config.model.tasks else config.data.augment.crop_steps

@@ -12,10 +12,10 @@ from pytorch_lightning.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 
 from changewise.data_modules.batches import Batch, training_steps
+from changewise.data_modules.contents import Contents
 from changewise.data_modules.mixture import Source
 from changewise.distributed import batch_norm, ranks
 from changewise.distributed.sharding import in_lockstep
-from changewise.evaluation.fingerprints import Fingerprint
 from changewise.models.base import ChangeModel
 from changewise.records import Task
 from changewise.training import balance
@@ -37,20 +37,22 @@ class JointTraining(LightningModule):
     `waited` is the part of it spent waiting for data.
     """
 
-    def __init__(self, model: ChangeModel, config: RunConfig, sources: Sequence[Source]) -> None:
+    def __init__(
+        self, model: ChangeModel, config: RunConfig, sources: Sequence[Source], epoch_size: int
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.model, self.config, self.sources = model.train(), config, sources
         weights = {task: getattr(config.loss.weights, task) for task in model.tasks}
         self.balance = balance.METHODS[config.loss.balance](weights)
         self.trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        self.epoch_size = sum(len(source.tiles) for source in sources)
+        self.epoch_size = epoch_size
         self.budget = Budget.of(config, self.epoch_size)
         self._first_step, self._earlier_seconds, self._started = 0, 0.0, time.monotonic()
         self.clock = self.waited = 0.0
         self._owes_gradients = False
-        #: Fingerprints of this run's splits and synthetic set. A resumed run must find them again.
-        self.pairs: dict[str, Fingerprint] = {}
+        #: This run's splits and synthetic set. A resumed run must find them again.
+        self.contents: dict[str, Contents] = {}
 
     @property
     def elapsed(self) -> float:

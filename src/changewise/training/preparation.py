@@ -6,24 +6,24 @@ from typing import Any
 import torch
 
 from changewise.data_modules.batches import evaluation_steps
-from changewise.data_modules.config import DataConfig
-from changewise.data_modules.mixture import Mixture, Source, band_statistics
+from changewise.data_modules.mixture import Mixture, Source, band_statistics, real_of
 from changewise.data_modules.windows import spread
 from changewise.data_modules.zero_shot import with_covers
 from changewise.distributed import batch_norm, ranks
 from changewise.distributed.sharding import place_model
 from changewise.errors import ChangewiseError
-from changewise.evaluation.fingerprints import Fingerprint, fingerprint, merged
+from changewise.evaluation.fingerprints import fingerprint, merged
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation
 from changewise.models.folder import Blueprint, Decoding, StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
+from changewise.training import migrations
 from changewise.training.caching import attach_cache
 from changewise.training.config import RunConfig
 from changewise.training.imagery import describe_imagery
-from changewise.training.migrations import schedule_in_effect
 from changewise.training.module import JointTraining
 from changewise.training.recompute import recompute
+from changewise.training.resuming import refuse_other_pairs
 from changewise.training.stored import open_stored
 from changewise.training.text_plan import plan_text
 
@@ -39,24 +39,30 @@ def prepare(
     sources = data.sources(config.model.tasks)
     if config.data.text.zero_shot and "qa" in config.model.tasks:
         sources = ranks.leader_first(lambda: with_covers(sources, config.data.text))
-    own = ranks.from_leader(lambda: {x: fingerprint(data.split(x)) for x in ("train", "val")})
-    pairs, start = dict(own), None
-    if config.data.synthetic.is_used:
-        pairs["synthetic"] = ranks.from_leader(lambda: fingerprint(sources[-1].tiles))
+    contents, start = ranks.from_leader(lambda: data.contents(sources)), None
     if checkpoint:
-        _refuse_other_pairs(checkpoint["pairs"], pairs, config.data)
+        if earlier := checkpoint.get("contents"):
+            ranks.from_leader(lambda: refuse_other_pairs(earlier, contents, data))
+            contents = earlier  # A pair that is left out may come back.
+        else:
+            ranks.from_leader(lambda: migrations.check_pairs(checkpoint, data, sources))
         blueprint, seen = Blueprint.from_plain(checkpoint["blueprint"]), checkpoint["seen"]
     else:
+        own = ranks.from_leader(lambda: {x: fingerprint(data.split(x)) for x in ("train", "val")})
         start = ranks.leader_first(lambda: _earlier_run(config))
         plain = ranks.from_leader(lambda: _draw_up(config, data, sources, start).to_plain())
         # What the earlier run met is not held out from this one either.
         blueprint, seen = Blueprint.from_plain(plain), merged(own, start.seen if start else {})
     # What was looked up or learned goes on record: revisions, and each dataset's value range.
     mix = {key: dataset.config for key, dataset in data.others.items()}
-    main = data.main.config
-    main = schedule_in_effect(main, checkpoint, sources) if checkpoint else main
-    settled = {"model": blueprint.config, "data": main, "mix": mix}
+    settled = {"model": blueprint.config, "data": data.main.config, "mix": mix}
     config = config.model_copy(update=settled)
+    # Synthetic pairs do not lengthen an epoch, or their ratio would also set the number of steps.
+    epoch_size = sum(len(source.tiles) for source in real_of(sources))
+    if config.data.synthetic.ratio == 1:
+        epoch_size = len(data.split("train"))
+    if checkpoint.get("format_version") == 1:
+        config = migrations.after_loading(config, checkpoint, sources, epoch_size)
 
     def build(hardware: Hardware) -> ChangeModel:
         torch.manual_seed(config.seed)
@@ -71,7 +77,7 @@ def prepare(
 
     model = place_model(build, config.trainer)
     if not (checkpoint or (start and "scene.mean" in start.state)):
-        _measure(model.eval(), sources, config)
+        _measure(model.eval(), real_of(sources), config)
     model.train()
     batch_norm.synchronise(model, config.trainer.hardware().device)
     if config.trainer.gradient_checkpointing:
@@ -79,8 +85,8 @@ def prepare(
     attach_cache(model, config, data)
     if config.loss.log_gradients and not model.shared_parameters():
         log.warning("loss.log_gradients=true does nothing: this model's tasks share no weights.")
-    module = JointTraining(model, config, sources)
-    module.pairs = pairs
+    module = JointTraining(model, config, sources, epoch_size)
+    module.contents = contents
     trained_on = config.model_dump(mode="json", include={"data", "mix"})
     # A threshold to be tuned is known only once the best weights are, and is stored then.
     given = config.evaluation.model_dump(include=set(Decoding.model_fields))
@@ -95,19 +101,6 @@ def _measure(model: ChangeModel, sources: list[Source], config: RunConfig) -> No
     batches = (batch.to(hardware.device) for step in steps for batch in step)
     with hardware.autocast():
         model.measure((batch.before, batch.after) for batch in batches)
-
-
-def _refuse_other_pairs(
-    earlier: dict[str, Fingerprint], found: dict[str, Fingerprint], data: DataConfig
-) -> None:
-    for part in (part for part in earlier if earlier[part] != found.get(part)):
-        key, root = "data.root", data.root
-        if part == "synthetic" and data.synthetic.root:
-            key, root = "data.synthetic.root", data.synthetic.root
-        raise ranks.SharedError(
-            f"The pairs in {root} are not those that this run was training on. "
-            f"Restore them, set {key} to the same data, or start a new run."
-        )
 
 
 def _earlier_run(config: RunConfig) -> StoredModel | None:
@@ -130,7 +123,7 @@ def _draw_up(
     )
     imagery = describe_imagery(data)
     if not earlier:
-        normalisation = Normalisation.parse(band_statistics(sources))
+        normalisation = Normalisation.parse(band_statistics(real_of(sources)))
         return Blueprint(model, normalisation, vocabulary, data.legend, imagery, scope)
     if (bands := len(earlier.normalisation.mean)) != data.main.decoder.band_count:
         raise ChangewiseError(

@@ -4,21 +4,25 @@ import logging
 from contextlib import ExitStack
 from typing import Any
 
+from changewise.data_modules.contents import data_ids, sampling_id
 from changewise.data_modules.mixture import Mixture, load_mixture
 from changewise.data_modules.texts import ORIGINS
 from changewise.distributed import ranks
 from changewise.distributed.data import load_everywhere
-from changewise.errors import ChangewiseError
+from changewise.evaluation.code import code_id
 from changewise.evaluation.held_out import Evaluation, evaluate
-from changewise.models.folder import StoredModel
+from changewise.files import hash_whole
+from changewise.models.folder import WEIGHTS, StoredModel
 from changewise.models.precision import keep_freed_memory
-from changewise.training.checkpoints import read_checkpoint
+from changewise.training import migrations
 from changewise.training.config import RunConfig
 from changewise.training.fit import fit, open_loggers
 from changewise.training.loggers import read_history
 from changewise.training.module import JointTraining
 from changewise.training.preparation import prepare
+from changewise.training.resuming import checkpoint_to_resume, within
 from changewise.training.run_folder import RunFolder
+from changewise.training.text_plan import text_notes
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +47,17 @@ def train(
                 run.refuse_to_overwrite()
 
         ranks.from_leader(claim_folder if resume else run.refuse_to_overwrite)
-        checkpoint = ranks.leader_first(lambda: _checkpoint_to_resume(run)) if resume else {}
-        data = load_everywhere(lambda: _load_data(config))
+        checkpoint = ranks.leader_first(lambda: checkpoint_to_resume(run)) if resume else {}
+        if checkpoint.get("format_version") == 1:
+            config = migrations.before_loading(config)
+        data = load_everywhere(lambda: _load_data(config, checkpoint))
         module, stored = prepare(config, data, checkpoint)
         _check_validation(data, config)
         config, hardware = module.config, config.trainer.hardware()
         if hardware.device.type == "cpu":
             keep_freed_memory()
         _announce(module, run, checkpoint)
+        provenance = provenance | _origins(module, provenance, checkpoint)
         if not resume:
             # The folder appears only now, so that a failure above leaves nothing in a retry's way.
             ranks.from_leader(claim_folder)
@@ -60,6 +67,8 @@ def train(
         model = module.model.to(hardware.device)
         best = ranks.from_leader(lambda: StoredModel.load(run.model).state)
         model.load_trained_state(best, run.model)
+        about["weights_id"] = ranks.from_leader(lambda: hash_whole(run.model / WEIGHTS))
+        about["code_id"] = code_id(config.model_dump())
         result = evaluate(
             model, data, "val", config.evaluation, hardware, stored.seen, about, scored
         )
@@ -69,9 +78,23 @@ def train(
     return result
 
 
-def _load_data(config: RunConfig) -> Mixture:
+def _load_data(config: RunConfig, checkpoint: dict[str, Any]) -> Mixture:
     data = load_mixture(config.data, config.mix, config.model.tasks)
-    return data.training_on_validation() if config.refit else data
+    data = data.training_on_validation() if config.refit else data
+    may_lose = any(dataset.config.skip_problems for dataset in data.datasets)
+    return within(data, checkpoint.get("contents", {})) if may_lose else data
+
+
+def _origins(
+    module: JointTraining, provenance: dict[str, Any], checkpoint: dict[str, Any]
+) -> dict[str, Any]:
+    """What, beside its config, makes a run what it is. One that resumes may have had other code."""
+    earlier = provenance.get("code_ids", ["unknown"]) if checkpoint else []
+    return {
+        "code_ids": list(dict.fromkeys([*earlier, code_id(module.config.model_dump())])),
+        "data_ids": data_ids(module.contents),
+        "sampling_id": sampling_id(tile for source in module.sources for tile in source.tiles),
+    }
 
 
 def _check_validation(data: Mixture, config: RunConfig) -> None:
@@ -84,18 +107,6 @@ def _check_validation(data: Mixture, config: RunConfig) -> None:
     if len(missing) == len(tasks):
         raise ranks.SharedError(f"{cause}, so nothing could choose the best weights. {fix}")
     log.warning("%s, so that task has no say in the best weights. %s", cause, fix)
-
-
-def _checkpoint_to_resume(run: RunFolder) -> dict[str, Any]:
-    """Empty for a run that was killed before its first step."""
-    if run.checkpoint.exists():
-        return read_checkpoint(run.checkpoint)
-    if run.model.exists() or read_history(run.history):
-        raise ChangewiseError(
-            f"{run.checkpoint} is missing, and starting over would replace this run's results. "
-            "Restore it, or train into a new run_dir."
-        )
-    return {}
 
 
 def _schedule(config: RunConfig) -> str:
@@ -119,6 +130,8 @@ def _announce(module: JointTraining, run: RunFolder, checkpoint: dict[str, Any])
         weights = module.config.data.text.weights
         shares = (f"{x / sum(weights.values()):.0%} {ORIGINS[key]}" for key, x in weights.items())
         log.info("Questions are drawn from: %s (data.text)", ", ".join(shares))
+    for note in text_notes(module.model, module.sources, module.config.data):
+        log.info(note)
     if ranks.count() > 1:
         log.info("%d ranks share each step of %d pairs", ranks.count(), trainer.global_batch)
     elif trainer.devices == "auto" or trainer.strategy == "fsdp":

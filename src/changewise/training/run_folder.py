@@ -1,5 +1,6 @@
 """A run's folder: its files' names, its recorded config, and the guard against overwriting."""
 
+import shlex
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,13 +14,10 @@ import yaml
 
 from changewise import __version__
 from changewise.errors import ChangewiseError, check_format_version
-from changewise.files import locked, write_text
+from changewise.evaluation.code import PACKAGES
+from changewise.files import locked, remove_scratch, write_text
 
 FORMAT_VERSION = 2
-_PACKAGES = (
-    "torch", "pytorch-lightning", "timm", "transformers", "peft", "tokenizers", "albumentations",
-    "numpy", "hydra-core",
-)  # fmt: skip
 _LOCK = ".lock"
 
 
@@ -43,10 +41,15 @@ class RunFolder:
     def history(self) -> Path:
         return self.path / "log.csv"
 
+    @property
+    def resume(self) -> str:
+        """The override that continues this run, as a shell takes it."""
+        return shlex.quote(f"resume={self.path}")
+
     def refuse_to_overwrite(self) -> None:
         if self.config.exists():
             raise ChangewiseError(
-                f"run_dir={self.path} already holds a run. Continue it with resume={self.path}, "
+                f"run_dir={self.path} already holds a run. Continue it with {self.resume}, "
                 "or choose another run_dir."
             )
         if self.path.is_file() or any(not p.name.startswith(".") for p in self.path.glob("*")):
@@ -58,6 +61,8 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         busy = f"Another process is training in {self.path}. Stop it, or choose another run_dir."
         with locked(self.path / _LOCK, busy):
+            remove_scratch(self.checkpoint.parent)
+            remove_scratch(self.model)
             yield
 
     def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
@@ -86,7 +91,7 @@ def describe_environment() -> dict[str, Any]:
         "started": datetime.now(UTC).isoformat(),
         "changewise": __version__,
         "commit": _commit(),
-        "packages": {name: metadata.version(name) for name in _PACKAGES},
+        "packages": {name: metadata.version(name) for name in PACKAGES},
     }
 
 

@@ -60,7 +60,7 @@ def open_stored(path: Path) -> tuple[StoredModel, Path, RunFolder | None]:
         if not (run.model / WEIGHTS).exists():
             raise ChangewiseError(
                 f"{path} has no best weights yet, since it stopped before its first validation. "
-                f"Continue it with resume={path}, or evaluate {run.checkpoint}."
+                f"Continue it with {run.resume}, or evaluate {run.checkpoint}."
             )
         return StoredModel.load(run.model), run.model, run
     if not (path / CONFIG).exists():

@@ -1,15 +1,20 @@
 """What a run's text settles before training: the vocabulary, limits on length, and the scope."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.mixture import Source
+from changewise.data_modules.mixture import Source, real_of
 from changewise.data_modules.texts import Texts
+from changewise.data_modules.windows import spread
+from changewise.language.directions import SYMMETRIES, rewrite
 from changewise.language.scope import Scope
-from changewise.models.base import ModelConfig
+from changewise.models.base import ChangeModel, ModelConfig
+from changewise.models.text.head import TextHead
 from changewise.models.text.vocabulary import Vocabulary
 
+#: Of more distinct texts of one kind than this, a sample is counted.
+_COUNTED = 5000
 _MASK_EXAMPLES = ("Where is the {}?", "How much has changed?", "Is there any {} in the upper left?")
 
 
@@ -17,18 +22,21 @@ def plan_text(
     model: ModelConfig, sources: Sequence[Source], data: DataConfig, vocabulary: Vocabulary | None
 ) -> tuple[ModelConfig, Vocabulary | None, Scope | None]:
     """`vocabulary` is an earlier run's, to be kept."""
-    tiles = [tile for source in sources for tile in source.tiles]
-    captions = [caption.text for tile in tiles for caption in tile.captions]
+    real = real_of(sources)
+    tiles = [tile for source in real for tile in source.tiles]
     own = [(q.text, q.answer) for tile in tiles for q in tile.questions]
-    further = list(Texts(sources, model.tasks, data).examples()) if "qa" in model.tasks else []
+    further = list(Texts(real, model.tasks, data).examples()) if "qa" in model.tasks else []
     if not model.needs_vocabulary:
         vocabulary = None
     elif not vocabulary:
+        captions = (caption.text for tile in tiles for caption in tile.captions)
         asked = (
             f"{question} {answer}" for question, answer in [*own, *further[: len(own) or None]]
         )
         vocabulary = Vocabulary.learn([*captions, *asked], model.vocabulary_size)
-    model = model.sized_for({*captions}, {answer for _, answer in [*own, *further]}, vocabulary)
+    texts = _texts(sources)
+    answers = {*texts["answers"], *(answer for _, answer in further)}
+    model = model.sized_for(texts["captions"], answers, vocabulary)
     if not (own or further):
         return model, vocabulary, None
     counts = Counter(question for question, _ in own)
@@ -39,3 +47,33 @@ def plan_text(
         examples = [*examples[:2], made[0]] if tiles[0].stored_text and own else made
     free = {q.text for tile in tiles for q in tile.questions if q.origin != "rule"}
     return model, vocabulary, Scope.learn(free, (q for q, _ in [*own, *further]), examples)
+
+
+def text_notes(model: ChangeModel, sources: Sequence[Source], data: DataConfig) -> Iterator[str]:
+    """How much of the training text goes unused, among the distinct texts or a sample of them."""
+    texts = {kind: spread(found, _COUNTED) for kind, found in _texts(sources).items()}
+    if data.augment.flips and (every := [text for found in texts.values() for text in found]):
+        doubtful = [x for x in every if any(rewrite(x, move) is None for move in SYMMETRIES)]
+        if doubtful:
+            yield (
+                f"{len(doubtful):,} of {len(every):,} texts have a word that cannot surely follow "
+                f'a flip or turn, and are left out of those views, such as "{doubtful[0][:80]}".'
+            )
+    limits = (
+        ("captions", model.caption_head, "caption.max_tokens"),
+        ("answers", model.qa_head, "qa.max_tokens"),
+        ("questions", model.qa_head, "qa.max_question_tokens"),
+    )
+    for kind, head, key in limits:
+        limit = isinstance(head, TextHead) and getattr(head, key.partition(".")[2], None)
+        if cut := limit and sum(len(head.codec.encode(text)) >= limit for text in texts[kind]):
+            yield f"model.{key}={limit} cuts {cut:,} of {len(texts[kind]):,} {kind}. Null cuts none."
+
+
+def _texts(sources: Sequence[Source]) -> dict[str, list[str]]:
+    tiles = [tile for source in sources for tile in source.tiles]
+    return {
+        "captions": [*{caption.text: None for tile in tiles for caption in tile.captions}],
+        "questions": [*{question.text: None for tile in tiles for question in tile.questions}],
+        "answers": [*{question.answer: None for tile in tiles for question in tile.questions}],
+    }

@@ -53,7 +53,8 @@ class Validation(Callback):
 
     It is a callback, not Lightning's validation loop, so that it can follow the clock, stop for
     a signal, and make up on resuming for a validation that was cut short. With no `every`, it
-    runs once, at the end.
+    runs once, at the end. `basis` is what the scores rest on: a best score with another basis
+    compares with no new one.
     """
 
     def __init__(
@@ -64,24 +65,29 @@ class Validation(Callback):
         folder: Path,
         hardware: Hardware,
         interrupts: Interrupts,
+        basis: object,
     ) -> None:
         self.tiles, self.every, self.stored, self.folder = tiles, every, stored, folder
         self.hardware, self.interrupts = hardware, interrupts
+        self.basis = basis
         self.standing, self.seconds = Standing(), 0.0
         self._was_scored_otherwise = False
 
     def state_dict(self) -> dict[str, Any]:
-        return {"standing": asdict(self.standing), "seconds": self.seconds}
+        basis = None if self._was_scored_otherwise else self.basis
+        return {"standing": asdict(self.standing), "seconds": self.seconds, "basis": basis}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.standing, self.seconds = Standing(**state_dict["standing"]), state_dict["seconds"]
-
-    def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        self._was_scored_otherwise = checkpoint["format_version"] == 1
+        self._was_scored_otherwise = state_dict.get("basis") != self.basis
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        if self.standing.best_score is not None and not ranks.from_leader(self.folder.exists):
+            log.info("%s is gone, so the best weights are chosen from here on.", self.folder)
+            self.standing = Standing()
         if self._was_scored_otherwise and self.standing.best_score is not None:
             self._score_the_best_again(module)
+        self._was_scored_otherwise = False
         self._advance(trainer, module)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
@@ -102,15 +108,16 @@ class Validation(Callback):
         trainer.should_stop = spent or stale
 
     def _score_the_best_again(self, module: JointTraining) -> None:
-        """Version 1 marked answers by other rules, so its best score compares with no new one."""
         model = module.model.eval()
         last = {name: value.clone() for name, value in model.trained_state().items()}
         best = ranks.from_leader(lambda: StoredModel.load(self.folder).state)
         model.load_trained_state(best, self.folder)
-        results = Predictor(model, module.config.data, self.hardware).run(self.tiles)
+        try:
+            results = Predictor(model, module.config.data, self.hardware).run(self.tiles)
+        finally:
+            model.train().load_trained_state(last, "The checkpoint")
         scores = score(Results(results, model.legend), ScoreOptions()).metrics
         self.standing.best_score = selection_score(scores)
-        model.train().load_trained_state(last, "The checkpoint")
 
     def _validate(self, trainer: Trainer, module: JointTraining) -> None:
         predictor = Predictor(module.model.eval(), module.config.data, self.hardware)

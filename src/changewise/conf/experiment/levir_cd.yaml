@@ -7,6 +7,7 @@ defaults:
 loss:
   weights: {caption: 0, qa: 0}
 data:
+  subject: null   # no text is written, so training takes random crops
   augment: {crop_steps: 0}
   budget: {epochs: 100}
 trainer:

@@ -12,7 +12,7 @@ model:
     layers: 3
     heads: 8
     dropout: 0.1
-    max_tokens: 80
+    max_tokens: null   # null: 80, or more if a training caption needs it
 
 optimizer:
   algorithm: adam

@@ -25,7 +25,6 @@ caption:
   layers: 1
   heads: 2
   dropout: 0.1
-  max_tokens: 48
 
 qa:
   name: llama
@@ -39,7 +38,6 @@ qa:
     initializer_range: 0.15
   lora: {rank: 8, alpha: 16}
   lora_targets: all-linear
-  max_tokens: 32
   reader:
     name: bert
     pretrained: false

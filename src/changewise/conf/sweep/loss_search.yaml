@@ -6,7 +6,6 @@ overrides:
   - model.encoder.tune=frozen
   - data.augment.colour=0
   - data.augment.crop_steps=0
-  - data.budget.minutes=null
   - evaluation.meteor=false
   - loss.weights.caption=tag(log,interval(0.1,10))
   - loss.weights.qa=tag(log,interval(0.1,10))

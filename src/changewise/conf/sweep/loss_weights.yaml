@@ -5,7 +5,6 @@ overrides:
   - model.encoder.tune=frozen   # with the next two lines, lets all trials share cached features
   - data.augment.colour=0
   - data.augment.crop_steps=0
-  - data.budget.minutes=null    # a clock would give the trials unequal steps
   - evaluation.meteor=false     # Java takes seconds to start, and METEOR chooses nothing
 settings:
   - loss.weights.mask=1 loss.weights.caption=1 loss.weights.qa=1
