@@ -248,6 +248,8 @@ def test_only_the_kept_caption_is_read(tmp_path, files):
         one(questions=[{"text": QA[0][0], "answers": [QA[0][1], "Left."]}]),
         one(**ASKED, context={"captions": [OTHER]}, source_caption=OTHER, text=OTHER),
         one(kept_qa=[ASKED], rejected_qa=[{"question": "Why?", "answer": "47%."}]),
+        one(response=BAD, **ASKED),
+        one(question=QA[0][0], answer=BAD, ground_truth=QA[0][1]),
     ],
 )
 def test_only_the_kept_question_is_read(tmp_path, files):
@@ -267,10 +269,11 @@ def test_captions_that_repeat_as_context_count_once(tmp_path):
 
 
 @pytest.mark.parametrize(("high", "low", "cut"), [(0.9, 0.2, 0.7), (5, 2, 4), (90, 20, 70)])
-def test_scores_on_another_scale_are_not_cut_until_asked(tmp_path, caplog, high, low, cut):
+def test_scores_on_another_scale_need_their_own_cut(tmp_path, high, low, cut):
     files = judged({"score": high}, {"score": low})
-    assert texts(read(tmp_path, files))["train/image_2"][0] == [GOOD, BAD]
-    assert "data.min_score=7 is on another scale" in caplog.text
+    with pytest.raises(ChangewiseError, match=r"data\.min_score=7 is on another scale"):
+        read(tmp_path, files)
+    assert texts(read(tmp_path, files, min_score=None))["train/image_2"][0] == [GOOD, BAD]
     assert texts(read(tmp_path, files, min_score=cut))["train/image_2"][0] == [GOOD]
 
 
@@ -284,6 +287,8 @@ def test_scores_on_another_scale_are_not_cut_until_asked(tmp_path, caplog, high,
         ({"captions.json": '{"image_2": ["a b"], "image_2": ["c d"]}'}, '"image_2" twice'),
         ({"qa.jsonl": '{"a": 1}\n{"b": '}, "qa.jsonl is not valid JSON.*line 2"),
         ({"captions.csv": "image,caption\nimage_2,a road, a field"}, "line 2 has 3 cells"),
+        ({"x.csv": "image,caption\nimage_2,农田".encode("gbk")}, "x.csv .* Save it as UTF-8"),
+        (one(split="dev", caption=GOOD), "image_2 in the split 'dev', which is not train"),
     ],
 )
 def test_what_cannot_be_read_with_certainty_is_refused(tmp_path, files, message):

@@ -133,6 +133,32 @@ def test_problems_are_listed_together(root):
     assert not any(problem.pairs for problem in read(root, ["caption"]).problems)
 
 
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"question": " ", "answer": "Yes."}, "have an answer and no wording"),
+        ({"question": "Why?"}, "have no answer"),
+        ({"caption": "A lake.", "status": "dubious"}, "status=dubious"),
+    ],
+)
+def test_a_text_that_is_lost_or_in_doubt_is_serious(root, record, cause):
+    (root / "more.json").write_text(json.dumps([{"image": "image_2.png", **record}]))
+    (problem,) = read(root).problems
+    assert (problem.serious, cause in problem.message) == (True, True)
+
+
+def test_a_guessed_caption_key_must_be_confirmed(root):
+    (root / "captions.json").unlink()
+    (root / "more.json").write_text('[{"image": "image_2.png", "text": "A lake."}]')
+    (problem,) = read(root).problems
+    assert (problem.serious, "data.fields.caption=text" in problem.message) == (True, True)
+    confirmed = read(root, fields={"caption": "text"})
+    assert (confirmed.problems, confirmed.splits["train"][1].captions) == (
+        (),
+        (Caption("A lake."),),
+    )
+
+
 def test_two_copies_are_refused(root):
     write_images(root / "copy")
     with pytest.raises(ChangewiseError, match=r"JL1-CD/train, .*copy/train.*data\.root"):

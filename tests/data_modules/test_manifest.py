@@ -56,6 +56,7 @@ def test_rows_of_one_pair_merge(read, tmp_path):
         CLEAN.replace("train,A/1.png,B/1.png,label/1.png,,", "NA,,,,,"),
         CLEAN.replace(",,What", ",A café appears.,What"),
         CLEAN.replace("A café", "A\u00a0cafe\u0301"),
+        CLEAN.replace("café", "\x1b[1;32mcafé\x1b(B\x1b[m\x1b[K"),
         CLEAN.replace("/", "\\"),
         CLEAN.replace("A/", ".\\a\\").replace("B/2.png", "B/2.PNG"),
         re.sub(r"(\w+)/", r"C:\\Users\\me\\set\\\1\\", CLEAN),
@@ -66,9 +67,39 @@ def test_spreadsheet_habits_change_nothing(read, text):
     assert read(text) == read(CLEAN)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_other_encodings(read, encoding):
-    assert read(CLEAN, encoding=encoding) == read(CLEAN)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_unicode_is_read_as_written(read, encoding):
+    text = CLEAN.replace("No change.", "农田被淹没了。")
+    assert read(text, encoding=encoding).splits["val"][0].captions == (Caption("农田被淹没了。"),)
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("gbk", "农田"), ("cp1252", "café")])
+def test_a_code_page_is_refused_and_never_passed_over(read, tmp_path, encoding, word):
+    message = r"pairs\.csv is not UTF-8.*Save it as UTF-8"
+    with pytest.raises(ChangewiseError, match=message):
+        read(CLEAN.replace("café", word), encoding=encoding)
+    with pytest.raises(ChangewiseError, match=message):
+        find_manifest(tmp_path)
+
+
+def test_a_stray_quote_swallows_no_rows(read):
+    with pytest.raises(ChangewiseError, match="quote that is not closed"):
+        read(CLEAN.replace("A café", '"A café'))
+
+
+@pytest.mark.parametrize("version", [{}, {"format_version": 1}])
+@pytest.mark.parametrize(("text", "answer"), [("", "yes"), (" \u200b", "yes"), ("Is it?", " ")])
+def test_an_empty_question_or_answer_is_serious(read, version, text, answer):
+    entry = {"id": "x", "before": "A/1.png", "after": "B/1.png", **version}
+    entry["questions"] = [{"text": text, "answer": answer}]
+    (problem,) = read(json.dumps(entry), "m.jsonl").problems
+    assert (problem.serious, problem.pairs) == (True, ("x",))
+    assert "empty caption, question or answer" in problem.message
+
+
+def test_an_unknown_split_is_named(read):
+    (problem,) = read(CLEAN.replace("val", "dev")).problems
+    assert "puts 002 in the split 'dev', which is not train" in problem.message
 
 
 def test_the_documented_examples_agree_in_every_format(read):
@@ -101,7 +132,7 @@ def test_every_problem_is_listed_in_one_go(read):
     assert {(p.kind, p.serious, p.pairs) for p in found.problems} == {
         ("duplicate_id", True, ("001",)),
         ("missing_partner", True, ()),
-        ("unknown_pair", False, ()),
+        ("unknown_pair", True, ()),
         ("unknown_split", True, ("5",)),
         ("missing_partner", True, ("6",)),
         ("bad_entry", True, ()),
@@ -131,6 +162,10 @@ def test_a_misspelt_column_is_named(read):
         ('{"before": "a", "after": "b", "window": [0, 0, 0, 4]}', r"entry 1 \(its window"),
         ('{"before": "a", "after": "b", "origin": "me"}', "origin me is not one of dataset"),
         ('{"before": ["a"], "after": "b"}', "not text"),
+        (r'{"before": "a", "after": "b", "caption": "Wet \ud83d"}', r"half of a char.*Wet \\ud83d"),
+        ('```json\n{"before": "a", "after": "b"}\n```', "has a code fence"),
+        ('Here it is:\n```json\n{"before": "a", "after": "b"}\n```', "has a code fence"),
+        ('{"before": "a", // the first date\n"after": "b"}', "line 1.*has a comment"),
     ],
 )
 def test_an_unusable_manifest_says_why(read, text, message):

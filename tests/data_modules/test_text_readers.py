@@ -242,6 +242,13 @@ def test_rsrcc_answers_become_letters(tmp_path):
     assert re.search("not one of the options.*no .Answer", problems(corpus)["bad_entry"])
 
 
+def test_rsrcc_may_be_unsure_of_a_choice_which_then_has_no_verdict(tmp_path):
+    rsrcc(tmp_path, f"{CHOICE}**Answer:** I am not sure.")
+    corpus = read("rsrcc", tmp_path)
+    (question,) = corpus.splits["test"][0].questions
+    assert (corpus.problems, question.answer, check_for(question)) == ((), "I am not sure", None)
+
+
 def test_c3_bench_is_test_only(tmp_path):
     c3_bench(tmp_path)
     corpus = read("c3_bench", tmp_path)

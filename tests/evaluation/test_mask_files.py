@@ -44,6 +44,13 @@ def test_any_name_encoding_and_size_gives_the_same_counts(score, monkeypatch, na
     assert any("resized" in note for note in results.notes) == (values.shape[:2] != TRUTH.shape)
 
 
+def test_a_prediction_that_may_be_padded_is_stretched_only_on_request(score):
+    files = {"a.png": GUESS.repeat(2, 1)}, {"a.png": TRUTH}
+    with pytest.raises(ChangewiseError, match=r"32 x 8 px.*16 x 8 px.*--resize"):
+        score(*files)
+    assert score(*files, resize=True).items[0].confusion.tolist() == COUNTS
+
+
 def test_only_the_truth_can_have_unlabelled_pixels(score):
     truth = TRUTH.copy()
     truth[4:] = 255

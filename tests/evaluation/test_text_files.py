@@ -183,3 +183,20 @@ def test_cdvqa_is_joined_by_its_own_numbers(write):
 def test_forms_of_reference_answers(write, content, name, ids):
     for key in ids:
         assert verdicts(read_answers(write({key: "yes"}, "p.json"), write(content, name))) == [True]
+
+
+def test_ids_that_fit_two_held_out_splits_need_the_split(write):
+    references = write({"val": GIVEN, "test": {name: ["other text"] for name in GIVEN}}, "r.json")
+    with pytest.raises(ChangewiseError, match=r"splits test, val .* --split"):
+        read_captions(write(SAID, "p.json"), references)
+    results = read_captions(write(SAID, "p.json"), references, "val")
+    assert joined(results) == {SAID[key]: GIVEN[key] for key in SAID}
+
+
+@pytest.mark.parametrize("depth", [900, 100_000])
+def test_an_answer_nested_deep_is_refused(write, depth):
+    deep = write('{"1": ' + "[" * depth + '"yes"' + "]" * depth + "}", "deep.json")
+    plain = write({"1": "yes"}, "plain.json")
+    for files in ((deep, plain), (plain, deep)):
+        with pytest.raises(ChangewiseError, match=r"deep\.json is nested"):
+            read_answers(*files)

@@ -35,6 +35,11 @@ OPTIONS = "What appeared? A) a road B) a lake C) trees D) nothing"
         (OPTIONS, "A", "The answer is A.", "A lake appeared."),
         ("What changed?", "New buildings.", "new buildings", "New buildings or trees."),
         ("How much changed?", "10_to_20", "10 to 20", "10_to_30"),
+        ("Is it wet?", "**No**, it is as dry as before.", "__No__", "**Yes**"),
+        ("What was here?", "grass", "\x1b[1mGrass\x1b[0m", "trees"),
+        ("有洪水吗?", "是", "是的。河水漫过了农田。", "不是。"),
+        ("哪里变了?", "左侧农田", "左侧 农田。", "右侧农田"),
+        ("อะไร", "ป่า", "ป่า", "ป้า"),
     ],
 )
 def test_an_answer_is_judged_by_its_first_claim(question, reference, right, wrong):
@@ -78,6 +83,7 @@ def test_a_sentence_is_closed_only_if_rules_wrote_it(question, reference, right,
         ("How much changed?", "A large warehouse was built, covering about 3% of the image."),
         ("Where is it?", "There is no change on the left; it is all on the right."),
         ("How many buildings?", "One of the fields now has five buildings."),
+        ("发生了什么?", "河流两岸的农田被洪水淹没了。"),
     ],
 )
 def test_a_reference_that_could_be_misread_is_not_checked(question, reference):

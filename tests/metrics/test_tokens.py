@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from changewise.metrics.tokens import tokenize
+from changewise.metrics.tokens import scored_words, tokenize
 
 TEXTS = [
     "The road's edge isn't there; they're gone, we've I'd I'll I'm can't won't cannot gonna.",
@@ -37,6 +37,8 @@ def test_tokens_equal_pycocoevalcaps():
     theirs = PTBTokenizer().tokenize({text: [{"caption": text}] for text in TEXTS})
     for text in TEXTS:
         assert tokenize(text) == theirs[text][0].split()
+        if "**bold**" not in text:
+            assert scored_words(text) == theirs[text][0].split()
 
 
 @given(st.text(sorted(set("".join(TEXTS)))))

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,14 +36,15 @@ def register(commands: Command) -> None:
         group.add_command(name, f"score {what}", run, _EXAMPLES[name])
         for name, what, run in (
             ("masks", "a folder of change masks", _score_masks),
-            ("captions", "a file of captions", _score_captions),
-            ("answers", "a file of answers", _score_answers),
+            ("captions", "a file of captions", partial(_score_texts, "captions")),
+            ("answers", "a file of answers", partial(_score_texts, "answers")),
             ("saved", "what evaluate saved, or compare two of those", _score_saved),
         )
     )
     add = masks.add_argument
     add("predictions", type=path, metavar="PREDICTED_DIR", help="an image for each pair")
     add("references", type=path, metavar="TRUTH_DIR", help="masks, or label1/ and label2/")
+    add("--resize", action="store_true", help="stretch predictions of any size to their labels")
     masks.add_overrides(["data"], "data=NAME, data.labels.* or data.scene_pattern")
     add = saved.add_argument
     add("results", type=path, metavar="RESULTS", help="predictions.jsonl or its folder")
@@ -51,6 +53,7 @@ def register(commands: Command) -> None:
         parser.add_argument("predictions", type=path, metavar="PREDICTIONS", help="{id: text}")
         parser.add_argument("references", type=path, metavar="REFERENCES", help="annotation file")
         parser.add_argument("--split", metavar="NAME", help="(default: the one that the ids fit)")
+        parser.add_argument("--column", metavar="NAME", help="the one that holds the predictions")
     for parser in (masks, captions, answers):
         parser.add_argument(
             "--allow-missing", action="store_true", help="go on when ids do not match"
@@ -76,7 +79,7 @@ def _score_masks(arguments: argparse.Namespace) -> None:
     from changewise.evaluation.mask_files import read_masks
 
     folders, (labels, pattern) = (arguments.predictions, arguments.references), _labels(arguments)
-    results = read_masks(*folders, labels, arguments.allow_missing)
+    results = read_masks(*folders, labels, arguments.allow_missing, arguments.resize)
     for item in results.items:
         item.scene = (pattern and scene_in(item.id, pattern)) or item.id
     _report(results, folders[0], arguments)
@@ -95,18 +98,13 @@ def _labels(arguments: argparse.Namespace) -> "tuple[LabelConfig, str | None]":
     return config.labels, getattr(config, "scene_pattern", None)
 
 
-def _score_captions(arguments: argparse.Namespace) -> None:
-    from changewise.evaluation.text_files import read_captions
+def _score_texts(kind: str, arguments: argparse.Namespace) -> None:
+    from changewise.evaluation.text_files import read_answers, read_captions
 
+    read = read_captions if kind == "captions" else read_answers
     files = arguments.predictions, arguments.references
-    _report(read_captions(*files, arguments.split, arguments.allow_missing), files[0], arguments)
-
-
-def _score_answers(arguments: argparse.Namespace) -> None:
-    from changewise.evaluation.text_files import read_answers
-
-    files = arguments.predictions, arguments.references
-    _report(read_answers(*files, arguments.split, arguments.allow_missing), files[0], arguments)
+    results = read(*files, arguments.split, arguments.allow_missing, arguments.column)
+    _report(results, files[0], arguments)
 
 
 def _score_saved(arguments: argparse.Namespace) -> None:

@@ -37,7 +37,7 @@ def write_manifest(path: Path, splits: Mapping[str, Sequence[Pair]]) -> None:
 def read_manifest(path: Path) -> Listing:
     """Read the pairs, which are all in train if no entry names a split. No image is opened."""
     path = path.absolute()
-    rows = _rows(path)
+    rows = _rows(_load(path), path)
     headers = list(dict.fromkeys(chain.from_iterable(rows)))
     _require_dates(headers, path)
     merger, bad = Merger(path), []
@@ -71,8 +71,8 @@ def origin_notes(pairs: Iterable[Pair]) -> list[str]:
 
 def find_manifest(root: Path) -> Path | None:
     """`root` if it is a file, else its manifest.*, else its one table of before and after files."""
-    if root.is_file():
-        return root if root.name.lower().endswith((*SUFFIXES, ".txt")) else None
+    if root.is_file():  # Reading a workbook gives the advice to save it as CSV.
+        return root if root.name.lower().endswith((*SUFFIXES, ".txt", ".xlsx", ".xls")) else None
     tables = folders.list_files(root, SUFFIXES)
     found = [path for path in tables if path.stem.lower() == "manifest"]
     found = found or [path for path in tables if _lists_pairs(path)]
@@ -108,9 +108,12 @@ def _line(pair: Pair, split: str, folder: Path) -> dict[str, Any]:
     }
 
 
-def _rows(path: Path) -> list[dict[str, Any]]:
+def _load(path: Path) -> Any:
+    return documents.load(path, Fields(), is_column=lambda name: bool(column(name)))
+
+
+def _rows(content: Any, path: Path) -> list[dict[str, Any]]:
     """The entries of a table, a list, JSON Lines, or an object with a list of `pairs`."""
-    content = documents.load(path, Fields(), is_column=lambda name: bool(column(name)))
     rows = content if isinstance(content, list) else [content]
     _check_versions(rows, path)
     if isinstance(content, dict):
@@ -148,7 +151,11 @@ def _require_dates(headers: Sequence[str], path: Path) -> None:
 def _lists_pairs(path: Path) -> bool:
     """Whether both dates' columns hold image files, and not, say, the days they were taken."""
     try:
-        rows = _rows(path)[:100]
+        content = _load(path)
+    except ChangewiseError as error:  # Passing over a manifest would drop its texts and splits.
+        raise ChangewiseError(f"{error} If it is no manifest, move it away.") from error
+    try:
+        rows = _rows(content, path)[:100]
     except ChangewiseError:
         return False
     cells = ((column(name), str(cell).lower()) for row in rows for name, cell in row.items())

@@ -11,6 +11,7 @@ from changewise.data_modules.annotations.fields import by_word
 from changewise.data_modules.annotations.kinds import question_kind
 from changewise.data_modules.folders import SPLIT_NAMES
 from changewise.data_modules.layouts.names import FolderNames, Vocabulary, squeeze
+from changewise.language.writing import tidy, visible
 from changewise.records import Caption, Origin, Question, Window
 
 FILES = ("before", "after", "mask", "before_cover", "after_cover")
@@ -111,19 +112,15 @@ _repeated_value = lru_cache(maxsize=64)(_value)
 
 
 def _text(value: Any, name: str, exact: bool) -> str:
+    if isinstance(value, str) and exact:
+        return value
     if isinstance(value, str):
-        return value if exact else _tidy(value, is_path=name in FILES)
+        return unicodedata.normalize("NFC", visible(value)) if name in FILES else tidy(value)
     if isinstance(value, bool) and name == "answer":
         return "yes" if value else "no"
     if isinstance(value, int | float):
-        return str(value).removesuffix(".0")
+        return str(value).removesuffix(".0") if value == value else ""  # NaN is an empty cell.
     raise BadEntry(f"its {name} is {str(value)[:40]}, which is not text")
-
-
-def _tidy(text: str, is_path: bool) -> str:
-    """Undo what pasting does: split accents, padding, and odd spaces or line breaks."""
-    text = unicodedata.normalize("NFC", text).replace("\0", "")
-    return text.strip() if is_path else " ".join(text.split())
 
 
 def _window(value: Any) -> Window:

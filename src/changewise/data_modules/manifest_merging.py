@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from changewise.data_modules.folders import name_some
 from changewise.data_modules.manifest_entries import FILES, Entry
 from changewise.data_modules.manifest_paths import Locator, relative_path
+from changewise.language.writing import visible
 from changewise.records import SPLITS, Pair, Problem
 
 #: What each fault is reported as: its kind, whether it is serious, and its message.
@@ -16,13 +17,15 @@ _FAULTS = {
               "Give each pair an id of its own, and one split."),
     "lone": ("missing_partner", True, "lacks a before or after image for {}. Fill it in."),
     "half_cover": ("missing_partner", True, "has only one cover map for {}. Add the other."),
-    "unknown": ("unknown_pair", False, "has text but no images for {}, so the text is left out. "
+    "unknown": ("unknown_pair", True, "has text but no images for {}. "
                 "Give each row its pair's id or its files."),
     "bare": ("unknown_pair", False, "names no images for {}, so that is left out. "
              "Fill in before and after, or remove the row."),
     "no_split": ("unknown_split", True, "leaves the split empty for {}. Fill it in."),
-    "odd_split": ("unknown_split", True, "puts {} in a split that is not train, val or test. "
-                  "Correct it, or start the name of a further split with test_."),
+    "odd_split": ("unknown_split", True, "puts {} in the split {splits}, which is not train, val "
+                  "or test. Correct it, or start the name of a further split with test_."),
+    "blank": ("bad_entry", True, "has an empty caption, question or answer for {}. "
+              "Fill it in, or remove it."),
     "question": ("duplicate_id", True, "repeats a question id in {}. Make them unique in a split."),
 }  # fmt: skip
 
@@ -64,7 +67,10 @@ class Merger:
         for key, entry in whole.items():
             split, pair = entry.values.get("split", "train"), self._pair(entry)
             names = [(split, question.id) for question in pair.questions]
+            texts = [c.text for c in pair.captions]
+            texts += [text for q in pair.questions for text in (q.text, q.answer)]
             faults = {
+                "blank": not all(map(visible, texts)),
                 "no_split": has_train and "split" not in entry.values,
                 "odd_split": not (entry.exact or split.partition("_")[0] in SPLITS),
                 "half_cover": ("before_cover" in entry.values) != ("after_cover" in entry.values),
@@ -135,7 +141,9 @@ class Merger:
             kind, serious, message = _FAULTS[fault]
             names = list(dict.fromkeys(self._labels(keys)))
             pairs = () if fault in ("lone", "unknown", "bare") else tuple(names)
-            yield Problem(kind, f"{self._path} {message.format(name_some(names))}", serious, pairs)
+            splits = dict.fromkeys(repr(self._entries[key].values.get("split")) for key in keys)
+            message = message.format(name_some(names), splits=name_some(splits))
+            yield Problem(kind, f"{self._path} {message}", serious, pairs)
 
     def _labels(self, keys: Iterable[tuple[object, ...]]) -> Iterator[str]:
         for key in keys:

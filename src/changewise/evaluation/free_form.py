@@ -17,6 +17,7 @@ from changewise.data_modules.annotations.references import Certainty, PairIndex,
 from changewise.data_modules.annotations.scopes import scope_of_file
 from changewise.data_modules.annotations.search import Search, Text
 from changewise.data_modules.annotations.selection import select
+from changewise.data_modules.annotations.summary import unclear_flags
 from changewise.data_modules.layouts.names import squeeze
 from changewise.evaluation.text_tables import ID_KEYS, as_text
 from changewise.records import Caption, Corpus, Pair, Problem, Question, Task
@@ -65,9 +66,10 @@ def search_file(path: Path, content: Any, task: Task) -> Corpus:
     notes = [f"References left out, {why}: {n:,}." for why, n in selection.left_out.items()]
     problems = [
         Problem("annotation", f"In {path}, {len(lost):,} texts {why.partition(' (')[0]}, such as "
-                f"{lost[0].text[:60]!r}. Complete or remove them.")
+                f"{(lost[0].text or lost[0].answer)[:60]!r}. Complete or remove them.")
         for why, lost in selection.lost.items()
     ]  # fmt: skip
+    problems += [Problem("annotation", message) for message in unclear_flags([search])]
     return Corpus(path.stem, splits, tuple(notes), tuple(problems))
 
 

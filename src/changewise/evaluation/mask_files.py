@@ -36,7 +36,11 @@ Files = tuple[Path, ...]
 
 
 def read_masks(
-    predicted: Path, truth: Path, labels: LabelConfig = BINARY, allow_missing: bool = False
+    predicted: Path,
+    truth: Path,
+    labels: LabelConfig = BINARY,
+    allow_missing: bool = False,
+    resize: bool = False,
 ) -> Results:
     """`labels.ignore` is about the truth alone: a model cannot excuse its own pixels."""
     guesses, truths = _list_masks(predicted), _list_masks(truth)
@@ -50,7 +54,7 @@ def read_masks(
     has_classes = len(names) > 2 and own_side.encoding.names == names
     if len(names) > 2 and not has_classes:
         own_notes.append("The predictions hold no classes, so only change is scored.")
-    counter = _Counter(own_side, true_side, len(names) if has_classes else 0)
+    counter = _Counter(own_side, true_side, len(names) if has_classes else 0, resize)
     items = [counter.count(*pair) for pair in track(pairs, "Counting pixels")]
     legend = Legend(names, len(pairs[0][1]) == 2) if has_classes else None
     return Results(items, legend, [*notes, *true_notes, *own_notes, *counter.notes()])
@@ -145,6 +149,7 @@ class _Counter:
     own_side: Decoder
     true_side: Decoder
     classes: int
+    resize: bool
 
     def __post_init__(self) -> None:
         self.resized: list[str] = []
@@ -184,6 +189,13 @@ class _Counter:
             return _read(self.own_side, guess, label, block)
         if own.crs and own.transform and grid.crs and grid.transform:
             return _read(replace(self.own_side, align=True), guess, label, block)
+        small, large = sorted((own.height, grid.height))
+        is_scaled = own.height * grid.width == own.width * grid.height and large % small == 0
+        if not (is_scaled or self.resize):
+            raise ChangewiseError(
+                f"{guess[0]} is {own} and its label is {grid}, so it may be cropped or padded. "
+                "Cut it to the label's size or, if it shows the same ground, add --resize."
+            )
         rows = _nearest(block.top, block.height, own.height, grid.height)
         columns = _nearest(block.left, block.width, own.width, grid.width)
         top, left = int(rows[0]), int(columns[0])

@@ -14,7 +14,7 @@ from changewise.data_modules.manifest import read_manifest
 from changewise.data_modules.readers import c3_bench, cdvqa, conversations, levir_cc, rscc, rsrcc
 from changewise.errors import ChangewiseError
 from changewise.evaluation.free_form import UNSPLIT, bare_pair, search_file
-from changewise.evaluation.text_tables import read_texts
+from changewise.evaluation.text_tables import read_truths
 from changewise.records import Caption, Corpus, Pair, Problem, Question, Task
 
 _CDVQA = re.compile(r"(train|val|test2?)_(?:images|questions|answers)\.json", re.IGNORECASE)
@@ -68,8 +68,7 @@ def _read_known(path: Path, task: Task, split: str | None) -> Corpus | None:
         return _read_folder(path, task)
     if named := _CDVQA.fullmatch(path.name):
         return _only(_read_with(cdvqa, path, task), split or named[1].lower())
-    with path.open("rb") as file:
-        start = file.read(2**14).replace(b"\0", b"").decode(errors="ignore").lower()
+    start = documents.read_text(path)[: 2**14].lower()
     for reader, signs in _SIGNS.items():
         if all(re.search(sign, start) for sign in signs):
             return _read_with(reader, path, task)
@@ -110,7 +109,7 @@ def _read_other(path: Path, task: Task, split: str | None) -> Corpus:
         found = search_file(path, content, task)
         if _with_text(found, task) or found.problems:
             return found
-    return _from_table(path, read_texts(path, task), task, split)
+    return _from_table(path, read_truths(path, task), task, split)
 
 
 def _is_mapping(content: object) -> bool:

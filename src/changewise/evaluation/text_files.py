@@ -12,7 +12,7 @@ from changewise.evaluation.coverage import coverage_notes
 from changewise.evaluation.free_form import UNSPLIT
 from changewise.evaluation.ids import IdIndex
 from changewise.evaluation.reference_files import read_references
-from changewise.evaluation.text_tables import read_texts
+from changewise.evaluation.text_tables import read_said
 from changewise.metrics.controls import FITTED_HERE, Majority, derangement
 from changewise.metrics.results import Result, Results, Said
 from changewise.records import Corpus, Pair, Task
@@ -31,10 +31,14 @@ class _Joined:
 
 
 def read_captions(
-    predictions: Path, references: Path, split: str | None = None, allow_missing: bool = False
+    predictions: Path,
+    references: Path,
+    split: str | None = None,
+    allow_missing: bool = False,
+    column: str | None = None,
 ) -> Results:
-    """With no `split`, it is the one that the predictions' ids fit best."""
-    joined = _join(predictions, references, "caption", split, allow_missing)
+    """With no `split`, it is the one that the ids fit best. `column` holds the predictions."""
+    joined = _join(predictions, references, "caption", split, allow_missing, column)
     # Sorted, so that the shuffled control does not depend on the order of either file.
     pairs = sorted((p for p in joined.pairs if p.id in joined.said), key=lambda pair: pair.id)
     items = [
@@ -50,10 +54,14 @@ def read_captions(
 
 
 def read_answers(
-    predictions: Path, references: Path, split: str | None = None, allow_missing: bool = False
+    predictions: Path,
+    references: Path,
+    split: str | None = None,
+    allow_missing: bool = False,
+    column: str | None = None,
 ) -> Results:
     """There is no shuffled control: only the model could answer from another pair's images."""
-    joined, items = _join(predictions, references, "qa", split, allow_missing), []
+    joined, items = _join(predictions, references, "qa", split, allow_missing, column), []
     for pair in joined.pairs:
         if asked := [question for question in pair.questions if question.id in joined.said]:
             said = Said(answers=[joined.said[question.id] for question in asked])
@@ -63,10 +71,15 @@ def read_answers(
 
 
 def _join(
-    predictions: Path, references: Path, task: Task, split: str | None, allow_missing: bool
+    predictions: Path,
+    references: Path,
+    task: Task,
+    split: str | None,
+    allow_missing: bool,
+    column: str | None,
 ) -> _Joined:
     split = split and SPLIT_NAMES.get(split.lower(), split.lower())
-    rows = _read_predictions(predictions, task)
+    rows = _read_predictions(predictions, task, column)
     corpus = read_references(references, task, split)
     if task == "caption" and all(name.isdecimal() for name, _ in rows):
         rows = _by_image_table(rows, references)
@@ -83,8 +96,8 @@ def _join(
     return _Joined(pairs, said, Majority(train or pairs), [*notes, *corpus.notes])
 
 
-def _read_predictions(path: Path, task: Task) -> Rows:
-    rows = read_texts(path, task)
+def _read_predictions(path: Path, task: Task, column: str | None) -> Rows:
+    rows = read_said(path, task, column)
     if several := [name for name, texts in rows if len(texts) > 1]:
         raise ChangewiseError(
             f"{path} has several texts for {name_some(several)}. Keep one prediction for each, "
@@ -114,15 +127,18 @@ def _choose_split(
     if split:
         known = suggest(split, filter(None, corpus.splits))
         raise ChangewiseError(f"{references} has no {split} split. {known}")
-
-    def fit(index: IdIndex) -> tuple[int, bool, bool]:
-        found = sum(bool(index.find(name)) for name, _ in rows)
-        return found, index.split == "test", index.split != "train"
-
-    indexes = [IdIndex(pairs, task, name) for name, pairs in corpus.splits.items()]
+    indexes = {name: IdIndex(pairs, task, name) for name, pairs in corpus.splits.items()}
+    fits = {name: {key for key, _ in rows if index.find(key)} for name, index in indexes.items()}
     # Where ids restart in each split, the training split fits any predictions.
-    held_out = [index for index in indexes if index.split != "train" and fit(index)[0]]
-    return max(held_out or indexes, key=fit)
+    held_out = [name for name in fits if name != "train" and fits[name]]
+    best = max(held_out or fits, key=lambda name: (len(fits[name]), name == "test"))
+    rivals = [n for n in fits if fits[n] > fits[best] or (n in held_out and fits[n] == fits[best])]
+    if others := [name for name in rivals if name != best and fits[best]]:
+        raise ChangewiseError(
+            f"The predictions' ids are in the splits {name_some([best, *others])} of {references}. "
+            "Choose one with --split."
+        )
+    return indexes[best]
 
 
 def _refuse_shared_ids(pairs: Sequence[Pair], references: Path) -> None:

@@ -5,10 +5,11 @@ nothing by listing several. `check_for` says which references can be trusted to 
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from changewise.language.facts import NONE, amount_of
+from changewise.language.writing import UNSPACED, unmarked
 from changewise.records import Question
 
 Reader = Callable[[str], str | None]
@@ -99,12 +100,32 @@ _BARE_PLACE = re.compile(
     rf"(?:(?:in|on|at) )?(?:the )?{_PLACE.pattern}(?: (?:corner|side|half|part|area))?"
 )
 _BARE_COUNT = re.compile(r"\d+(?: (?!or\b)[a-z]+)*")
+_WORD = re.compile(rf"\d+\.\d+|{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern})[^\W_])+|%")
+#: A plain yes or no that opens an answer in Chinese, Japanese or Thai.
+_VERDICT = re.compile(
+    r"^(?:(?P<yes>是的?|[有对對]|はい|ใช่)|(?P<no>否|不是?|[没沒]有|いいえ|ไม่(?:ใช่)?))"
+    r" ?(?:[,.!。、]|$)"
+)
+_ENGLISH = re.compile(
+    r"\b(?:the|and|with|has|have|were|there|this|new|nothing|no change|(?:un)?changed|same|built"
+    r"|(?:appear|road|building|house|tree|field|flood)s?)\b",
+    re.IGNORECASE,
+)
+
+
+def is_english(captions: Sequence[str]) -> bool:
+    """Whether the readers here can be trusted with these. In other languages none denies change."""
+    return 10 * sum(bool(_ENGLISH.search(text)) for text in captions) >= len(captions)
 
 
 def _plain(text: str) -> str:
     """Lower-case words and numbers, one space apart, with number words as digits."""
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.lower())
-    return _NUMBER.sub(_digits, " ".join(re.findall(r"\d+\.\d+|[^\W_]+|%", text)))
+    return _NUMBER.sub(_digits, " ".join(_WORD.findall(text)))
+
+
+def _readable(answer: str) -> str:
+    return _VERDICT.sub(lambda word: f"{word.lastgroup}, ", unmarked(answer))
 
 
 def _digits(number: re.Match[str]) -> str:
@@ -157,7 +178,7 @@ def read_whether(text: str) -> bool | None:
 
     "A road is built, with no other change" reports it. An empty text says neither.
     """
-    clauses = [plain for clause in _CLAUSE_END.split(text) if (plain := _plain(clause))]
+    clauses = [plain for clause in _CLAUSE_END.split(unmarked(text)) if (plain := _plain(clause))]
     main = next((clause for clause in clauses if not _LEAD_IN.match(clause)), " ".join(clauses))
     if not main:
         return None
@@ -210,7 +231,7 @@ class Check:
     expected: str
 
     def passes(self, answer: str) -> bool:
-        found = self.read(answer)
+        found = self.read(_readable(answer))
         if self.read is read_count and self.expected == "several":  # rules count only to three
             return found not in (None, NONE, "1", "2", "3")
         return found == self.expected
@@ -218,8 +239,9 @@ class Check:
 
 def check_for(question: Question) -> Check | None:
     """The check for a closed question, or None where the reference settles no verdict."""
-    for read in _readers(question):
-        if (expected := read(question.answer)) is not None:
+    answer = _readable(question.answer)
+    for read in _readers(question, answer):
+        if (expected := read(answer)) is not None:
             return Check(read, expected)
     return None
 
@@ -240,10 +262,11 @@ def asked_for(question: Question) -> list[Reader]:
     return readers
 
 
-def _readers(question: Question) -> list[Reader]:
+def _readers(question: Question, answer: str) -> list[Reader]:
     """The readers that cannot misread this reference, the most fitting first."""
-    answer, plain = question.answer, _plain(question.answer)
-    is_label = len(answer.split()) <= LABEL_WORDS
+    plain, signs = _plain(answer), len(UNSPACED.findall(answer))
+    # A Chinese word has about two characters.
+    is_label = max(len(answer.split()), signs / 2) <= LABEL_WORDS
     if is_label and "_" in answer:  # a code such as "10_to_20" is not to be mined for a number
         return [read_label]
     # A free sentence may name several places or numbers, and means its own thing by "small".

@@ -16,7 +16,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from changewise.errors import ChangewiseError
-from changewise.metrics.tokens import tokenize
+from changewise.metrics.tokens import scored_words
 
 #: The longest wait for one reply. The first includes loading the paraphrase table.
 _PATIENCE_SECONDS = 300.0
@@ -43,7 +43,7 @@ def meteor(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> f
     if reason := why_no_meteor():
         raise ChangewiseError(reason)
     # Tokens hold no line break and no "|||", which are the protocol's separators.
-    plain = cache(lambda text: " ".join(tokenize(text)))
+    plain = cache(lambda text: " ".join(scored_words(text)))
     requests = [
         " ||| ".join(["SCORE", *map(plain, texts), plain(prediction)])
         for prediction, texts in zip(predictions, references, strict=True)

@@ -109,7 +109,7 @@ def read_results(path: Path) -> Results:
         if not items or len({item.id for item in items}) < len(items):
             raise ValueError("it must list one or more pairs, each once")
         return Results(items, legend, head["notes"])
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ChangewiseError(
             f"Cannot read {path}: {error}. Give a folder that `changewise evaluate` wrote."
         ) from error

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from changewise.errors import ChangewiseError
+from changewise.language.claims import is_english
+from changewise.language.writing import UNSPACED
 from changewise.metrics import meteor, similarity
 from changewise.metrics.mask_tallies import mask_tallies
 from changewise.metrics.results import Result, Results
@@ -69,7 +71,7 @@ def score(results: Results, options: ScoreOptions) -> Scoring:
     tallies = [*_tallies(items, results), *_similarity(items, options.similarity)]
     metrics, samples = _measure(tallies, items, options.resamples)
     metrics = dict.fromkeys(_ALWAYS) | metrics
-    notes = [*_verdicts(metrics, samples), *results.notes]
+    notes = [*_verdicts(metrics, samples), *results.notes, *_language_notes(items)]
     if rows := captioned(items, [item.said for item in items]):
         metrics |= {f"caption/{k}": v for k, v in variety([text for _, text, _ in rows]).items()}
         if options.meteor:
@@ -165,6 +167,20 @@ def _verdicts(metrics: Scores, samples: Values) -> Iterator[str]:
                 f"The {texts} do not show that the model looks at the images: {key} is "
                 f"{metrics[key]:.1f}, not clearly above {' or '.join(unbeaten)}."
             )
+
+
+def _language_notes(items: Sequence[Result]) -> Iterator[str]:
+    captions = [text for item in items if item.said.caption is not None for text in item.references]
+    answers = [
+        question.answer for item in items if item.said.answers for question in item.questions
+    ]
+    if any(map(UNSPACED.search, captions + answers)):
+        yield "Text with no spaces between its words, such as Chinese, is scored by characters."
+    if not is_english(captions):
+        yield (
+            "What the captions say of change is not scored: the rules for that read English, and "
+            "few of the references have a common English word."
+        )
 
 
 def _meteor(items: Sequence[Result]) -> tuple[Scores, list[str]]:

@@ -13,7 +13,7 @@ from statistics import fmean
 import numpy as np
 
 from changewise.metrics.tally import Values, percent, plain
-from changewise.metrics.tokens import tokenize
+from changewise.metrics.tokens import scored_words
 
 MAX_ORDER = 4
 #: ROUGE-L weighs recall this many times as much as precision.
@@ -109,7 +109,7 @@ def _items(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> l
 
 
 def _parse(text: str) -> _Text:
-    words = tokenize(text)
+    words = scored_words(text)
     shifted = [words[offset:] for offset in range(MAX_ORDER)]
     grams = [Counter(zip(*shifted[:n], strict=False)) for n in range(1, MAX_ORDER + 1)]
     return _Text(words, grams)

@@ -97,7 +97,9 @@ def _caption_claims(items: Sequence[Result]) -> dict[str, Callable[[str, MaskFac
 
 
 def caption_tallies(items: Sequence[Result]) -> Iterator[Tally]:
-    changed, held_to = [has_changed(item) for item in items], _caption_claims(items)
+    readable = claims.is_english([text for item in items for text in item.references])
+    changed = [has_changed(item) if readable or item.true_facts else None for item in items]
+    held_to = _caption_claims(items)
     for suffix, said in speakers(items).items():
         if not (rows := captioned(items, said)):
             continue
@@ -107,6 +109,8 @@ def caption_tallies(items: Sequence[Result]) -> Iterator[Tally]:
         for name, wanted in (("changed", True), ("unchanged", False)):
             if (subset := only(counts, (found == wanted for found in changed))).any():
                 yield Tally(f"caption/{name}/*{suffix}", subset, overlap_scores)
+        if not readable:
+            continue
         captions = dict(zip(owners, texts, strict=True))
         each = [[captions[i]] if i in captions else [] for i in range(len(items))]
         right = (
@@ -116,7 +120,7 @@ def caption_tallies(items: Sequence[Result]) -> Iterator[Tally]:
         for mask, facts in _masks(items):
             for claim, holds in held_to.items():
                 yield _agreement(f"caption/{mask}/{claim}{suffix}", holds, each, facts)
-    if any(item.identical_caption is not None for item in items):
+    if readable and any(item.identical_caption is not None for item in items):
         alarms = (
             [] if (c := r.identical_caption) is None else [claims.read_whether(c)] for r in items
         )

@@ -2,11 +2,14 @@
 
 This follows what pycocoevalcap gets from Stanford's Java tokeniser, oddities included, so that
 scores compare with published ones. Web addresses, tags with attributes and phone numbers differ.
+Java counts markup as words, and a Chinese sentence as one. `scored_words` does neither.
 """
 
 import re
 import unicodedata
 from collections.abc import Iterator
+
+from changewise.language.writing import UNSPACED, unmarked
 
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\u2018", "'")
@@ -73,6 +76,19 @@ _LETTER_THEN_SENTENCE = re.compile(
 # Dashes and dots, and what Java cannot tokenise: invisible characters and most emoji.
 _DROPPED = re.compile(r"-{2,}|\.{3,}|[\x00-\x1f\u200b-\u200f\ufe0f\ufeff\U00010000-\U0010ffff]")
 _PLAIN = re.compile(r"([A-Za-z]+)(?:\s+|$)|\s+")
+_PIECE = re.compile(rf"({UNSPACED.pattern})|((?:(?!{UNSPACED.pattern}).)+)")
+_BRACKET_OR_WIDE_MARK = re.compile(
+    r"[()\[\]{}·\u104a\u104b\u17d4-\u17da\u3001-\u3003\u3008-\u301f\u30fb]"
+)
+
+
+def scored_words(text: str) -> list[str]:
+    """The tokens of a text without its markup. Where words have no spaces, each character."""
+    text = unmarked(text)
+    if not UNSPACED.search(text):
+        return tokenize(text)
+    pieces = _PIECE.findall(_BRACKET_OR_WIDE_MARK.sub(" ", text))
+    return [word for sign, rest in pieces for word in ([sign] if sign else tokenize(rest))]
 
 
 def tokenize(text: str) -> list[str]:

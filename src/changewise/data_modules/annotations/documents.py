@@ -1,11 +1,9 @@
 """Loading JSON, JSON Lines, CSV and plain text as editors and spreadsheets save them."""
 
 import ast
-import codecs
 import csv
 import io
 import json
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -16,18 +14,26 @@ from changewise.data_modules.annotations.fields import Fields, resolve_key
 from changewise.data_modules.limits import MAX_ANNOTATION_BYTES
 from changewise.errors import ChangewiseError
 
-log = logging.getLogger(__name__)
-
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt")
 #: A spreadsheet may have a title and notes above its header.
 _MAX_TITLE_ROWS = 10
+_MAX_DEPTH = 50
+_TOO_DEEP = f"is nested over {_MAX_DEPTH} levels deep. Take its texts out of the extra brackets."
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
+_HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
+_NOT_JSON = {"```": "a code fence", "//": "a comment", "/*": "a comment", "#": "a comment"}
 
 
-def load(path: Path, fields: Fields, is_column: Callable[[str], bool] | None = None) -> Any:
+def load(
+    path: Path,
+    fields: Fields,
+    is_column: Callable[[str], bool] | None = None,
+    blanks: bool = False,
+) -> Any:
     """Read a file into lists, dicts and scalars. A table becomes a list of dicts.
 
     Its header is the row with the most names that `is_column` knows, or else that `fields` does.
+    Its empty cells are left out, unless `blanks` asks for them.
     """
 
     def is_field(name: str) -> bool:
@@ -36,13 +42,14 @@ def load(path: Path, fields: Fields, is_column: Callable[[str], bool] | None = N
     text = read_text(path)
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
-        return _parse_table(text, path, is_column or is_field)
-    if suffix == ".txt" and not text.lstrip().startswith(("{", "[")):
+        return _checked(_parse_table(text, path, is_column or is_field, blanks), path)
+    if suffix == ".txt" and not text.lstrip().startswith(("{", "[", "```")):
         return text.splitlines()
-    return _parse_json(text, path)
+    return _checked(_parse_json(text, path), path)
 
 
 def read_text(path: Path) -> str:
+    """A user's file, which is UTF-8 or UTF-16. No other encoding can be told from its bytes."""
     try:
         if (size := path.stat().st_size) > MAX_ANNOTATION_BYTES:
             raise ChangewiseError(
@@ -50,16 +57,29 @@ def read_text(path: Path) -> str:
                 f"{MAX_ANNOTATION_BYTES:,}. Split it into several datasets and mix them."
             )
         data = path.read_bytes()
+        return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise ChangewiseError(f"Cannot read {path}: {error.strerror}. Restore it.") from error
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
     except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            raise ChangewiseError(f"{path} is not valid {encoding}. Save it as UTF-8.") from error
-    log.warning("%s is not UTF-8, so it is read as Windows-1252. Check accented letters.", path)
-    return codecs.decode(data, "cp1252", errors="replace")
+        raise ChangewiseError(
+            f'{path} is not UTF-8 or UTF-16 text. Save it as UTF-8 (in Excel, "CSV UTF-8").'
+        ) from error
+
+
+def _checked(content: Any, path: Path) -> Any:
+    """Refuse what JSON can spell, and the code that walks or writes it cannot take."""
+    level = [content]
+    for _ in range(_MAX_DEPTH):
+        texts = "".join(item for item in level if isinstance(item, str))
+        if half := _HALF_CHARACTER.search(texts):
+            text = next(item for item in level if isinstance(item, str) and half[0] in item)
+            raise ChangewiseError(
+                f"{path} has half of a character, {half[0]!a}, in {text[:60]!a}. Remove it."
+            )
+        lists = ([*item, *item.values()] if isinstance(item, dict) else item for item in level)
+        if not (level := [child for item in lists if isinstance(item, list) for child in item]):
+            return content
+    raise ChangewiseError(f"{path} {_TOO_DEEP}")
 
 
 def _parse_json(text: str, path: Path) -> Any:
@@ -81,16 +101,24 @@ def _parse_json(text: str, path: Path) -> Any:
         while (space := _SPACE.match(text, end)) and space.end() < len(text):
             value, end = decoder.raw_decode(text, space.end())
             values.append(value)
-    except (ValueError, RecursionError) as error:
-        raise ChangewiseError(
-            f"{path} is not valid JSON: {error}. Correct it, or download it again."
-        ) from error
+    except RecursionError as error:
+        raise ChangewiseError(f"{path} {_TOO_DEEP}") from error
+    except ValueError as error:
+        advice = "Correct it, or download it again."
+        for mark, name in _NOT_JSON.items():
+            if text.startswith(mark, getattr(error, "pos", 0)) or f"\n{mark}json" in text:
+                advice = f"It has {name} ({mark}). Remove all but the JSON itself."
+        raise ChangewiseError(f"{path} is not valid JSON: {error}. {advice}") from error
     return values[0] if len(values) == 1 else values
 
 
-def _parse_table(text: str, path: Path, is_column: Callable[[str], bool]) -> list[dict[str, Any]]:
+def _parse_table(
+    text: str, path: Path, is_column: Callable[[str], bool], blanks: bool
+) -> list[dict[str, Any]]:
     _, start, delimiter = max(_find_header(text, mark, is_column) for mark in ",;\t|")
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    # Unless it is strict, the reader takes the rows after a stray quote for part of that cell.
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         rows = [(reader.line_num, list(map(str.strip, row))) for row in reader][-start:]
     except csv.Error as error:
@@ -107,7 +135,11 @@ def _parse_table(text: str, path: Path, is_column: Callable[[str], bool]) -> lis
                 f"Put quotes around text that holds {delimiter!r}."
             )
     return [
-        {name: _parse_cell(cell) for name, cell in zip(header, row, strict=False) if name and cell}
+        {
+            name: cell and _parse_cell(cell)
+            for name, cell in zip(header, row, strict=False)
+            if name and (cell or blanks)
+        }
         for _, row in rows[1:]
         if any(row) and row != rows[0][1]
     ]

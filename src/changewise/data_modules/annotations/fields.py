@@ -71,7 +71,7 @@ _FILLERS |= {"change", "en", "english", "index", "indice", "idx", "jl1", "gt"}
 #: Words that mark a text as being about the annotations, and not one of them.
 _ASIDES = {"reason", "reasoning", "rationale", "explanation", "comment", "feedback", "prompt"}
 _ASIDES |= {"context", "region", "spatial", "stat", "statistic", "config", "example", "token"}
-_ASIDES |= {"prediction", "pred", "zh", "cn", "chinese", "template", "schema"}
+_ASIDES |= {"prediction", "pred", "zh", "cn", "chinese", "template", "schema", "log"}
 _TASKS: dict[str, Task] = {"caption": "caption", "cc": "caption"}
 _TASKS |= dict.fromkeys(("qa", "vqa", "question"), "qa")
 _WORD = re.compile(r"jl1|JL1|[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple, get_args
 
 from changewise.data_modules.annotations import verdicts
@@ -22,6 +22,7 @@ from changewise.data_modules.annotations.references import (
     is_image_path,
     split_of,
 )
+from changewise.errors import ChangewiseError
 from changewise.records import Origin, Task
 
 Record = dict[str, Any]
@@ -66,8 +67,8 @@ def scope_of_file(path: PurePath, index: PairIndex) -> Scope:
 class ScopeReader:
     """Adds what each record of one file says to the scope, and notes the keys that said it."""
 
-    def __init__(self, index: PairIndex, fields: Fields) -> None:
-        self.index, self.fields = index, fields
+    def __init__(self, file: Path, index: PairIndex, fields: Fields) -> None:
+        self.file, self.index, self.fields = file, index, fields
         self.used: dict[str, dict[str, None]] = defaultdict(dict)
         self.unknown_flags: set[str] = set()
         self.seen: dict[str, Key] = {}
@@ -88,7 +89,7 @@ class ScopeReader:
 
     def locate(self, record: Record, keys: Sequence[Key], scope: Scope) -> Scope:
         """Find the pair, split and origin, which hold for everything inside the record."""
-        image, split, origin = None, scope.split, scope.origin
+        image, split, origin, unknown = None, scope.split, scope.origin, None
         for key in keys:
             if key.role in _NEVER_A_PLACE:
                 continue
@@ -96,6 +97,8 @@ class ScopeReader:
             if key.role in ("split", "image") and (named := _split_in(value, key)):
                 split = named
                 self.note("split", key)
+            elif key.role == "split" and "split" in key.words and isinstance(value, str):
+                unknown = value.strip()
             elif key.role == "origin" and value in _ORIGINS:
                 origin = value
             elif key.role == "meta" and isinstance(value, dict):
@@ -103,6 +106,11 @@ class ScopeReader:
                 image, split = _surer(image, inner.image), inner.split
             else:
                 image = _surer(image, self._image_in(value, key))
+        if unknown and image and not image.split:
+            raise ChangewiseError(
+                f"{self.file} puts {image.name} in the split {unknown!r}, which is not train, val "
+                "or test. Rename the split, or remove that key."
+            )
         if image and image.is_number and self._image_table:
             listed = self._image_table.get(image.name, Scope())
             if image.certainty == Certainty.IMAGE_ID:

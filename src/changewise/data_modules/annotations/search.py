@@ -1,6 +1,5 @@
 """Walking a document of unknown shape for its captions and questions."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,13 @@ from changewise.data_modules.annotations.kinds import kind_named
 from changewise.data_modules.annotations.references import Certainty, PairIndex, is_image_path
 from changewise.data_modules.annotations.scopes import Record, Scope, ScopeReader
 from changewise.errors import ChangewiseError
+from changewise.language.writing import tidy
 from changewise.records import Task
 
 #: Where the text is in one item of a list of captions or questions, likeliest first.
 _ITEM_KEYS = ("caption", "question", "text", "raw", "sentence", "content", "value", "description")
 _CONVERSATION = "(conversation turns)"
 _BARE = "(strings under the image's name)"
-_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\u200b\ufeff]")
 
 
 @dataclass(slots=True)
@@ -33,13 +32,18 @@ class Text:
     key: str
     doubtful: bool = False
 
+    @property
+    def is_guessed(self) -> bool:
+        """Whether it is under a key such as `text`, and nothing around it says what it is."""
+        return self.doubtful and self.scope.task is None and self.key != _BARE
+
 
 class Search:
     """Collects the texts of one file."""
 
     def __init__(self, file: Path, index: PairIndex, fields: Fields) -> None:
         self.file, self.fields = file, fields
-        self.reader = ScopeReader(index, fields)
+        self.reader = ScopeReader(file, index, fields)
         self.texts: list[Text] = []
 
     def visit(self, node: Any, scope: Scope, bare: bool = True) -> None:
@@ -159,7 +163,7 @@ class Search:
             name = _item_key(record)
         if name is None:
             return False
-        answer = max(answers, key=_standing, default=None)
+        answer = max(answers, key=_authority, default=None)
         if answer:
             self.reader.note("answer", answer)
         held_by = name if asked else scope.holder or name
@@ -215,8 +219,9 @@ class Search:
         answer: Any = "",
         doubtful: bool = False,
     ) -> None:
-        if text := tidy(text):
-            self.texts.append(Text(task, text, _answer(answer), scope, self.file, key, doubtful))
+        text, answer = tidy(text), _answer(answer)
+        if text or answer:
+            self.texts.append(Text(task, text, answer, scope, self.file, key, doubtful))
 
 
 #: A record with one of these holds captions or questions, and is not itself a caption.
@@ -233,6 +238,12 @@ def _is_kind(key: Key) -> bool:
 
 def _standing(key: Key) -> Standing:
     return Standing.PLAIN if key.standing is None else key.standing
+
+
+def _authority(key: Key) -> tuple[bool, bool, Standing]:
+    """Beside a ground truth, an answer is a model's. So is a response beside an answer."""
+    is_truth = not {"gt", "truth", "groundtruth"}.isdisjoint(key.words)
+    return is_truth, "response" not in key.words, _standing(key)
 
 
 def _item_key(record: Record) -> str | None:
@@ -252,10 +263,6 @@ def _are_named_sentences(value: Any) -> bool:
 def _is_question_and_answer(items: list[Any]) -> bool:
     asks = [item.rstrip().endswith("?") for item in items[:2] if isinstance(item, str)]
     return len(items) == 2 and asks == [True, False]
-
-
-def tidy(text: str) -> str:
-    return " ".join((text if text.isprintable() else _CONTROL.sub("", text)).split())
 
 
 def _answer(value: Any) -> str:

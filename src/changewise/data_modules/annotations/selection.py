@@ -1,6 +1,5 @@
 """Deciding which pair each text belongs to, and which texts the authors meant to keep."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -12,7 +11,8 @@ from changewise.data_modules.annotations.search import Text
 from changewise.data_modules.folders import name_some
 from changewise.errors import ChangewiseError
 
-log = logging.getLogger(__name__)
+NO_IMAGES = "are for pairs with no images"
+_UNDECIDED = (Standing.CANDIDATE, Standing.PLAIN)
 
 #: The id of a pair, and one of its texts.
 Placed = tuple[str, Text]
@@ -63,6 +63,8 @@ def _place(texts: list[Text], index: PairIndex, selection: Selection) -> Iterato
             selection.lost["name no image (see data.fields.image)"].append(text)
         elif text.task == "qa" and not text.answer and text.scope.standing != Standing.REJECTED:
             selection.lost["have no answer (see data.fields.answer)"].append(text)
+        elif not text.text and text.scope.standing != Standing.REJECTED:
+            selection.lost["have an answer and no wording"].append(text)
         elif len(found) == 1:
             yield found[0], text
         elif found:
@@ -72,7 +74,7 @@ def _place(texts: list[Text], index: PairIndex, selection: Selection) -> Iterato
         elif image.is_number:
             raise _unknown_number(text, image)
         else:
-            selection.lost["are for pairs with no images"].append(text)
+            selection.lost[NO_IMAGES].append(text)
 
 
 def _ambiguous(text: Text, image: Reference, found: list[str]) -> ChangewiseError:
@@ -98,21 +100,19 @@ def _is_chosen(text: Text) -> bool:
 
 
 def _usable_cut(texts: list[Text], min_score: float | None) -> float | None:
-    """The cut-off, unless the scores are plainly on another scale than it is."""
+    """The cut-off. On another scale than the scores, it would keep every text or none."""
     scores = [text.scope.score for text in texts if text.scope.score is not None]
     if min_score is None or not scores:
         return None
     top = max(scores)
     if not (top > 10 >= min_score or top <= 5 < min_score):
         return min_score
-    if undecided := {t.file.name for t in texts if t.scope.keep is None and not _is_chosen(t)}:
-        log.warning(
-            "The scores in %s run from %g to %g, so data.min_score=%g is on another scale and "
-            "is not applied. Set it on this scale, or to null.",
-            name_some(sorted(undecided)),
-            min(scores),
-            top,
-            min_score,
+    unmarked = (t for t in texts if t.scope.keep is None and t.scope.score is not None)
+    if files := {str(t.file) for t in unmarked if t.scope.standing in _UNDECIDED}:
+        raise ChangewiseError(
+            f"The scores in {name_some(sorted(files))} run from {min(scores):g} to {top:g}, so "
+            f"data.min_score={min_score:g} is on another scale. Set it on this scale, or to null "
+            'to keep every text. Or give each text "keep": true or false.'
         )
     return None
 

@@ -1,6 +1,5 @@
 """Choosing the files to read: the ones the user names, or whatever a search of the root finds."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -12,8 +11,6 @@ from changewise.data_modules.annotations.references import PairIndex
 from changewise.data_modules.annotations.scopes import scope_of_file
 from changewise.data_modules.annotations.search import Search
 from changewise.errors import ChangewiseError, suggest
-
-log = logging.getLogger(__name__)
 
 Paths = Path | Sequence[Path]
 #: Files or folders to read, which may be given for each split. None searches the root.
@@ -43,21 +40,17 @@ def find_sources(root: Path, locations: Locations) -> list[Source]:
 
 
 def search_source(source: Source, index: PairIndex, fields: Fields) -> Search:
-    """Find one file's texts. A broken file stops the run unless it looks unrelated."""
+    """Find one file's texts, unless its name says that it is about something else."""
     search, scope = Search(source.path, index, fields), scope_of_file(source.name, index)
     key = infer_key(source.name.stem)
     is_notes = source.path.suffix.lower() == ".txt" and scope.task is None
     if not source.named_by_user and (is_notes or (key.role == "aside" and not scope.image)):
         return search
     try:
-        search.visit(documents.load(source.path, fields), scope)
-    except RecursionError as error:
-        raise ChangewiseError(f"{source.path} is nested too deeply. Move it away.") from error
+        content = documents.load(source.path, fields)
     except ChangewiseError as error:
-        looks_related = scope.task or scope.split or scope.image or key.role == "group"
-        if source.named_by_user or looks_related or search.reader.seen:
-            raise
-        log.warning("Skipping a file that cannot be read. %s", error)
+        raise ChangewiseError(f"{error} If it holds no annotations, move it away.") from error
+    search.visit(content, scope)
     if source.split:
         for text in search.texts:
             image = text.scope.image and text.scope.image._replace(split=None)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from changewise.data_modules.annotations.fields import Fields, infer_key
 from changewise.data_modules.annotations.search import Search, Text
-from changewise.data_modules.annotations.selection import Selection
+from changewise.data_modules.annotations.selection import NO_IMAGES, Selection
 from changewise.data_modules.folders import name_some
 from changewise.records import Task
 
@@ -48,20 +48,25 @@ def field_mapping(
 
 
 def problems(searches: Sequence[Search], selections: Mapping[Task, Selection]) -> Iterator[str]:
-    """What the user should look into, although reading can go on."""
+    """The texts that were lost, and those that were read by a guess."""
     for task, selection in selections.items():
         for cause, texts in selection.lost.items():
-            yield f"{len(texts):,} {NOUNS[task]} {cause} and are left out: {_places(texts)}."
-        if doubtful := {text.key for _, text in selection.kept if text.doubtful}:
+            outcome = " and are left out" if cause == NO_IMAGES else ". Complete or remove them"
+            yield f"{len(texts):,} {NOUNS[task]} {cause}{outcome}: {_places(texts)}."
+        if keys := sorted({text.key for _, text in selection.kept if text.is_guessed}):
             yield (
-                f"No key is called caption, so {name_some(sorted(doubtful))} is read as the "
-                "captions. Check the sample, and set data.fields.caption=KEY if it is wrong."
+                f"No key is called caption. If {name_some(keys)} is read as the captions, they may "
+                f"be wrong. Confirm it with data.fields.caption={keys[0]}, or name another key."
             )
+    yield from unclear_flags(searches)
+
+
+def unclear_flags(searches: Iterable[Search]) -> Iterator[str]:
     for search in searches:
         if search.texts and (flags := search.reader.unknown_flags):
             yield (
                 f"{search.file} has {name_some(sorted(flags))}, which says neither keep nor "
-                "reject, so those texts count as unmarked. See data.fields.keep."
+                "reject. Write one of those, or read no such key with 'data.fields.keep=[]'."
             )
 
 

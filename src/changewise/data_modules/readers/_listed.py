@@ -15,6 +15,7 @@ from changewise.data_modules.annotations.fields import Fields
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.limits import MAX_TEXT_CHARACTERS
 from changewise.errors import ChangewiseError
+from changewise.language.writing import visible
 from changewise.records import SPLITS, Caption, Corpus, Pair, Problem, Question
 
 log = logging.getLogger(__name__)
@@ -125,7 +126,7 @@ def texts_in(record: Record, *keys: str) -> list[str]:
 def as_text(value: Any, what: str) -> str:
     if value is not None and type(value) not in (str, int, float):
         raise BadRecord(f"{what} is not text")
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None or value != value else visible(str(value))
     if not text:
         raise BadRecord(f"{what} is missing or empty")
     if len(text) > MAX_TEXT_CHARACTERS:

@@ -14,6 +14,7 @@ from pydantic import BeforeValidator
 
 from changewise.data_modules import folders
 from changewise.data_modules.annotations import Annotations, Fields, read_annotations
+from changewise.data_modules.annotations.selection import NO_IMAGES
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.generated import MARKER
 from changewise.data_modules.layouts import FolderNames, missing_labels, read_published
@@ -34,7 +35,6 @@ NAMES = FolderNames(before=("A",), after=("B",), mask=("label", "labels"))
 Splits = Mapping[str, Sequence[Pair]]
 Paths = Annotated[list[Path], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
 
-_NO_IMAGES = "for pairs with no images"
 _NOUNS: dict[Task, str] = {"caption": "captions", "qa": "questions"}
 _UNREADABLE = (*folders.ARCHIVE_SUFFIXES, ".parquet", ".arrow", ".xlsx", ".xls", ".pkl")
 
@@ -84,8 +84,9 @@ def _is_generated(root: Path, splits: Splits) -> bool:
 
 def _with_texts(corpus: Corpus, found: Annotations, tasks: Collection[Task], root: Path) -> Corpus:
     _require_texts(found, [task for task in _NOUNS if task in tasks], root)
+    # Text for absent images is what any subset of the dataset has.
     problems = [
-        Problem("unknown_pair" if _NO_IMAGES in text else "annotation", text, serious=False)
+        Problem("unknown_pair", text, False) if NO_IMAGES in text else Problem("annotation", text)
         for text in found.warnings
     ]
     return replace(corpus, splits=found.splits, problems=(*corpus.problems, *problems))

@@ -19,6 +19,8 @@ from changewise.records import Corpus, Pair, Question, Task
 
 MODEL_NOTE = "RSRCC's questions and answers were written by a language model."
 
+#: The authors' prompt allows this for any question. It settles no verdict, so accuracy omits it.
+_UNSURE = "I am not sure"
 _BEFORE, _AFTER = ("before_file_name", "before"), ("after_file_name", "after")
 _TEXT = re.compile(r"(?:.*?\bquestion ?:)?(.*)\banswer ?:(.*)", re.IGNORECASE)
 _OPTION = re.compile(r"(?:^| )\(?([A-H])[).] ")
@@ -52,7 +54,7 @@ def read(config: Config, tasks: Collection[Task]) -> Corpus:
 
 
 def _question(text: str) -> Question:
-    """Options stay in the question, and a choice is answered by its letter."""
+    """Options stay in the question. A choice is answered by its letter, or else "I am not sure"."""
     plain = " ".join(text.replace("\\n", " ").replace("*", "").split())
     match = _TEXT.match(plain) if re.search(r"(?i)\banswer ?:", plain) else None
     if not match:
@@ -71,4 +73,6 @@ def _letter(answer: str, options: dict[str, str]) -> str:
             return letter
     if (match := _LETTER.match(answer)) and match[1].upper() in options:
         return match[1].upper()
+    if answer.lower().strip(' ."') == _UNSURE.lower():
+        return _UNSURE
     raise listed.BadRecord(f"the answer {answer[:40]!r} is not one of the options")
