@@ -59,6 +59,7 @@ def test_nor_is_it_scored_beside_an_empty_column_or_a_second_list(score, said):
     "said",
     [
         beside_truth("prediction"),
+        "id,answer,Remarks\n1,Yes,checked\n2,Yes,\n",
         [{"question_id": k, "gt_answer": v, "answer": "Yes"} for k, v in TRUTH.items()],
         [
             {"question_id": k, "prompt": "Is it?", "text": "Yes", "model_id": "m", "metadata": {}}
@@ -112,7 +113,12 @@ def test_markup_and_colour_codes_are_not_words(score, said):
     assert (metrics["caption/words"], metrics["caption/bleu4"]) == (6, pytest.approx(100))
 
 
-def test_a_reference_question_with_no_wording_is_refused(score):
-    truth = [{"question_id": k, "question": "", "answer": v} for k, v in TRUTH.items()]
-    truth[0]["question"] = "Is it?"
+@pytest.mark.parametrize(
+    "truth",
+    [
+        "question_id,question,answer\n1,,yes\n2,Is it?,no\n",
+        [{"qid": 1, "question": None, "answer": "yes"}, {"qid": 2, "q": "Is it?", "a": "no"}],
+    ],
+)
+def test_a_reference_question_with_no_wording_is_refused(score, truth):
     assert "no wording" in score("answers", TRUTH, truth, status=2)

@@ -37,6 +37,7 @@ OPTIONS = "What appeared? A) a road B) a lake C) trees D) nothing"
         ("How much changed?", "10_to_20", "10 to 20", "10_to_30"),
         ("Is it wet?", "**No**, it is as dry as before.", "__No__", "**Yes**"),
         ("What was here?", "grass", "\x1b[1mGrass\x1b[0m", "trees"),
+        ("How many houses?", "12.0", "Twelve houses.", "120"),
         ("有洪水吗?", "是", "是的。河水漫过了农田。", "不是。"),
         ("哪里变了?", "左侧农田", "左侧 农田。", "右侧农田"),
         ("อะไร", "ป่า", "ป่า", "ป้า"),

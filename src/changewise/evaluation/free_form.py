@@ -108,10 +108,9 @@ def _named_questions(node: Any) -> Iterator[tuple[str, str]]:
     if isinstance(node, dict):
         cells = {squeeze(k): v for k, v in node.items() if isinstance(v, str | int | float)}
         name = next((cells[key] for key in ID_KEYS["qa"] if key in cells), None)
-        asked = [
-            v for k, v in node.items() if isinstance(v, str) and infer_key(k).role == "question"
-        ]
-        if asked and name is not None:
+        worded = {k: v for k, v in node.items() if isinstance(v, str | None)}
+        asked = [v for k, v in worded.items() if infer_key(k).role == "question"]
+        if asked and name not in (None, ""):
             with suppress(ValueError):  # A text over the length limit keeps no id of its own.
                 yield as_text(asked[0]), as_text(name)
         node = list(node.values())

@@ -102,7 +102,7 @@ def _read_with(reader: ModuleType, path: Path, task: Task) -> Corpus:
 
 
 def _read_other(path: Path, task: Task, split: str | None) -> Corpus:
-    content = documents.load(path, Fields())
+    content = documents.load(path, Fields(), blanks=True)
     if not _is_mapping(content):
         if (listed := _as_manifest(path)) and _with_text(listed, task):
             return listed

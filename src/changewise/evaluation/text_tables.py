@@ -36,7 +36,8 @@ _EITHER: dict[Task, list[str]] = {
 #: What else a model's records hold. Any other column could be its text.
 _BOOKKEEPING = re.compile(
     r".*(?:id|path|name|type|category|score|time)|(?:question|prompt|query|instruction|image|img"
-    r"|file|pair|index|before|after|split|kind|confidence|metadata|option|choice|label|target)s?"
+    r"|file|pair|index|before|after|split|kind|confidence|metadata|option|choice|label|target"
+    r"|remark|note|comment)s?"
 )
 _WRAPPERS = ("predictions", "results", "annotations", "data", "answers", "captions")
 _FORMS: dict[Task, str] = {

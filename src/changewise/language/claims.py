@@ -120,7 +120,7 @@ def is_english(captions: Sequence[str]) -> bool:
 
 def _plain(text: str) -> str:
     """Lower-case words and numbers, one space apart, with number words as digits."""
-    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.lower())
+    text = re.sub(r"(?<=\d)(?:,(?=\d{3}\b)|\.0+\b)", "", text.lower())  # 1,200 and 12.0
     return _NUMBER.sub(_digits, " ".join(_WORD.findall(text)))
 
 

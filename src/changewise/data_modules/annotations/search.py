@@ -161,13 +161,15 @@ class Search:
         name = max(asked, key=_standing).name if asked else None
         if name is None and answers and (scope.holder or self.fields.question is None):
             name = _item_key(record)
+        if name is None and answers:  # A question that is null is reported with its answer.
+            name = next((k.name for k in keys if k.role == "question" and not record[k.name]), None)
         if name is None:
             return False
         answer = max(answers, key=_authority, default=None)
         if answer:
             self.reader.note("answer", answer)
         held_by = name if asked else scope.holder or name
-        self._add("qa", record[name], scope, held_by, record[answer.name] if answer else "")
+        self._add("qa", record[name] or "", scope, held_by, record[answer.name] if answer else "")
         return True
 
     def _add_caption(self, record: Record, keys: list[Key], scope: Scope) -> bool:

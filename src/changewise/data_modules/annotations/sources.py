@@ -47,7 +47,7 @@ def search_source(source: Source, index: PairIndex, fields: Fields) -> Search:
     if not source.named_by_user and (is_notes or (key.role == "aside" and not scope.image)):
         return search
     try:
-        content = documents.load(source.path, fields)
+        content = documents.load(source.path, fields, blanks=True)
     except ChangewiseError as error:
         raise ChangewiseError(f"{error} If it holds no annotations, move it away.") from error
     search.visit(content, scope)
