@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from changewise.data_modules.corpus import load_dataset
 from changewise.data_modules.generated import write_scenes
 
 
@@ -158,6 +159,28 @@ def test_captions_that_contradict_their_mask_are_listed(root, check):
 def test_a_scene_in_two_splits_is_serious(root, check):
     entries = [(0.2, {"scene": "town", "split": split}) for split in ("train", "test")]
     assert kinds(check(manifest(root, *entries), status=2)) == {"shared_scene": ["p1"]}
+
+
+def test_a_subset_of_a_published_set_passes_and_half_a_pair_does_not(root, check, configure):
+    listed = [
+        {"split": "train", "filename": f"image_{n}.png", "sentences": [{"raw": "A road is built."}]}
+        for n in range(1, 10)
+    ]
+    shutil.copytree(root / "train", "levir/images/train", ignore=shutil.ignore_patterns("label"))
+    Path("levir/LevirCCcaptions.json").write_text(json.dumps({"images": listed}))
+    result = check("levir")
+    assert (result["layout"], list(kinds(result, serious=False))) == ("levir_cc", ["absent_pair"])
+    dataset = load_dataset(configure(*shlex.split(result["train_command"])[2:]).data, ["caption"])
+    assert sum(map(len, dataset.splits.values())) == 6
+    assert "lacks both images of 3 of its 9 pairs" in dataset.notes[0]
+    Path("levir/images/train/B/image_1.png").unlink()
+    assert kinds(check("levir", status=2)) == {"missing_file": ["train/image_1"]}
+
+
+def test_data_that_cannot_be_trained_on_gets_no_train_command(root, check):
+    result = check(manifest(root, (0.2, {"split": "test"})))
+    assert result["train_command"] is None
+    assert "can only be scored" in result["notes"][-1]
 
 
 def test_users_text_stays_text(root, cli):

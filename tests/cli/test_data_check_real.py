@@ -16,7 +16,7 @@ SETS = [
     ("levir-cd-samples", "levir_cd", 12, {"missing_partner", "size_mismatch"}),
     ("levir-cd-1024", "levir_cd", 2, set()),
     ("xbd-samples", "xbd", 1, set()),
-    ("levir-cc", "levir_cc", 10_077, {"missing_file"}),
+    ("levir-cc", "levir_cc", 10_077, set()),
     ("cdvqa", "cdvqa", 400, {"missing_file"}),
     ("geotiff/beirut", "folder", 1, set()),
     ("geotiff/hongkong", "folder", 1, {"grid_mismatch"}),

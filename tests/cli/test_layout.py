@@ -7,6 +7,9 @@ LAYOUTS = [
     ("folder", "mine", ["train/A/1.png", "train/B/1.png", "train/label/1.png"]),
     ("jl1", "JL1-CD", ["train/A/1.png", "train/B/1.png", "train/label/1.png", "test/A/2.png"]),
     ("levir_cd", "LEVIR-CD", ["train/A/train_1.png"]),
+    ("folder", "levir-mine", ["A/1.png", "manifest.jsonl"]),
+    ("folder", "x", ["OmbriaS2/train/BEFORE/S2_before_0001.png", "Manifest.csv"]),
+    ("jl1", "x", ["train/A/1.png", "generated.json", "manifest.jsonl"]),
     ("levir_cc", "x", CC),
     ("levir_mci", "x", [*CC, "images/train/label/train_000001.png"]),
     ("ombria", "x", ["OmbriaS2/train/BEFORE/S2_before_0001.png"]),
@@ -26,6 +29,12 @@ def touch(root, names):
 @pytest.mark.parametrize(("layout", "name", "files"), LAYOUTS)
 def test_the_most_specific_signature_wins(tmp_path, layout, name, files):
     assert detect_layout(touch(tmp_path / name, files)) == layout
+
+
+def test_a_table_of_pairs_under_any_name_is_a_manifest(tmp_path):
+    root = touch(tmp_path / "levir", ["A/1.png", "B/1.png"])
+    (root / "pairs.csv").write_text("before,after\nA/1.png,B/1.png")
+    assert detect_layout(root) == "folder"
 
 
 def test_a_file_is_judged_by_its_own_name(tmp_path):

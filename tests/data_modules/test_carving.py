@@ -11,6 +11,7 @@ from changewise.data_modules.check import check
 from changewise.data_modules.corpus import load_dataset
 from changewise.data_modules.generated.scene import make_scene
 from changewise.data_modules.mixture import load_mixture
+from changewise.errors import ChangewiseError
 
 #: Each pixel has a colour of its own, by which it can be traced.
 GROUND = np.random.default_rng(0).choice(2**24, (256, 256), replace=False)
@@ -88,7 +89,7 @@ def test_the_check_finds_near_copies_across_carved_splits(tmp_path, config):
     assert all("carves" in problem.message for problem in leaks)
 
 
-def test_a_mix_notes_what_one_dataset_gives_away_of_another(tmp_path, config):
+def test_a_mix_is_refused_if_one_dataset_gives_away_another(tmp_path, config):
     for folder, numbers in {
         "a/train": [0, 1],
         "a/test": [2],
@@ -96,6 +97,11 @@ def test_a_mix_notes_what_one_dataset_gives_away_of_another(tmp_path, config):
         "b/test": [4],
     }.items():
         save_distinct(tmp_path / folder, numbers)
-    mixture = load_mixture(config(tmp_path / "a"), {"b": config(tmp_path / "b")}, ["mask"])
-    (note,) = mixture.notes
+    main, mix = config(tmp_path / "a"), {"b": config(tmp_path / "b")}
+    with pytest.raises(ChangewiseError, match=r"\(b:train/x2\) is the same image as"):
+        load_mixture(main, mix, ["mask"])
+    (note,) = load_mixture(main, mix, ["mask"], to_score=True).notes
     assert "(b:train/x2) is the same image as" in note
+    skipping = load_mixture(main.model_copy(update={"skip_problems": True}), mix, ["mask"])
+    assert {tile.id for tile in skipping.split("test")} == {"test/x2", "b:test/x4"}
+    assert "b:train/x2" not in {tile.id for tile in skipping.split("all")}

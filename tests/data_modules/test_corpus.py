@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from changewise.data_modules.corpus import load_dataset
+from changewise.data_modules import plan
+from changewise.data_modules.check import check
+from changewise.data_modules.mixture import load_mixture
+from changewise.errors import ChangewiseError
 from changewise.metrics.results import read_results
 
 
@@ -25,15 +28,68 @@ def load(configure, tmp_path):
         for name in names:
             write_pair(tmp_path / split, name)
     config = configure("data=folder", f"data.root={tmp_path}").data
-    return lambda tasks=("mask",), **keys: load_dataset(config.model_copy(update=keys), tasks)
+
+    def load(tasks=("mask",), **keys):
+        return load_mixture(config.model_copy(update=keys), {}, tasks).main
+
+    load.config = config
+    return load
 
 
-def test_a_training_pair_copied_into_test_is_reported_before_training(load, tmp_path):
+@pytest.fixture
+def copied(load, tmp_path):
     for folder in ("A", "B", "label"):
         shutil.copy(tmp_path / "train" / folder / "2.png", tmp_path / "test" / folder / "new.png")
-    (note,) = load().notes
-    assert all(part in note for part in ("1 train pair shares imagery with test", "2.png", "new"))
+
+
+@pytest.mark.usefixtures("copied")
+def test_a_training_pair_copied_into_test_stops_training_but_not_scoring(load):
+    named = r"(?s)1 train pair shares imagery with test.*2\.png.*new\.png.*skip_problems=true"
+    with pytest.raises(ChangewiseError, match=named):
+        load()
     assert [pair.id for pair in load(skip_problems=True).pairs("train")] == ["train/1", "train/3"]
+    (note,) = load_mixture(load.config, {}, ["mask"], to_score=True).notes
+    assert "1 train pair shares imagery with test" in note
+
+
+@pytest.mark.usefixtures("copied")
+def test_only_a_whole_published_split_is_used_with_its_leak(load, monkeypatch):
+    levir = {"name": "levir_cd", "homepage": "https://example.org"}
+    with pytest.raises(ChangewiseError, match="shares imagery"):
+        load(**levir)
+    monkeypatch.setitem(plan._PUBLISHED_PAIRS, "levir_cd", [6])
+    dataset = load(**levir)
+    assert len(dataset.pairs("train")) == 3
+    (note,) = dataset.notes
+    assert all(part in note for part in ("inflates test scores", "used as published"))
+    (problem,) = check(load.config.model_copy(update=levir)).problems
+    assert (problem.message, problem.serious) == (note, False)
+
+
+def test_scores_say_that_a_scene_is_in_two_splits(load, tmp_path):
+    write_pair(tmp_path / "train", "lyon_0000_0000")
+    write_pair(tmp_path / "test", "lyon_0000_0032")
+    (note,) = load().notes
+    assert "lyon (train and test)" in note
+
+
+def test_the_check_refuses_a_pair_too_large_for_its_text_as_training_does(load, tmp_path):
+    write_pair(tmp_path / "train", "2", (8, 2100))
+    rows = [f"train/A/{n}.png,train/B/{n}.png,train/label/{n}.png,A road is built." for n in "123"]
+    (tmp_path / "manifest.csv").write_text("\n".join(["before,after,mask,caption", *rows]))
+    (problem,) = (problem for problem in check(load.config).problems if problem.serious)
+    assert "2 is 2100 x 8 px" in problem.message
+    with pytest.raises(ChangewiseError) as refusal:
+        load(["mask", "caption"], skip_problems=True)
+    assert problem.message in str(refusal.value)
+    assert load(["mask"]).splits["train"]
+
+
+def test_labels_of_unclear_meaning_cannot_be_skipped(load, tmp_path):
+    shutil.copytree(tmp_path / "train/label", tmp_path / "train/mask")
+    with pytest.raises(ChangewiseError, match=r"data\.folders\.mask=") as refusal:
+        load(skip_problems=True)
+    assert "skip_problems" not in str(refusal.value)
 
 
 def test_a_skipped_problem_that_names_no_pair_is_still_noted(load, tmp_path):

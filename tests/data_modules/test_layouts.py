@@ -172,8 +172,16 @@ def test_no_masks_at_all_is_no_problem(tmp_path):
 
 def test_two_mask_folders_need_a_choice(tmp_path):
     touch(tmp_path, "{A,B,label,mask}/1.png")
-    assert faults(read(tmp_path)) == [("name_clash", True)]
+    assert faults(read(tmp_path)) == [("unclear_role", True)]
     assert faults(read(tmp_path, folders={"mask": "mask"})) == []
+
+
+def test_a_mask_of_each_date_is_not_taken_for_the_change(tmp_path):
+    touch(tmp_path, "{images,masks}/x_{pre,post}.png")
+    assert faults(read(tmp_path)) == [("unclear_role", True)]
+    (tmp_path / "masks/x_pre.png").unlink()
+    corpus = read(tmp_path)
+    assert ([pair.mask.name for pair in pairs(corpus)], faults(corpus)) == (["x_post.png"], [])
 
 
 def test_one_name_in_two_folders_of_a_split(tmp_path):
@@ -218,6 +226,17 @@ def test_faulty_lists_are_reported(tmp_path):
     corpus = read(tmp_path)
     assert ids(corpus) == {"train": ["1"], "val": ["2"]}
     assert faults(corpus) == [("missing_file", True), ("leakage", True), ("unlisted_pair", False)]
+
+
+def test_a_publishers_lists_may_name_more_pairs_than_a_subset_has(tmp_path):
+    touch(tmp_path, "{A,B,label}/{1,2}.png")
+    (tmp_path / "train.txt").write_text("1.png\n3.png\n")
+    (tmp_path / "test.txt").write_text("2.png\n4.png\n")
+    corpus = read(tmp_path, "levir_cd")
+    assert ids(corpus) == {"train": ["1"], "test": ["2"]}
+    assert faults(corpus) == [("absent_pair", False)]
+    assert ("missing_file", True) in faults(read(tmp_path))
+    assert ("missing_file", True) in faults(read(touch(tmp_path, "{A,B}/x4.png"), "levir_cd"))
 
 
 def test_an_empty_list_is_pointed_out(tmp_path):
@@ -287,7 +306,7 @@ def test_sztaki_never_trains_on_a_test_window(tmp_path):
     rest = [pair.window for pair in splits["train"] if pair.scene == "Szada/1"]
     assert rest == [Window(0, 784, 448, 168), Window(448, 0, 192, 952)]
     assert (len(splits["train"]), faults(corpus)) == (6, [])
-    assert faults(read(tmp_path / "set/szada", "sztaki")) == [("missing_file", True)]
+    assert faults(read(tmp_path / "set/szada", "sztaki")) == [("absent_pair", False)]
 
 
 def test_oscd(tmp_path):
@@ -302,6 +321,8 @@ def test_oscd(tmp_path):
         "{imgs_1_rect,imgs_2_rect,cm.png}"
     )
     assert [problem.pairs for problem in corpus.problems] == [("pisa",), ()]
+    touch(tmp_path, top + "Train Labels/mumbai/cm/cm.png")
+    assert faults(read(tmp_path, "oscd"))[2:] == [("absent_pair", False)]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance
 from changewise.data_modules import leakage, overview
 from changewise.data_modules.generated.scene import make_scene
 from changewise.data_modules.images import Decoder
-from changewise.data_modules.leakage import find_copies, list_shots
+from changewise.data_modules.leakage import find_copies, leak_problems, list_shots
 from changewise.data_modules.likeness import fingerprint, near_leaks
 from changewise.data_modules.mask_encoding import MaskEncoding
 from changewise.data_modules.overview import read_overview
@@ -40,7 +40,7 @@ def surveyed(splits):
 
 
 def copies(**splits):
-    return find_copies(splits, surveyed(splits))
+    return leak_problems(find_copies(splits, surveyed(splits)))
 
 
 def near(**splits):

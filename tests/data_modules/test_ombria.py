@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 from scipy.ndimage import uniform_filter1d
 
+from changewise.data_modules.corpus import read_corpus
 from changewise.data_modules.readers import ombria
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS
@@ -36,6 +37,25 @@ def test_tiles_pair_by_number(root):
     assert names == ["S1_before_0013.png", "S1_after_0013.png", "S1_mask_0013.png"]
     assert pair.scene == pair.id
     assert "within known floods" in corpus.notes[0]
+
+
+def test_validation_is_apart_by_default_where_a_copy_has_tiles_on_both_sides(root, configure):
+    def splits(*words):
+        corpus = read_corpus(configure("data=ombria", f"data.root={root}", *words).data, TASKS)
+        numbers = {x: [int(p.id[-4:]) for p in pairs] for x, pairs in corpus.splits.items()}
+        return numbers, "may border" in corpus.notes[-1]
+
+    def renumber(old, new):
+        for path in root.glob(f"*/train/*/*{old:04d}.png"):
+            path.rename(path.with_name(path.name.replace(f"{old:04d}", f"{new:04d}")))
+
+    subset = splits()
+    renumber(4, 270)
+    assert splits() == ({"train": [1], "val": [270], "test": [13]}, False)
+    assert splits("data.val_apart=false") == ({"train": [1, 270], "test": [13]}, True)
+    renumber(1, 271)
+    assert splits() == ({"train": [270, 271], "test": [13]}, True)
+    assert subset == ({"train": [1, 4], "test": [13]}, True)
 
 
 def test_the_parent_folder_means_sentinel_2_and_says_so(root, caplog):

@@ -11,7 +11,6 @@ from changewise.data_modules.mixture import Source
 from changewise.data_modules.sampling import Stream
 from changewise.data_modules.tiles import cut
 from changewise.data_modules.windows import cover, partition
-from changewise.errors import ChangewiseError
 from changewise.language.facts import mask_facts
 from changewise.metrics.text_tallies import agrees
 from changewise.records import TASKS, Caption, Pair, Window
@@ -44,8 +43,6 @@ def test_a_scene_becomes_crops_and_never_a_thumbnail_unless_it_has_text():
     assert [tile.window[2:] for tile in cut(pair, extent, None, 256, 256)] == [(256, 256)] * 16
     described = Pair("p", "p", None, None, captions=(Caption("A road, top left."),))
     assert [tile.window for tile in cut(described, extent, None, 256, 256)] == [None]
-    with pytest.raises(ChangewiseError, match="limit"):
-        cut(described, Window(0, 0, 5000, 5000), None, 256, 256)
 
 
 @pytest.fixture

@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from changewise.cli.catalogue import CONF, choices
-from changewise.data_modules.folders import IMAGE_SUFFIXES, is_stray
+from changewise.data_modules.folders import IMAGE_SUFFIXES, is_stray, list_files
 
 #: Reads whatever no signature matches.
 FALLBACK = "folder"
@@ -20,7 +21,7 @@ _IMAGES, _OTHERS = 8, 200
 
 
 def detect_layout(root: Path) -> str:
-    """The config with the most expressions that all match."""
+    """The config with the most expressions that all match, unless the folder has a manifest."""
     paths = list(islice(list_paths(root.parent if root.is_file() else root), _MAX_PATHS))
     fitting = {
         name: len(signature)
@@ -28,7 +29,23 @@ def detect_layout(root: Path) -> str:
         if all(_matches(pattern, paths) for pattern in signature)
         and (not root.is_file() or _names_file(signature, root))
     }
-    return max(fitting, key=fitting.__getitem__, default=FALLBACK)
+    best = max(fitting, key=fitting.__getitem__, default=FALLBACK)
+    return FALLBACK if fitting and root.is_dir() and _has_own_manifest(root, best) else best
+
+
+def _has_own_manifest(root: Path, layout: str) -> bool:
+    """Generated scenes come with one, and a reader's own tables can look like one."""
+    from changewise.data_modules.generated import MARKER
+    from changewise.data_modules.manifest import SUFFIXES, find_manifest
+
+    if FALLBACK in _config(layout)["defaults"]:
+        return find_manifest(root) is not None
+    named = any(path.stem.lower() == "manifest" for path in list_files(root, SUFFIXES))
+    return named and not (root / MARKER).exists()
+
+
+def _config(layout: str) -> dict[str, Any]:
+    return yaml.safe_load((CONF / "data" / f"{layout}.yaml").read_bytes())
 
 
 def _names_file(signature: list[str], file: Path) -> bool:
@@ -42,8 +59,7 @@ def _names_file(signature: list[str], file: Path) -> bool:
 
 def signatures() -> dict[str, list[str]]:
     """Each file's own key. One that inherited a signature could not be told from its parent."""
-    files = {name: CONF / "data" / f"{name}.yaml" for name in choices("data")}
-    configs = {name: yaml.safe_load(file.read_bytes()) for name, file in files.items()}
+    configs = {name: _config(name) for name in choices("data")}
     return {name: each["signature"] for name, each in configs.items() if each.get("signature")}
 
 

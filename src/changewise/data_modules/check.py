@@ -1,6 +1,6 @@
 """The thorough check of a dataset: every pair decoded once, and every problem listed."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,26 +11,18 @@ from changewise.console import track
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import rule_subject
 from changewise.data_modules.folders import name_some, pairs_have
-from changewise.data_modules.leakage import (
-    Leak,
-    Splits,
-    exact_leaks,
-    leak_problems,
-    list_shots,
-    pairs_by_side,
-    shared_ground,
-)
+from changewise.data_modules.leakage import Leak, leak_problems, list_shots
 from changewise.data_modules.lenient import read_leniently
 from changewise.data_modules.likeness import fingerprint, near_leaks
 from changewise.data_modules.overview import read_overview
-from changewise.data_modules.splits import complete_splits
+from changewise.data_modules.plan import Plan, is_as_published, plan_splits, shared_scenes
 from changewise.data_modules.statistics import Area, describe
 from changewise.data_modules.survey import Survey, all_pairs, survey
 from changewise.data_modules.synthetic import find_record, mixed_in, sets_behind
 from changewise.errors import ChangewiseError
 from changewise.language.claims import read_whether
 from changewise.metrics.scoring import MIN_SCENES
-from changewise.records import Corpus, Pair, Problem, Task
+from changewise.records import TASKS, Corpus, Pair, Problem, Task
 
 #: Masks with more change than this are more likely inverted than not.
 _INVERTED_RATIO = 0.7
@@ -41,7 +33,10 @@ _CARVED_FIX = (
 
 @dataclass(frozen=True)
 class Findings:
-    """`tasks` are those that the data can train. `areas` has each decoded pair with a mask."""
+    """`tasks` are those that the data can train, once any serious problems are fixed.
+
+    `areas` has each decoded pair with a mask.
+    """
 
     corpus: Corpus
     found: Survey
@@ -67,59 +62,58 @@ def check(config: DataConfig) -> Findings:
     pairs, surveyed = all_pairs(corpus), survey(corpus, config)
     shown, found = _decodable(corpus, surveyed, config)
     decoded = _decode(all_pairs(shown), found)
-    copies = exact_leaks(shown.splits, found)
-    used = _training_splits(shown, found, config, [*surveyed.problems, *leak_problems(copies)])
-    known = found.with_blocks(pair for split in used.values() for pair in split)
-    published = copies + near_leaks(list_shots(shown.splits, found), decoded.prints, found)
-    carved = _carved_leaks(shown, used, known, decoded)
-    leaks = published + carved
+    synthetic = find_record(config.root) is not None  # It is only ever trained on.
+    plan = plan_splits(shown, replace(found, problems=surveyed.problems), config, TASKS, synthetic)
+    known = {(leak.seen.pair.id, leak.held_out.side) for leak in plan.leaks}
+    near = near_leaks(list_shots(shown.splits, found), decoded.prints, found)
+    near = [leak for leak in near if (leak.seen.pair.id, leak.held_out.side) not in known]
+    carved = _carved_leaks(plan, found, decoded)
     problems = [
-        *corpus.problems,
-        *surveyed.problems,
+        *plan.problems,
         *_decoding_problems(decoded.failures),
-        *leak_problems(published),
+        *plan.leak_problems,
+        *leak_problems(near, published=is_as_published(corpus, config)),
         *leak_problems(carved, _CARVED_FIX),
-        *shared_ground(used, known),
-        *_scene_problems(corpus, config),
+        *shared_scenes(corpus, config),
         *_synthetic_problems(pairs, config),
         *_mask_problems(decoded.areas),
         *_caption_problems(pairs, decoded.areas),
     ]
-    corpus = replace(corpus, notes=(*corpus.notes, *_carving_notes(corpus, used)))
-    statistics = describe(corpus, found, decoded.areas, decoded.classes)
     problems.sort(key=lambda problem: not problem.serious)
     tasks = _trainable(corpus.splits.get("train") or pairs, config)
+    notes = [*corpus.notes, *_carving_notes(plan)]
+    is_sound = not any(problem.serious for problem in problems)
+    if tasks and is_sound and not synthetic and not _can_train(plan, config):
+        tasks = ()
+        notes.append("Training needs labelled pairs for train and val. These can only be scored.")
+    corpus = replace(corpus, notes=tuple(notes))
+    statistics = describe(corpus, found, decoded.areas, decoded.classes)
+    leaks = [*plan.leaks, *near, *carved]
     return Findings(corpus, found, tasks, decoded.areas, leaks, problems, statistics)
 
 
-def _carving_notes(corpus: Corpus, used: Splits) -> list[str]:
-    if not (carved := [name for name in used if used[name] and not corpus.splits.get(name)]):
+def _can_train(plan: Plan, config: DataConfig) -> bool:
+    train, val = (_trainable(plan.splits.get(name, ()), config) for name in ("train", "val"))
+    return any(task in val for task in train)
+
+
+def _carving_notes(plan: Plan) -> list[str]:
+    used = plan.splits
+    if not (carved := [name for name in used if used[name] and not plan.given.get(name)]):
         return []
     sizes = " and ".join(f"{len(used[name]):,} for {name}" for name in carved)
     note = f"Training sets pairs aside from train: {sizes}."
     if few := [f"data.{name}_fraction" for name in carved if len(used[name]) < MIN_SCENES]:
         note += f" Scores on so few say little: add pairs, or raise {' and '.join(few)}."
-    return [note]
+    return [note, *plan.carving.notes]
 
 
-def _training_splits(
-    corpus: Corpus, found: Survey, config: DataConfig, problems: Sequence[Problem]
-) -> dict[str, list[Pair]]:
-    serious = (problem for problem in (*corpus.problems, *problems) if problem.serious)
-    skipped = {key for problem in serious if config.skip_problems for key in problem.pairs}
-    usable = {
-        name: [pair for pair in pairs if pair.id in found.headers and pair.id not in skipped]
-        for name, pairs in corpus.splits.items()
-    }
-    # A synthetic set is only ever trained on.
-    return usable if find_record(config.root) else complete_splits(usable, config, found)[0]
-
-
-def _carved_leaks(corpus: Corpus, used: Splits, found: Survey, decoded: _Decoded) -> list[Leak]:
+def _carved_leaks(plan: Plan, found: Survey, decoded: _Decoded) -> list[Leak]:
     """Near copies between the parts that train is carved into."""
-    parts = {name: used[name] for name in used if name == "train" or not corpus.splits.get(name)}
-    whole = {pair.id for pair in all_pairs(corpus)}
-    blocks = [pair for pairs in parts.values() for pair in pairs if pair.id not in whole]
+    used = plan.splits
+    parts = {name: used[name] for name in used if name == "train" or not plan.given.get(name)}
+    blocks = [pair for pairs in parts.values() for pair in pairs if pair.id not in found.headers]
+    found = found.with_blocks(blocks)
     prints = decoded.prints | _decode(blocks, found).prints
     return near_leaks(list_shots(parts, found), prints, found)
 
@@ -170,29 +164,6 @@ def _decoding_problems(failures: Mapping[str, str]) -> Iterator[Problem]:
         causes = name_some(failures.values(), 3)
         message = f"{pairs_have(len(failures))} files that do not decode: {causes}."
         yield Problem("undecodable_file", message, True, tuple(failures))
-
-
-def _scene_problems(corpus: Corpus, config: DataConfig) -> Iterator[Problem]:
-    scenes: dict[str, dict[str, list[Pair]]] = defaultdict(lambda: defaultdict(list))
-    for side, pairs in pairs_by_side(corpus.splits).items():
-        for pair in pairs:
-            scenes[pair.scene][side].append(pair)
-    shared = {scene: sides for scene, sides in scenes.items() if len(sides) > 1}
-    if not shared:
-        return
-    seen = [pair for sides in shared.values() for part in [*sides.values()][:-1] for pair in part]
-    # A dataset's own reader keeps its published split, and windows are drawn on purpose.
-    by_design = config.reader != "folder" or all(pair.window for pair in seen)
-    names = name_some([f"{scene} ({' and '.join(sides)})" for scene, sides in shared.items()])
-    advice = (
-        "The split is kept, and its scores measure accuracy within known scenes."
-        if by_design
-        else "Keep each scene's pairs in one split. If the file names only seem to name scenes, "
-        "set data.scene_pattern=null."
-    )
-    count = "1 scene is" if len(shared) == 1 else f"{len(shared):,} scenes are"
-    message = f"{count} in more than one split: {names}. {advice}"
-    yield Problem("shared_scene", message, not by_design, tuple(pair.id for pair in seen))
 
 
 def _synthetic_problems(pairs: Sequence[Pair], config: DataConfig) -> Iterator[Problem]:

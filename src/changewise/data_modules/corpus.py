@@ -13,10 +13,9 @@ import numpy as np
 from changewise.console import track
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contract import breaches, check_types
-from changewise.data_modules.folders import name_some
 from changewise.data_modules.images import Decoder
-from changewise.data_modules.leakage import find_copies
-from changewise.data_modules.splits import complete_splits, take_fraction
+from changewise.data_modules.plan import plan_splits
+from changewise.data_modules.splits import take_fraction
 from changewise.data_modules.survey import Survey, all_pairs, survey
 from changewise.data_modules.tiles import Tile, cut
 from changewise.errors import ChangewiseError
@@ -30,6 +29,8 @@ log = logging.getLogger(__name__)
 
 #: Rules say nothing about a tile with more than this share unlabelled: it might be false.
 _MAX_UNLABELLED = 0.1
+#: Going on past these would misread the labels, or give runs with other heads other pairs.
+_NEVER_SKIPPED = ("too_large", "unclear_role", "whole_cover")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Dataset:
     """`config` has the value range in use, unless 8-bit. `legend` is None for binary change.
 
     `withheld` are the training pairs that `real_fraction` leaves out, without their labels.
+    `leaks` forbid training, and `kept_out` are pairs that would have leaked if trained on.
     """
 
     name: str
@@ -47,6 +49,8 @@ class Dataset:
     legend: Legend | None
     survey: Survey
     withheld: tuple[Pair, ...]
+    leaks: tuple[Problem, ...]
+    kept_out: tuple[Pair, ...]
 
     def pairs(self, split: str) -> list[Pair]:
         return list({tile.pair.id: tile.pair for tile in self.splits.get(split, ())}.values())
@@ -94,20 +98,20 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
     if train_only:
         corpus = replace(corpus, splits={"train": all_pairs(corpus)}, notes=())
     found = survey(corpus, config)
-    splits, notes = _usable_pairs(corpus, found, config)
+    plan = plan_splits(corpus, found, config, tasks, train_only)
+    _stop_at_problems(plan.problems, found, config)
     assert found.decoder is not None
-    splits, carved = (splits, []) if train_only else complete_splits(splits, config, found)
+    splits, notes = dict(plan.splits), [*corpus.notes, *plan.notes]
     pairs = [pair for split in splits.values() for pair in split]
     subject = rule_subject(pairs, config) if {"caption", "qa"} & set(tasks) else None
     withheld: list[Pair] = []
     if config.real_fraction < 1 and (train := splits.get("train")):
         splits["train"], withheld = take_fraction(train, config.real_fraction, config.real_seed)
-        carved.append(f"Only {len(splits['train']):,} of {len(train):,} training pairs are used.")
+        notes.append(f"Only {len(splits['train']):,} of {len(train):,} training pairs are used.")
     tiles = {
         name: _tiles(split, name == "train", tasks, subject, found, config)
         for name, split in splits.items()
     }
-    notes = [*corpus.notes, *notes, *carved]
     if subject:
         notes.append("Captions and questions are rule-generated from the masks.")
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items())
@@ -121,10 +125,18 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
     config = config.model_copy(update={"value_range": used})
     names = found.decoder.encoding.names
     legend = Legend(names, any(pair.cover for pair in pairs)) if len(names) > 2 else None
-    every_note = tuple(filter(None, [config.notice, *notes]))
-    known = found.with_blocks(pairs)
+    leaks = (x for x in plan.leak_problems if x.serious and not (config.skip_problems and x.pairs))
     return Dataset(
-        corpus.name, config, tiles, every_note, found.decoder, legend, known, tuple(withheld)
+        corpus.name,
+        config,
+        tiles,
+        tuple(filter(None, [config.notice, *notes])),
+        found.decoder,
+        legend,
+        found.with_blocks(pairs),
+        tuple(withheld),
+        tuple(leaks),
+        tuple(plan.kept_out),
     )
 
 
@@ -133,34 +145,17 @@ def rule_subject(pairs: Iterable[Pair], config: DataConfig) -> str | None:
     return None if any(pair.captions or pair.questions for pair in pairs) else config.subject
 
 
-def _usable_pairs(
-    corpus: Corpus, found: Survey, config: DataConfig
-) -> tuple[dict[str, list[Pair]], list[str]]:
-    """Stop at serious problems, or leave their pairs out if the config says so."""
-    problems = [*corpus.problems, *found.problems]
+def _stop_at_problems(problems: list[Problem], found: Survey, config: DataConfig) -> None:
     serious = [problem for problem in problems if problem.serious]
-    if found.decoder is None or (serious and not config.skip_problems):
-        raise _refusal(config, serious, can_skip=found.decoder is not None)
-    # Published splits are kept as they are, so leakage is said loudly and stops nothing.
-    leaks = find_copies(corpus.splits, found)
-    for problem in (*problems, *leaks):
+    can_skip = found.decoder is not None and not any(x.kind in _NEVER_SKIPPED for x in serious)
+    if not can_skip or (serious and not config.skip_problems):
+        raise refusal(f"The data in {config.root} has problems:", serious, can_skip)
+    for problem in problems:
         log.warning(problem.message)
-    skipped = {
-        key for problem in (*serious, *leaks) if config.skip_problems for key in problem.pairs
-    }
-    notes = [leak.message for leak in leaks if not config.skip_problems]
-    if skipped:
-        notes.append(f"{len(skipped):,} of the pairs had problems, and are left out.")
-    if passed := dict.fromkeys(problem.kind for problem in serious if not problem.pairs):
-        notes.append(f"data.skip_problems=true passed over serious problems: {name_some(passed)}.")
-    kept = {
-        name: [p for p in pairs if p.id not in skipped] for name, pairs in corpus.splits.items()
-    }
-    return kept, notes
 
 
-def _refusal(config: DataConfig, problems: Iterable[Problem], can_skip: bool) -> ChangewiseError:
-    lines = [f"The data in {config.root} has problems:", *(f"- {p.message}" for p in problems)]
+def refusal(heading: str, problems: Iterable[Problem], can_skip: bool) -> ChangewiseError:
+    lines = [heading, *(f"- {problem.message}" for problem in problems)]
     if can_skip:
         lines.append("To leave those pairs out and go on, set data.skip_problems=true.")
     return ChangewiseError("\n".join(lines))

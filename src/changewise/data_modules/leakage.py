@@ -1,17 +1,18 @@
-"""The same imagery in two splits: the quick search, for identical files and overlapping windows."""
+"""The same imagery in two splits: the quick search, for identical files and overlapping ground."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from changewise.data_modules.folders import IMAGE_SUFFIXES, list_files, name_some
+from changewise.data_modules.ground import footprints, overlapping
 from changewise.data_modules.rasters import read_raster
 from changewise.data_modules.survey import Survey
 from changewise.data_modules.windows import partition, spread
@@ -25,6 +26,7 @@ _SAMPLE_BYTES = 4096
 #: A tile is flat if fewer than this share of its pixels differ from their neighbours.
 _FLAT_SHARE = 0.05
 _FLAT_SIDE, _FLAT_WINDOWS = 512, 16
+_FIX = "Keep each image, and each piece of ground, in one split."
 
 
 class Shot(NamedTuple):
@@ -71,14 +73,13 @@ def list_shots(splits: Splits, found: Survey) -> list[Shot]:
     ]
 
 
-def find_copies(splits: Splits, found: Survey) -> list[Problem]:
-    return leak_problems(exact_leaks(splits, found))
+def find_leaks(splits: Splits, found: Survey) -> list[Leak]:
+    return [*find_copies(splits, found), *shared_ground(splits, found)]
 
 
-def leak_problems(
-    leaks: Iterable[Leak], fix: str = "Keep each image in one split."
-) -> list[Problem]:
+def leak_problems(leaks: Iterable[Leak], fix: str = _FIX, published: bool = False) -> list[Problem]:
     """A problem for each two splits. Leaving its pairs out keeps the held-out split whole."""
+    fix = "The split is the publisher's, and is used as published." if published else fix
     by_sides: dict[tuple[str, str], dict[str, Leak]] = defaultdict(dict)
     for leak in leaks:
         by_sides[leak.seen.side, leak.held_out.side].setdefault(leak.seen.pair.id, leak)
@@ -91,11 +92,16 @@ def leak_problems(
             f"Leakage: {count} imagery with {held_out}, which inflates {held_out} scores: "
             f"{name_some(by_pair.values(), 3)}. {fix}"
         )
-        problems.append(Problem("leakage", message, True, tuple(by_pair)))
+        problems.append(Problem("leakage", message, not published, tuple(by_pair)))
     return problems
 
 
-def exact_leaks(splits: Splits, found: Survey) -> list[Leak]:
+def seen_of_test(leaks: Iterable[Leak]) -> list[Pair]:
+    """The pairs that give test away. Validation is left aside, since a refit trains on it."""
+    return [leak.seen.pair for leak in leaks if leak.held_out.side == "test"]
+
+
+def find_copies(splits: Splits, found: Survey) -> list[Leak]:
     groups = _copies(list_shots(splits, found))
     return [leak for group in groups for leak in _overlaps(group, found)]
 
@@ -126,35 +132,14 @@ def join_scenes(pairs: Sequence[Pair], extent: Callable[[Pair], Window]) -> list
     return [replace(pair, scene=name(pair.scene)) for pair in pairs] if joined else list(pairs)
 
 
-def shared_ground(splits: Splits, found: Survey) -> Iterator[Problem]:
-    """Georeferenced pairs of two splits whose bounds overlap by a pixel or more."""
-    by_crs: dict[object, dict[str, list[Pair]]] = defaultdict(lambda: defaultdict(list))
-    for side, pairs in pairs_by_side(splits).items():
-        for pair in pairs:
-            if (header := found.headers.get(pair.id)) and header.crs and header.transform:
-                by_crs[header.crs][side].append(pair)
-    meetings = {}
-    for sides in by_crs.values():
-        for seen, held_out in combinations(sides.values(), 2):
-            boxes = np.array([_bounds(pair, found) for pair in held_out])
-            for pair in seen:
-                own = _bounds(pair, found)
-                meets = ((boxes[:, :2] < own[2:]) & (own[:2] < boxes[:, 2:])).all(axis=1)
-                if meets.any():
-                    meetings[pair.id] = f"{pair.id} and {held_out[meets.argmax()].id}"
-    if meetings:
-        message = (
-            f"Pairs of two splits overlap on the map: {name_some(meetings.values(), 3)}. "
-            "Scores there measure accuracy on known ground."
-        )
-        yield Problem("shared_ground", message, False, tuple(meetings))
-
-
-def _bounds(pair: Pair, found: Survey) -> np.ndarray:
-    """Drawn in by nearly half a pixel, so that neighbours do not touch."""
-    top, left, height, width = found.extent(pair)
-    corners = np.array([(left + 0.4, left + width - 0.4), (top + 0.4, top + height - 0.4), (1, 1)])
-    return np.sort((found.headers[pair.id].matrix @ corners)[:2]).T.ravel()
+def shared_ground(splits: Splits, found: Survey) -> Iterator[Leak]:
+    """Georeferenced pairs of two splits that overlap by a pixel or more."""
+    sides = pairs_by_side(splits)
+    shapes = footprints(chain(*sides.values()), found.headers)
+    for seen, held_out in combinations(sides, 2):
+        for pair, other in overlapping(sides[seen], sides[held_out], shapes):
+            shots = Shot(seen, pair, "before"), Shot(held_out, other, "before")
+            yield Leak(*shots, "overlaps on the map with")
 
 
 def _copies(shots: list[Shot]) -> list[list[Shot]]:

@@ -10,14 +10,15 @@ import numpy as np
 
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contents import Contents, contents, data_ids
-from changewise.data_modules.corpus import Dataset, parse_data_config
-from changewise.data_modules.leakage import Leak, exact_leaks, leak_problems
+from changewise.data_modules.corpus import Dataset, parse_data_config, refusal
+from changewise.data_modules.imprints import Hasher, Imprint
+from changewise.data_modules.leakage import Leak, find_leaks, leak_problems, seen_of_test
 from changewise.data_modules.survey import Survey
 from changewise.data_modules.synthetic import load_real, load_synthetic
 from changewise.data_modules.tiles import Tile
 from changewise.data_modules.windows import spread
 from changewise.errors import ChangewiseError
-from changewise.records import SPLITS, Legend, Pair, Task
+from changewise.records import SPLITS, Legend, Pair, Problem, Task
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class Mixture:
 
     main: Dataset
     others: Mapping[str, Dataset]
-    #: Notes on imagery that one dataset trains on and another holds out.
+    #: Notes on held-out imagery that training meets. Only data that is loaded to score has any.
     leaks: tuple[str, ...] = ()
 
     @property
@@ -65,7 +66,7 @@ class Mixture:
     def notes(self) -> list[str]:
         synthetic = [SYNTHETIC_NOTE] * self.main.config.synthetic.is_used
         if not self.others:
-            return [*self.main.notes, *synthetic]
+            return [*self.main.notes, *self.leaks, *synthetic]
         own = [f"{dataset.name}: {note}" for dataset in self.datasets for note in dataset.notes]
         return [*own, *self.leaks, *synthetic]
 
@@ -227,8 +228,13 @@ def parse_datasets(values: Mapping[str, Any]) -> tuple[DataConfig, dict[str, Dat
 
 
 def load_mixture(
-    data: DataConfig, mix: Mapping[str, DataConfig], tasks: Collection[Task]
+    data: DataConfig,
+    mix: Mapping[str, DataConfig],
+    tasks: Collection[Task],
+    trained_on: Imprint | None = None,
+    to_score: bool = False,
 ) -> Mixture:
+    """Splits that leak are refused or, `to_score`, noted. `trained_on` is a stored run's."""
     main, others = load_real(data, tasks), {}
     for key, config in mix.items():
         try:
@@ -242,12 +248,47 @@ def load_mixture(
             f"The datasets of {mixture.name} have different classes. Give them the same names "
             "under labels.classes, in the same order, or make all but one binary."
         )
-    fix = "The mixed datasets overlap: remove these pairs from one of them."
-    shared = _leaks_between(mixture.datasets) if others else ()
-    leaks = tuple(problem.message for problem in leak_problems(shared, fix))
+    shared = list(_leaks_between(mixture.datasets)) if others else []
+    if data.skip_problems and shared:
+        others = {key: _without(dataset, shared) for key, dataset in others.items()}
+        mixture, shared = Mixture(_without(main, shared), others), []
+    leaks = [
+        *_earlier_leaks(mixture.datasets, trained_on or {}),
+        *(leak for dataset in mixture.datasets for leak in dataset.leaks),
+        *leak_problems(shared, "The mixed datasets overlap: remove these pairs from one of them."),
+    ]
+    if leaks and not to_score:
+        heading = f"The splits of {mixture.name} leak, so it is not trained on:"
+        error = refusal(heading, leaks, can_skip=all(leak.pairs for leak in leaks))
+        for key in (key for key, dataset in others.items() if dataset.leaks):
+            error.add_note(f"For the dataset mix.{key}, write mix.{key}. in place of data.")
+        raise error
     for leak in leaks:
-        log.warning(leak)
-    return replace(mixture, leaks=leaks)
+        log.warning(leak.message)
+    return replace(mixture, leaks=tuple(leak.message for leak in leaks))
+
+
+def _without(dataset: Dataset, leaks: Sequence[Leak]) -> Dataset:
+    own = [leak for leak in leaks if leak.seen.pair.id in dataset.survey.headers]
+    if not (ids := {leak.seen.pair.id for leak in own}):
+        return dataset
+    splits = {x: [t for t in tiles if t.pair.id not in ids] for x, tiles in dataset.splits.items()}
+    note = f"{len(ids):,} of the pairs are left out, since another dataset holds them out."
+    kept_out = (*dataset.kept_out, *seen_of_test(own))
+    return replace(dataset, splits=splits, notes=(*dataset.notes, note), kept_out=kept_out)
+
+
+def _earlier_leaks(datasets: Sequence[Dataset], trained_on: Imprint) -> Iterator[Problem]:
+    """A stored run whose own split let it train on what is held out here, or overlaps that."""
+    kept_out = (pair for dataset in datasets for pair in dataset.kept_out if trained_on)
+    met = Hasher(by_date=False).imprint(dict.fromkeys(kept_out))
+    if count := sum(x in trained_on.get(key, ()) for key, windows in met.items() for x in windows):
+        yield Problem(
+            "leakage",
+            f"NOT HELD OUT: the model was trained on {count:,} pairs that share ground or imagery "
+            "with the held-out splits, which inflates its scores. If the data and its settings are "
+            "as they were, the run's own split leaked. Start a new run, which keeps them apart.",
+        )
 
 
 def _leaks_between(datasets: Sequence[Dataset]) -> Iterator[Leak]:
@@ -257,7 +298,7 @@ def _leaks_between(datasets: Sequence[Dataset]) -> Iterator[Leak]:
             splits[name] += (tile.pair for tile in tiles)
     owner = {key: dataset for dataset in datasets for key in dataset.survey.headers}
     found = Survey({key: dataset.survey.headers[key] for key, dataset in owner.items()}, None, ())
-    leaks = exact_leaks(splits, found)
+    leaks = find_leaks(splits, found)
     return (x for x in leaks if owner[x.seen.pair.id] is not owner[x.held_out.pair.id])
 
 

@@ -50,7 +50,8 @@ def cover_problems(sample: Sample, decoder: Decoder) -> Iterator[Problem]:
             "whole_cover",
             f"The two dates' maps give the same class to {same / marked:.0%} of the ground that "
             "they mark, which would all be read as change. If they cover unchanged ground too, "
-            "start data.labels.classes with unchanged:[] and give every value a class.",
+            "start data.labels.classes with unchanged:[] and give every value a class. If not, "
+            "give each pair a change mask as well.",
         )
 
 

@@ -4,22 +4,27 @@ import hashlib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import pairwise, product
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, pairwise, product
+from typing import Any
 
 import numpy as np
 
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.leakage import join_scenes
+from changewise.data_modules.ground import footprints, overlapping
+from changewise.data_modules.leakage import join_scenes, shared_ground
 from changewise.data_modules.survey import Survey
-from changewise.records import Pair, Window
+from changewise.records import Pair, Problem, Window
 
 #: With fewer scenes than this, whole ones are too coarse to set aside, and blocks are used.
 _MIN_SCENES = 9
 _MIN_BLOCK = 64
 #: A strip this thin, where a block's edge grazes a tile, is left out.
 _SLIVER = 16
+#: Ground is set aside in squares of this many pairs a side. Smaller ones lose more at their edges.
+_SQUARE = 8
 _OFFSETS = re.compile(r"_(?!(?:19|20)\d\d_(?:19|20)\d\d$)(\d{4})_(\d{4})$")
 BLOCKS_NOTE = (
     "Held-out pairs are blocks of the training scenes. Scores measure accuracy within those "
@@ -27,41 +32,111 @@ BLOCKS_NOTE = (
 )
 
 
-def carve(pairs: Sequence[Pair], fraction: float) -> tuple[list[Pair], list[Pair]]:
+Halves = tuple[list[Pair], list[Pair]]
+
+
+@dataclass(frozen=True)
+class Carving:
+    """`kept_out` are the test pairs and the straddlers, where the splits follow the map."""
+
+    splits: dict[str, list[Pair]]
+    notes: Sequence[str] = ()
+    kept_out: Sequence[Pair] = ()
+    problems: Sequence[Problem] = ()
+
+
+def carve(pairs: Sequence[Pair], fraction: float) -> Halves:
     """Set whole scenes aside by a hash of their names, the same for every seed and machine."""
-    scenes = sorted({p.scene for p in pairs}, key=lambda s: hashlib.sha256(s.encode()).digest())
+    scenes = sorted({p.scene for p in pairs}, key=_hash)
     held = set(scenes[: min(max(1, round(fraction * len(scenes))), len(scenes) - 1)])
     return [p for p in pairs if p.scene not in held], [p for p in pairs if p.scene in held]
 
 
-def take_fraction(pairs: Sequence[Pair], share: float, seed: int) -> tuple[list[Pair], list[Pair]]:
+def take_fraction(pairs: Sequence[Pair], share: float, seed: int) -> Halves:
     """The pairs that keep their labels, and the rest without any. Smaller shares are subsets."""
-    ranked = sorted(pairs, key=lambda pair: hashlib.sha256(f"{seed} {pair.id}".encode()).digest())
+    ranked = sorted(pairs, key=lambda pair: _hash(f"{seed} {pair.id}"))
     kept = {pair.id for pair in ranked[: max(1, round(share * len(pairs)))]}
     bare = (Pair(p.id, p.scene, p.before, p.after, window=p.window) for p in pairs)
     return [p for p in pairs if p.id in kept], [p for p in bare if p.id not in kept]
 
 
-def complete_splits(
-    splits: dict[str, list[Pair]], config: DataConfig, found: Survey
-) -> tuple[dict[str, list[Pair]], list[str]]:
-    """Add the splits that are missing. Also gives any note that results must carry."""
+def complete_splits(splits: dict[str, list[Pair]], config: DataConfig, found: Survey) -> Carving:
+    """Add the splits that are missing: by scene or, where scenes overlap on the map, by ground."""
     fractions = {"test": config.test_fraction, "val": config.val_fraction}
     wanted = {name: share for name, share in fractions.items() if share and not splits.get(name)}
     train = splits.get("train")
     if not train or not wanted:
-        return splits, []
+        return Carving(splits)
     scenes = join_scenes(train, found.extent)
     parts = _blocks(scenes, config.crop, found)
     if _count(parts) == 1:  # One scene that cannot be cut gives up whole pairs.
         parts = join_scenes([replace(pair, scene=pair.id) for pair in train], found.extent)
     notes = [BLOCKS_NOTE] if _count(parts) > _count(scenes) else []
-    splits = {**splits, "train": parts}
+    carved = _carve_each(parts, wanted, carve)
+    if not (leak := next(shared_ground(carved, found.with_blocks(parts)), None)):
+        return Carving(splits | carved, notes)
+    # Where every pair overlaps every other, only blocks of them can be kept apart.
+    as_one = [replace(pair, scene=train[0].scene) for pair in train]
+    only_val = {name: share for name, share in wanted.items() if name == "val"}
+    for shares, is_one in product((wanted, only_val), (False, True)):
+        pieces = _blocks(as_one, config.crop, found) if is_one else parts
+        if apart := _by_ground(pieces, shares, found):
+            said = [*([BLOCKS_NOTE] if is_one else notes), *apart.notes]
+            return Carving(splits | apart.splits, said, apart.kept_out)
+    message = (
+        f"The pairs overlap on the map so much that none can be held out, as where {leak}. Add "
+        "pairs of other ground. If the files' georeferencing is wrong, correct or remove it."
+    )
+    return Carving(splits | carved, notes, problems=[Problem("shared_ground", message)])
+
+
+def _carve_each(
+    pairs: list[Pair], wanted: Mapping[str, float], cut: Callable[[Sequence[Pair], float], Halves]
+) -> dict[str, list[Pair]]:
+    splits = {"train": pairs}
     for name, share in wanted.items():
         # Validation is needed to train at all, so test never takes its last chance.
         if name == "val" or _count(splits["train"]) > len(wanted):
-            splits["train"], splits[name] = carve(splits["train"], share)
-    return splits, notes
+            splits["train"], splits[name] = cut(splits["train"], share)
+    return splits
+
+
+def _by_ground(pairs: list[Pair], wanted: Mapping[str, float], found: Survey) -> Carving | None:
+    """None if no pair would be left to train on."""
+    shapes = footprints(pairs, found.with_blocks(pairs).headers)
+    splits = _carve_each(pairs, wanted, partial(_carve_ground, shapes))
+    used = {pair.id for pair in chain(*splits.values())}
+    note = "Pairs overlap on the map, so the splits are carved by ground."
+    if straddlers := [pair for pair in pairs if pair.id not in used]:
+        note += (
+            f" That leaves out {len(straddlers):,} at their edges, and scores measure accuracy "
+            "beside the training ground."
+        )
+    kept_out = [*straddlers, *splits.get("test", ())]
+    return Carving(splits, [note], kept_out) if splits["train"] else None
+
+
+def _carve_ground(
+    shapes: Mapping[str, np.ndarray], pairs: Sequence[Pair], fraction: float
+) -> Halves:
+    """Set scenes aside a square of the map at a time, and drop the pairs that reach into them."""
+    ranks: dict[str, tuple[Any, ...]] = {pair.scene: (_hash(pair.scene),) for pair in pairs}
+    if placed := sorted((pair for pair in pairs if pair.id in shapes), key=lambda pair: pair.id):
+        corners = np.array([shapes[pair.id] for pair in placed])
+        centres, side = corners.mean(axis=1), np.median(np.ptp(corners, axis=1), axis=0)
+        # In quarters of a pair's side, so that all the years of one place rank the same.
+        places = np.rint(4 * (centres - centres.min(axis=0)) / side).astype(int)
+        for pair, square, at in zip(placed, *np.divmod(places, 4 * _SQUARE), strict=True):
+            ranks[pair.scene] = (_hash(str(square.tolist())), at.max(), *at)
+    first = set(sorted(ranks.values())[: max(1, round(fraction * len(ranks)))])
+    held = [pair for pair in pairs if ranks[pair.scene] in first]
+    rest = [pair for pair in pairs if ranks[pair.scene] not in first]
+    straddlers = {pair.id for pair, _ in overlapping(rest, held, shapes)}
+    return [pair for pair in rest if pair.id not in straddlers], held
+
+
+def _hash(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()
 
 
 def _count(pairs: Sequence[Pair]) -> int:

@@ -94,8 +94,22 @@ def all_pairs(corpus: Corpus) -> list[Pair]:
     return list({pair.id: pair for pairs in corpus.splits.values() for pair in pairs}.values())
 
 
+def has_publisher(config: DataConfig) -> bool:
+    """Conversation files are as often one's own, and their homepage is only an example."""
+    return bool(config.homepage) and config.reader != "conversations"
+
+
+def subset_remark(config: DataConfig, absent: str) -> Problem:
+    message = (
+        f"This is a subset of {config.name}, which lacks {absent}. Its scores are not comparable "
+        "with published ones."
+    )
+    return Problem("absent_pair", message, serious=False)
+
+
 def survey(corpus: Corpus, config: DataConfig) -> Survey:
-    faults, census, changes, pairs = _Faults(), Census(), Census(), all_pairs(corpus)
+    faults, census, changes = _Faults(), Census(), Census()
+    pairs, absent = _present(corpus, config)
     dates: dict[str, tuple[Header, Header]] = {}
     counted: set[Path] = set()
     for pair in track(pairs, "Checking files"):
@@ -107,7 +121,7 @@ def survey(corpus: Corpus, config: DataConfig) -> Survey:
             faults.add("unreadable_file", pair, error)
     band_count, dtype = _check_bands([p for p in pairs if p.id in dates], dates, config, faults)
     headers_by_id = {p.id: dates[p.id][0] for p in pairs if p.id in dates and not faults.has(p)}
-    found = Survey(headers_by_id, None, tuple(faults.problems()))
+    found = Survey(headers_by_id, None, (*faults.problems(), *absent))
     if not headers_by_id:
         return found
     try:
@@ -118,7 +132,8 @@ def survey(corpus: Corpus, config: DataConfig) -> Survey:
     bands = tuple(config.bands) if config.bands else None
     decoder = Decoder(band_count, encoding, bands, (0, 255), config.nodata, config.align, change)
     if dtype != "uint8":
-        usable = [p for p in corpus.splits.get("train") or pairs if p.id in headers_by_id]
+        usable = [p for p in corpus.splits.get("train", ()) if p.id in headers_by_id]
+        usable = usable or [p for p in pairs if p.id in headers_by_id]
         decoder, fills = learn_range(choose_sample([(p, found.extent(p)) for p in usable]), decoder)
         decoder = replace(decoder, value_range=config.value_range or decoder.value_range)
         remarks += fills
@@ -129,6 +144,16 @@ def survey(corpus: Corpus, config: DataConfig) -> Survey:
     gaps = any(h.nodata is not None or h.transparent or h.masked for h in every)
     gaps = gaps or decoder.nodata is not None or config.align or dtype.startswith("float")
     return Survey(headers_by_id, decoder, (*found.problems, *remarks), gaps)
+
+
+def _present(corpus: Corpus, config: DataConfig) -> tuple[list[Pair], list[Problem]]:
+    """A publisher's index lists every pair, also in a copy that holds only some of them."""
+    listed = all_pairs(corpus)
+    here = [p for p in listed if has_publisher(config) and (p.before.exists() or p.after.exists())]
+    if len(here) in (0, len(listed)):
+        return listed, []
+    absent = f"both images of {len(listed) - len(here):,} of its {len(listed):,} pairs"
+    return here, [subset_remark(config, absent)]
 
 
 def _change_encoding(

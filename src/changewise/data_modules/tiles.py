@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from changewise.data_modules.images import Decoder, Pixels
-from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.data_modules.windows import cover
-from changewise.errors import ChangewiseError
 from changewise.records import Caption, Origin, Pair, Question, Task, Window
 
 
@@ -51,16 +49,10 @@ class Tile:
 
 def cut(pair: Pair, extent: Window, decoder: Decoder, side: int, stride: int) -> Sequence[Tile]:
     """Cut a pair into tiles, unless it has text: a crop would make that false."""
-    whole, longest = Tile(pair.id, pair, decoder, pair.captions, pair.questions), max(extent[2:])
-    if not (pair.captions or pair.questions) and longest > side:
-        return [
-            replace(whole, id=f"{pair.id}@{at.top},{at.left}", window=at, overlap=overlap)
-            for at, overlap in cover(extent, side, stride)
-        ]
-    if longest > MAX_WHOLE_SIDE:
-        raise ChangewiseError(
-            f"{pair.id} is {extent.width} x {extent.height} px and has text, so it must be seen "
-            f"whole, and the limit for that is {MAX_WHOLE_SIDE} px. Shrink it, or train its mask "
-            "alone with loss.weights.caption=0 loss.weights.qa=0."
-        )
-    return [whole]
+    whole = Tile(pair.id, pair, decoder, pair.captions, pair.questions)
+    if pair.captions or pair.questions or max(extent[2:]) <= side:
+        return [whole]
+    return [
+        replace(whole, id=f"{pair.id}@{at.top},{at.left}", window=at, overlap=overlap)
+        for at, overlap in cover(extent, side, stride)
+    ]

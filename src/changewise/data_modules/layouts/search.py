@@ -236,15 +236,23 @@ def _choose(role: Role, named: Mapping[str, list[Path]], found: Search) -> list[
             f"{one} and {other} could both be the {role} folder. "
             f"Choose one, as in data.folders.{role}={best[0]}."
         )
-        found.problems.append(Problem("name_clash", message))
+        found.problems.append(Problem("unclear_role", message))
     return named[best[0]] if best else []
 
 
 def _later_masks(masks: list[Path], found: Search) -> list[Path]:
-    """Where each date has a mask, as in xBD, the later one shows what happened."""
+    """In xBD the later date's mask is the change. Elsewhere the difference may be."""
     dates = {path: found.words.sure_date_in(path.stem) for path in masks}
     if set(dates.values()) != set(DATES):
         return masks
-    note = "Each date has a mask, and the later date's is taken as the change."
-    found.notes += [] if note in found.notes else [note]
-    return [path for path in masks if dates[path] == "after"]
+    later = [path for path in masks if dates[path] == "after"]
+    if "_post_disaster" in later[0].name.lower():
+        found.notes = ["Each date has a mask, and the later date's is taken as the change."]
+    elif not any(problem.kind == "unclear_role" for problem in found.problems):
+        message = (
+            f"Each date has a mask in {later[0].parent}. If the later ones mark the change, move "
+            "the earlier ones away. If each shows what is there at its date, put them in folders "
+            "called label1 and label2, and the change is where they differ."
+        )
+        found.problems.append(Problem("unclear_role", message))
+    return later

@@ -15,6 +15,7 @@ from changewise.data_modules import folders, manifest
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.layouts import FolderNames, Listing, lists, missing_labels, read_layout
 from changewise.data_modules.layouts.names import Vocabulary
+from changewise.data_modules.survey import has_publisher, subset_remark
 from changewise.errors import ChangewiseError
 from changewise.records import Corpus, Pair, Problem, Task
 
@@ -53,6 +54,10 @@ def _read_folders(config: Config) -> Listing:
     if not found.has_splits:
         if list_files := lists.find_lists(root, found.pairs, words):
             found.splits, problems = lists.split_by_lists(found.pairs, list_files)
+            # Where the lists place every pair that is here, they only name more than are here.
+            is_listed = "train" in list_files.values() and has_publisher(config)
+            if is_listed and {problem.kind for problem in problems} == {"missing_file"}:
+                problems = [subset_remark(config, "some of the pairs that its lists name")]
             found.problems += problems
         else:
             found.splits = lists.split_by_prefix(found.pairs, words)

@@ -21,6 +21,7 @@ SPLIT_NOTE = (
     "OMBRIA's published split is by tile, and 68 of its 70 test tiles border a training tile. "
     "Scores measure accuracy within known floods, not on new ones."
 )
+VAL_NOTE = "Validation tiles are drawn from among the training tiles, and may border them."
 
 _NAMES = FolderNames(before=("before",), after=("after",), mask=("mask",))
 #: Tiles are numbered along each flood's ground. No edge in these runs continues in another tile.
@@ -41,12 +42,14 @@ def read(config: Config, tasks: Collection[Task]) -> Corpus:
         expected = "{train,test}/{BEFORE,AFTER,MASK}"
         raise folders.missing_dataset("OMBRIA", config.root, expected, HOW_TO_GET)
     found.splits = {split: list(map(_by_number, pairs)) for split, pairs in found.splits.items()}
-    if config.val_apart:
-        train = found.splits.get("train", [])
-        found.splits["train"] = [pair for pair in train if not _is_apart(pair)]
-        found.splits["val"] = list(filter(_is_apart, train))
+    train = [] if "val" in found.splits else found.splits.get("train", [])
+    apart, notes = list(filter(_is_apart, train)), [SPLIT_NOTE]
+    if config.val_apart and 0 < len(apart) < len(train):
+        found.splits |= {"train": [pair for pair in train if not _is_apart(pair)], "val": apart}
+    elif train:
+        notes.append(VAL_NOTE)
     problems = found.problems + missing_labels(found.pairs, root, required=True)
-    return Corpus(config.name, found.splits, (SPLIT_NOTE,), tuple(problems))
+    return Corpus(config.name, found.splits, tuple(notes), tuple(problems))
 
 
 def _is_apart(pair: Pair) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from changewise.data_modules import folders
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.layouts import missing_labels
+from changewise.data_modules.survey import subset_remark
 from changewise.records import Corpus, Pair, Problem, Task
 
 #: The published split, which holds however a copy arranges its folders.
@@ -34,7 +35,9 @@ def read(config: DataConfig, tasks: Collection[Task]) -> Corpus:
         pair = Pair(city, city, before[city], after[city], mask)
         splits[_split(city, mask, config.root)].append(pair)
     problems = missing_labels(splits["train"] + splits["test"], config.root, required=True)
-    problems += _lone_cities(before, after, labels)
+    problems += _lone_cities(before, after)
+    if absent := sorted(labels.keys() - {*before, *after}):
+        problems.append(subset_remark(config, f"the images of {folders.name_some(absent)}"))
     filled = {split: pairs for split, pairs in splits.items() if pairs}
     return Corpus(config.name, filled, problems=tuple(problems))
 
@@ -58,10 +61,8 @@ def _split(city: str, mask: Path | None, root: Path) -> str:
     return "test" if city in TEST_CITIES else "train"
 
 
-def _lone_cities(
-    before: Mapping[str, Path], after: Mapping[str, Path], labels: Mapping[str, Path]
-) -> Iterator[Problem]:
-    if lone := sorted({*before, *after, *labels} - (before.keys() & after.keys())):
+def _lone_cities(before: Mapping[str, Path], after: Mapping[str, Path]) -> Iterator[Problem]:
+    if lone := sorted(before.keys() ^ after.keys()):
         yield Problem(
             "missing_partner",
             f"OSCD needs both {' and '.join(_DATES)} for {folders.name_some(lone)}. "

@@ -11,8 +11,9 @@ from changewise.data_modules import folders
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.layouts import FolderNames, missing_labels, read_layout
 from changewise.data_modules.rasters import read_header
+from changewise.data_modules.survey import subset_remark
 from changewise.errors import ChangewiseError
-from changewise.records import Corpus, Pair, Problem, Task, Window
+from changewise.records import Corpus, Pair, Task, Window
 
 TEST_WINDOW = Window(top=0, left=0, height=448, width=784)
 #: The pairs that hold a test window, and the split in which each is also scored alone.
@@ -42,11 +43,7 @@ def read(config: DataConfig, tasks: Collection[Task]) -> Corpus:
             splits["train"].append(pair)
     problems = found.problems + missing_labels(splits["train"] + splits["test"], config.root, True)
     if absent := [scene for scene, split in TEST_SCENES.items() if split not in splits]:
-        message = (
-            f"{config.root} lacks the test pair {' and '.join(absent)}. Set data.root to the "
-            "folder that holds both Szada and Tiszadob, or read part of the set with data=folder."
-        )
-        problems.append(Problem("missing_file", message))
+        problems.append(subset_remark(config, f"the test pair {' and '.join(absent)}"))
     filled = {split: pairs for split, pairs in splits.items() if pairs}
     return Corpus(config.name, filled, (SPLIT_NOTE,), tuple(problems))
 
