@@ -71,7 +71,9 @@ def test_overlapping_chips_are_split_by_ground(tmp_path, config, count, grid):
 def test_chips_that_only_touch_are_carved_by_name(tmp_path, config, grid):
     save_scene(tmp_path, 4, 32, grid=grid)
     data = load_mixture(config(), {}, ["mask"])
-    names = sorted((f"chip{n}" for n in range(16)), key=lambda x: hashlib.sha256(x.encode()).digest())
+    names = sorted(
+        (f"chip{n}" for n in range(16)), key=lambda x: hashlib.sha256(x.encode()).digest()
+    )
     assert {tile.id for tile in data.split("test")} == set(names[:2])
     assert (len(data.split("train")), data.notes) == (13, [])
 

@@ -181,11 +181,11 @@ def test_nothing_unchanged_is_serious(save, config):
 
 
 @pytest.mark.parametrize(("east", "overlaps"), [(47, True), (48, False)])
-def test_splits_that_overlap_on_the_map_are_pointed_out(save, config, tmp_path, east, overlaps):
+def test_splits_that_overlap_on_the_map_are_serious(save, config, tmp_path, east, overlaps):
     (tmp_path / "test").mkdir()
     for date in "AB":
         save(f"test/{date}/y.tif", 255 - RGB, east=east)
-    assert ("shared_ground" in [p.kind for p in check(config()).problems]) == overlaps
+    assert ("leakage" in [p.kind for p in check(config()).problems if p.serious]) == overlaps
 
 
 def test_a_value_range_must_rise(config):

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.folders import name_some, pairs_have
-from changewise.data_modules.leakage import Leak, find_leaks, leak_problems, pairs_by_side, seen_of_test
+from changewise.data_modules.leakage import (
+    Leak,
+    find_leaks,
+    leak_problems,
+    pairs_by_side,
+    seen_of_test,
+)
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.data_modules.splits import Carving, complete_splits
 from changewise.data_modules.survey import Survey, all_pairs, has_publisher
