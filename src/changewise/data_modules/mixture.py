@@ -259,10 +259,10 @@ def load_mixture(
     ]
     if leaks and not to_score:
         heading = f"The splits of {mixture.name} leak, so it is not trained on:"
-        error = refusal(heading, leaks, can_skip=all(leak.pairs for leak in leaks))
+        refused = refusal(heading, leaks, can_skip=all(leak.pairs for leak in leaks))
         for key in (key for key, dataset in others.items() if dataset.leaks):
-            error.add_note(f"For the dataset mix.{key}, write mix.{key}. in place of data.")
-        raise error
+            refused.add_note(f"For the dataset mix.{key}, write mix.{key}. in place of data.")
+        raise refused
     for leak in leaks:
         log.warning(leak.message)
     return replace(mixture, leaks=tuple(leak.message for leak in leaks))
