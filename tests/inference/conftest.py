@@ -23,11 +23,11 @@ def store(configure, tmp_path_factory):
     """Save an untrained model whose mask is about half on, as if trained on 32 px at 10 m."""
 
     @cache
-    def store(*overrides, legend=None, bands=3):
+    def store(*overrides, legend=None, bands=3, resolution=10):
         config = configure(*(overrides or ("model=tiny", *SHORT)), "data=generated", "data.crop=64")
         vocabulary = Vocabulary.learn(TEXT, 300) if config.model.needs_vocabulary else None
         normalisation = Normalisation(mean=[0.5] * bands, std=[0.25] * bands)
-        imagery = Imagery(side=32, resolution=10)
+        imagery = Imagery(side=32, resolution=resolution)
         plan = Blueprint(config.model, normalisation, vocabulary, legend, imagery)
         torch.manual_seed(0)
         network = plan.build(Hardware.choose("cpu", "fp32")).eval()
@@ -62,8 +62,8 @@ def by_pixel(store):
     With a legend, the second band of each date says which class it is.
     """
 
-    def by_pixel(legend=None):
-        folder = store("model=fc_siam_diff_tiny", legend=legend)
+    def by_pixel(legend=None, *overrides, **training):
+        folder = store("model=fc_siam_diff_tiny", *overrides, legend=legend, **training)
         model = changewise.load(folder, "cpu", "fp32")
 
         def encode(before, after, for_text):

@@ -51,6 +51,11 @@ def test_a_bundle_can_move_and_needs_no_base_models(cli, on_bases, noise, tmp_pa
         changewise.load(folder)
 
 
+def test_an_adapter_on_random_weights_is_not_exported(cli, folder, tmp_path):
+    message = cli("export", folder, "--out", tmp_path, "--format", "peft", status=2)
+    assert "no LoRA adapter on a pretrained base" in message
+
+
 def test_what_cannot_be_exported_is_named(cli, folder, store, tmp_path, monkeypatch):
     out = "--out", tmp_path
     baseline = store("model=fc_siam_diff_tiny", legend=None)

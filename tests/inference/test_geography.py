@@ -3,8 +3,6 @@ import json
 import numpy as np
 import pytest
 import rasterio
-from PIL import Image
-from rasterio.control import GroundControlPoint
 from rasterio.features import rasterize
 from rasterio.warp import Resampling, reproject, transform, transform_geom
 from scipy import ndimage
@@ -74,13 +72,14 @@ def test_polygons_lie_on_their_pixels_and_have_true_areas(plain, painted, tmp_pa
     mask = blobs(270, 70)
     mask[100:103] = True
     dates = painted(mask, **place)
-    check_outputs(plain.predict(*dates).save(tmp_path / "out"), dates[0])
+    check_outputs(plain.predict(*dates, keep_resolution=True).save(tmp_path / "out"), dates[0])
 
 
 def test_areas_are_on_the_ground_and_not_on_the_map(plain, painted):
     # At 60 degrees north, Mercator doubles every length.
     dates = painted(np.ones((20, 20), bool), crs="EPSG:3857", at=(0, 8_399_738))
-    assert plain.predict(*dates).regions[0].area_m2 == pytest.approx(200**2 / 4, rel=0.005)
+    (region,) = plain.predict(*dates, keep_resolution=True).regions
+    assert region.area_m2 == pytest.approx(200**2 / 4, rel=0.005)
     assert resolution(read_header(dates[0])) == pytest.approx(5, rel=0.005)
 
 
@@ -165,23 +164,6 @@ def test_pairs_that_cannot_be_compared_are_refused(plain, geotiff, noise):
         plain.predict(geotiff("a.tif", before, None), geotiff("b.tif", after, None, size=11))
 
 
-def test_images_unlike_the_training_data_get_a_warning(plain, geotiff, noise):
-    before, after = noise(40, 40)
-
-    def notes(first=before, second=after, size=10, **options):
-        dates = geotiff("a.tif", first, size=size), geotiff("b.tif", second, size=size)
-        return " ".join(plain.predict(*dates, **options).notes)
-
-    assert notes() == notes(size=15) == ""
-    assert "0.5 m a pixel, and the model was trained on 10 m" in notes(size=0.5)
-    assert "the second date is 0.1 times as bright" in notes(second=after // 10)
-    wide = before * np.uint16(16), after * np.uint16(16)
-    assert "taken to be 0 to 4060" in notes(*wide)
-    assert notes(*wide, value_range=(0, 4080)) == ""
-    assert "16 times as bright" in notes(*wide, value_range=(0, 255))
-    assert "--bands" in notes(*noise(40, 40, 5))
-
-
 def test_the_stored_bands_range_and_nodata_are_used(store, geotiff, noise):
     reading = "data.bands=[4,2,1]", "data.value_range=[0,1020]", "data.nodata=7"
     model = changewise.load(store("model=fc_siam_diff_tiny", *reading), "cpu", "fp32")
@@ -220,59 +202,17 @@ def test_a_fill_that_the_image_cannot_hold_changes_nothing(plain, geotiff, noise
     assert np.array_equal(plain.predict(*dates, nodata=-9999).mask, plain.predict(*dates).mask)
 
 
-@pytest.mark.parametrize("value_range", [None, (0, 2550)])
-def test_an_undeclared_fill_is_found_in_either_date(plain, geotiff, noise, value_range):
-    before, after = noise(20, 40) * np.int16(10)
-    after[:, 30:] = -9999
-    result = plain.predict(geotiff("a.tif", before), after, value_range=value_range)
-    assert result.valid.sum() == 20 * 30
-    assert any("holds -9999" in note for note in result.notes)
-
-
-def test_a_file_is_taken_for_8_bit_only_if_its_values_are(plain, geotiff, noise):
-    def taken(dates):
-        paths = geotiff("a.tif", dates[0]), geotiff("b.tif", dates[1])
-        return float(plain.predict(*paths).notes[0].partition(" 0 to ")[2].partition(". ")[0])
-
-    dates = noise(20, 20) // 2
-    assert [taken(x) for x in (dates.astype(np.uint16), dates / 255)] == [255, 1]
-    assert taken(dates / 1000) == pytest.approx(np.max(dates / 1000), abs=0.005)
-    # A dark second date is not read on another scale than the first.
-    assert taken([dates[0] * np.uint16(10), dates[1].astype(np.uint16)]) == pytest.approx(
-        1250, 0.02
-    )
-
-
-def test_stored_bands_that_reorder_an_image_are_pointed_out(store, noise):
-    model = changewise.load(store("model=fc_siam_diff_tiny", "data.bands=[3,2,1]"), "cpu", "fp32")
-    assert "order 3, 2, 1" in model.predict(*noise(32, 32)).notes[0]
-    assert model.predict(*noise(32, 32), bands=[1, 2, 3]).notes == []
-    assert model.predict(*noise(32, 32, 4)).notes == []
-
-
-def test_georeferencing_that_is_not_used_is_named(plain, geotiff, noise, tmp_path):
-    image = noise(8, 8)[0]
-    points = [GroundControlPoint(*x) for x in ((0, 0, 10, 50), (0, 8, 11, 50), (8, 0, 10, 49))]
-    numbers = {
-        f"{x}_{y}": 1 for x in ("height", "lat", "line", "long", "samp") for y in ("off", "scale")
-    }
-    terms = {f"{x}_{y}_coeff": [1] * 20 for x in ("line", "samp") for y in ("num", "den")}
-    Image.fromarray(image).save(tmp_path / "c.png")
-    (tmp_path / "c.pgw").write_text("10\n0\n0\n-10\n500000\n4000000\n")
-    for kind, path in {
-        "control points": geotiff("a.tif", image, "EPSG:4326", transform=None, gcps=points),
-        "RPCs": geotiff(
-            "b.tif", image, None, transform=None, rpcs=rasterio.rpc.RPC(**numbers, **terms)
-        ),
-        "a world file": tmp_path / "c.png",
-        "all of them on the Earth": geotiff("d.tif", image, "EPSG:4326", (0, 91), 1),
-    }.items():
-        assert kind in plain.predict(path, path).notes[0]
+def test_a_grid_that_leaves_the_earth_has_areas_in_pixels(plain, geotiff, noise):
+    path = geotiff("a.tif", noise(8, 8)[0], "EPSG:4326", (0, 91), 1)
+    result = plain.predict(path, path, keep_resolution=True)
+    assert "all of them on the Earth" in result.notes[0]
+    assert result.summary == "No change was found in 64 px."
 
 
 @pytest.mark.parametrize("at", [(0, 90), (0, -88), (200, 20), (179, 20), (-181, 20), (359, 20)])
 def test_grids_in_degrees_may_reach_a_pole_or_count_to_360(plain, painted, tmp_path, at):
-    result = plain.predict(*painted(np.ones((20, 20), bool), crs="EPSG:4326", at=at, size=0.1))
+    dates = painted(np.ones((20, 20), bool), crs="EPSG:4326", at=at, size=0.1)
+    result = plain.predict(*dates, keep_resolution=True)
     (feature,) = features_in(result.save(tmp_path / "out"))
     assert polygon_area(feature["geometry"]) == pytest.approx(result.regions[0].area_m2, rel=1e-3)
     parts = feature["geometry"]["coordinates"]
@@ -287,7 +227,9 @@ def test_grids_in_degrees_may_reach_a_pole_or_count_to_360(plain, painted, tmp_p
 def test_outputs_line_up_with_real_scenes(cli, store, real_data, tmp_path, site):
     dates = [real_data / "geotiff" / site / f"{date}.tif" for date in ("before", "after")]
     folder = store("model=tiny", "loss.weights.caption=0", "loss.weights.qa=0")
-    cli("predict", folder, *dates, "--out", tmp_path, "--bands", 3, 2, 1, "--tile", 256)
+    flags = ["--bands", 3, 2, 1, "--tile", 256, "--keep-resolution"]
+    flags += [] if site == "taizhou" else ["--value-range", 0, 3000]
+    cli("predict", folder, *dates, "--out", tmp_path, *flags)
     summary = check_outputs(tmp_path, dates[0])
     assert ("resampled" in cli.printed.err) == (site == "hongkong")
     assert summary["changed_pixels"] > 1000

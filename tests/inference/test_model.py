@@ -58,7 +58,7 @@ def test_paths_arrays_tensors_and_pil_images_give_one_result(plain, noise, tmp_p
     pictures = Image.fromarray(after), Image.fromarray(after).convert("RGBA")
     for form in (tmp_path / "after.png", str(tmp_path / "after.png"), tensor, *pictures):
         assert np.array_equal(plain.predict(before, form).mask, expected)
-    grey = plain.predict(before[..., 0], Image.fromarray(after[..., 0]))
+    grey = plain.predict(before[..., 0], Image.fromarray(after[..., 0]), bands=[1, 1, 1])
     assert np.array_equal(grey.mask, expected)
     for values in (after.astype(int), after.astype(np.float32), after / 255, tensor.half() / 255):
         found = plain.predict(before, values)
@@ -118,7 +118,7 @@ def test_a_figure_has_its_numbers_on_their_regions_and_shows_the_notes(plain, pa
     mask[5:55, 5:55] = True
     mask[10:50, 10:50] = False
     mask[20:25, 20:40] = mask[20:40, 20:25] = True
-    *_, panel, text = plain.predict(*painted(mask, size=1)).plot().axes
+    *_, panel, text = plain.predict(*painted(mask, size=1), keep_resolution=True).plot().axes
     (x1, y1), (x2, y2) = (map(int, badge.get_position()) for badge in panel.texts)
     assert mask[[y1, y2], [x1, x2]].all()
     assert not 10 <= x1 < 50
@@ -150,6 +150,7 @@ def test_a_caption_goes_to_one_region_and_says_what_it_is_about(model, geotiff, 
         ({"bands": [1, 2]}, "takes 3 bands"),
         ({"bands": [1, 2, 4]}, "^`before` has 3 bands"),
         ({"value_range": (5, 5)}, "dark value"),
+        ({"value_range": (0, 5, 9, 5)}, "dark value"),
         ({"context": "x" * 2001}, "2,000"),
     ],
 )
@@ -175,8 +176,13 @@ def test_text_on_a_large_scene_is_about_the_window_that_it_names(model, noise, e
     assert result.window == result.regions[0].caption_window
     assert result.mask[part].any()
     assert encodings.count((32, 32)) == sum(r.caption is not None for r in result.regions)
-    alone = model.predict(before[part], after[part], ASKED)
-    assert (result.caption, result.answers) == (alone.caption, alone.answers)
+    network = model._engine.network
+    dates = (torch.from_numpy(x[part] / np.float32(255)).permute(2, 0, 1) for x in (before, after))
+    with torch.no_grad():
+        outputs, visual = network.encode(*(date[None] for date in dates), True)
+        visual = outputs.tell(visual, truth=torch.from_numpy(result.mask[part])[None].long())
+        assert [result.caption] == network.caption_head.describe(visual, 1)
+        assert [result.answers] == network.qa_head.answer(visual, [ASKED], 1)
     assert f"rows {top}-{top + 31}, columns {left}-{left + 31}" in str(result)
     result.ask(ASKED[0], region=2)
     windows = [Window(**answer["window"]) for answer in result.to_dict()["answers"]]

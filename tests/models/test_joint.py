@@ -174,13 +174,14 @@ def test_layout_words_match_the_facts_of_a_clear_mask(seed):
 @pytest.mark.parametrize(
     ("side", "chance", "is_true", "amount"),
     [
-        (9, 0.9, False, "no"),
+        (9, 0.9, False, "tiny"),
+        (9, 0.4, False, "no"),
         (1, 0.99, False, "tiny"),
         (11, 0.6, False, "tiny"),
         (1, 0.1, True, "tiny"),
     ],
 )
-def test_only_doubtful_specks_are_told_as_no_change(side, chance, is_true, amount):
+def test_all_that_the_mask_marks_is_told_as_change(side, chance, is_true, amount):
     chances = torch.full((1, 100, 100), 0.01)
     chances[0, :side, :side] = chance
     truth = (chances > 0.01).long() if is_true else None

@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _formats(asked: list[str] | None, has: dict[str, bool]) -> list[str]:
-    parts = {"onnx": "mask head", "peft": "LoRA adapter"}
+    parts = {"onnx": "mask head", "peft": "LoRA adapter on a pretrained base"}
     formats = asked or [name for name in has if has[name]] or list(has)
     if lacking := [parts[name] for name in formats if not has.get(name, True)]:
         raise ChangewiseError(f"This model has no {' or '.join(lacking)}. Choose another --format.")

@@ -52,8 +52,16 @@ def register(commands: Command) -> None:
     parser.add_json()
     add = parser.add_argument_group("reading the images (by default, as in training)").add_argument
     add("--bands", type=int, nargs="+", metavar="N", help="counted from 1, such as 3 2 1")
-    add("--value-range", type=float, nargs=2, metavar=("DARK", "BRIGHT"), help="such as 0 3000")
+    add(
+        "--value-range",
+        type=float,
+        nargs=2,
+        action="extend",
+        metavar=("DARK", "BRIGHT"),
+        help="such as 0 3000; given twice, one for each date",
+    )
     add("--nodata", type=float, metavar="VALUE", help="a fill that the files do not declare")
+    add("--keep-resolution", action="store_true", help="take pixel sizes far from the trained one")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -73,10 +81,11 @@ def run(arguments: argparse.Namespace) -> None:
     for folder in [out / name for name in pairs] if pairs else [out]:
         earlier_files(folder, arguments.plot)
     model = Engine(arguments.model, arguments.device, arguments.precision)
+    values = arguments.bands, arguments.value_range, arguments.nodata
     request = Request(
         arguments.ask,
         arguments.context,
-        Reading(arguments.bands, arguments.value_range, arguments.nodata),
+        Reading(*values, keep_resolution=arguments.keep_resolution),
         arguments.threshold,
         arguments.tile,
         arguments.probabilities,

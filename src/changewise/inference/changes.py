@@ -128,7 +128,7 @@ class Changes:
         for top in range(window.top, bottom, BLOCK):
             rows = window._replace(top=top, height=min(BLOCK, bottom - top))
             areas = self._areas.of_rows(top, rows.height)[:, rows.left : rows.left + rows.width]
-            sums += [(marked.sum(), areas.sum(where=marked)) for marked in self._read(rows)]
+            sums += [(marked.sum(), areas.sum(where=marked)) for marked in self.read(rows)]
         changed, valid = (Extent(int(pixels), float(area)) for pixels, area in sums)
         return changed, valid
 
@@ -141,11 +141,11 @@ class Changes:
                 f"Regions are counted in a part of up to {_COUNTED_PIXELS:,} px. Ask about the "
                 "whole scene, or count the polygons in that part."
             )
-        changed = self._read(window)[0].view(np.uint8)
+        changed = self.read(window)[0].view(np.uint8)
         sizes = cv2.connectedComponentsWithStats(changed, connectivity=4)[2][1:, cv2.CC_STAT_AREA]
         return sizes.tolist(), len(sizes)
 
-    def _read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Where the mask is on, and where it has data."""
         with open_draft(draft(self._folder, MASK)) as file:
             values = file.read(1, window=span(window))

@@ -2,8 +2,6 @@
 
 import logging
 import os
-import shutil
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +20,7 @@ from changewise.inference.rasters import raster_writer
 from changewise.inference.reading import Reading
 from changewise.inference.result import Result
 from changewise.inference.scene import Scene
+from changewise.inference.scratch import make_scratch, remove_scratch
 from changewise.inference.tiling import predict_strips
 from changewise.inference.viewer import Viewer, check_questions
 from changewise.language.scope import Gate
@@ -81,7 +80,9 @@ class Engine:
             )
         check_tile(request.tile)
         ends = request.reading.value_range
-        if ends is not None and not (len(ends) == 2 and -np.inf < ends[0] < ends[1] < np.inf):
+        if ends is not None and not (
+            len(ends) in (2, 4) and np.isfinite(ends).all() and np.less(ends[::2], ends[1::2]).all()
+        ):
             raise ChangewiseError(
                 f"The value range is {list(ends)}. Give the dark value, then a bright one above it."
             )
@@ -103,19 +104,19 @@ class Engine:
             self._lock,
             scene,
             decoding.beams,
-            threshold,
             request.context,
             self._subject,
             partial(self._refusal, notes) if request.decline else lambda _: None,
         )
-        changes = None
         if "mask" in self.network.tasks:
-            changes = self._find_changes(viewer, tile, threshold, request.probabilities, folder)
+            viewer.changes = self._find_changes(
+                viewer, tile, threshold, request.probabilities, folder
+            )
         else:
             tile = MAX_WHOLE_SIDE
             _require_one_look(scene)
         settings = {"model": str(self.source), "threshold": threshold, "tile": tile}
-        result = Result(viewer, changes, folder, min(self.trained_side, tile), settings, notes)
+        result = Result(viewer, folder, min(self.trained_side, tile), settings, notes)
         result.ask(request.questions)
         return result
 
@@ -171,11 +172,11 @@ def _hardware(device: Accelerator, precision: Precision) -> Hardware:
 @contextmanager
 def drafts() -> Iterator[Path]:
     """A scratch folder. If the block succeeds, it is the result's to remove."""
-    folder = Path(tempfile.mkdtemp(prefix="changewise-"))
+    folder = make_scratch()
     try:
         yield folder
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_scratch(folder)
         raise
 
 

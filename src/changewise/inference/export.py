@@ -3,8 +3,6 @@
 import io
 import json
 import logging
-import os
-import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -21,10 +19,9 @@ from torch import Tensor, nn
 from changewise.errors import ChangewiseError
 from changewise.files import atomic_path
 from changewise.inference.engine import Engine
+from changewise.inference.scratch import make_scratch, remove_scratch
 from changewise.models.base import BaseNetwork, ChangeModel
 from changewise.models.pretrained import Source
-
-log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 #: What each format is called in the output folder.
@@ -73,7 +70,7 @@ def export_onnx(model: Engine, path: Path, side: int) -> float:
     program.model.metadata_props["changewise"] = json.dumps(_how_to_read(model))
     for node in program.model.graph.all_nodes():  # Stack traces, with this machine's paths.
         node.metadata_props.clear()
-    with atomic_path(path) as scratch:
+    with _whole(path) as drafted, atomic_path(drafted) as scratch:
         scratch.write_bytes(program.model_proto.SerializeToString())
         session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
         given = {name: date.numpy() for name, date in zip(_DATES, checked, strict=True)}
@@ -115,20 +112,23 @@ def _quietly() -> Iterator[None]:
 
 
 def adapted_parts(model: Engine) -> dict[str, Any]:
-    """The networks that have LoRA adapters, by their keys in the `model` section."""
+    """The pretrained networks that have LoRA adapters, by their keys in the `model` section.
+
+    An adapter on random weights would be wrong on any base that peft can load.
+    """
     return {
         name.partition(".")[0].removesuffix("_head"): part.network
         for name, part in model.network.named_modules()
-        if isinstance(part, BaseNetwork) and hasattr(part.network, "peft_config")
+        if isinstance(part, BaseNetwork)
+        and part.pretrained
+        and hasattr(part.network, "peft_config")
     }
 
 
 def export_adapters(model: Engine, folder: Path) -> None:
-    with _whole_folder(folder) as scratch:
+    with _whole(folder) as scratch:
         for part, network in adapted_parts(model).items():
             base: Source = getattr(model.stored.blueprint.config, part)
-            if not base.pretrained:
-                log.warning("The %s adapter's base has random weights, and is not published.", part)
             config = deepcopy(network.peft_config["default"])
             config.base_model_name_or_path, config.revision = base.name, base.revision
             config.task_type, config.inference_mode = "CAUSAL_LM" if part == "qa" else None, True
@@ -141,17 +141,16 @@ def export_adapters(model: Engine, folder: Path) -> None:
 
 
 def export_bundle(model: Engine, folder: Path) -> None:
-    with _whole_folder(folder) as scratch:
+    with _whole(folder) as scratch:
         model.stored.bundle(scratch, model.source)
 
 
 @contextmanager
-def _whole_folder(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder that takes the name of `folder` once the block has filled it."""
-    scratch = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
-    scratch.mkdir(parents=True)
+def _whole(path: Path) -> Iterator[Path]:
+    """Yield a place for a file or folder, which moves to `path` once the block has written it."""
+    scratch = make_scratch(path.parent)
     try:
-        yield scratch
-        scratch.rename(folder)
+        yield scratch / path.name
+        (scratch / path.name).rename(path)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_scratch(scratch)

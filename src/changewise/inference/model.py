@@ -55,6 +55,7 @@ class Model:
         tile: int | None = None,
         probabilities: bool = False,
         decline: bool = True,
+        keep_resolution: bool = False,
     ) -> Result:
         """Find, describe and answer questions on the change between two images of any size.
 
@@ -64,12 +65,13 @@ class Model:
             questions: What to ask. `Result.ask` takes more later.
             context: A prompt that says which changes matter, in place of the trained one.
             bands: Those to give the model, counted from 1. By default, as in training.
-            value_range: Dark and bright. By default, as in training.
+            value_range: Dark and bright, or those of each date in turn. By default, as in training.
             nodata: A fill value that the images do not declare.
             threshold: The probability from which a pixel is changed. By default, the model's.
             tile: The longest side that is seen at one time. By default, as in evaluation.
             probabilities: Whether to keep each pixel's probability.
             decline: Whether to decline a question far from those that the model learned from.
+            keep_resolution: Whether to take pixels over twice or under half the trained size.
         """
         asked = [questions] if isinstance(questions, str) else list(questions)
         bands = _numbers("bands", bands, int)
@@ -78,7 +80,8 @@ class Model:
         threshold = _number("threshold", threshold, float)
         with drafts() as folder:
             paths = as_file(before, "before", folder), as_file(after, "after", folder)
-            reading = Reading(bands, value_range, nodata, [p for p in paths if p.parent == folder])
+            arrays = [path for path in paths if path.parent == folder]
+            reading = Reading(bands, value_range, nodata, arrays, bool(keep_resolution))
             flags = bool(probabilities), bool(decline)
             request = Request(asked, context, reading, threshold, tile, *flags)
             try:

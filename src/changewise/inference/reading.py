@@ -1,162 +1,152 @@
-"""Which bands, value range and nodata each date is read with, and the notes that say so."""
+"""How each date's numbers are read: as declared, as in training or as asked. Else it is refused."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from changewise.console import counted
+from changewise.data_modules.declared import declared_bands
 from changewise.data_modules.images import Decoder
 from changewise.data_modules.mask_encoding import MaskEncoding
-from changewise.data_modules.rasters import Header, band_files
-from changewise.data_modules.sampled import learn_range
-from changewise.data_modules.windows import partition, spread
+from changewise.data_modules.rasters import Header
+from changewise.data_modules.sampled import _fill
 from changewise.errors import ChangewiseError
+from changewise.inference.bands import choose_bands
 from changewise.models.folder import StoredModel
 from changewise.records import Pair, Window
 
-#: A prime count, so that the windows do not line up in one column.
-_SAMPLES, _SAMPLE_SIDE = 17, 256
+_EIGHT_BITS, _ROWS = (0, 255), 256
+#: How far from a whole level float16 can round an 8-bit value.
+_ROUNDING = 0.13
 
 
 @dataclass(frozen=True)
 class Reading:
     """How the user asks for the files to be read. None is as in training.
 
-    `arrays` are the files that stand for images in memory.
+    `value_range` is dark and bright, or those of each date in turn. `arrays` are the files that
+    stand for images in memory.
     """
 
     bands: Sequence[int] | None = None
     value_range: Sequence[float] | None = None
     nodata: float | None = None
     arrays: Collection[Path] = ()
+    keep_resolution: bool = False
+
+
+@dataclass(frozen=True)
+class _Date:
+    """`decoder` gives the numbers as they are stored, and `window` holds all that will be read."""
+
+    path: Path
+    dtype: str
+    window: Window
+    decoder: Decoder
+
+    def values(self) -> Iterator[np.ndarray]:
+        """All that are not nodata, a few rows at a time."""
+        bottom = self.window.top + self.window.height
+        for top in range(self.window.top, bottom, _ROWS):
+            rows = self.window._replace(top=top, height=min(_ROWS, bottom - top))
+            values = self.decoder.read_image(self.path, rows, None)
+            yield values[~np.isnan(values)]
+
+    def scaling(self) -> np.ndarray:
+        """The declared scales, and offsets: (2, bands)."""
+        declared = declared_bands(self.path)
+        return np.array([declared[band - 1][1:] for band in self.decoder.bands or ()], float).T
 
 
 def choose_decoders(
     pair: Pair, headers: Sequence[Header], stored: StoredModel, reading: Reading, notes: list[str]
 ) -> tuple[Decoder, Decoder]:
-    data, count = stored.trained_on.get("data", {}), len(stored.blueprint.normalisation.mean)
+    data, dates = stored.trained_on.get("data", {}), []
     nodata = data.get("nodata") if reading.nodata is None else reading.nodata
-    dates, decoders = dict(zip((pair.before, pair.after), headers, strict=True)), {}
-    for path, header in dates.items():
-        bands = _bands(path, header, count, reading.bands, data.get("bands"), notes)
-        decoder = Decoder(count, MaskEncoding({}), bands, nodata=nodata)
-        is_8_bit = header.dtype == "uint8"
-        decoders[path] = decoder if is_8_bit else _measured(path, header, decoder, notes)
-    wide = {path: header for path, header in dates.items() if header.dtype != "uint8"}
-    if reading.value_range:
-        ranges = dict.fromkeys(dates, reading.value_range)
-    elif data.get("value_range"):
-        ranges = dict.fromkeys(wide, data["value_range"])
-    else:
-        ranges = _as_8_bit(wide, decoders, reading.arrays, notes)
-    for path, (dark, bright) in ranges.items():
-        decoders[path] = replace(decoders[path], value_range=(dark, bright))
-    return decoders[pair.before], decoders[pair.after]
+    chosen = choose_bands(pair, stored, reading.bands, notes)
+    for path, header, bands in zip((pair.before, pair.after), headers, chosen, strict=True):
+        window = pair.window if pair.window and header.same_grid(headers[0]) else header.window
+        raw = Decoder(len(bands), MaskEncoding({}), bands, (0, 1), nodata)
+        dates.append(_Date(path, header.dtype, window, raw))
+    ranges = _value_ranges(dates, reading, stored)
+    for date in dates:
+        _refuse_fill(date)
+    before, after = (
+        replace(date.decoder, value_range=(dark, bright))
+        for date, (dark, bright) in zip(dates, ranges, strict=True)
+    )
+    return before, after
 
 
-def _bands(
-    path: Path,
-    header: Header,
-    count: int,
-    asked: Sequence[int] | None,
-    trained: Sequence[int] | None,
-    notes: list[str],
-) -> tuple[int, ...] | None:
-    if asked and (len(asked) != count or min(asked) < 1):
+def range_flag(*ranges: Sequence[float]) -> str:
+    """One range, or one for each date, as a user would give it."""
+    flags = " ".join(f"--value-range {dark:.7g} {bright:.7g}" for dark, bright in ranges)
+    numbers = ", ".join(f"{end:.7g}" for ends in ranges for end in ends)
+    return f"{flags} (value_range=({numbers}) in Python)"
+
+
+def _value_ranges(
+    dates: list[_Date], reading: Reading, stored: StoredModel
+) -> list[Sequence[float]]:
+    given, trained = reading.value_range, stored.trained_on.get("data", {}).get("value_range")
+    if given and len(given) == 4:
+        return [given[:2], given[2:]]
+    wide = [date for date in dates if date.dtype != "uint8"]
+    if wide and not (given or trained):
+        return [_picture_range(x, reading.arrays) if x in wide else _EIGHT_BITS for x in dates]
+    ends, ranged = given or (trained if wide else _EIGHT_BITS), wide or dates
+    scales, offsets = ranged[0].scaling()
+    if wide and not given and offsets.any():
+        shifted = np.subtract(ends, offsets[0] / scales[0]).tolist()
         raise ChangewiseError(
-            f"The model takes {count} bands, so bands {list(asked)} will not do. "
-            f"Give {count} numbers, counted from 1."
+            f"{wide[0].path} declares an offset of {offsets[0]:g}, and the model does not say "
+            f"whether its training images had it. Give {range_flag(ends)} if they did, or "
+            f"{range_flag(shifted)} if they had none."
         )
-    bands = asked or trained or range(1, count + 1)
-    if header.bands == 1 and count == 3 and max(bands) <= 3:
-        notes.append("An image has one band, which stands in for all three of the model's.")
-    elif header.bands < max(bands):
+    return [_converted(ends, ranged[0], x) if x in ranged else _EIGHT_BITS for x in dates]
+
+
+def _converted(ends: Sequence[float], first: _Date, date: _Date) -> Sequence[float]:
+    """A range of the `first` date's numbers in those of `date`, by what each declares."""
+    (scales, offsets), (own_scales, own_offsets) = first.scaling(), date.scaling()
+    found = (np.outer(ends, scales) + offsets - own_offsets) / own_scales
+    # A file that declares no scale may hold the other's numbers, or what those stand for.
+    if ((scales == 1) != (own_scales == 1)).any() or not np.allclose(found, found[:, :1]):
         raise ChangewiseError(
-            f"{path} has {counted(header.bands, 'band')}, and the model reads bands "
-            f"{', '.join(map(str, bands))}. Give images with those, or choose {count} with --bands."
+            f"{first.path} and {date.path} declare scales or offsets that one value range cannot "
+            f"serve. Give each date its own, such as {range_flag((0, 3000), (1000, 4000))}, or "
+            "save both on one scale, as gdal_translate -unscale -ot Float32 does."
         )
-    elif header.bands > count and not (asked or trained):
-        notes.append(
-            f"The model takes {count} of these images' {header.bands} bands, and was given the "
-            "first. To choose others or another order, use --bands, such as --bands 3 2 1."
+    return found[:, 0].tolist()
+
+
+def _picture_range(date: _Date, arrays: Collection[Path]) -> Sequence[float]:
+    """Only an array is taken for an 8-bit picture, if it holds nothing but a picture's levels."""
+
+    def is_picture(levels: np.ndarray) -> bool:
+        return bool((np.abs(levels - levels.round().clip(*_EIGHT_BITS)) < _ROUNDING).all())
+
+    for bright in (1, 255) if date.path in arrays else ():
+        if all(is_picture(values * np.float64(255 / bright)) for values in date.values()):
+            return 0, bright
+    raise ChangewiseError(
+        f"{date.path} is {date.dtype}, and the model was trained on 8-bit images. Say which "
+        f"values are black and white, such as {range_flag((0, 3000))} for reflectance times "
+        "10,000, 0 0.3 for reflectance, or 0 255 or 0 1 for a picture."
+    )
+
+
+def _refuse_fill(date: _Date) -> None:
+    """Every row is looked at, since a fill often lies along one edge."""
+    extremes = [0.0]
+    for values in filter(len, date.values()) if date.dtype != "uint8" else ():
+        low, high = values.min(), values.max()
+        inner = values[values > low].min(initial=high), values[values < high].max(initial=low)
+        extremes += low, high, *inner
+    if (fill := _fill(np.array(extremes))) is not None:
+        raise ChangewiseError(
+            f"{date.path} holds {fill:.10g}, far from all its other values, and does not declare "
+            f"it as nodata. Give --nodata {fill:.10g} (nodata={fill:.10g} in Python), and declare "
+            "any other fill in the file."
         )
-    elif header.bands == count and not asked and list(bands) != list(range(1, count + 1)):
-        notes.append(
-            f"As in training, bands were read in the order {', '.join(map(str, bands))}. If these "
-            "images are in the model's order already, use --bands "
-            f"{' '.join(map(str, range(1, count + 1)))}."
-        )
-    if path.is_dir() and header.bands > 1:
-        files = band_files(path)
-        notes.append(
-            f"The model's bands are, in order, {', '.join(files[b - 1].name for b in bands)}. To "
-            "choose others or another order, use --bands, which counts the files in order of name."
-        )
-    return tuple(bands)
-
-
-def _windows(header: Header) -> list[Window]:
-    return spread(partition(header.window, _SAMPLE_SIDE), _SAMPLES)
-
-
-def _measured(path: Path, header: Header, decoder: Decoder, notes: list[str]) -> Decoder:
-    """The decoder with the image's own value range, and any fill that it does not declare."""
-    image = Pair("", "", path, path)
-    found, fills = learn_range([(image, window) for window in _windows(header)], decoder)
-    if found.nodata is not decoder.nodata:
-        notes.append(
-            f"An image holds {found.nodata:g}, far from all its other values. "
-            "That was taken for nodata."
-        )
-    elif fills:
-        notes.append(
-            f"Beside the nodata value {decoder.nodata:g}, an image seems to hold another fill, "
-            "which was read as data. Check --nodata."
-        )
-    return found
-
-
-def _as_8_bit(
-    wide: Mapping[Path, Header],
-    decoders: Mapping[Path, Decoder],
-    arrays: Collection[Path],
-    notes: list[str],
-) -> dict[Path, Sequence[float]]:
-    """Value ranges for images that are not 8-bit, where the training images were."""
-    ranges: dict[Path, Sequence[float]] = {}
-    measured = None
-    for dtype in dict.fromkeys(header.dtype for header in wide.values()):
-        # One range serves both dates, or a difference in brightness would be stretched away.
-        paths = [path for path, header in wide.items() if header.dtype == dtype]
-        values = np.concatenate([_values(path, wide[path], decoders[path]) for path in paths])
-        in_memory = all(path in arrays for path in paths)
-        ends = plain = _plain_range(values, "float" in dtype, in_memory)
-        if not ends:
-            ends = measured = measured or decoders[paths[0]].value_range
-        if not (plain and in_memory):
-            notes.append(
-                f"The model was trained on 8-bit images, and these are {dtype}. Their value range "
-                f"was taken to be {ends[0]:g} to {ends[1]:g}. To set it, use --value-range "
-                "(value_range in Python)."
-            )
-        ranges |= dict.fromkeys(paths, ends)
-    return ranges
-
-
-def _values(path: Path, header: Header, decoder: Decoder) -> np.ndarray:
-    raw = replace(decoder, value_range=(0, 1))
-    values = np.concatenate([raw.read_image(path, at, None).ravel() for at in _windows(header)])
-    return values[~np.isnan(values)]
-
-
-def _plain_range(values: np.ndarray, floats: bool, in_memory: bool) -> tuple[float, float] | None:
-    """0 to 255 or 0 to 1, if the values are those of an 8-bit image in another type."""
-    bright = 1 if floats and values.max(initial=0) <= 1 else 255
-    if values.min(initial=0) < 0 or values.max(initial=0) > bright:
-        return None
-    # A file's floats within 0 to 1 are mostly reflectance, which is far darker than a picture.
-    levels = values * (255 // bright)
-    is_picture = (in_memory and bright == 1) or np.allclose(levels, levels.round(), 0, 1e-3)
-    return (0, bright) if is_picture else None

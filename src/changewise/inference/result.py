@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import shutil
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -18,10 +17,11 @@ import numpy as np
 from changewise.console import printable
 from changewise.data_modules.ground import resolution
 from changewise.errors import ChangewiseError
-from changewise.inference.changes import NAMED, Changes, Region, in_words
+from changewise.inference.changes import NAMED, Region, in_words
 from changewise.inference.measuring import measured, size_of
 from changewise.inference.rasters import CLASSES, MASK, PROBABILITY, draft, read_draft
 from changewise.inference.saving import FORMAT_VERSION, PLOT, drafted_files, publish
+from changewise.inference.scratch import remove_scratch
 from changewise.inference.viewer import Viewer, check_questions, window_around
 from changewise.language.measures import measure_asked
 from changewise.records import Window
@@ -53,19 +53,19 @@ class Result:
             if that fits one tile, and else the ground around the largest region.
         summary: The changed area and the main regions, computed from the mask.
         regions: The largest 100, from the largest down.
-        notes: Notices and warnings about the images and the model.
+        notes: Notices about the images and the model.
     """
 
     def __init__(
         self,
         viewer: Viewer,
-        changes: Changes | None,
         folder: Path,
         view_side: int,
         settings: dict[str, Any],
         notes: list[str],
     ) -> None:
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        weakref.finalize(self, remove_scratch, folder)
+        changes = viewer.changes
         self._viewer, self._changes, self._folder = viewer, changes, folder
         self._view_side, self._settings, self._grid = view_side, settings, viewer.scene.grid
         self.notes, self._exchanges = notes, list[Exchange]()

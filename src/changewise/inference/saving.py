@@ -52,6 +52,9 @@ def publish(drafts: Path, folder: Path, content: dict[str, Any]) -> None:
     """An earlier result goes only once the whole new one lies beside it, under hidden names."""
     names = content["files"]
     earlier = earlier_files(folder, PLOT in names)
+    for name in (RESULT, _PENDING, *_FILES):
+        for left_by_a_kill in folder.glob(f".*{name.lstrip('.')}.*.partial"):
+            left_by_a_kill.unlink()
     with ExitStack() as staged:  # Files take their names in the reverse of this order.
         write_json(staged.enter_context(atomic_path(folder / RESULT)), content)
         for name in names:

@@ -10,20 +10,25 @@ from rasterio.transform import array_bounds
 from rasterio.warp import transform_bounds
 
 from changewise.data_modules.coverage import moved
+from changewise.data_modules.declared import placement
 from changewise.data_modules.ground import resolution, sampled_areas, unread_georeference
 from changewise.data_modules.images import Decoder, for_display
 from changewise.data_modules.rasters import Header, read_header, read_raster
 from changewise.data_modules.windows import partition, spread
 from changewise.errors import ChangewiseError
-from changewise.inference.reading import Reading, choose_decoders
+from changewise.inference.reading import Reading, choose_decoders, range_flag
 from changewise.models.folder import StoredModel
 from changewise.records import Pair, Window
 
 #: Before and after, each float32 (H, W, C), and NaN in both wherever either has no data.
 Dates = tuple[np.ndarray, np.ndarray]
 
-#: Pixel sizes and brightness this many times the training data's, or less, pass without a word.
-_FAR_RESOLUTION, _FAR_BRIGHTNESS = 2.0, 3.0
+#: Pixel sizes, and the brightness of both dates, may be this many times off the training data's.
+_FAR_RESOLUTION, _FAR_BRIGHTNESS = 2.0, 5.0
+#: A flood or snow moves one date far. Past these ratios, its numbers are in other units.
+_DARKEST, _BRIGHTEST = 0.01, 10.0
+#: A prime count, so that the windows do not line up in one column.
+_SAMPLES, _SAMPLE_SIDE = 17, 256
 _PREVIEW_SIDE = 1024
 
 
@@ -40,10 +45,11 @@ class Scene:
         """Check the files, and add to `notes` whatever the user should know about them."""
         headers = _read_headers(pair)
         source = _common_grid(pair, *headers, notes)
-        decoders = choose_decoders(pair, headers, stored, reading, notes)
-        scene = cls(pair, source, decoders)
-        notes += _off_the_map(scene, headers)
-        notes += _unlike_training(scene, stored)
+        notes += _off_the_map(pair, source, headers)
+        notes += _unlike_resolution(pair, source, stored, reading.keep_resolution)
+        scene = cls(pair, source, choose_decoders(pair, headers, stored, reading, notes))
+        if len(reading.value_range or ()) != 4:  # A range for each date settles it.
+            _check_brightness(scene, headers, stored)
         return scene
 
     @property
@@ -133,42 +139,67 @@ def _overlap(first: Header, second: Header) -> bool:
     return south < top and bottom < north and not beside
 
 
-def _off_the_map(scene: Scene, headers: Sequence[Header]) -> Iterator[str]:
-    for path, header in zip((scene.pair.before, scene.pair.after), headers, strict=True):
-        if header.transform is None and (kind := unread_georeference(path)):
-            yield (
-                f"An image is georeferenced by {kind}. That is not used, so the dates are compared "
-                "pixel for pixel. To use it, warp the image to a GeoTIFF, as gdalwarp does."
+def _off_the_map(pair: Pair, grid: Header, headers: Sequence[Header]) -> Iterator[str]:
+    paths = pair.before, pair.after
+    unread = {
+        path: kind
+        for path, header in zip(paths, headers, strict=True)
+        if header.transform is None and (kind := unread_georeference(path))
+    }
+    for path, kind in unread.items():
+        are_placed = grid.transform or all(path in unread for path in paths)
+        if are_placed and placement(pair.before) != placement(pair.after):
+            raise ChangewiseError(
+                f"{path} is placed by {kind}, and the other date is placed differently. Warp each "
+                "to a GeoTIFF first, as gdalwarp IMAGE WARPED.tif does."
             )
-    if scene.grid.transform and sampled_areas(scene.grid) is None:
+        yield (
+            f"An image is placed by {kind}. The dates are compared pixel for pixel. For areas and "
+            "polygons, warp both to GeoTIFFs, as gdalwarp does."
+        )
+    if grid.transform and sampled_areas(grid) is None:
         yield (
             "The images' CRS does not place all of them on the Earth. Areas are in pixels, and "
             "there are no polygons."
         )
 
 
-def _unlike_training(scene: Scene, stored: StoredModel) -> Iterator[str]:
-    plan = stored.blueprint
-    trained, found = plan.imagery and plan.imagery.resolution, resolution(scene.grid)
-    if trained and found and max(found / trained, trained / found) > _FAR_RESOLUTION:
-        yield (
-            f"The resolution is {found:.3g} m a pixel, and the model was trained on {trained:.3g} "
-            "m. Resample the images to that, or expect poor results."
+def _unlike_resolution(pair: Pair, grid: Header, stored: StoredModel, keep: bool) -> Iterator[str]:
+    imagery = stored.blueprint.imagery
+    trained, found = imagery and imagery.resolution, resolution(grid)
+    if not (trained and found) or max(found / trained, trained / found) <= _FAR_RESOLUTION:
+        return
+    sizes = f"{found:.3g} m a pixel, and the model was trained on {trained:.3g} m"
+    if not keep:
+        size = f"{found / trained:.2%}"
+        raise ChangewiseError(
+            f"{pair.before} has {sizes}. Resample it, as gdal_translate -r average -outsize {size} "
+            f"{size} does. If you have tested the model at this resolution, give --keep-resolution "
+            "(keep_resolution=True in Python)."
         )
-    usual = np.hypot(plan.normalisation.mean, plan.normalisation.std).mean()
-    dates = zip(("first", "second"), _brightness(scene), scene.decoders, strict=False)
-    for date, brightness, decoder in dates:
-        if not 1 / _FAR_BRIGHTNESS <= (ratio := brightness / usual) <= _FAR_BRIGHTNESS:
-            dark, bright = decoder.value_range
-            yield (
-                f"On the value range {dark:g} to {bright:g}, the {date} date is {ratio:.2g} times "
-                "as bright as the training images. Check --value-range and --nodata."
+    yield f"The resolution was kept at {sizes}."
+
+
+def _check_brightness(scene: Scene, headers: Sequence[Header], stored: StoredModel) -> None:
+    """Refuse a value range that puts the images where no training image was."""
+    usual = np.hypot(stored.blueprint.normalisation.mean, stored.blueprint.normalisation.std).mean()
+    ratios = [brightness / usual for brightness in _brightness(scene)]
+    ranges = [decoder.value_range for decoder in scene.decoders]
+    paths = scene.pair.before, scene.pair.after
+    for path, header, ratio, (dark, bright) in zip(paths, headers, ratios, ranges, strict=False):
+        both_are_off = 0 < max(ratios) < 1 / _FAR_BRIGHTNESS or min(ratios) > _FAR_BRIGHTNESS
+        if both_are_off or (header.dtype != "uint8" and not _DARKEST < ratio < _BRIGHTEST):
+            raise ChangewiseError(
+                f"On the value range {dark:g} to {bright:g}, {path} is {ratio:.3g} times as "
+                "bright as the training images. Give the values that are black and white with "
+                "--value-range, and any fill with --nodata. If the ground does look so, confirm "
+                f"each date's range with {range_flag(*ranges)}."
             )
 
 
 def _brightness(scene: Scene) -> list[float]:
     """Each date's root mean square, over a few windows. Empty if those have no data."""
-    windows = spread(partition(scene.grid.window, 256), 5)
+    windows = spread(partition(scene.grid.window, _SAMPLE_SIDE), _SAMPLES)
     values = np.concatenate([np.stack(scene.read(w)).reshape(2, -1) for w in windows], axis=1)
     values = values[:, ~np.isnan(values[0])].astype(np.float64)
     return np.sqrt((values**2).mean(axis=1)).tolist() if values.size else []

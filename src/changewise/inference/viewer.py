@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from changewise.errors import ChangewiseError
+from changewise.inference.changes import Changes
 from changewise.inference.scene import Dates, Scene
 from changewise.models.base import ChangeModel, Outputs
+from changewise.models.layout import layout_weights
 from changewise.models.precision import Hardware
 from changewise.models.visual_tokens import Visual
 from changewise.records import Window
@@ -44,12 +46,13 @@ class Viewer:
     lock: AbstractContextManager[object]
     scene: Scene
     beams: int
-    threshold: float
     context: str | None
     #: What the mask marks, such as "flooding".
     subject: str
     #: Gives the reason why a question is declined, if it is.
     refusal: Callable[[str], str | None]
+    #: The scene's finished mask, where the model has a head for one.
+    changes: Changes | None = None
     _seen: dict[Window, Visual | None] = field(default_factory=dict)
 
     def look(self, dates: Dates) -> Outputs:
@@ -74,9 +77,13 @@ class Viewer:
             return self.network.qa_head.answer(self._visual(window), [questions], self.beams)[0]
 
     def _visual(self, window: Window) -> Visual | None:
+        """The heads are told the saved mask, since a window by itself can give another."""
         if window not in self._seen:
             self._seen[window] = self._encode(self.scene.read(window), for_text=True)[1]
-        return self._seen[window]
+        if (visual := self._seen[window]) is None or self.changes is None:
+            return visual
+        changed = torch.from_numpy(self.changes.read(window)[0])
+        return replace(visual, layout=layout_weights(changed[None]).to(self.hardware.device))
 
     def _encode(self, dates: Dates, for_text: bool) -> tuple[Outputs, Visual | None]:
         before, after = (
@@ -84,8 +91,7 @@ class Viewer:
             for date in dates
         )
         with self._running():
-            outputs, visual = self.network.encode(before, after, for_text)
-        return outputs, outputs.tell(visual, self.threshold)
+            return self.network.encode(before, after, for_text)
 
     @contextmanager
     def _running(self) -> Iterator[None]:

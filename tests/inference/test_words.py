@@ -1,0 +1,63 @@
+"""The text heads are told the mask that is saved."""
+
+import numpy as np
+import pytest
+import torch
+
+import changewise
+from changewise.models.base import Outputs
+from changewise.models.layout import TOKEN_WORDS
+
+
+@pytest.fixture
+def told(folder):
+    """The result with given logits, and the amount of change that each head is told of."""
+
+    def told(logits, *dates, **options):
+        model, amounts = changewise.load(folder, "cpu", "fp32"), []
+        network = model._engine.network
+        encode = network.encode
+
+        def hear(visual):
+            extent = visual.layout[0].split([len(words) for words in TOKEN_WORDS])[12]
+            amounts.append(TOKEN_WORDS[12][extent.argmax()])
+            return ""
+
+        network.encode = lambda *given: (Outputs(logits(*given)), encode(*given)[1])
+        network.caption_head.describe = lambda visual, _: [hear(visual)]
+        network.qa_head.answer = lambda visual, *_: [[hear(visual)]]
+        return model.predict(*dates, "Where is the change?", **options), amounts
+
+    return told
+
+
+def faint(before, after, for_text):
+    return torch.where((after - before)[:, 0] > 0.2, 0.6, 0.4).logit()
+
+
+@pytest.mark.parametrize("side", [64, 150])
+def test_a_faint_small_change_reaches_the_text_heads(told, painted, side):
+    mask = np.zeros((side, side), bool)
+    mask[50:53, 40:43] = True
+    result, amounts = told(faint, *painted(mask))
+    assert np.array_equal(result.mask, mask)
+    assert set(amounts) == {"tiny"}
+
+
+@pytest.mark.parametrize(("changed", "amount"), [(True, "most"), (False, "no")])
+def test_a_window_that_alone_gives_another_mask_is_told_the_saved_one(told, noise, changed, amount):
+    def fickle(before, after, for_text):
+        is_tile = before.shape[-1] == 64
+        return torch.full_like(before[:, 0], 5 if is_tile == changed else -5)
+
+    result, amounts = told(fickle, *noise(100, 150))
+    assert (result.mask == changed).all()
+    assert amounts == [amount, amount]
+
+
+def test_ground_without_data_is_not_told_as_change(told, noise):
+    before, after = noise(32, 32)
+    before[:16] = 0
+    result, amounts = told(lambda x, *_: 10 * x[:, 0].isnan() - 5.0, before, after, nodata=0)
+    assert not result.mask.any()
+    assert amounts == ["no", "no"]
