@@ -92,6 +92,32 @@ def test_one_odd_pair_with_gaps_trains_every_parameter(plan, preset, bands, size
     assert prediction.mask.shape == size if "mask" in model.tasks else prediction.mask is None
 
 
+@pytest.mark.parametrize(
+    ("preset", "legend"),
+    [*((name, None) for name in TINY), ("change3d_tiny", Legend(NAMES, False))],
+)
+def test_each_convolution_has_the_same_gradients_in_bf16(plan, preset, legend):
+    """Against fp32 and layer by layer, since a faulty kernel's numbers are mostly finite."""
+    hardware, met = Hardware.choose("cpu", "bf16"), {}
+    model = plan(preset, bands=5, legend=legend).build(hardware)
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.Conv2d | nn.Conv3d | nn.ConvTranspose2d):
+            layer.register_forward_pre_hook(lambda _, x, name=name: met.update({name: x[0]}))
+    with hardware.autocast():
+        model.encode(*torch.rand(2, 1, 5, 45, 70))
+    assert met
+    for name, seen in dict(met).items():
+        layer, x = model.get_submodule(name), torch.randn_like(seen).float().requires_grad_()
+        with hardware.autocast():
+            rounded = layer(x)
+        slopes = torch.randn_like(rounded)
+        found, exact = (
+            torch.autograd.grad(y, (x, layer.weight), slopes.to(y)) for y in (rounded, layer(x))
+        )
+        for ours, truth in zip(found, exact, strict=True):
+            assert (ours - truth).norm() <= 0.05 * truth.norm(), name
+
+
 @pytest.mark.parametrize("preset", TINY_MASKS)
 @pytest.mark.parametrize("per_date", [False, True])
 def test_classes_are_learned_and_an_unlabelled_pair_costs_nothing(plan, preset, per_date):

@@ -43,6 +43,20 @@ def _pointwise(inputs: int, outputs: int, stride: int = 1) -> nn.Conv3d:
     return nn.Conv3d(inputs, outputs, 1, (1, stride, stride), bias=False)
 
 
+class AcrossFrames(nn.Conv3d):
+    """The stem's depthwise convolution over five frames, on a clip that is padded beforehand.
+
+    On a clip shorter than the kernel, oneDNN's bf16 gradient of the weights is wrong, and partly
+    uninitialised memory.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, (5, 1, 1), groups=width, bias=False)
+
+    def forward(self, clip: Tensor) -> Tensor:
+        return super().forward(F.pad(clip, (0, 0, 0, 0, 2, 2)))
+
+
 class Block(nn.Module):
     """An inverted bottleneck. A stage's first halves the size, and every second one has a gate."""
 
@@ -91,7 +105,7 @@ class X3D(nn.Module):
         self.stages.append(
             nn.Sequential(
                 nn.Conv3d(bands, stem, (1, 3, 3), padding=(0, 1, 1), bias=False),
-                nn.Conv3d(stem, stem, (5, 1, 1), padding=(2, 0, 0), groups=stem, bias=False),
+                AcrossFrames(stem),
                 nn.BatchNorm3d(stem),
                 nn.ReLU(inplace=True),
             )
