@@ -3,7 +3,6 @@ on first use, so one plain forward pass gives both a file and the result that it
 """
 
 import argparse
-import logging
 import os
 from pathlib import Path
 
@@ -167,9 +166,7 @@ def published():
 
 
 @pytest.mark.parametrize("zipped", [True, False])
-def test_a_changeformer_checkpoint_gives_the_reference_s_logits(
-    fresh, published, tmp_path, caplog, zipped
-):
+def test_a_changeformer_checkpoint_gives_the_reference_s_logits(fresh, published, tmp_path, zipped):
     tensors, dates, logits = published
     state = {f"module.{name}": tensor for name, tensor in tensors.items()}
     stored = {"epoch_id": 9, "best_val_acc": np.float64(0.9), "model_G_state_dict": state}
@@ -180,7 +177,6 @@ def test_a_changeformer_checkpoint_gives_the_reference_s_logits(
     expected = [each[:, 1] - each[:, 0] for each in logits]
     found = [*outputs.side_logits, outputs.mask_logits]
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
-    assert "no place" not in caplog.text
 
 
 class ConfigNode(dict):
@@ -188,7 +184,7 @@ class ConfigNode(dict):
 
 
 @torch.no_grad()
-def test_an_x3d_file_gives_the_reference_s_logits(fresh, tmp_path, caplog):
+def test_an_x3d_file_gives_the_reference_s_logits(fresh, tmp_path):
     torch.manual_seed(0)
     tensors, dates = Tensors(), torch.rand(2, 2, 3, 24, 32)
     model = fresh("change3d", tmp_path / "X3D_L.pyth")
@@ -198,20 +194,12 @@ def test_an_x3d_file_gives_the_reference_s_logits(fresh, tmp_path, caplog):
     torch.save({"model_state": {**tensors, **unused}, **others}, tmp_path / "X3D_L.pyth")
     model.load_starting_weights()
     torch.testing.assert_close(model(*dates).mask_logits, expected, rtol=1e-4, atol=1e-4)
-    assert "no place" not in caplog.text
 
     grey = fresh("change3d", tmp_path / "X3D_L.pyth", bands=1)
     grey.load_starting_weights()
     clip = torch.rand(1, 1, 3, 8, 8)
     as_colour = plain_x3d_stage(tensors, 0, clip.repeat(1, 3, 1, 1, 1))
     torch.testing.assert_close(grey.encoder.stages[0](clip), as_colour)
-
-
-def test_tensors_left_over_are_reported(fresh, published, tmp_path, caplog):
-    torch.save({**published[0], "Tenc_x2.block1.1.norm1.bias": torch.ones(8)}, tmp_path / "w.pt")
-    with caplog.at_level(logging.WARNING):
-        fresh("changeformer", tmp_path / "w.pt").load_starting_weights()
-    assert "no place for 1 tensors" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -225,6 +213,10 @@ def test_tensors_left_over_are_reported(fresh, published, tmp_path, caplog):
         (
             lambda path, state: torch.save({**state, "Tenc_x2.norm4.bias": torch.ones(3)}, path),
             r"norm4.bias has the shape \(3,\), not \(16,\)",
+        ),
+        (
+            lambda path, state: torch.save({**state, "Tenc_x2.block1.1.x": torch.ones(8)}, path),
+            "1 of its tensors would be left out, such as Tenc_x2.block1.1.x",
         ),
     ],
 )

@@ -46,23 +46,21 @@ class PublishedWeights:
             for key, own in model.get_submodule(layer).state_dict().items():
                 name = f"{their_layer}.{key}"
                 tensor = found.pop(name, own if key.endswith("batches_tracked") else None)
-                if tensor is not None and (index, key) == (0, "weight"):
+                if tensor is None:
+                    raise self._misfit(file, f"it has no tensor {name}")
+                if (index, key) == (0, "weight"):
                     tensor = _for_bands(tensor, own.shape[1])
-                if tensor is None or tensor.shape != own.shape:
-                    raise self._misfit(file, name, tensor, own)
+                if tensor.shape != own.shape:
+                    cause = f"{name} has the shape {tuple(tensor.shape)}, not {tuple(own.shape)}"
+                    raise self._misfit(file, cause)
                 state[f"{layer}.{key}"] = tensor
+        if extra := [name for name in found if not name.startswith(self.unused)]:
+            cause = f"{len(extra)} of its tensors would be left out, such as {extra[0]}"
+            raise self._misfit(file, cause)
         model.load_state_dict(state, strict=False)
         log.info("Starting from %d tensors in %s", len(state), file)
-        if extra := [name for name in found if not name.startswith(self.unused)]:
-            log.warning(
-                "This model has no place for %d tensors in %s, such as %s. Check the sizes "
-                "under model.encoder.", len(extra), file, extra[0],
-            )  # fmt: skip
 
-    def _misfit(self, file: str, name: str, found: Tensor | None, own: Tensor) -> ChangewiseError:
-        cause = f"it has no tensor {name}"
-        if found is not None:
-            cause = f"{name} has the shape {tuple(found.shape)}, not {tuple(own.shape)}"
+    def _misfit(self, file: str, cause: str) -> ChangewiseError:
         return ChangewiseError(
             f"model.weights={file} does not fit this model: {cause}. Give {self.description}, "
             "and use the full-size preset."
