@@ -6,31 +6,42 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import length_hint
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import Progress
+from rich.text import Text
 
 T = TypeVar("T")
 
-_CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_SEQUENCES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+#: Control codes but the newline, and the lone surrogates that no stream can encode.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class _Console(Console):
+class PlainConsole(Console):
+    """Every string is shown as text, in a message and in a table's cell alike."""
+
     #: Set on every rank but zero, whose bars would draw over each other.
     is_silent = False
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
 
     @property
     def shows_bars(self) -> bool:
         return self.is_terminal and not self.is_silent
 
 
-console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = PlainConsole(stderr=True, soft_wrap=True)
 
 
 def printable(text: str) -> str:
-    """Without the codes that a terminal would act on. A model can write any bytes."""
-    return _CONTROL_CODES.sub(" ", text)
+    """Without the codes that a terminal would act on. Data and models can hold any bytes."""
+    return _UNPRINTABLE.sub(" ", _SEQUENCES.sub("", text))
 
 
 def counted(number: int, noun: str) -> str:

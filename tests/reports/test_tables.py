@@ -1,8 +1,9 @@
 import csv
 import re
 
-from changewise.reports.exports import write_tables
-from changewise.reports.tables import score_tables
+from changewise.cli.output import print_result
+from changewise.reports.exports import as_markdown, write_tables
+from changewise.reports.tables import Table, score_tables
 
 METRICS = {
     "mask/iou": 71.26, "mask/precision": None, "qa/accuracy": 70.0, "qa/accuracy_majority": 40.0,
@@ -42,6 +43,23 @@ def test_exports_hold_the_scores_and_their_caveats(tmp_path):
     rows = list(csv.reader((tmp_path / "scores.csv").read_text().splitlines()))
     assert rows[1] == ["mask/iou", "71.26", "68.04", "74.5", ""]
     assert all("Generated images." in text for text in (markdown, latex, rows[-1]))
+
+
+def test_no_control_code_reaches_an_export_or_the_terminal(tmp_path, capsys, cli):
+    name = "a \x1b[31mred\x1b[0m roof\x1b]0;title\x07\x00\x9b\ud83d"
+    metrics = {f"mask/class/{name}/iou": 1.0}
+    summary = {"data": name, "pairs": 1, "metrics": metrics, "intervals": {}, "notes": [name]}
+    shown = [cli("data", "download", name, status=2)]
+    print_result(summary, None, as_json=False)
+    write_tables(tmp_path, metrics, {}, [name])
+    shown += [capsys.readouterr().out, *(path.read_text() for path in tmp_path.iterdir())]
+    assert [text.count("a red roof") for text in shown] == [1, 3, 2, 2, 2]
+    assert all(line.isprintable() for text in shown for line in text.split("\n"))
+
+
+def test_a_markdown_header_stays_one_cell():
+    table = as_markdown([Table("t", ("run", "a|<b>"), (("x", "y"),))], [])
+    assert r"| run | a\|\<b\> |" in table
 
 
 def test_names_and_notes_stay_text_in_every_export(tmp_path):

@@ -6,11 +6,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 
-from changewise.console import counted
+from changewise.console import PlainConsole, counted, printable
 from changewise.reports import tables
+
+
+def say(*lines: object) -> None:
+    """Print lines for people to read. Names and notes in them come from the data."""
+    print(printable("\n".join(map(str, lines))), flush=True)
 
 
 def print_json(content: Mapping[str, Any]) -> None:
@@ -24,7 +28,7 @@ def format_facts(facts: Mapping[str, str]) -> str:
 
 def print_tables(found: Iterable[tables.Table]) -> None:
     """The main ones. A table too wide for the terminal goes on below, so no figure is cut."""
-    out = Console(markup=False, highlight=False, emoji=False)
+    out = PlainConsole()
     if not out.is_terminal and "COLUMNS" not in os.environ:
         out.width = 1000  # A file or a pipe has room for whole rows.
     for scores in (scores for scores in found if scores.main):
@@ -60,10 +64,10 @@ def print_result(summary: dict[str, Any], report: Path | None, as_json: bool) ->
         print_json({**summary, "report": report and str(report)})
         return
     split = f"{summary['split']} split, " if summary.get("split") else ""
-    print(f"\n{summary['data']}, {split}{counted(summary['pairs'], 'pair')}")
+    say("", f"{summary['data']}, {split}{counted(summary['pairs'], 'pair')}")
     print_tables(tables.score_tables(summary["metrics"], summary["intervals"]))
     ending = [f"Report: {report}" if report else "--json gives every score."]
-    print("", *(f"Note: {note}" for note in summary["notes"]), *ending, sep="\n")
+    say("", *(f"Note: {note}" for note in summary["notes"]), *ending)
 
 
 def print_trial_run(measured: dict[str, Any], as_json: bool) -> None:

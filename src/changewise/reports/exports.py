@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from changewise.console import printable
 from changewise.files import write_text
 from changewise.reports.tables import Intervals, Metrics, Table, score_tables
 
@@ -50,7 +51,7 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    return " ".join(printable(text).split())
 
 
 def escape_markdown(text: str) -> str:
@@ -59,8 +60,8 @@ def escape_markdown(text: str) -> str:
 
 def _markdown_table(table: Table) -> str:
     rule = ["---", *["--:"] * (len(table.headers) - 1)]
-    rows = [table.headers, rule, *(list(map(escape_markdown, row)) for row in table.rows)]
-    grid = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    header, *rows = (list(map(escape_markdown, row)) for row in (table.headers, *table.rows))
+    grid = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
     notes = (f"{escape_markdown(note)}\n" for note in table.notes)
     return "\n".join([f"### {escape_markdown(table.title)}\n", grid, *notes])
 
