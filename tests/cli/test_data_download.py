@@ -7,6 +7,7 @@ import random
 import re
 import shutil
 import threading
+import time
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -18,8 +19,11 @@ from huggingface_hub import close_session, constants
 
 from changewise.data_modules import download
 from changewise.errors import ChangewiseError
+from changewise.language.hub import checked_folder
 
 IMAGE = random.Random(0).randbytes(300_000)
+WAITS = download.RETRY_WAITS
+RATE_LIMIT = "RateLimit", '"resolvers";r=0;t=280'
 
 
 def describe(name, content):
@@ -32,7 +36,9 @@ def describe(name, content):
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlparse(self.path).path)
-        if hub.refusal and hub.refusal[0] in path:
+        if hub.limit and hub.limit[0] in path and hub.clock < 280:
+            self.reply(429, b"", headers=hub.limit[1])
+        elif hub.refusal and hub.refusal[0] in path:
             self.reply(hub.refusal[1], b"", hub.refusal[2])
         elif "/tree/" in path:
             self.reply(200, json.dumps([describe(*file) for file in hub.files.items()]).encode())
@@ -48,8 +54,10 @@ class Hub(BaseHTTPRequestHandler):
         content = hub.files[name][start:]
         self.reply(206 if start else 200, content[::-1] if hub.garbles else content, cut=hub.cut)
 
-    def reply(self, status, content, error=None, cut=None):
+    def reply(self, status, content, error=None, cut=None, headers=()):
         self.send_response(status)
+        for header in headers:
+            self.send_header(*header)
         self.send_header("Content-Length", str(len(content)))
         if error:
             self.send_header("X-Error-Code", error)
@@ -67,7 +75,7 @@ def hub(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     files = {"all images.zip": buffer.getvalue(), "text/a.json": b"[1]", "empty.txt": b""}
     vars(server).update(files=files, starts={}, refusal=None, cut=None)
-    vars(server).update(honours_ranges=True, garbles=False)
+    vars(server).update(honours_ranges=True, garbles=False, limit=None, clock=0)
     # The client reads its environment once, on import.
     monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
@@ -96,14 +104,54 @@ def fetch(hub, tmp_path):
 
 
 def test_the_command_fetches_unpacks_and_says_what_is_next(hub, cli, tmp_path):
-    hub.files |= {"more.rar": b"x", "../outside.txt": b"x"}
+    hub.files |= {"../outside.txt": b"x"}
     printed = cli("data", "download", "jl1")
     assert printed.endswith(f"changewise data check {tmp_path / 'jl1'}\n")
     assert cli.printed.err.startswith("Licence of circleLZY/JL1-CD")
-    assert "more.rar. Unpack each" in cli.printed.err
     assert (tmp_path / "jl1/images/train/A/1.png").read_bytes() == IMAGE
     assert (tmp_path / "jl1/text/a.json").read_bytes() == b"[1]"
     assert [path.name for path in tmp_path.iterdir()] == ["jl1"]
+
+
+def test_a_set_that_is_left_partly_packed_is_no_success(hub, fetch, tmp_path):
+    hub.files |= {"more.rar": b"x"}
+    with pytest.raises(ChangewiseError, match=r"more\.rar\. Unpack each"):
+        fetch()
+    assert (tmp_path / "images/train/A/1.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("where", "headers", "waits"),
+    [
+        ("/resolve/", [RATE_LIMIT], 1),
+        ("/resolve/", [("Retry-After", "280")], 1),
+        ("/resolve/", [], 6),
+        ("/api/", [RATE_LIMIT], 1),
+    ],
+)
+def test_a_rate_limit_is_waited_out(hub, fetch, tmp_path, monkeypatch, where, headers, waits):
+    def wait(seconds):
+        waited.append(seconds)
+        hub.clock += seconds
+
+    class Event(threading.Event):
+        def wait(self, timeout):
+            wait(timeout)
+
+    hub.files, hub.limit, waited = {"a.json": b"[1]"}, (where, headers), []
+    monkeypatch.setattr(download, "RETRY_WAITS", WAITS)
+    monkeypatch.setattr(download, "Event", Event)
+    monkeypatch.setattr(time, "sleep", wait)
+    fetch()
+    assert ((tmp_path / "a.json").read_bytes(), len(waited)) == (b"[1]", waits)
+
+
+def test_a_rate_limit_on_a_model_is_named(hub, monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    hub.limit = "/api/", [RATE_LIMIT]
+    with pytest.raises(ChangewiseError, match=r"rate limit\. Retry after 280 seconds"):
+        checked_folder("some/model", "")
 
 
 def test_a_second_run_fetches_nothing_even_without_the_archive(hub, fetch, tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from changewise.cli.catalogue import CONF, choices
 from changewise.cli.command import Command
+from changewise.cli.output import say
 from changewise.cli.overrides import compose
 from changewise.errors import ChangewiseError, suggest
 
@@ -34,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise _elsewhere(name, data["homepage"] if data["name"] == name else None)
     out = arguments.out or Path(data["root"]).expanduser()
     download(DownloadConfig.parse(data["download"], "data.download"), out.resolve())
-    print(f"Check it with: changewise data check {shlex.quote(str(out))}")
+    say(f"Check it with: changewise data check {shlex.quote(str(out))}")
 
 
 def _on_the_hub() -> list[str]:

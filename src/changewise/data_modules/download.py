@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from huggingface_hub import HfApi, errors, get_session, hf_raise_for_status
 from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils import build_hf_headers, httpx
+from huggingface_hub.utils import build_hf_headers, http_backoff, httpx, parse_ratelimit_headers
 from rich.filesize import decimal
 
 from changewise.console import progress_bar
@@ -26,11 +26,14 @@ from changewise.data_modules.config import DownloadConfig
 from changewise.data_modules.folders import is_stray, name_some
 from changewise.errors import ChangewiseError
 from changewise.files import locked
+from changewise.language.chat.transport import retry_after
 
 log = logging.getLogger(__name__)
 
-#: Seconds before each new try. A try that brings bytes starts the list again.
-RETRY_WAITS = (1.0, 3.0, 10.0, 30.0)
+#: Seconds before each new try, which outlast the five minutes over which the hub counts requests.
+#: A try that brings bytes starts the list again.
+RETRY_WAITS = (1.0, 3.0, 10.0, 30.0, 90.0, 180.0)
+_LONGEST_WAIT = 600
 _TIMEOUT = 30
 _WORKERS = 4
 _PASSING = (408, 429, 500, 502, 503, 504)
@@ -68,15 +71,24 @@ def download(source: DownloadConfig, out: Path) -> None:
             log.info("Every file is already in %s.", out)
         packed = unpacking.unpack_all([file.path for file in files], out)
     if packed:
-        log.warning(
-            "Cannot unpack %s. Unpack each where it is, for example with 7-Zip: `7z x FILE`.",
-            name_some(packed),
+        raise ChangewiseError(
+            f"The download is complete, but Python cannot unpack {name_some(packed)}. Unpack each "
+            "where it is, unless you have already, for example with 7-Zip: `7z x FILE`."
         )
 
 
 def _list_files(repo: str, out: Path) -> Iterator[_File]:
     api = HfApi()
-    revision = api.dataset_info(repo, expand=["sha"], timeout=_TIMEOUT).sha
+    # Unlike the listing of files, the client's `dataset_info` does not wait out a rate limit.
+    about = http_backoff(
+        "GET",
+        f"{api.endpoint}/api/datasets/{repo}?expand=sha",
+        headers=build_hf_headers(),
+        timeout=_TIMEOUT,
+        retry_on_exceptions=(),
+    )
+    hf_raise_for_status(about)
+    revision = about.json().get("sha")
     for entry in api.list_repo_tree(repo, recursive=True, revision=revision, repo_type="dataset"):
         parts = entry.path.replace("\\", "/").split("/")
         # The test for hidden names also drops "..", so no listed path leaves `out`.
@@ -134,7 +146,10 @@ def _fetch(file: _File, advance: Callable[[int], None], stop: Event) -> None:
                 waits, most = list(RETRY_WAITS), file.received
             if not waits or _status(error) not in (None, *_PASSING):
                 raise
-            stop.wait(waits.pop(0))
+            if (wait := max(waits.pop(0), _asked_wait(error))) > _TIMEOUT:
+                cause = "The rate limit is reached" if _status(error) == 429 else "The hub fails"
+                log.info("%s, so %s waits %d s.", cause, file.path.name, wait)
+            stop.wait(wait)
     if file.received >= file.size:
         _verify(file)
         file.path.parent.mkdir(parents=True, exist_ok=True)
@@ -172,6 +187,14 @@ def _verify(file: _File) -> None:
         )
 
 
+def _asked_wait(error: Exception) -> float:
+    headers = getattr(getattr(error, "response", None), "headers", {})
+    limit = parse_ratelimit_headers(headers)
+    # The hub rounds its seconds down.
+    reset = limit.reset_in_seconds + 1 if limit and not limit.remaining else 0
+    return min(max(reset, retry_after(headers.get("Retry-After", ""))), _LONGEST_WAIT)
+
+
 def _status(error: Exception) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
@@ -194,6 +217,8 @@ def _explain(error: Exception, repo: str) -> str:
         return f"access is restricted. Accept the terms at {page}, and run `hf auth login`."
     if status in (401, 404):
         return f"it is not at {page}. It has moved, or is private and needs `hf auth login`."
+    if status == 429:
+        return f"{endpoint} limits requests (status 429). `hf auth login` allows more. {again}"
     if status:
         return f"{endpoint} answered with status {status}. Wait a while. {again}"
     return (

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError
 
 from changewise.errors import ChangewiseError
 from changewise.files import read_json
@@ -47,10 +48,11 @@ def _download(name: str, advice: str) -> Path:
     try:
         return Path(snapshot_download(name, **_FILES))
     except Exception as error:  # the hub client passes on its HTTP library's own errors
-        cause = str(error).strip().partition("\n")[0]
+        # A rate limit or a gate is named some lines down, in the HTTP error under the client's.
+        said = error.__cause__ if isinstance(error.__cause__, HfHubHTTPError) else error
+        cause = " ".join(str(said).split())
         raise ChangewiseError(
-            f"{name} is not a folder, and cannot be downloaded: {cause}\n"
-            f"Check the name and the connection. {advice}"
+            f"{name} is not a folder, and cannot be downloaded: {cause}\n{advice}"
         ) from error
 
 
