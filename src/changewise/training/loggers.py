@@ -4,8 +4,7 @@ import csv
 import hashlib
 import io
 import logging
-import netrc
-import os
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -42,7 +41,11 @@ class CsvLog(Logger):
     def __init__(self, path: Path, resumed_step: int) -> None:
         super().__init__()
         self.path = path
-        self.rows = {row["step"]: row for row in read_history(path) if row["step"] <= resumed_step}
+        history = read_history(path)
+        if not history and path.exists() and len(path.read_bytes().splitlines()) > 1:
+            edited = path.replace(path.with_stem(f"{path.stem}-to-step-{resumed_step}"))
+            log.info("Its rows are kept in %s.", edited)
+        self.rows = {row["step"]: row for row in history if row["step"] <= resumed_step}
 
     @property
     def name(self) -> str:
@@ -71,39 +74,33 @@ def start_wandb(config: WandbConfig, folder: Path, identity: str, run: dict[str,
     """Open the wandb run of one run folder. `identity` stays the same when that is resumed."""
     import wandb
 
-    offline = config.mode == "offline" or (config.mode == "auto" and not _wandb_is_online())
-    if offline:
-        log.info("wandb is logging offline. Upload with: wandb sync %s/wandb/offline-*", folder)
-    logger = WandbLogger(
-        name=folder.name,
-        save_dir=folder,
-        id=hashlib.sha256(identity.encode()).hexdigest()[:12],
-        offline=offline,
-        project=config.project,
-        entity=config.entity,
-        group=config.group,
-        config=run,
-        resume=None if offline else "allow",
-        settings=wandb.Settings(silent=True, console="off"),
-    )
     try:
+        # Only wandb knows every place where a login may be kept.
+        online = config.mode == "online" or (
+            config.mode == "auto" and wandb.login(prompt=False, verify=False)
+        )
+        logger = WandbLogger(
+            name=folder.name,
+            save_dir=folder,
+            id=hashlib.sha256(identity.encode()).hexdigest()[:12],
+            # Lightning's `offline` sets a variable, but wandb reads its environment only once.
+            mode=None if online else "offline",
+            project=config.project,
+            entity=config.entity,
+            group=config.group,
+            config=run,
+            resume="allow" if online else None,
+            settings=wandb.Settings(silent=True, console="off"),
+        )
         _ = logger.experiment
     except wandb.Error as error:
         raise ChangewiseError(
             f"wandb could not start: {error}\nRun `wandb login`, or set logger.wandb.mode=offline."
         ) from error
+    if not online:
+        runs = f"{shlex.quote(str(folder))}/wandb/offline-*"
+        log.info("wandb is logging offline. Upload with: wandb sync %s", runs)
     return logger
-
-
-def _wandb_is_online() -> bool:
-    """Whether a key is stored. Without one, wandb would prompt for it or wait for the network."""
-    if os.environ.get("WANDB_MODE") in ("offline", "disabled"):
-        return False
-    try:
-        hosts = list(netrc.netrc(os.environ.get("NETRC")).hosts)
-    except (OSError, netrc.NetrcParseError):
-        hosts = []
-    return bool(os.environ.get("WANDB_API_KEY")) or any("wandb" in host for host in hosts)
 
 
 def shows_pictures(logger: Logger) -> TypeGuard[WandbLogger]:
