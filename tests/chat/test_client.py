@@ -1,3 +1,4 @@
+import hashlib
 import json
 import socket
 import threading
@@ -35,6 +36,11 @@ def ask(server, *requests, model="m", **settings):
 
 def numbered(count):
     return [Request((str(i),), Score) for i in range(count)]
+
+
+def completion(content, ending="stop", **message):
+    choice = {"message": {"content": content, **message}, "finish_reason": ending}
+    return 200, json.dumps({"choices": [choice]})
 
 
 @pytest.mark.parametrize(
@@ -96,12 +102,73 @@ def test_refused_fields_are_left_out_from_then_on(server):
         return (400, f"no {refused}") if refused or "response_format" in body else {"score": 3}
 
     server.answer = answer
-    requests = [Request((text,), Score, max_tokens=9) for text in "ab"]
-    assert [reply.value.score for reply in ask(server, *requests, concurrency=1)] == [3, 3]
+    replies = ask(server, *numbered(2), concurrency=1, max_tokens=9)
+    assert [reply.value.score for reply in replies] == [3, 3]
     first, *_, last = server.bodies
     assert first["response_format"]["json_schema"]["schema"]["additionalProperties"] is False
     assert (len(server.bodies), last["max_completion_tokens"]) == (5, 9)
     assert '"maximum": 10' in last["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "status", "cause", "sent"),
+    [
+        (completion(""), "failed", "empty", 5),
+        (completion(None, reasoning_content="Hm."), "failed", "empty", 5),
+        (completion('{"score": 1}', "abort"), "failed", "broken off", 5),
+        (completion("", "length"), "failed", "--max-tokens", 1),
+        (completion('Perhaps {"score": 1}, or rather', "length"), "failed", "--max-tokens", 1),
+        (completion(None, refusal="Not \x1b[1mthat."), "unreadable", "declined: Not that.", 1),
+        (completion('{"score": 1}', "content_filter"), "unreadable", "content_filter", 1),
+    ],
+)
+def test_a_reply_that_is_not_whole_is_neither_read_nor_cached(server, reply, status, cause, sent):
+    server.answer = lambda body: reply
+    [found] = ask(server)
+    assert (found.status, len(server.bodies)) == (status, sent)
+    assert cause in found.text
+    server.answer = lambda body: completion('{"score": 3}')
+    assert ask(server)[0].value.score == 3
+
+
+def test_a_stored_reply_is_found_by_its_first_key_unless_it_is_empty(server, cache):
+    identity = {"model": "m", "endpoint": server.url}
+    content = json.dumps([1, identity, ["Hello?"], [Score.model_json_schema(), 0.0, None, 0]])
+    key = hashlib.sha256(content.encode()).hexdigest()
+    (path := cache / "chat" / key[:2] / f"{key}.json").parent.mkdir(parents=True)
+    server.answer = lambda body: {"score": 3}
+    for stored, score in (('{"score": 7}', 7), (" \n", 3)):
+        path.write_text(json.dumps({"format_version": 1, **identity, "text": stored}))
+        assert ask(server)[0].value == Score(score=score)
+
+
+def test_every_request_has_a_limit_unless_the_context_is_shorter(server):
+    def answer(body):
+        asked = body.get("max_tokens") or body.get("max_completion_tokens")
+        return (400, "This model's maximum context length is 4096 tokens.") if asked else "Hello"
+
+    server.answer = answer
+    assert [reply.text for reply in ask(server, *numbered(2), concurrency=1)] == ["Hello"] * 2
+    assert (server.bodies[0].get("max_tokens"), len(server.bodies)) == (8192, 4)
+    assert "response_format" in server.bodies[-1]
+
+
+def test_a_reasoning_effort_is_sent_cached_apart_and_never_dropped(server):
+    for effort in (None, "low", "high", "low"):
+        ask(server, reasoning_effort=effort)
+    assert [body.get("reasoning_effort", "") for body in server.bodies] == ["", "low", "high"]
+    server.script = [(400, "Unsupported parameter: 'reasoning_effort'")]
+    with pytest.raises(ChangewiseError, match="another reasoning effort"):
+        ask(server, reasoning_effort="some")
+    with pytest.raises(ChangewiseError, match="only a server"):
+        ChatConfig("m", reasoning_effort="low")
+
+
+def test_an_account_with_no_credit_is_not_asked_again(server):
+    server.answer = lambda body: (429, json.dumps({"error": {"code": "insufficient_quota"}}))
+    with pytest.raises(ChangewiseError, match="no credit"):
+        ask(server, *numbered(3), concurrency=1)
+    assert len(server.bodies) == 1
 
 
 def test_one_bad_request_is_not_retried_and_keeps_the_schema_for_the_rest(server):
@@ -152,7 +219,7 @@ def test_requests_run_together_up_to_the_limit_and_keep_their_order(server):
 def test_nothing_is_paid_for_twice(server):
     black, white = (Image.from_array(np.full((2, 2, 3), v, np.uint8)) for v in (0, 255))
     base = Request(("a", black), Score)
-    changes = {"parts": ("a", white), "form": Other, "temperature": 1, "max_tokens": 5, "repeat": 1}
+    changes = {"parts": ("a", white), "form": Other, "temperature": 1, "repeat": 1}
     distinct = [base, *(replace(base, **{name: value}) for name, value in changes.items())]
     ask(server, base, base, *distinct, *distinct)
     ask(server, *distinct)

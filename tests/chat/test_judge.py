@@ -56,12 +56,12 @@ def saved(tmp_path):
         ("a road is built", "<output>a road is built</output>", "a road is removed"),
         ("a house is built", "a lake appears", "a lake appears"),
         ("trees are felled", "there is no change", "there is no change"),
-        ("a pond appears", None, None),
     ]
     items = [
         Result(str(i), "s", references=[truth, "unseen"], said=Said(said), swapped_caption=swapped)
         for i, (truth, said, swapped) in enumerate(rows)
     ]
+    items.append(Result("unlabelled", "s", said=Said("a pond appears")))
     write_results(tmp_path / "saved/predictions.jsonl", Results(items, notes=["A caveat."]))
     return tmp_path / "saved"
 
@@ -89,18 +89,41 @@ def test_repeats_give_a_mean_and_a_deviation(judge, saved, server):
 def test_a_server_that_limits_stalls_and_talks_rubbish(judge, saved, server):
     server.script = [(429, "", {"Retry-After": "0"}), "stall", (200, "<html>"), marks(8)]
     server.script += ["I would rather not.", marks(99), {"reversed": False}, *[(503,)] * 5]
-    result = judge(saved, "--concurrency", 1, "--timeout", 1)
+    result = judge(saved, "--concurrency", 1, "--timeout", 1, "--allow-missing")
     assert result["replies"]["marks"] == {"ok": 1, "unreadable": 1, "failed": 1}
     assert result["metrics"]["judge/correctness"] == 8
     assert result["metrics"]["judge/reversibility"] == 0.5
     assert re.search("2 of 6 replies were unreadable.*HTTP 503", " ".join(result["notes"]))
     server.bodies.clear()
-    assert (judge(saved)["replies"]["marks"]["failed"], len(server.bodies)) == (0, 1)
+    again = judge(saved, "--allow-missing")
+    assert (again["replies"]["marks"]["failed"], len(server.bodies)) == (0, 1)
+
+
+@pytest.mark.parametrize("reply", ["I would rather not.", (413, "too long")])
+def test_no_mean_is_taken_of_only_the_captions_that_got_marks(judge, saved, server, reply):
+    server.answer = lambda body: reply if "a lake" in json.dumps(body) else sensible(body)
+    refusal = judge(saved, "--out", "out", status=2)
+    assert re.search("(?s)2 of 6.*(rather not|too long).*--allow-missing", refusal)
+    assert not Path("out/judge.json").exists()
+
+
+def test_a_pair_with_no_caption_does_not_drop_out_unasked(judge, server, tmp_path):
+    items = [Result(x or "b", "s", references=["a"], said=Said(x)) for x in ("a", None)]
+    write_results(path := tmp_path / "captions.jsonl", Results(items))
+    assert "1 of the pairs have no caption" in judge(path, status=2)
+    assert judge(path, "--allow-missing")["pairs"] == 1
+
+
+def test_the_flags_reach_the_server_and_the_record(judge, saved, server):
+    result = judge(saved, "--judge-effort", "low", "--max-tokens", 77)
+    assert {(b["reasoning_effort"], b["max_tokens"]) for b in server.bodies} == {("low", 77)}
+    assert result["judge"]["reasoning_effort"] == "low"
 
 
 def test_nothing_readable_is_no_score(judge, saved, server):
     server.answer = lambda body: "10/10"
-    defined = [key for key, value in judge(saved)["metrics"].items() if value is not None]
+    metrics = judge(saved, "--allow-missing")["metrics"]
+    defined = [key for key, value in metrics.items() if value is not None]
     assert defined == ["judge/no_change_share"]
 
 
@@ -134,6 +157,8 @@ def test_prompts_a_captioner_on_a_dataset_with_its_own_key(judge, server, tmp_pa
     backward = judge(*words, "--order", "backward", "--context", "mine.txt")
     assert backward["metrics"]["judge/overall"] == 2
     assert "Report:\n{{ ponds }}" in server.bodies[4]["messages"][0]["content"][-1]["text"]
+    server.script = [{"caption": "A lake dries."}, "Hm."]
+    assert "captioner's" in judge(*words, "--context", "sea", "--concurrency", 1, status=2)
     server.answer = lambda body: {"caption": " "}
     assert "no readable caption" in judge(*words, "--context", "none", status=2)
 

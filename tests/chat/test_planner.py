@@ -8,6 +8,8 @@ from PIL import Image
 
 from changewise.language.facts import mask_facts
 
+CHANGE = {"kind": "flooding", "place": "bottom left", "description": "brown water"}
+
 
 @pytest.fixture
 def synthesize(cli, server, tmp_path):
@@ -23,20 +25,34 @@ def synthesize(cli, server, tmp_path):
     return lambda count, status=0: cli(*words, "--count", count, status=status)
 
 
-def test_change_goes_where_the_model_says_or_else_by_statistics(synthesize, server, tmp_path):
-    change = {"kind": "flooding", "place": "bottom left", "description": "brown water"}
-    server.script = [{"changes": [change | {"kind": "lava"}]}]
-    server.answer = lambda _: {"changes": [change]}
-    summary = json.loads(synthesize(4))
-    lines = list(map(json.loads, (tmp_path / "out" / "provenance.jsonl").read_text().splitlines()))
-    assert [line["planner"] for line in lines] == ["statistics", "model", "model", "model"]
-    assert "no readable plan for 1 pair," in summary["notes"][-1]
+def provenance(tmp_path):
+    return list(map(json.loads, (tmp_path / "out" / "provenance.jsonl").read_text().splitlines()))
+
+
+def test_every_change_goes_where_the_model_says(synthesize, server, tmp_path):
+    server.script = [{"changes": [CHANGE | {"kind": "lava"}]}]
+    server.answer = lambda _: {"changes": [CHANGE]}
+    synthesize(4)
+    lines = provenance(tmp_path)
+    assert [line["planner"] for line in lines] == ["model"] * 4
     assert "data:image/png" in json.dumps(server.bodies[0])
-    for line in lines[1:]:
+    assert server.bodies[0]["max_tokens"] > 4000, "reasoning counts towards the limit"
+    for line in lines:
         mask = np.asarray(Image.open(tmp_path / "out" / "label" / f"{line['id']}.png")) > 0
         assert (mask_facts(mask).place, mask.sum()) == ("bottom left", 100)
         assert line["changes"][0]["description"] == "brown water"
 
 
 def test_a_model_that_never_plans_is_given_up(synthesize):
-    assert "vlm gave no plan for 10 images" in synthesize(12, status=2)
+    assert "vlm gave no plan" in synthesize(2, status=2)
+
+
+def test_a_failed_request_stops_the_set_and_the_same_command_goes_on(synthesize, server, tmp_path):
+    server.script = [{"changes": [CHANGE]}, (413, "too large")]
+    server.answer = lambda _: {"changes": [CHANGE]}
+    assert "HTTP 413" in synthesize(3, status=2)
+    (path := tmp_path / "out" / "provenance.jsonl").write_text(
+        path.read_text().replace('"planner": "model"', '"planner": "statistics"')
+    )
+    synthesize(3)
+    assert [line["planner"] for line in provenance(tmp_path)] == ["model"] * 3

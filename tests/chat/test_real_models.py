@@ -39,7 +39,7 @@ def test_a_constrained_reply_is_still_the_models_own():
     requests = [Request((f"Repeat exactly: {json.dumps(dict(b))}",), Basket) for b in baskets]
     with ChatClient(ChatConfig("HuggingFaceTB/SmolLM2-135M-Instruct")) as client:
         assert [reply.value for reply in client.ask_all(requests)] == baskets
-        assert client.ask(Request(("Name a fruit.",), Basket, 1, max_tokens=4)).status == "ok"
+        assert client.ask(Request(("Name a fruit.",), Basket, 1)).status == "ok"
 
 
 def test_a_local_vision_model_gives_a_readable_caption(real_data):

@@ -94,7 +94,13 @@ class Verdict(Structured):
     holds: bool
 
 
-def test_a_chat_models_config_does_not_choose_its_attention_kernel(tmp_path):
+class Remark(Structured):
+    s: str
+
+
+@pytest.fixture
+def chat_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("CHANGEWISE_CACHE", str(tmp_path / "cache"))
     letters = {letter: number for number, letter in enumerate(' {}":holdstruefa')}
     words = Tokenizer(models.BPE(letters, []))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words)
@@ -104,6 +110,19 @@ def test_a_chat_models_config_does_not_choose_its_attention_kernel(tmp_path):
     config = transformers.LlamaConfig(vocab_size=len(letters), num_hidden_layers=1, **sizes)
     torch.manual_seed(0)
     transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
+    return tmp_path
+
+
+def test_a_local_text_that_does_not_end_is_no_reply(chat_model):
+    network = transformers.LlamaForCausalLM.from_pretrained(chat_model)
+    torch.nn.init.zeros_(network.lm_head.weight)  # It writes its first token for ever.
+    network.save_pretrained(chat_model)
+    with ChatClient(ChatConfig(str(chat_model))) as client:
+        reply = client.ask(Request(("hold",), Remark))
+    assert (reply.status, "--max-tokens" in reply.text) == ("failed", True)
+
+
+def test_a_chat_models_config_does_not_choose_its_attention_kernel(chat_model, tmp_path):
     stored = json.loads((tmp_path / "config.json").read_text())
     write(tmp_path, {"config.json": stored | {"attn_implementation": "flash_attention_2"}})
     with ChatClient(ChatConfig(str(tmp_path))) as client:

@@ -43,15 +43,11 @@ def test_fid_and_kid_follow_their_formulas():
 
 
 @pytest.mark.slow
-def test_without_inceptions_weights_another_network_is_used_and_named(make, monkeypatch):
-    def offline():
-        raise OSError("no network")
-
+def test_without_the_fid_extra_another_network_is_used_and_named(make, monkeypatch):
     def colours(pictures):
         return torch.tensor(np.mean(pictures, axis=(1, 2)))
 
-    monkeypatch.setattr(quality, "find_spec", lambda _: True)
-    monkeypatch.setattr(quality, "_inception", offline)
+    monkeypatch.setattr(quality, "find_spec", lambda _: None)
     monkeypatch.setattr(quality, "_timm_network", lambda _: colours)
     own, control = (
         make(12, f"data.synthetic.method={method}", fid="auto")
@@ -63,6 +59,16 @@ def test_without_inceptions_weights_another_network_is_used_and_named(make, monk
     assert found["fid"] < control.summary["quality"]["fid"]
     assert make(12, out=own.root).summary["quality"] == found
     assert "fid" not in make(13, out=own.root).summary["quality"]
+
+
+def test_a_lost_connection_does_not_change_the_scale_of_fid(monkeypatch):
+    def offline():
+        raise OSError("no network")
+
+    monkeypatch.setattr(quality, "find_spec", lambda _: True)
+    monkeypatch.setattr(quality, "_inception", offline)
+    with pytest.raises(ChangewiseError, match=f"no network\n.*--fid {quality.FALLBACK}"):
+        quality.image_quality([], [], "auto")
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ class Speaker:
     @property
     def name(self) -> str:
         identity = self.client.identity
-        return "@".join(identity[key] for key in ("model", "revision") if key in identity)
+        return "@".join(value for key, value in identity.items() if key != "endpoint")
 
     def ask(self, request: Request[S]) -> Reply[S]:
         """A reply that is "ok" or "unreadable"."""

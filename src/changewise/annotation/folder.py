@@ -81,12 +81,13 @@ class Folder:
         return {p.id for p in read_manifest(self.pairs).pairs} if self.pairs.exists() else set()
 
     def outcome(self, pair: str, stamp: str) -> Outcome | None:
-        """A pair that is finished, unless its files have changed or its record is damaged."""
+        """A finished pair, unless its files changed, its record is damaged or a reply was empty."""
         try:
             found = Outcome.model_validate_json(self._outcome_path(pair).read_bytes())
         except (OSError, ValidationError):
             return None
-        return found if found.stamp == stamp else None
+        replies = [x.detail for x in (*found.texts, *found.regions) if x.detail is not None]
+        return found if found.stamp == stamp and all(map(str.strip, replies)) else None
 
     def save_outcome(self, pair: str, outcome: Outcome) -> None:
         write_lines(self._outcome_path(pair), [outcome])

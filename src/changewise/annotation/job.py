@@ -21,6 +21,7 @@ from changewise.annotation.rsrcc.pipeline import Rsrcc
 from changewise.annotation.rules import rule_outcomes
 from changewise.annotation.texts import Outcome, digest
 from changewise.annotation.views import (
+    WHY_SKIPPED,
     Viewer,
     in_order,
     labelled_view,
@@ -33,6 +34,7 @@ from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import load_dataset
 from changewise.data_modules.manifest import write_manifest
 from changewise.errors import ChangewiseError
+from changewise.evaluation.judge.captioner import require_colours
 from changewise.files import write_text
 from changewise.language.chat import ChatConfig
 from changewise.records import Pair
@@ -69,6 +71,8 @@ class Annotation:
         self._everything = in_order(self._splits)
         self._chosen = self._everything[: options.limit]
         self._check_labels()
+        if options.models:
+            require_colours(self._data)
         self._stamps = {pair.id: stamp(pair) for _, pair in self._everything}
         if (tiles := len(self._everything)) > (whole := self._count_whole()):
             log.info(
@@ -103,6 +107,8 @@ class Annotation:
                 done = self._finished()
             if not done:
                 raise ChangewiseError(f"No pair was finished. {why}")
+            if not why and all(outcome.skipped for outcome in done.values()):
+                raise ChangewiseError(f"No pair in {self._config.root} gets text. {WHY_SKIPPED}")
             return {**self._publish(done), "calls": meter.calls}, why
 
     def _ask(
@@ -124,8 +130,8 @@ class Annotation:
         data = self._config.model_dump(mode="json", include={"root", "labels", "crop", *_READING})
         return {
             "pipeline": options.pipeline,
-            "writer": models and models[0].model,
-            "judge": models and models[1].model,
+            "writer": models and models[0].name,
+            "judge": models and models[1].name,
             "prompts": models and digest(self._prompts.sources),
             "regions": options.regions,
             "screener": options.screener,

@@ -10,6 +10,7 @@ from typing import Any
 from changewise.annotation.folder import Folder, Job, read_lines, write_lines
 from changewise.annotation.summary import summarise
 from changewise.annotation.texts import FORMAT_VERSION, Finding, Text
+from changewise.annotation.views import WHY_SKIPPED
 from changewise.data_modules.manifest import origin_notes, read_manifest, write_manifest
 from changewise.files import write_json
 from changewise.records import Caption, Pair, Question
@@ -78,7 +79,7 @@ def _notes(folder: Folder, job: Job, texts: Sequence[Text]) -> Iterator[str]:
     if job.unfinished:
         yield f"{job.unfinished:,} of the pairs are unfinished, and are left out."
     if job.skipped:
-        yield f"{job.skipped:,} of the pairs have no text, since too much of each is unlabelled."
+        yield f"{job.skipped:,} of the pairs have no text. {WHY_SKIPPED}"
     if not any(text.verdict == "kept" for text in texts):
         yield "No text was kept. rejected.jsonl says why."
     marks = [mark for text in texts for mark in text.scores.values()]

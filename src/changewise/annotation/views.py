@@ -18,6 +18,10 @@ from changewise.records import IGNORE, Pair
 
 #: Nothing is said of a tile with more than this share unlabelled: it might be false.
 _MAX_UNLABELLED = 0.1
+WHY_SKIPPED = (
+    "Each has no mask, or is over a tenth unlabelled or nodata, so text could be false of it. "
+    "A smaller data.crop finds the parts that are labelled."
+)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 SCREENER = "google/siglip-base-patch16-224"
 _MODEL_FLAGS = (
-    "writer", "writer_endpoint", "judge", "judge_endpoint", "prompts", "dry_run", "max_calls",
+    "writer", "writer_endpoint", "writer_effort", "judge", "judge_endpoint", "judge_effort",
+    "prompts", "dry_run", "max_calls", "max_tokens",
 )  # fmt: skip
 _EXAMPLES = """
 changewise annotate scenes --out text --pipeline rules data.subject=flooding
@@ -91,12 +92,8 @@ def _options(arguments: argparse.Namespace) -> "Options":
 
     models = None
     if arguments.writer:
-        url, own = arguments.writer_endpoint, arguments.judge_endpoint
-        judge = "judge" if own else "writer", arguments.judge or arguments.writer, own or url
-        models = (
-            chat_options.chat_config(arguments, "writer", arguments.writer, url),
-            chat_options.chat_config(arguments, *judge),
-        )
+        writer = chat_options.chat_config(arguments, "writer")
+        models = writer, chat_options.annotation_judge(arguments, writer)
     screener = (arguments.screener or SCREENER) if pipeline == "rsrcc" else None
     plain = ("prompts", "regions", "examples", "limit", "max_calls")
     return Options(pipeline, models, screener=screener, **{k: vars(arguments)[k] for k in plain})

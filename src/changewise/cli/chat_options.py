@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from changewise.cli.command import count
@@ -22,6 +23,7 @@ def add_role(add: Callable[..., Any], role: str, help: str, required: bool = Fal
         metavar="URL",
         help=f"an OpenAI-compatible server, whose key is read from {_key_variable(role)}",
     )
+    add(f"--{role}-effort", metavar="LEVEL", help="a reasoning_effort for that server, such as low")
 
 
 def add_limit(add: Callable[..., Any]) -> None:
@@ -31,6 +33,7 @@ def add_limit(add: Callable[..., Any]) -> None:
 def add_request_flags(add: Callable[..., Any]) -> None:
     add("--concurrency", type=count, default=4, metavar="N", help="requests at once (default: 4)")
     add("--timeout", type=float, default=120, metavar="SECONDS", help="an attempt (default: 120)")
+    add("--max-tokens", type=count, metavar="N", help="of a reply (default: 8192 at a server)")
 
 
 def add_captioner_flags(add: Callable[..., Any], required: bool = False) -> None:
@@ -44,13 +47,27 @@ def _key_variable(role: str) -> str:
     return f"CHANGEWISE_{role.upper()}_API_KEY"
 
 
-def chat_config(
-    arguments: argparse.Namespace, role: str, model: str, endpoint: str | None
-) -> "ChatConfig":
+def chat_config(arguments: argparse.Namespace, role: str) -> "ChatConfig":
     from changewise.language.chat import ChatConfig
 
-    variable = _key_variable(role)
-    return ChatConfig(model, endpoint, variable, arguments.concurrency, arguments.timeout)
+    flags = vars(arguments)
+    return ChatConfig(
+        flags[role],
+        flags[f"{role}_endpoint"],
+        _key_variable(role),
+        reasoning_effort=flags[f"{role}_effort"],
+        **{name: flags[name] for name in ("concurrency", "timeout", "max_tokens")},
+    )
+
+
+def annotation_judge(arguments: argparse.Namespace, writer: "ChatConfig") -> "ChatConfig":
+    """The writer, but for what the judge's own flags say."""
+    judge = (
+        replace(writer, model=arguments.judge, reasoning_effort=None) if arguments.judge else writer
+    )
+    if url := arguments.judge_endpoint:
+        judge = replace(judge, endpoint=url, key_variable=_key_variable("judge"))
+    return replace(judge, reasoning_effort=arguments.judge_effort or judge.reasoning_effort)
 
 
 def read_captioner(
@@ -60,7 +77,7 @@ def read_captioner(
     from changewise.evaluation.judge.captioner import Prompting
     from changewise.evaluation.judge.prompts import read_context
 
-    chat = chat_config(arguments, "captioner", arguments.captioner, arguments.captioner_endpoint)
+    chat = chat_config(arguments, "captioner")
     context, order = arguments.context or "auto", arguments.order or "forward"
     text = read_context("satellite" if context == "auto" else context)
     prompting = Prompting(text, "backward" in order, "tagged" in order)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from changewise.cli import chat_options
 from changewise.cli.command import Command, count, path, refuse_flags
 from changewise.cli.dataset import data_config, data_overrides
-from changewise.cli.output import print_json
+from changewise.cli.output import print_json, say
 from changewise.cli.overrides import split_overrides
 from changewise.errors import ChangewiseError, suggest
 
@@ -48,9 +48,9 @@ def register(commands: Command) -> None:
     add = parser.add_argument_group("the judge").add_argument
     chat_options.add_role(add, "judge", "the language model", required=True)
     add("--repeats", type=count, default=1, metavar="N", help="(default: 1; the paper has 3)")
+    add("--allow-missing", action="store_true", help="go on without some ids, captions or marks")
     add = parser.add_argument_group("with PREDICTIONS REFERENCES").add_argument
     add("--swapped", type=path, metavar="FILE", help="the captions with the dates swapped")
-    add("--allow-missing", action="store_true", help="go on when ids do not match")
     chat_options.add_captioner_flags(parser.add_argument_group("with a dataset").add_argument)
 
 
@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     from changewise.metrics.results import write_results
 
     _check_usage(arguments)
-    config = chat_options.chat_config(arguments, "judge", arguments.judge, arguments.judge_endpoint)
+    config = chat_options.chat_config(arguments, "judge")
     out = arguments.out or _default_folder(arguments)
     # Files are read before a judge is fetched, and a captioner is paid only once there is a judge.
     read = None if arguments.captioner else _read(arguments)
@@ -71,8 +71,7 @@ def run(arguments: argparse.Namespace) -> None:
             write_results(out / summary.CAPTIONS, results)
         judged = verdicts.judge(client, results.items, arguments.repeats)
     scores = summary.summarise(judged)
-    if left_out := len(results.items) - len(judged):
-        results.notes.append(f"{left_out:,} of the pairs got no caption, and are left out.")
+    results.notes += _allowed(summary.gaps(judged), arguments)
     result = {
         "format_version": summary.FORMAT_VERSION,
         "judge": client.identity,
@@ -85,6 +84,14 @@ def run(arguments: argparse.Namespace) -> None:
     _print({**result, "verdicts": str(out / summary.VERDICTS)}, arguments.json)
 
 
+def _allowed(gaps: list[str], arguments: argparse.Namespace) -> list[str]:
+    """The pairs that drop out are seldom typical, so a mean of the others is the user's choice."""
+    if gaps and not arguments.allow_missing:
+        remedy = "Add --allow-missing to score the rest. Running again asks only what failed."
+        raise ChangewiseError("\n".join([*gaps, remedy]))
+    return gaps
+
+
 def _check_usage(arguments: argparse.Namespace) -> None:
     words, prompted = arguments.overrides, bool(arguments.captioner)
     if not prompted and (len(words) not in (1, 2) or any(w.startswith("data=") for w in words)):
@@ -93,11 +100,10 @@ def _check_usage(arguments: argparse.Namespace) -> None:
             "or data=NAME with --captioner."
         )
     if not prompted:
-        refuse_flags(
-            arguments, ["captioner_endpoint", "context", "order", "config_dir"], "--captioner"
-        )
+        flags = "captioner_endpoint", "captioner_effort", "context", "order", "config_dir"
+        refuse_flags(arguments, flags, "--captioner")
     if prompted or len(words) == 1:
-        refuse_flags(arguments, ["swapped", "allow_missing"], "PREDICTIONS REFERENCES")
+        refuse_flags(arguments, ["swapped"], "PREDICTIONS REFERENCES")
     if not prompted and len(words) == 1:
         refuse_flags(arguments, ["split"], "PREDICTIONS REFERENCES or a dataset")
     if prompted and "data" not in split_overrides(words):
@@ -106,7 +112,7 @@ def _check_usage(arguments: argparse.Namespace) -> None:
 
 def _default_folder(arguments: argparse.Namespace) -> Path:
     """Named by a mark of all that decides the result, so that no other result is replaced."""
-    incidental = ("run", "json", "concurrency", "timeout")
+    incidental = ("run", "json", "concurrency", "timeout", "max_tokens")
     chosen = sorted((key, str(v)) for key, v in vars(arguments).items() if key not in incidental)
     return Path("runs", "judge", hashlib.sha256(repr(chosen).encode()).hexdigest()[:8])
 
@@ -127,8 +133,10 @@ def _read(arguments: argparse.Namespace) -> tuple["Results", None]:
     if not (usable := list(filter(can_judge, results.items))):
         raise ChangewiseError(f"No pair in {paths[0]} has both a caption and a reference to judge.")
     items, notes = _sample(usable, arguments.limit)
-    if left_out := len(results.items) - len(usable):
-        notes.append(f"{left_out:,} of the pairs lack a caption or a reference, and are left out.")
+    if unlabelled := sum(not item.references for item in results.items):
+        notes.append(f"{unlabelled:,} of the pairs have no reference, and are left out.")
+    if silent := len(results.items) - len(usable) - unlabelled:
+        notes += _allowed([f"{silent:,} of the pairs have no caption to judge."], arguments)
     return Results(items, notes=[*results.notes, *notes]), None
 
 
@@ -147,17 +155,18 @@ def _read_files(arguments: argparse.Namespace, predictions: Path, references: Pa
 
 
 def _caption(arguments: argparse.Namespace) -> tuple["Results", dict[str, Any]]:
-    from changewise.evaluation.judge.captioner import caption_pairs
+    from changewise.evaluation.judge.captioner import caption_pairs, require_colours
     from changewise.language.chat import ChatClient
 
     chat, prompting, how = chat_options.read_captioner(arguments)
     data, tiles = _load_tiles(arguments)
+    require_colours(data)
     if how["context"] == "auto" and data.config.reader == "c3_bench":
         prompting = replace(prompting, context=None)
     tiles, notes = _sample(tiles, arguments.limit)
     with ChatClient(chat) as client:
         results = caption_pairs(client, tiles, prompting)
-    results.notes[:0] = [*data.notes, *notes]
+    results.notes = [*data.notes, *notes, *_allowed(results.notes, arguments)]
     return results, {**client.identity, "data": data.name, **how}
 
 
@@ -178,13 +187,13 @@ def _print(result: dict[str, Any], as_json: bool) -> None:
         print_json(result)
         return
     metrics = result["metrics"]
-    print(f"\nPairs: {result['pairs']:,}, judged by {result['judge']['model']}")
-    print("Marks run from 1 to 10, and rates from 0 to 1.\n")
+    say("", f"Pairs: {result['pairs']:,}, judged by {result['judge']['model']}")
+    say("Marks run from 1 to 10, and rates from 0 to 1.", "")
     for key, value in metrics.items():
         if not key.endswith("_std"):
             deviation = metrics.get(f"{key}_std")
             shown = "  n/a" if value is None else f"{value:5.2f}"
             spread = "" if deviation is None else f" ± {deviation:.2f}"
-            print(f"  {key.removeprefix('judge/').replace('_', ' '):<22}{shown}{spread}")
+            say(f"  {key.removeprefix('judge/').replace('_', ' '):<22}{shown}{spread}")
     notes = (f"Note: {note}" for note in result["notes"])
-    print("", *notes, f"Verdicts: {result['verdicts']}", sep="\n")
+    say("", *notes, f"Verdicts: {result['verdicts']}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from changewise.cli import chat_options
 from changewise.cli.command import Command, count
 from changewise.cli.dataset import add_root, data_config, data_overrides, train_command, with_layout
-from changewise.cli.output import format_facts, print_json
+from changewise.cli.output import format_facts, print_json, say
 from changewise.errors import ChangewiseError, require_extra
 
 if TYPE_CHECKING:
@@ -66,16 +66,15 @@ def run(arguments: argparse.Namespace) -> None:
 def _options(arguments: argparse.Namespace) -> "Options":
     from changewise.synthesis.run import Options
 
-    model, endpoint = arguments.planner, arguments.planner_endpoint
     if arguments.seed < 0:
         raise ChangewiseError(f"--seed {arguments.seed} is negative. Give 0 or more.")
-    if endpoint and not model:
-        raise ChangewiseError("--planner-endpoint needs the model's name. Add --planner MODEL.")
+    if (arguments.planner_endpoint or arguments.planner_effort) and not arguments.planner:
+        raise ChangewiseError("The planner's flags need the model's name. Add --planner MODEL.")
     if "=" in (arguments.fid or ""):
         raise ChangewiseError(f"--fid took {arguments.fid} for a network. Put --fid last.")
     if arguments.inpainter:
         require_extra("inpaint", "diffusers")
-    planner = chat_options.chat_config(arguments, "planner", model, endpoint) if model else None
+    planner = chat_options.chat_config(arguments, "planner") if arguments.planner else None
     return Options(arguments.seed, planner, arguments.inpainter, arguments.fid, arguments.workers)
 
 
@@ -86,4 +85,4 @@ def _print_text(summary: Mapping[str, Any]) -> None:
     facts.setdefault("Images", "the same command with --fid measures FID and KID")
     notes = (f"Note: {note}" for note in summary["notes"])
     ending = f"Contact sheet: {summary['report']}", f"Train with: {summary['train_command']}"
-    print(format_facts(facts), "", *notes, *ending, sep="\n")
+    say(format_facts(facts), "", *notes, *ending)

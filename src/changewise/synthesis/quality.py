@@ -102,12 +102,14 @@ def _open_network(name: str) -> tuple[str, Extractor]:
         return name, _timm_network(name)
     if not find_spec("torch_fidelity"):
         log.info('Using %s for FID. For Inception, run: pip install ".[fid]"', FALLBACK)
-    else:
-        try:
-            return INCEPTION, _inception()
-        except (OSError, RuntimeError) as error:
-            log.warning("Inception's weights cannot be had (%s), so FID uses %s.", error, FALLBACK)
-    return FALLBACK, _timm_network(FALLBACK)
+        return FALLBACK, _timm_network(FALLBACK)
+    try:
+        return INCEPTION, _inception()
+    except (OSError, RuntimeError) as error:
+        raise ChangewiseError(
+            f"The pairs are made, but Inception's weights cannot be had for FID: {error}\n"
+            f"Check the connection, or measure on another scale with --fid {FALLBACK}."
+        ) from error
 
 
 def _inception() -> Extractor:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from changewise.console import counted, track
+from changewise.console import track
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.folders import MANIFEST_NAME
 from changewise.data_modules.images import for_display
@@ -71,7 +71,8 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
         write_manifest(out / MANIFEST_NAME, {"train": pairs})
         quality = earlier.quality if earlier and earlier.pairs == count else {}
         quality |= label_quality(generator.knowledge.pixels, _pixels(lines), material)
-        found = {"pairs": count, "quality": quality, "notes": _notes(config, lines, options)}
+        notes = [NOTE, *filter(None, [config.notice])]
+        found = {"pairs": count, "quality": quality, "notes": notes}
         store.write_record(record := record.model_copy(update=found))
         try:
             if options.fid:
@@ -110,7 +111,7 @@ def _settings(generator: Generator, options: Options) -> dict[str, Any]:
         "generator_version": GENERATOR_VERSION,
         "method": generator.method,
         "seed": options.seed,
-        "planner": options.planner and options.planner.model,
+        "planner": options.planner and options.planner.name,
         "inpainter": options.inpainter,
         "size": material.side,
         "value_range": list(material.decoder.value_range),
@@ -125,6 +126,8 @@ def _complete(
 ) -> list[Line]:
     """Make those of the first `count` pairs that are not there yet."""
     lines = store.finished()
+    if options.planner:  # A set that names a planner has no change that was planned otherwise.
+        lines = {n: x for n, x in lines.items() if x["planner"] == "model" or not x["changes"]}
     missing = sum(number not in lines for number in range(1, count + 1))
     log.info("Making %s of %s pairs in %s", f"{missing:,}", f"{count:,}", store.folder)
     if missing:
@@ -151,15 +154,6 @@ def _pair(line: Line, store: Store) -> Pair:
 
 def _pixels(lines: Sequence[Line]) -> Counter[int]:
     return sum((Counter(dict(line["pixels"])) for line in lines), Counter())
-
-
-def _notes(config: DataConfig, lines: Sequence[Line], options: Options) -> list[str]:
-    notes = [NOTE, *filter(None, [config.notice])]
-    unplanned = sum(line["planner"] != "model" for line in lines if line["changes"])
-    if options.planner and unplanned:
-        pairs = counted(unplanned, "pair")
-        notes.append(f"The model gave no readable plan for {pairs}, so statistics were used.")
-    return notes
 
 
 def _later_dates(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import tee
+from itertools import chain, islice, tee
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ from pydantic import Field, create_model
 
 from changewise.data_modules.images import for_display
 from changewise.errors import ChangewiseError
-from changewise.language.chat import ChatClient, Image, Request, Structured, quote
+from changewise.language.chat import ChatClient, Image, Reply, Request, Structured, quote
 from changewise.language.facts import PLACES
 from changewise.synthesis.generator import Generator
 from changewise.synthesis.plan import Change, Plan
@@ -18,8 +18,8 @@ from changewise.synthesis.plan import Change, Plan
 _MAX_CHANGES = 3
 #: The commonest kinds are offered. A longer list only confuses a model.
 _MAX_KINDS = 30
-#: If so many first replies give no plan, no later one will.
-_PATIENCE = 10
+#: How often an image is asked about again, while the replies cannot be read.
+_RESAMPLES = 3
 _PROMPT = """\
 This is a satellite or aerial image. Imagine a later image of the same place, in which about \
 {percent}% of the ground has changed. The kinds of change that occur in this region are: {kinds}.
@@ -35,33 +35,33 @@ Reply in JSON with a list "changes". Each has "kind", one of those above; "place
 def plan_by_model(
     plans: Iterable[Plan], generator: Generator, client: ChatClient
 ) -> Iterator[Plan]:
-    """The model chooses kinds and places. Areas stay, so they keep their real distribution.
-
-    A plan whose reply cannot be read stays as the statistics made it, and says so. Plans wait
-    for the first readable reply, so that a model which is given up leaves no pairs behind.
-    """
+    """The model chooses kinds and places. Areas stay, so they keep their real distribution."""
     knowledge = generator.knowledge
     common = sorted(knowledge.placement, key=lambda kind: -knowledge.pixels.get(kind, 0))
     kinds = {generator.material.name_of(kind): kind for kind in common[:_MAX_KINDS]}
     form, (asked, plans) = _form(tuple(kinds)), tee(plans)
-    replies = client.ask_all(_request(p, generator, kinds, form) for p in asked if p.changes)
-    planned, failed, held = 0, [], []
+    sent, requests = tee(_request(p, generator, kinds, form) for p in asked if p.changes)
+    replies = zip(requests, client.ask_all(sent), strict=True)
+    proposals = (_proposal(request, reply, client) for request, reply in replies)
+    # The first is awaited before any pair, so that a model which fails leaves the folder free.
+    in_turn = chain(list(islice(proposals, 1)), proposals)
     for plan in plans:
-        if plan.changes and (reply := next(replies)).value is not None:
-            changes = _changes(plan, reply.value.changes, kinds, generator)
-            plan, planned = replace(plan, changes=changes, planner="model"), planned + 1
-        elif plan.changes:
-            failed.append(reply.text)
-        if not planned and len(failed) == _PATIENCE:
-            raise ChangewiseError(
-                f"{client.config.model} gave no plan for {_PATIENCE} images. Its last reply was "
-                f"{quote(failed[-1][:200])}. Choose another model, or leave out --planner."
-            )
-        held.append(plan)
-        if planned:
-            yield from held
-            held.clear()
-    yield from held
+        if plan.changes:
+            changes = _changes(plan, next(in_turn), kinds, generator)
+            plan = replace(plan, changes=changes, planner="model")
+        yield plan
+
+
+def _proposal(request: Request[Any], reply: Reply[Any], client: ChatClient) -> list[Any]:
+    while reply.status == "unreadable" and request.repeat < _RESAMPLES:
+        request = replace(request, temperature=0.7, repeat=request.repeat + 1)
+        reply = client.ask(request)
+    if reply.value is None:
+        raise ChangewiseError(
+            f"{client.config.model} gave no plan for an image: {quote(reply.text[:200])}. Mend "
+            "that and repeat the command to go on, choose another model, or leave out --planner."
+        )
+    return reply.value.changes
 
 
 def _form(names: tuple[str, ...]) -> Any:
@@ -80,7 +80,7 @@ def _request(plan: Plan, generator: Generator, kinds: Iterable[str], form: Any) 
         places=", ".join(map(quote, PLACES)),
     )
     image = Image.from_array(for_display(generator.background(plan)[1]))
-    return Request((image, prompt), form, max_tokens=300)
+    return Request((image, prompt), form)
 
 
 def _changes(

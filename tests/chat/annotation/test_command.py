@@ -1,11 +1,12 @@
 import json
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from changewise.data_modules.manifest import read_manifest
-from changewise.language.claims import read_place
+from changewise.language.claims import read_place, read_whether, read_yes_or_no
 
 
 def test_rule_text_is_true_of_each_tile_of_a_larger_scene(annotate, draw_pairs, tmp_path, out, cli):
@@ -20,6 +21,37 @@ def test_rule_text_is_true_of_each_tile_of_a_larger_scene(annotate, draw_pairs, 
         tile = np.asarray(Image.open(pair.mask))[top : top + height, left : left + width]
         assert (read_place(pair.captions[0].text) not in (None, "none")) == tile.any()
     assert "flooding" in (out / "texts.jsonl").read_text()
+
+
+@pytest.mark.parametrize("count", [3, 9])
+def test_every_pair_of_a_small_set_gets_true_questions(annotate, draw_pairs, tmp_path, out, count):
+    summary = annotate("rules", root=draw_pairs(tmp_path / "small", count))
+    assert summary["train_command"].endswith(str(out))
+    pairs = read_manifest(out / "manifest.jsonl").pairs
+    assert len(pairs) >= count
+    for pair in pairs:
+        assert len(pair.captions) == 4 <= len({question.id for question in pair.questions})
+        mask = np.asarray(Image.open(pair.mask))
+        for question in pair.questions:
+            if question.kind != "existence":
+                assert read_whether(question.answer) == mask.any(), question
+            elif not mask.any():
+                assert read_yes_or_no(question.answer) == "no", question
+
+
+def test_pairs_that_get_no_text_are_explained_and_a_set_of_them_is_refused(
+    annotate, draw_pairs, tmp_path
+):
+    root = draw_pairs(tmp_path / "gaps", 9)
+    masks, words = sorted(root.glob("label/*.png")), ("rules", "data.labels.ignore=[128]")
+    for number, path in enumerate(masks):
+        mask = np.array(Image.open(path))
+        mask[:10] = 128
+        Image.fromarray(mask).save(path)
+        if number == 5:
+            notes = annotate(*words, root=root, out=tmp_path / "part")["notes"]
+            assert re.search("6 of the pairs have no text.*a tenth.*data.crop", " ".join(notes))
+    assert "No pair in" in annotate(*words, root=root, status=2)
 
 
 def test_a_small_sample_has_every_split(annotate):

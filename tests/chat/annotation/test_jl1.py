@@ -2,7 +2,9 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
+import rasterio
 
 from changewise.annotation.jl1 import CRITERIA, KINDS
 from changewise.annotation.views import labelled_view
@@ -121,6 +123,43 @@ def test_each_endpoint_gets_its_own_key(annotate, model, one_pair, monkeypatch):
     annotate("jl1", *model.flags, "--judge", "big", "--judge-endpoint", model.url, root=one_pair)
     sent = {(body["model"], key) for body, key in zip(model.bodies, model.keys, strict=True)}
     assert sent == {("stand-in", "Bearer w"), ("big", "Bearer j")}
+
+
+@pytest.mark.parametrize(
+    ("flags", "efforts"),
+    [
+        ([], {"high"}),
+        (["--judge", "plain"], {"high", None}),
+        (["--judge-effort", "low"], {"high", "low"}),
+    ],
+)
+def test_each_model_has_its_own_reasoning_effort(annotate, model, one_pair, flags, efforts):
+    annotate("jl1", *model.flags, "--writer-effort", "high", *flags, root=one_pair)
+    assert {body.get("reasoning_effort") for body in model.bodies} == efforts
+    assert '"stand-in@high"' in annotate("jl1", *model.flags, *flags, root=one_pair, status=2)
+
+
+def test_a_pair_that_was_stored_with_an_empty_reply_is_asked_again(
+    annotate, model, one_pair, out, cache
+):
+    model.answer = lambda body: "Sorry."
+    assert annotate("jl1", *model.flags, root=one_pair)["captions"]["kept"] == 0
+    for path in (*cache.rglob("*.json"), *(out / "work/finished").iterdir()):
+        path.write_text(path.read_text().replace("Sorry.", ""))
+    model.answer = model.reply_to
+    assert annotate("jl1", *model.flags, root=one_pair)["captions"]["kept"] > 0
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_a_model_is_not_shown_the_first_three_of_many_bands(annotate, model, one_pair):
+    [row] = json.loads(one_pair.read_text())
+    for level, date in enumerate(("before", "after")):
+        row[date] = str(one_pair.with_name(f"{date}.tif"))
+        with rasterio.open(row[date], "w", "GTiff", 48, 48, 6, dtype="uint8") as file:
+            file.write(np.random.default_rng(level).integers(256, size=(6, 48, 48), dtype="uint8"))
+    one_pair.write_text(json.dumps([row]))
+    assert "data.bands=[4,3,2]" in annotate("jl1", *model.flags, root=one_pair, status=2)
+    assert annotate("jl1", *model.flags, "data.bands=[4,3,2]", root=one_pair)["pairs"] == 1
 
 
 def test_a_replaced_template_changes_the_versions_of_those_that_include_it(tmp_path):

@@ -8,10 +8,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from changewise.console import track
+from changewise.data_modules.corpus import Dataset
 from changewise.data_modules.images import for_display
 from changewise.data_modules.tiles import Tile
 from changewise.errors import ChangewiseError
 from changewise.evaluation.judge.prompts import context_of, contexts, render
+from changewise.evaluation.judge.summary import reply_gaps
 from changewise.language.chat import ChatClient, Image, Reply, Request, Structured
 from changewise.metrics.results import Result, Results, Said
 
@@ -70,6 +72,15 @@ class Prompting:
             yield self.request(after, before, context)
 
 
+def require_colours(data: Dataset) -> None:
+    """A model that is shown the wrong bands writes of colours that the ground does not have."""
+    if (count := data.decoder.band_count) > 3 and not data.config.bands:
+        raise ChangewiseError(
+            f"The images in {data.config.root} have {count} bands, and the model is shown three. "
+            "Name red, green and blue, counted from 1, as in data.bands=[4,3,2]."
+        )
+
+
 def caption_pairs(client: ChatClient, tiles: Sequence[Tile], prompting: Prompting) -> Results:
     """A caption that was unreadable or failed is left as None, and counted in the notes."""
     replies = list(track(client.ask_all(prompting.requests(tiles)), "Captioning", 2 * len(tiles)))
@@ -86,13 +97,13 @@ def caption_pairs(client: ChatClient, tiles: Sequence[Tile], prompting: Promptin
         )
         for tile, caption, swapped in zip(tiles, captions[::2], captions[1::2], strict=True)
     ]
-    return Results(items, notes=reply_notes(Counter(reply.status for reply in replies)))
+    return Results(items, notes=reply_gaps(replies, "captioner"))
 
 
 def unreadable_error(client: ChatClient, first: Reply[Any], wanted: str) -> ChangewiseError:
     return ChangewiseError(
         f"{client.config.model} gave no readable {wanted}. Its first reply: "
-        f"{first.text[:300]!r}. Check that it reads images."
+        f"{first.text[:300]!r}. Check that it reads images, and the server's limits."
     )
 
 

@@ -32,15 +32,13 @@ def summarise(verdicts: Sequence[Verdict]) -> dict[str, Any]:
         metrics |= _score(criterion, marks, criterion)
     metrics |= _score("reversibility", reversals, "reversed")
     metrics |= _score("reversibility_changed", claiming, "reversed")
-    replies: list[Reply[Any]] = [reply for pair in marks for reply in pair]
-    replies += [reply for pair in reversals for reply in pair]
     denials = [_says_no_change(verdict.caption) for verdict in verdicts]
     metrics["judge/no_change_share"] = fmean(denials) if denials else None
     return {
         "pairs": len(verdicts),
         "metrics": metrics,
         "replies": {"marks": _count(marks), "reversibility": _count(reversals)},
-        "notes": _notes(replies, verdicts),
+        "notes": _notes(verdicts),
     }
 
 
@@ -63,16 +61,25 @@ def _count(pairs: Sequence[Sequence[Reply[Any]]]) -> dict[str, int]:
     return {status: counts[status] for status in ("ok", "unreadable", "failed")}
 
 
-def _notes(replies: Sequence[Reply[Any]], verdicts: Sequence[Verdict]) -> list[str]:
-    notes, total = [], len(replies)
-    if unreadable := sum(reply.status == "unreadable" for reply in replies):
-        notes.append(f"{unreadable:,} of {total:,} replies were unreadable, and are in no score.")
-    if failed := [reply.text for reply in replies if reply.status == "failed"]:
-        notes.append(
-            f"{len(failed):,} of {total:,} requests failed, and are in no score. Run again to ask "
-            f"only those. The commonest cause: {Counter(failed).most_common(1)[0][0]}"
-        )
-    swapped = sum(verdict.swapped is not None for verdict in verdicts)
+def gaps(verdicts: Sequence[Verdict]) -> list[str]:
+    replies: list[Reply[Any]] = [reply for verdict in verdicts for reply in verdict.marks]
+    replies += [reply for verdict in verdicts for reply in verdict.reversals]
+    return reply_gaps(replies, "judge")
+
+
+def reply_gaps(replies: Sequence[Reply[Any]], role: str) -> list[str]:
+    """A sentence on the unreadable replies and one on the failed requests, if there are any."""
+    kinds = {"unreadable": "replies were unreadable", "failed": "requests failed"}
+    return [
+        f"{texts.total():,} of {len(replies):,} {what}, so the scores lack some of the {role}'s "
+        f"work. The commonest: {texts.most_common(1)[0][0][:200]!r}."
+        for status, what in kinds.items()
+        if (texts := Counter(reply.text for reply in replies if reply.status == status))
+    ]
+
+
+def _notes(verdicts: Sequence[Verdict]) -> list[str]:
+    notes, swapped = [], sum(verdict.swapped is not None for verdict in verdicts)
     if swapped < len(verdicts):
         notes.append(
             f"Reversibility needs a caption with the dates swapped, which {swapped:,} of "

@@ -32,18 +32,19 @@ class ReplyCache:
             for part in request.parts
         ]
         settings: list[object] = [request.schema, float(request.temperature)]
-        settings += [request.max_tokens, request.repeat, *sorted(request.frames.items())]
+        # The None keeps the keys of the replies that users have already paid for.
+        settings += [None, request.repeat, *sorted(request.frames.items())]
         content = json.dumps([FORMAT_VERSION, self._identity, parts, settings])
         return hashlib.sha256(content.encode()).hexdigest()
 
     def get(self, key: str) -> str | None:
-        """A damaged entry is a miss."""
+        """A damaged or empty entry is a miss."""
         try:
             entry = json.loads(self._path(key).read_bytes())
             usable = entry["format_version"] == FORMAT_VERSION and isinstance(entry["text"], str)
         except (OSError, ValueError, KeyError, TypeError):
             return None
-        return entry["text"] if usable else None
+        return entry["text"] if usable and entry["text"].strip() else None
 
     def put(self, key: str, text: str) -> None:
         entry = {"format_version": FORMAT_VERSION, **self._identity, "text": text}

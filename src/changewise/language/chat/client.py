@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 from changewise.errors import ChangewiseError
 from changewise.language.chat.cache import ReplyCache
 from changewise.language.chat.config import ChatConfig
-from changewise.language.chat.messages import NoReply, Reply, Request, S, read_reply
+from changewise.language.chat.messages import Declined, NoReply, Reply, Request, S, read_reply
 
 #: After this many failed requests in a row, the rest would only fail slowly too.
 MAX_FAILURES = 20
@@ -85,6 +85,8 @@ class ChatClient:
     def _work(self, key: str, request: Request[S]) -> Reply[S]:
         try:
             return self._answer(key, request)
+        except Declined as error:
+            return Reply("unreadable", str(error))
         except NoReply as error:
             self._count_failure(error)
             return Reply("failed", str(error))
@@ -128,4 +130,4 @@ def _open_backend(config: ChatConfig, stopped: threading.Event) -> Backend:
         return Endpoint(config, stopped)
     from changewise.language.chat.local import LocalModel
 
-    return LocalModel(config.model, stopped)
+    return LocalModel(config.model, stopped, config.max_tokens)

@@ -12,6 +12,7 @@ class ChatConfig:
 
     `key_variable` names the environment variable that holds the endpoint's key. `timeout` bounds
     one attempt, from connecting to the last byte. `backoff` is the first wait, which then doubles.
+    `max_tokens` bounds a server's reply with its reasoning, or each text that a local model writes.
     """
 
     model: str
@@ -21,6 +22,13 @@ class ChatConfig:
     timeout: float = 120
     attempts: int = 5
     backoff: float = 1
+    max_tokens: int | None = None
+    reasoning_effort: str | None = None
+
+    @property
+    def name(self) -> str:
+        """All that a user chose of what decides the replies."""
+        return "@".join(filter(None, [self.model, self.reasoning_effort]))
 
     def __post_init__(self) -> None:
         if not self.model.strip() or "://" in self.model:
@@ -30,6 +38,11 @@ class ChatConfig:
                 raise ChangewiseError(f"The {name} is {value}. Give a number above 0.")
         if self.endpoint is not None:
             object.__setattr__(self, "endpoint", self._base_url(self.endpoint))
+        elif self.reasoning_effort:
+            raise ChangewiseError(
+                f"{self.model} runs here, and only a server takes a reasoning effort. "
+                "Leave it out, or give the model's endpoint."
+            )
 
     def _base_url(self, url: str) -> str:
         # These messages leave the URL out, since it may hold a secret.

@@ -11,12 +11,10 @@ import torch
 import transformers
 
 from changewise.errors import ChangewiseError
-from changewise.language.chat.messages import Image, NoReply, Request
+from changewise.language.chat.messages import CutOff, Image, NoReply, Request
 from changewise.language.hub import LOCAL_ONLY
 from changewise.safety import SAFE_LOADING
 
-#: For each piece of free text, where the request sets no limit.
-MAX_TOKENS = 160
 #: None is transformers' own choice of attention, in place of a kernel that the config names.
 _LOADING = SAFE_LOADING | {"attn_implementation": None}
 #: Some processors enlarge every image to cut it into 17 tiles. Up to this side, one holds it all.
@@ -24,8 +22,8 @@ _ONE_TILE = 512
 
 
 class Network:
-    def __init__(self, name: str, folder: Path) -> None:
-        self.name = name
+    def __init__(self, name: str, folder: Path, max_tokens: int) -> None:
+        self.name, self.max_tokens = name, max_tokens
         try:
             self._load(folder)
         except Exception as error:  # transformers, safetensors and tokenizers each have their own
@@ -122,15 +120,15 @@ class Continuation:
     def free_text(self, stop: str) -> str:
         tokens: list[int] = []
         text = ""
-        for _ in range(self._request.max_tokens or MAX_TOKENS):
+        for _ in range(self._network.max_tokens):
             if (token := self._pick(self._next_logits())) in self._network.ends:
-                break
+                return text
             tokens.append(token)
             text = self._network.tokenizer.decode(tokens, skip_special_tokens=True)
             if ends := [text.index(character) for character in stop if character in text]:
                 return text[: min(ends)]
             self._unread.append(token)
-        return text
+        raise CutOff
 
     def _encode(self, text: str) -> list[int]:
         return self._network.tokenizer.encode(text, add_special_tokens=False)

@@ -12,10 +12,13 @@ from changewise.language.hub import checked_folder
 if TYPE_CHECKING:
     from changewise.language.chat.decoding import Network
 
+#: For each piece of free text, where the user sets no limit.
+MAX_TOKENS = 400
+
 
 class LocalModel:
-    def __init__(self, name: str, stopped: threading.Event) -> None:
-        self._name, self._stopped = name, stopped
+    def __init__(self, name: str, stopped: threading.Event, max_tokens: int | None = None) -> None:
+        self._name, self._stopped, self._max_tokens = name, stopped, max_tokens or MAX_TOKENS
         self._folder = checked_folder(name, "If a server runs the model, give its endpoint.")
         self.identity: dict[str, Any] = {"model": name, "revision": self._folder.name}
         if Path(name).expanduser().is_dir():
@@ -30,4 +33,4 @@ class LocalModel:
     def _network(self) -> "Network":
         from changewise.language.chat.decoding import Network
 
-        return Network(self._name, self._folder)
+        return Network(self._name, self._folder, self._max_tokens)

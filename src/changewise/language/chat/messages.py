@@ -30,6 +30,17 @@ class NoReply(Exception):
     """One request failed. Others may still succeed."""
 
 
+class Declined(NoReply):
+    """The model or its provider's filter will not answer. It counts as an unreadable reply."""
+
+
+class CutOff(NoReply):
+    """What was written so far may be a draft, so none of it is used."""
+
+    def __init__(self) -> None:
+        super().__init__("the reply was cut off at the limit on its tokens, --max-tokens")
+
+
 @dataclass(frozen=True)
 class Image:
     png: bytes
@@ -57,7 +68,6 @@ class Request(Generic[S]):
     parts: tuple[str | Image, ...]
     form: type[S]
     temperature: float = 0
-    max_tokens: int | None = None
     repeat: int = 0
     frames: Mapping[str, str] = field(default_factory=dict)
 
