@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -133,3 +134,26 @@ def write_pairs():
         return root
 
     return write_pairs
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For a module only: Playwright keeps an event loop running in this thread."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    off_the_network = [
+        "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+        "--disable-component-update", "--disable-sync",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]  # fmt: skip
+    playwright.expect.set_options(timeout=20_000)
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=off_the_network)
+
+
+@pytest.fixture
+def tab(browser):
+    """The size of a small laptop's window."""
+    with browser.new_context(viewport={"width": 1280, "height": 640}) as context:
+        yield context.new_page()

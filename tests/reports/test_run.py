@@ -1,8 +1,5 @@
 import base64
 import io
-import os
-import shutil
-import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -58,7 +55,7 @@ def render(tmp_path):
     return render
 
 
-def test_the_page_holds_everything_and_links_to_nothing(render):
+def test_the_page_holds_everything_and_links_only_to_itself(render):
     page = render(
         metrics={"qa/accuracy": 71.2, "qa/accuracy_shuffled": 33.3, "qa/checkable": 80.0},
         notes=["The images are generated."],
@@ -68,11 +65,11 @@ def test_the_page_holds_everything_and_links_to_nothing(render):
     )
     in_order = ["are generated", "2 cores", "71.2", "33.3", "another pair's images", "80.00% of"]
     in_order += ["Training loss", "A road was built.", "A new road.", "✗ wrong", "not checked"]
-    places = [page.text.index(words) for words in in_order]
+    places = [page.text.index(words, page.text.index("are generated")) for words in in_order]
     assert places == sorted(places)
     assert "commonest" not in page.text
     assert [source[:11] for source in page.attributes("src")] == ["data:image/"] * 5
-    assert not page.attributes("href")
+    assert page.attributes("href") == [f"#{name}" for name in page.attributes("id")]
     assert "url(" not in page.text
 
 
@@ -131,21 +128,3 @@ def test_the_overlay_colours_each_outcome():
 def test_the_overlay_claims_no_errors_without_both_masks():
     assert set(nearest_colours(overlay(replace(SAMPLE, truth=None)))) == {"found", "image"}
     assert np.array_equal(overlay(replace(SAMPLE, mask=None)), BLACK)
-
-
-@pytest.mark.real_data
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_browser_shows_markup_as_text(tmp_path):
-    caption = "<script>document.title='ran'</script><b>bold</b> =1+1"
-    write_report(
-        tmp_path / "report.html", replace(EMPTY, samples=[replace(SAMPLE, caption=caption)])
-    )
-    flags = [
-        "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-        "--disable-background-networking", "--disable-component-update", "--dump-dom",
-        f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0),
-    ]  # fmt: skip
-    command = ["chromium", *flags, (tmp_path / "report.html").as_uri()]
-    page = Page(subprocess.run(command, capture_output=True, text=True, timeout=120).stdout)
-    assert caption in page.text
-    assert "script" not in dict(page.elements)

@@ -1,5 +1,6 @@
 """Results with their pictures, for a report or an experiment tracker."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -25,7 +26,8 @@ def to_sample(predictor: Predictor, tile: Tile, result: Result) -> Sample:
     logits = predictor.mask_logits(Batch.of([Seen(tile.id, pixels, [], [])]))
     answered = zip(result.questions, result.said.answers, strict=False)
     return Sample(
-        id=tile.id,
+        # A pair that was set aside from train keeps that folder in its id.
+        id=re.sub(r"(^|:)train/", r"\1", tile.id),
         before=for_display(pixels.before),
         after=for_display(pixels.after),
         truth=pixels.mask,

@@ -15,6 +15,8 @@ COLOURS = {
     "false alarm": (213, 94, 0),
     "no label": (204, 121, 167),
 }
+#: From the same palette. A white mask on a white page looks like no change at all.
+TRUE_CHANGE = (0, 158, 115)
 OPACITY = 0.75
 #: Larger images are shrunk to this many pixels a side, so that the page stays small.
 LONGEST_SIDE = 512
@@ -42,10 +44,10 @@ def paint_errors(image: np.ndarray, mask: np.ndarray, truth: np.ndarray | None) 
     return painted.round().astype(np.uint8)
 
 
-def paint_truth(truth: np.ndarray) -> np.ndarray:
-    """Change in white on black, and unlabelled pixels in their colour."""
+def paint_truth(truth: np.ndarray, colour: tuple[int, int, int] = (255, 255, 255)) -> np.ndarray:
+    """Change in `colour` on black, and unlabelled pixels in their own."""
     painted = np.zeros((*truth.shape, 3), np.uint8)
-    painted[truth == 1] = 255
+    painted[truth == 1] = colour
     painted[truth == IGNORE] = COLOURS["no label"]
     return painted
 

@@ -9,7 +9,7 @@ import numpy as np
 from changewise.reports.bars import bar_charts
 from changewise.reports.curves import curves
 from changewise.reports.page import write_page
-from changewise.reports.pictures import COLOURS, image_uri, paint_errors, paint_truth
+from changewise.reports.pictures import COLOURS, TRUE_CHANGE, image_uri, paint_errors, paint_truth
 from changewise.reports.tables import CONTROLS, Intervals, format_score, score_tables
 
 #: The scores at the head of the page.
@@ -72,7 +72,7 @@ def write_report(path: Path, report: Report) -> None:
         charts=bar_charts(report.metrics, report.intervals),
         controls=CONTROLS,
         curves=curves(report.history),
-        colours=COLOURS,
+        colours={"true change": TRUE_CHANGE, **COLOURS},
         has_errors=any(s.mask is not None and s.truth is not None for s in report.samples),
     )
 
@@ -90,7 +90,7 @@ def overlay(sample: Sample) -> np.ndarray:
 def _panels(sample: Sample) -> dict[str, str]:
     pictures = {"Before": sample.before, "After": sample.after}
     if sample.truth is not None:
-        pictures["True change"] = paint_truth(sample.truth)
+        pictures["True change"] = paint_truth(sample.truth, TRUE_CHANGE)
     if sample.mask is not None:
         pictures["Predicted change"] = overlay(sample)
     return {title: image_uri(pixels) for title, pixels in pictures.items()}
