@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from changewise.annotation.folder import Folder
+from changewise.annotation.folder import Folder, read_lines, write_lines
 from changewise.annotation.publish import publish, reviewed_texts
 from changewise.annotation.summary import agreement
 from changewise.annotation.texts import Decision, Text, digest
@@ -15,7 +15,7 @@ from changewise.data_modules.manifest import read_manifest
 from changewise.data_modules.mask_encoding import MaskEncoding
 from changewise.errors import ChangewiseError
 from changewise.records import IGNORE
-from changewise.reports.pictures import image_uri, paint_truth
+from changewise.reports.pictures import TRUE_CHANGE, image_uri, paint_truth
 
 
 class Review:
@@ -23,6 +23,7 @@ class Review:
 
     def __init__(self, folder: Folder, size: int) -> None:
         self.folder, self._lock = folder, threading.Lock()
+        self._summary: dict[str, Any] | None = None
         self._decoder = folder.read_job().decoder
         self._pairs = {pair.id: pair for pair in read_manifest(folder.pairs).pairs}
         self._texts = {text.id: text for text in reviewed_texts(folder)}
@@ -47,7 +48,7 @@ class Review:
             pixels = decoder.read(pair)
         found = {"before": for_display(pixels.before), "after": for_display(pixels.after)}
         if pixels.mask is not None:
-            found["mask"] = paint_truth(pixels.mask)
+            found["mask"] = paint_truth(pixels.mask, TRUE_CHANGE)
         uris = {name: image_uri(picture) for name, picture in found.items()}
         return {"size": pixels.before.shape[:2], "images": uris}
 
@@ -55,8 +56,14 @@ class Review:
         """Save the decision, and give the item as it now stands with the agreement so far."""
         with self._lock:
             shown = self._texts[self._sample[index]]
-            decision = _decision(shown, action, text, answer)
-            self.folder.add_decision(decision)
+            decision = None if action == "undo" else _decision(shown, action, text, answer)
+            if decision:
+                self.folder.add_decision(decision)
+            elif shown.review:
+                earlier = read_lines(self.folder.decisions, Decision)
+                others = (x for x in earlier if (x.id, x.of) != (shown.id, shown.fingerprint))
+                write_lines(self.folder.decisions, others)
+            self._summary = None
             self._texts[shown.id] = shown = shown.model_copy(update={"review": decision})
             return {"item": _shown(shown), "review": self.agreement()}
 
@@ -64,31 +71,33 @@ class Review:
         return agreement([text for text in self._texts.values() if text.review])
 
     def publish(self) -> dict[str, Any]:
+        """Rewrite the dataset, unless it has every decision already."""
         with self._lock:
-            return publish(self.folder)
+            self._summary = self._summary or publish(self.folder)
+            return self._summary
 
 
 def _decision(shown: Text, action: str, text: str, answer: str) -> Decision:
-    values: dict[str, Any] = {"id": shown.id, "of": shown.fingerprint, "action": action}
-    if action == "accept" and shown.review and shown.review.action == "edit":
-        return shown.review  # What the page shows, and so what is accepted, is the edit.
+    """An edit stays with its text, even through a rejection, and is what is then accepted."""
+    words = _edit_of(shown)
     if action == "edit":
         words = {"text": text} if shown.answer is None else {"text": text, "answer": answer}
         words = {name: " ".join(value.split()) for name, value in words.items()}
         if not all(0 < len(value) <= MAX_TEXT_CHARACTERS for value in words.values()):
             raise ChangewiseError(f"Write 1 to {MAX_TEXT_CHARACTERS:,} characters, or reject it.")
-        is_same = all(getattr(shown, name) == value for name, value in words.items())
-        values |= {"action": "accept"} if is_same else words
-    return Decision.model_validate(values)
+        if all(getattr(shown, name).split() == value.split() for name, value in words.items()):
+            words = {}
+    if action in ("accept", "edit"):
+        action = "edit" if words else "accept"
+    values = {"id": shown.id, "of": shown.fingerprint, "action": action}
+    return Decision.model_validate(values | words)
+
+
+def _edit_of(text: Text) -> dict[str, str]:
+    review = text.review
+    return review.model_dump(include={"text", "answer"}, exclude_none=True) if review else {}
 
 
 def _shown(text: Text) -> dict[str, Any]:
-    record = text.record()
-    return {
-        "pair": text.pair,
-        "kind": text.kind,
-        "text": record.text,
-        "answer": getattr(record, "answer", None),
-        "box": text.box,
-        "action": text.review and text.review.action,
-    }
+    written = text.model_dump(include={"pair", "kind", "text", "answer", "box"})
+    return {**written, **_edit_of(text), "action": text.review and text.review.action}

@@ -10,7 +10,7 @@ from typing import Any
 
 from changewise.annotation.review import Review
 from changewise.errors import ChangewiseError
-from changewise.reports.page import write_page
+from changewise.reports.page import fill
 
 _MAX_BODY = 2**18
 #: Rewriting a large dataset takes seconds, in which the page cannot answer. So it waits for a
@@ -33,11 +33,9 @@ class ReviewServer(socketserver.ThreadingTCPServer):
         self.review, self.secret = review, secrets.token_urlsafe(16)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/{self.secret}/"
         self.decided_at: float | None = None
-        path = review.folder.job.with_name("review.html")
-        write_page(
-            path, "review.html", {}, title=review.folder.path.name, nonce=secrets.token_hex()
+        self.page = fill(
+            "review.html", {}, title=review.folder.path.name, nonce=secrets.token_hex()
         )
-        self.page = path.read_text("utf-8")
 
     def service_actions(self) -> None:
         if self.decided_at and time.monotonic() > self.decided_at + _PAUSE:
@@ -56,17 +54,14 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(route)
 
     def do_POST(self) -> None:
-        if (route := self._route()) == ["finish"]:
-            self._send(200, "{}")
+        if self._answer(route := self._route()) == 200 and route == ["finish"]:
             self.server.shutdown()
-        else:
-            self._answer(route)
 
     def _route(self) -> list[str]:
         secret, *route = self.path.removeprefix("/").split("/")
         return route if secrets.compare_digest(secret.encode(), self.server.secret.encode()) else []
 
-    def _answer(self, route: list[str]) -> None:
+    def _answer(self, route: list[str]) -> int:
         try:
             status, content = 200, self._act(route)
         except LookupError:
@@ -74,6 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
         except (ChangewiseError, OSError, ValueError, TypeError, AttributeError) as error:
             status, content = 400, {"error": str(error)}
         self._send(status, json.dumps(content))
+        return status
 
     def _act(self, route: list[str]) -> dict[str, Any]:
         review = self.server.review
@@ -88,6 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
                 done = review.decide(int(index), **json.loads(self.rfile.read(length)))
                 self.server.decided_at = time.monotonic()
                 return done
+            case "POST", ["finish"]:
+                return review.publish()
         raise LookupError
 
     def _send(self, status: int, text: str, media_type: str = "application/json") -> None:

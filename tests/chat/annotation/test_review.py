@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 import threading
@@ -99,10 +98,8 @@ def test_the_server_answers_only_at_its_own_address_and_refuses_bad_decisions(an
 
 
 @pytest.mark.slow
-def test_the_page_is_worked_by_keyboard(annotate, model, out, lines, tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
+def test_the_page_is_worked_by_keyboard(annotate, model, out, lines, tab):
+    playwright, page = pytest.importorskip("playwright.sync_api"), tab
     annotate("jl1", *model.flags, "--limit", 4)
     command = [
         sys.executable,
@@ -115,10 +112,8 @@ def test_the_page_is_worked_by_keyboard(annotate, model, out, lines, tmp_path):
         "--json",
     ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    offline = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with subprocess.Popen(command, **pipes) as process, playwright.sync_playwright() as driver:
+    with subprocess.Popen(command, **pipes) as process:
         try:
-            page = driver.chromium.launch(executable_path=chromium, args=offline).new_page()
 
             def press(key, position):
                 playwright.expect(page.locator("#item")).to_have_attribute("aria-busy", "false")

@@ -43,11 +43,8 @@ function draw() {
   for (const name of ["text", "answer"]) {
     const value = item[name] ?? "";
     // Without CSS field-sizing, a browser would hide the end of a text that is then accepted.
-    Object.assign($(name), { value, readOnly: !editing, rows: 2 + Math.floor(value.length / 80) });
+    Object.assign($(name), { value, rows: 2 + Math.floor(value.length / 80) });
   }
-  $("browsing").hidden = editing;
-  $("editing").hidden = !editing;
-  editing ? $("text").focus() : document.activeElement.blur();
   say(complete ? "Every text in the sample is decided. Press Q to finish." : "");
 }
 
@@ -66,18 +63,32 @@ async function show(wanted) {
 async function decide(action) {
   if (!$("pictures").children.length) throw new Error("The images did not load, so this text cannot be decided.");
   const saved = await call(`decisions/${index}`, { action, text: $("text").value, answer: $("answer").value });
-  [state.items[index], state.review, editing] = [saved.item, saved.review, false];
+  [state.items[index], state.review] = [saved.item, saved.review];
+  if (action === "edit") edit(false);
   await show(index + 1);
 }
 
+async function undo() {
+  if (!state.items[index].action) throw new Error("This text has no decision. Go back to the one to undo.");
+  ({ item: state.items[index], review: state.review } = await call(`decisions/${index}`, { action: "undo" }));
+  draw();
+}
+
 async function finish() {
+  say("Writing the dataset…");
   await call("finish", {});
   $("item").hidden = true;
   say("Finished. The dataset has your decisions, and you can close this page.");
 }
 
 function edit(on) {
-  editing = on;
+  $("browsing").hidden = editing = on;
+  $("editing").hidden = !on;
+  if (!on) document.activeElement.blur();
+}
+
+function cancel() {
+  edit(false);
   draw();
 }
 
@@ -85,27 +96,40 @@ function say(text, isError = false) {
   Object.assign($("message"), { textContent: text, className: isError ? "wrong" : "" });
 }
 
+function startEditing() {
+  $("text").focus();
+}
+
+function setBusy(on) {
+  $("item").ariaBusy = $("text").readOnly = $("answer").readOnly = busy = on;
+}
+
 function actionFor(key) {
   if ($("item").hidden) return undefined;
-  if (editing) return { enter: () => decide("edit"), escape: () => edit(false) }[key];
+  if (editing) return { enter: () => decide("edit"), escape: cancel }[key];
   return {
-    a: () => decide("accept"), r: () => decide("reject"), e: () => edit(true), q: finish,
+    a: () => decide("accept"), r: () => decide("reject"), e: startEditing, u: undo, q: finish,
     arrowleft: () => show(index - 1), arrowright: () => show(index + 1),
   }[key];
 }
 
 async function perform(action) {
+  // Were this key ignored, the letters typed next would be taken for decisions.
+  if (action === startEditing) return action();
   if (busy || !action) return;
-  $("item").ariaBusy = busy = true;
+  setBusy(true);
   try {
     await action();
   } catch (error) {
     say(error.message, true);
   }
-  $("item").ariaBusy = busy = false;
+  setBusy(false);
 }
 
+// However the cursor gets into a box, letters are text from then on.
+$("form").addEventListener("focusin", () => edit(true));
 document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.target.matches("button")) return;
   const action = actionFor(event.key.toLowerCase());
   if (!action || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   event.preventDefault();
@@ -113,7 +137,10 @@ document.addEventListener("keydown", (event) => {
   if (!event.repeat) perform(action);
 });
 for (const button of document.querySelectorAll("button")) {
-  button.addEventListener("click", () => perform(actionFor(button.dataset.key)));
+  button.addEventListener("click", () => {
+    button.blur();
+    perform(actionFor(button.dataset.key));
+  });
 }
 perform(async () => {
   state = await call("state");
