@@ -5,6 +5,7 @@ import os
 import time
 
 from changewise.cli.command import Command, count
+from changewise.cli.reading import add_reading
 from changewise.cli.trained import add_hardware, add_model
 from changewise.errors import require_extra
 
@@ -21,17 +22,20 @@ def register(commands: Command) -> None:
         "--max-upload", type=count, default=500, metavar="MB", help="for a file (default: 500)"
     )
     add_hardware(parser)
+    add_reading(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     require_extra("serve", "gradio")
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
 
+    from changewise.inference.form import FIELDS
     from changewise.inference.model import load
     from changewise.inference.page import HOST, launch
 
     model = load(arguments.model, arguments.device, arguments.precision)
-    page = launch(model, arguments.port, arguments.max_upload)
+    reading = {key: getattr(arguments, key) for key in FIELDS}
+    page = launch(model, arguments.port, arguments.max_upload, **reading)
     print(f"Open http://{HOST}:{page.server_port} in a browser. Ctrl-C stops.", flush=True)
     try:
         while True:
