@@ -188,6 +188,7 @@ def test_a_result_is_never_shown_for_files_that_were_swapped_meanwhile(
     while not gate.reached.is_set():
         tab.wait_for_timeout(20)
     visitor.replace("After", other)
+    tab.wait_for_timeout(1000)  # The slow reply must come after all that the swap sets off.
     gate.open.set()
     tab.wait_for_timeout(1500)  # Nothing signals a reply that is rightly not shown.
     assert old not in tab.evaluate(SHOWN)
