@@ -32,7 +32,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def remove_scratch(folder: Path) -> None:
+def remove_partial_files(folder: Path) -> None:
     """Delete what a killed `atomic_path` has left, in a folder that nothing else is writing to."""
     for scratch in folder.glob(".*.[0-9]*.partial"):
         if scratch.is_file():
@@ -76,5 +76,5 @@ def locked(path: Path, busy: str) -> Iterator[None]:
     except Timeout:
         raise ChangewiseError(busy) from None
     with held:
-        remove_scratch(path.parent)
+        remove_partial_files(path.parent)
         yield

@@ -1,5 +1,6 @@
 """Images are read as they declare, or refused with the flag that gives the right mask."""
 
+import json
 import re
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 from rasterio.control import GroundControlPoint
 from rasterio.enums import ColorInterp
 
+import changewise
 from changewise import ChangewiseError
 
 #: Where the red band grows, which is all that the models here look at.
@@ -113,6 +115,30 @@ def test_an_order_that_may_or_may_not_be_training_s_is_refused(by_pixel, plain, 
     assert "--bands 3 2 1 (bands=[3, 2, 1] in Python) if the model takes red" in refusal(
         plain, *blue_first
     )
+
+
+def test_a_model_knows_its_training_files_again(cli, files, geotiff, tmp_path):
+    values = np.random.default_rng(0).integers(1000, 4000, (2, 40, 40, 5), np.uint16)
+    for date, other in zip("cd", values + 1, strict=True):
+        geotiff(f"{date}.tif", other, at=(600_000, 5e6))
+    geotiff("far.tif", np.uint8(255) * ~TRUTH, at=(600_000, 5e6))
+    scaled = {"scales": [1e-4] * 5, "offsets": [-0.1] * 5}
+    dates = files(values, descriptions=SENTINEL_2[:5], **scaled)
+    geotiff("mask.tif", np.uint8(255) * TRUTH)
+    rows = "before,after,mask,split", "a.tif,b.tif,mask.tif,train", "c.tif,d.tif,far.tif,val"
+    (tmp_path / "pairs.csv").write_text("\n".join(rows))
+    data = "data=folder", f"data.root={tmp_path}", "data.bands=[5,4,3]", "data.num_workers=0"
+    short = "data.batch_size=2", "trainer.max_steps=1", "evaluation.resamples=50"
+    cli("train", "model=fc_siam_diff_tiny", *data, *short, f"run_dir={tmp_path / 'run'}")
+    imagery = json.loads((tmp_path / "run/model/config.json").read_text())["imagery"]
+    assert imagery["bands"] == ["b01", "blue", "green", "red", "b05"]
+    model = changewise.load(tmp_path / "run", "cpu", "fp32")
+    expected = model.predict(*dates, bands=[5, 4, 3], probabilities=True).probability
+    assert np.array_equal(model.predict(*dates, probabilities=True).probability, expected)
+    turned = files(values[..., ::-1], descriptions=SENTINEL_2[4::-1], **scaled)
+    assert np.array_equal(model.predict(*turned, probabilities=True).probability, expected)
+    assert "6 bands" in refusal(model, *files(values[..., [0, 0, 1, 2, 3, 4]]))
+    assert "offset of 0" in refusal(model, *files(values))
 
 
 def test_one_band_stands_for_three_only_if_asked(on_pictures):

@@ -5,7 +5,7 @@ import sys
 #: Holds a scratch folder with a draft, as a prediction or an export does, until its input ends.
 HOLDER = """
 import pathlib, sys
-from changewise.inference.scratch import make_scratch
+from changewise.scratch import make_scratch
 (make_scratch(pathlib.Path(sys.argv[1])) / "draft").touch()
 print(flush=True)
 sys.stdin.read()

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import shutil
 
 import numpy as np
 import pytest
@@ -144,9 +145,21 @@ def test_training_lists_every_problem_first_and_can_skip_them(cli, tmp_path):
     )
 
 
+def test_a_copy_of_test_in_train_stops_training_but_not_evaluation(cli, finished_run, tmp_path):
+    shutil.copytree(write_set(tmp_path / "set/train", 3), tmp_path / "set/test")
+    write_set(tmp_path / "set/train", 6)
+    data = ["data=folder", f"data.root={tmp_path / 'set'}", "data.labels.classes={a:0,b:[1,2]}"]
+    limits = ["trainer.max_steps=1", f"run_dir={tmp_path / 'run'}"]
+    assert "3 train pairs share" in cli("train", *TINY, *MASK_ONLY, *data, *limits, status=2)
+    scoring = ["data.num_workers=0", "data.subject=null", f"out={tmp_path / 'out'}", "--json"]
+    notes = json.loads(cli("evaluate", finished_run, *data, *scoring))["notes"]
+    assert any("3 train pairs share" in note for note in notes)
+
+
 @pytest.mark.real_data
 def test_aerial_masks_train_with_flood_masks_and_text(cli, real_data, tmp_path):
     data = ["data=ombria", f"data.root={real_data / 'ombria'}", "data.val_fraction=0.02"]
+    data += ["data.val_apart=false"]
     data += ["+data@mix.aerial=sztaki", f"mix.aerial.root={real_data / 'sztaki'}"]
     data += ["mix.aerial.subject=null", "mix.aerial.weight=1"]
     cli("train", *TINY, *data, "trainer.max_steps=3", f"run_dir={tmp_path}")

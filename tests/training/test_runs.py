@@ -288,7 +288,8 @@ def test_a_run_on_a_gpu_evaluates_on_a_cpu(cli, quick, tmp_path):
 
 @pytest.mark.real_data
 def test_the_default_model_learns_floods(cli, real_data, tmp_path):
-    data = ["data=ombria", f"data.root={real_data / 'ombria'}", "data.val_fraction=0.03"]
+    data = ["data=ombria", f"data.root={real_data / 'ombria'}"]
+    data += ["data.val_apart=false", "data.val_fraction=0.03"]
     limits = [
         "trainer.max_steps=100",
         "trainer.val_every_n_steps=100",

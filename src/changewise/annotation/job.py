@@ -159,7 +159,7 @@ class Annotation:
     @cached_property
     def _view(self) -> Viewer:
         decoder, run = self._data.decoder, self._options.regions
-        return predicted_views(decoder, run) if run else partial(labelled_view, decoder)
+        return predicted_views(self._data, run) if run else partial(labelled_view, decoder)
 
     @cached_property
     def _pipeline(self) -> Pipeline:

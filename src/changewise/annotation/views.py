@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from changewise.annotation.texts import digest
+from changewise.data_modules.corpus import Dataset
 from changewise.data_modules.images import Decoder, for_display, label_roles
 from changewise.data_modules.mask_codes import read_codes
 from changewise.data_modules.rasters import read_header
@@ -82,10 +83,13 @@ def labelled_view(decoder: Decoder, pair: Pair) -> View | None:
     return View(pair.id, *dates, pixels.mask, maps, encoding.names)
 
 
-def predicted_views(decoder: Decoder, run: str) -> Viewer:
+def predicted_views(data: Dataset, run: str) -> Viewer:
     """A trained model's masks in place of labels."""
     from changewise.inference.engine import Engine, Request
+    from changewise.inference.reading import Reading
 
+    decoder, config = data.decoder, data.config
+    request = Request(reading=Reading(config.bands, config.value_range, config.nodata))
     engine = Engine(run, "auto", "auto")
     if "mask" not in engine.network.tasks:
         raise ChangewiseError(f"{run} has no mask head. Give --regions a model that has one.")
@@ -95,7 +99,7 @@ def predicted_views(decoder: Decoder, run: str) -> Viewer:
         pixels = decoder.read(replace(pair, mask=None, cover=None))
         if (missing := np.isnan(pixels.before[..., 0])).mean() > _MAX_UNLABELLED:
             return None
-        result = engine.predict(pair, Request())
+        result = engine.predict(pair, request)
         assert result.mask is not None
         mask = np.where(missing, IGNORE, result.mask).astype(np.uint8)
         maps = None if result.classes is None else result.classes.transpose(1, 2, 0)

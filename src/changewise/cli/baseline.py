@@ -94,7 +94,7 @@ def _read_words(name: str, words: list[str]) -> tuple[Path | None, dict[str, str
 
 def _prompting_flags(arguments: argparse.Namespace) -> dict[str, str]:
     """Those that decide the result."""
-    names = ("captioner", "captioner_endpoint", "context", "order", "limit")
+    names = ("captioner", "captioner_endpoint", "captioner_effort", "context", "order", "limit")
     return {name: str(value) for name in names if (value := getattr(arguments, name, None))}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from changewise.cli.command import Command, path
-from changewise.cli.output import print_json, print_tables
+from changewise.cli.output import print_json, print_tables, say
 from changewise.errors import ChangewiseError
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def report(comparison: "Comparison", title: str, out: Path | None, as_json: bool
         print_json({**comparison.to_plain(), "report": page and str(page)})
         return
     print_tables(comparison_tables(comparison))
-    print("", *comparison.findings, *(f"Note: {note}" for note in comparison.caveats), sep="\n")
+    say("", *comparison.findings, *(f"Note: {note}" for note in comparison.caveats))
     if best := comparison.recommended:
-        print(f"\nBest on validation: {best.name}\n  changewise train {best.overrides}")
-    print(f"\nReport: {page}" if page else "\n--out DIR writes a page with plots, and the tables.")
+        say(f"\nBest on validation: {best.name}\n  changewise train {best.overrides}")
+    say(f"\nReport: {page}" if page else "\n--out DIR writes a page with plots, and the tables.")

@@ -5,6 +5,7 @@ import argparse
 from changewise.cli import data_check, data_download
 from changewise.cli.command import Command
 from changewise.cli.dataset import train_command
+from changewise.cli.output import say
 
 _EXAMPLES = "changewise data generate --out scenes --size 512 --train 200 --test 50"
 
@@ -28,4 +29,4 @@ def _generate(arguments: argparse.Namespace) -> None:
 
     options = {name: getattr(arguments, name) for name in ("train", "test", "size", "seed")}
     write_scenes(arguments.out, **options)
-    print(f"Train with: {train_command({'data': 'jl1', 'data.root': arguments.out})}")
+    say(f"Train with: {train_command({'data': 'jl1', 'data.root': arguments.out})}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from changewise.cli.command import Command
 from changewise.cli.dataset import add_root, data_config, train_command, with_layout
-from changewise.cli.output import format_facts, print_json
+from changewise.cli.output import format_facts, print_json, say
 from changewise.cli.overrides import split_overrides
 from changewise.console import counted
 from changewise.errors import ChangewiseError
@@ -119,4 +119,4 @@ def _print_text(summary: Mapping[str, Any]) -> None:
         ending.append(f"Report: {summary['report']}")
     if command := summary["train_command"]:
         ending.append(f"{'Train' if is_sound else 'Once they are fixed, train'} with: {command}")
-    print(*("\n".join(part) for part in (lines, remarks, ending) if part), sep="\n\n", flush=True)
+    say("\n\n".join("\n".join(part) for part in (lines, remarks, ending) if part))

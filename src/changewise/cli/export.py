@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from changewise.cli.command import Command, refuse_flags
-from changewise.cli.output import print_json
+from changewise.cli.output import print_json, say
 from changewise.cli.trained import add_model
 from changewise.errors import ChangewiseError, require_extra
 
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json({name: str(path) for name, path in paths.items()})
     else:
-        print(*paths.values(), sep="\n")
+        say(*paths.values())
 
 
 def _formats(asked: list[str] | None, has: dict[str, bool]) -> list[str]:

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from changewise.cli.command import Command, path
-from changewise.cli.output import print_json
+from changewise.cli.output import print_json, say
+from changewise.cli.reading import add_reading
 from changewise.cli.trained import add_hardware, add_model
 from changewise.console import console, printable
 from changewise.errors import ChangewiseError
@@ -50,18 +51,7 @@ def register(commands: Command) -> None:
     add("--tile", type=int, metavar="PX", help="the longest side that is seen at one time")
     add_hardware(parser)
     parser.add_json()
-    add = parser.add_argument_group("reading the images (by default, as in training)").add_argument
-    add("--bands", type=int, nargs="+", metavar="N", help="counted from 1, such as 3 2 1")
-    add(
-        "--value-range",
-        type=float,
-        nargs=2,
-        action="extend",
-        metavar=("DARK", "BRIGHT"),
-        help="such as 0 3000; given twice, one for each date",
-    )
-    add("--nodata", type=float, metavar="VALUE", help="a fill that the files do not declare")
-    add("--keep-resolution", action="store_true", help="take pixel sizes far from the trained one")
+    add_reading(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -100,7 +90,7 @@ def run(arguments: argparse.Namespace) -> None:
     result = model.predict(Pair("", "", before, after), request)
     result.save(out, plot=arguments.plot)
     if not arguments.json:
-        print(result, f"Result: {out}", sep="\n", flush=True)
+        say(result, f"Result: {out}")
     if arguments.interactive:
         _converse(result, out, arguments.json)
     if arguments.json:
@@ -140,7 +130,7 @@ def _predict_all(
         if as_json:
             done.append({"id": pair.id, "folder": str(out / name), **result.to_dict()})
         else:
-            print(out / name, textwrap.indent(str(result), "  "), sep="\n", flush=True)
+            say(out / name, textwrap.indent(str(result), "  "))
     if as_json:
         print_json({"format_version": FORMAT_VERSION, "pairs": done, "failed": failed})
     if failed:
@@ -166,5 +156,5 @@ def _converse(result: "Result", out: Path, as_json: bool) -> None:
         whole = Window(0, 0, content["height"], content["width"])
         about = in_words(Window(**content["answers"][-1]["window"]), whole)
         said = f"{printable(answer)} (about {about})"
-        print(said, file=sys.stderr if as_json else sys.stdout, flush=True)
+        print(printable(said), file=sys.stderr if as_json else sys.stdout, flush=True)
         write_json(out / RESULT, content)

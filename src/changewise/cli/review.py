@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from changewise.cli.command import Command, count, path
-from changewise.cli.output import format_facts, print_json, print_tables
+from changewise.cli.output import format_facts, print_json, print_tables, say
 from changewise.console import console
 from changewise.errors import ChangewiseError
 
@@ -56,9 +56,9 @@ def print_summary(summary: dict[str, Any], as_json: bool) -> None:
         return
     from changewise.reports.annotation import details, tables
 
-    print("", format_facts(details(summary)), sep="\n")
+    say("", format_facts(details(summary)))
     print_tables(tables(summary))
     ending = [*(f"Note: {note}" for note in summary["notes"]), f"Report: {summary['report']}"]
     if command := summary["train_command"]:
         ending.append(f"Train with: {command}")
-    print("", *ending, sep="\n")
+    say("", *ending)

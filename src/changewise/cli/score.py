@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from changewise.cli.command import Command, path
 from changewise.cli.dataset import data_config
-from changewise.cli.output import print_json, print_result, print_tables
+from changewise.cli.output import print_json, print_result, print_tables, say
 from changewise.cli.overrides import split_overrides
 from changewise.errors import ChangewiseError
 from changewise.files import write_json
@@ -177,7 +177,7 @@ def _print_comparison(summary: Mapping[str, Any], differences: Mapping[str, "Dif
         rows.append((key, *numbers, span, "*" if is_clear else ""))
     headers = "score", "A", "B", "A - B", "95% interval", ""
     star = "* The interval excludes zero. It covers the choice of scenes, and not that of a seed."
-    print(f"A: {summary['data']}\nB: {summary['other']}\nPairs: {summary['pairs']:,}")
+    say(f"A: {summary['data']}\nB: {summary['other']}\nPairs: {summary['pairs']:,}")
     print_tables([Table("Differences", headers, tuple(rows), (star,), main=True)])
     for note in summary["notes"]:
-        print(f"Note: {note}")
+        say(f"Note: {note}")

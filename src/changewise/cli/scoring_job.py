@@ -101,7 +101,8 @@ class ScoringJob:
         return place_model(partial(self.stored.build, source=self.source), self.devices)
 
     def load(self, tasks: Collection[Task]) -> Mixture:
-        data = load_everywhere(lambda: load_mixture(*self.datasets, tasks))
+        seen = self.seen.get("train")
+        data = load_everywhere(lambda: load_mixture(*self.datasets, tasks, seen, to_score=True))
         ranks.leader_first(lambda: data.split(self.split))
         return data
 

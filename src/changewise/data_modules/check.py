@@ -20,7 +20,7 @@ from changewise.data_modules.statistics import Area, describe
 from changewise.data_modules.survey import Survey, all_pairs, survey
 from changewise.data_modules.synthetic import find_record, mixed_in, sets_behind
 from changewise.errors import ChangewiseError
-from changewise.language.claims import read_whether
+from changewise.language.claims import is_english, read_whether
 from changewise.metrics.scoring import MIN_SCENES
 from changewise.records import TASKS, Corpus, Pair, Problem, Task
 
@@ -197,6 +197,8 @@ def _mask_problems(areas: Mapping[str, Area]) -> Iterator[Problem]:
 
 
 def _caption_problems(pairs: Sequence[Pair], areas: Mapping[str, Area]) -> Iterator[Problem]:
+    if not is_english([caption.text for pair in pairs for caption in pair.captions]):
+        return
     denied, claimed = [], []
     for pair in pairs:
         if pair.captions and (area := areas.get(pair.id)) and area.labelled:

@@ -103,7 +103,7 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
     assert found.decoder is not None
     splits, notes = dict(plan.splits), [*corpus.notes, *plan.notes]
     pairs = [pair for split in splits.values() for pair in split]
-    subject = rule_subject(pairs, config) if {"caption", "qa"} & set(tasks) else None
+    subject = rule_subject(pairs, config)
     withheld: list[Pair] = []
     if config.real_fraction < 1 and (train := splits.get("train")):
         splits["train"], withheld = take_fraction(train, config.real_fraction, config.real_seed)
@@ -112,7 +112,7 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
         name: _tiles(split, name == "train", tasks, subject, found, config)
         for name, split in splits.items()
     }
-    if subject:
+    if subject and {"caption", "qa"} & set(tasks):
         notes.append("Captions and questions are rule-generated from the masks.")
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items())
     log.info("Data: %s in %s, with %s pairs", corpus.name, config.root, sizes)
@@ -171,6 +171,7 @@ def _tiles(
 ) -> list[Tile]:
     assert found.decoder is not None
     # Rule text ties a tile to its place, so training takes overlapping tiles, not random crops.
+    # A run with no text head takes them too, or it would not compare with a joint run.
     stride = config.crop // 2 if for_training and subject else config.crop
     tiles: list[Tile] = []
     for pair in pairs:
@@ -183,8 +184,10 @@ def _tiles(
         told = for_training and "qa" in tasks and any(read_whether(c.text) for c in pair.captions)
         stored = _shared(*origins)
         tiles += (replace(x, roams=roams, stored_text=stored, tells_change=told) for x in parts)
+    if not (subject and {"caption", "qa"} & set(tasks)):
+        return tiles
     with_negatives = for_training and config.augment.unchanged > 0
-    return _with_rule_text(tiles, subject, found.has_gaps, with_negatives) if subject else tiles
+    return _with_rule_text(tiles, subject, found.has_gaps, with_negatives)
 
 
 @cache

@@ -102,7 +102,8 @@ class Mixture:
     def contents(self, sources: Sequence[Source]) -> dict[str, Contents]:
         """All that a run with these sources trains and validates on."""
         found = {name: contents(self.split(name)) for name in ("train", "val")}
-        return found | {"synthetic": contents(x.tiles) for x in sources if x.is_synthetic}
+        made = [tile for source in sources if source.is_synthetic for tile in source.tiles]
+        return found | {"synthetic": contents(made)} if made else found
 
     def training_on_validation(self) -> Self:
         def joined(dataset: Dataset) -> Dataset:

@@ -24,7 +24,7 @@ def choose_sample(extents: Sample) -> Sample:
 def learn_range(sample: Sample, decoder: Decoder) -> tuple[Decoder, list[Problem]]:
     """From 0, or the darkest values if they are negative, to nearly the brightest."""
     values, problems = _values(sample, decoder), []
-    if (fill := _fill(values)) is not None:
+    if (fill := find_fill(values)) is not None:
         message = (
             f"The images hold {fill:g}, far from all their other values, and do not declare it "
             f"as nodata. Set data.nodata={fill:g}."
@@ -64,7 +64,7 @@ def _values(sample: Sample, decoder: Decoder) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _fill(values: np.ndarray) -> float | None:
+def find_fill(values: np.ndarray) -> float | None:
     """A large value with none near it. A saturated 65535 lies too near its data to count."""
     low, high = float(values.min()), float(values.max())
     if low <= -999 and values[values > low].min() > low / 2:

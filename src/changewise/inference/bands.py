@@ -85,6 +85,8 @@ def _matched(path: Path, names: list[str], stored: StoredModel) -> Numbers:
 def _training_names(stored: StoredModel) -> list[str] | None:
     """What the training files called their bands, where that is known."""
     data, plan = stored.trained_on.get("data", {}), stored.blueprint
+    if plan.imagery and plan.imagery.bands:
+        return plan.imagery.bands
     were_pictures = not (data.get("bands") or data.get("value_range"))
     were_pictures &= not (plan.imagery and plan.imagery.resolution)
     return list(COLOURS) if were_pictures and len(plan.normalisation.mean) == 3 else None

@@ -20,12 +20,12 @@ from changewise.inference.rasters import raster_writer
 from changewise.inference.reading import Reading
 from changewise.inference.result import Result
 from changewise.inference.scene import Scene
-from changewise.inference.scratch import make_scratch, remove_scratch
 from changewise.inference.tiling import predict_strips
 from changewise.inference.viewer import Viewer, check_questions
 from changewise.language.scope import Gate
 from changewise.models.precision import Accelerator, Hardware, Precision
 from changewise.records import Pair
+from changewise.scratch import make_scratch, remove_scratch
 from changewise.training.stored import locate, open_stored
 
 log = logging.getLogger(__name__)

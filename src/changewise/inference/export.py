@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from changewise.errors import ChangewiseError
 from changewise.files import atomic_path
 from changewise.inference.engine import Engine
-from changewise.inference.scratch import make_scratch, remove_scratch
 from changewise.models.base import BaseNetwork, ChangeModel
 from changewise.models.pretrained import Source
+from changewise.scratch import make_scratch, remove_scratch
 
 FORMAT_VERSION = 1
 #: What each format is called in the output folder.

@@ -10,7 +10,7 @@ from changewise.data_modules.declared import declared_bands
 from changewise.data_modules.images import Decoder
 from changewise.data_modules.mask_encoding import MaskEncoding
 from changewise.data_modules.rasters import Header
-from changewise.data_modules.sampled import _fill
+from changewise.data_modules.sampled import find_fill
 from changewise.errors import ChangewiseError
 from changewise.inference.bands import choose_bands
 from changewise.models.folder import StoredModel
@@ -97,12 +97,15 @@ def _value_ranges(
         return [_picture_range(x, reading.arrays) if x in wide else _EIGHT_BITS for x in dates]
     ends, ranged = given or (trained if wide else _EIGHT_BITS), wide or dates
     scales, offsets = ranged[0].scaling()
-    if wide and not given and offsets.any():
+    known = imagery.offsets if (imagery := stored.blueprint.imagery) else []
+    if wide and not given and not np.isin(offsets, known or [0]).all():
         shifted = np.subtract(ends, offsets[0] / scales[0]).tolist()
+        remedy = (
+            f"{range_flag(shifted)} if they had none" if offsets[0] else "another --value-range"
+        )
         raise ChangewiseError(
-            f"{wide[0].path} declares an offset of {offsets[0]:g}, and the model does not say "
-            f"whether its training images had it. Give {range_flag(ends)} if they did, or "
-            f"{range_flag(shifted)} if they had none."
+            f"{wide[0].path} declares an offset of {offsets[0]:g}, and the training images did "
+            f"not. Give {range_flag(ends)} if their numbers were like these, or {remedy}."
         )
     return [_converted(ends, ranged[0], x) if x in ranged else _EIGHT_BITS for x in dates]
 
@@ -144,7 +147,7 @@ def _refuse_fill(date: _Date) -> None:
         low, high = values.min(), values.max()
         inner = values[values > low].min(initial=high), values[values < high].max(initial=low)
         extremes += low, high, *inner
-    if (fill := _fill(np.array(extremes))) is not None:
+    if (fill := find_fill(np.array(extremes))) is not None:
         raise ChangewiseError(
             f"{date.path} holds {fill:.10g}, far from all its other values, and does not declare "
             f"it as nodata. Give --nodata {fill:.10g} (nodata={fill:.10g} in Python), and declare "

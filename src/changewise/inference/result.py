@@ -21,11 +21,11 @@ from changewise.inference.changes import NAMED, Region, in_words
 from changewise.inference.measuring import measured, size_of
 from changewise.inference.rasters import CLASSES, MASK, PROBABILITY, draft, read_draft
 from changewise.inference.saving import FORMAT_VERSION, PLOT, drafted_files, publish
-from changewise.inference.scratch import remove_scratch
 from changewise.inference.viewer import Viewer, check_questions, window_around
 from changewise.language.measures import measure_asked
 from changewise.records import Window
 from changewise.reports.pictures import data_uri
+from changewise.scratch import remove_scratch
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -206,7 +206,8 @@ class ChangeModel(nn.Module, ABC):
         """A mask, a caption and the answers to its questions for each pair."""
         outputs, visual = self.encode(before, after)
         predictions = outputs.masks(threshold) or [Prediction() for _ in before]
-        visual = outputs.tell(visual, threshold)
+        unchanged_where_blank = torch.where(before[:, 0].isnan(), 0, IGNORE)
+        visual = outputs.tell(visual, threshold, unchanged_where_blank)
         if self.caption_head:
             captions = self.caption_head.describe(visual, beams)
             for prediction, caption in zip(predictions, captions, strict=True):

@@ -46,10 +46,15 @@ def parse_model_config(values: Mapping[str, Any]) -> ModelConfig:
 
 
 class Imagery(Settings):
-    """The longest side that training saw at one time, and the usual pixel size in metres."""
+    """The longest side that training saw at one time, and the usual pixel size in metres.
+
+    `bands` and `offsets` are what a training file declared for each of its bands.
+    """
 
     side: int = Field(gt=0)
     resolution: PositiveFloat | None
+    bands: list[str] | None = None
+    offsets: list[float] = Field(default_factory=list)
 
 
 class Decoding(Settings):

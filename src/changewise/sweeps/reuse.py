@@ -47,7 +47,7 @@ class Data:
         if (key := digest([sections, tasks, what])) not in self._ids:
             self._ids[key] = None
             with suppress(ChangewiseError, OSError):
-                self._ids[key] = ids(load_mixture(*parse_datasets(sections), tasks))
+                self._ids[key] = ids(load_mixture(*parse_datasets(sections), tasks, to_score=True))
         return self._ids[key]
 
 

@@ -79,7 +79,8 @@ def train(
 
 
 def _load_data(config: RunConfig, checkpoint: dict[str, Any]) -> Mixture:
-    data = load_mixture(config.data, config.mix, config.model.tasks)
+    trained_on = checkpoint.get("pairs", {}).get("train")  # Version 1's own split may have leaked.
+    data = load_mixture(config.data, config.mix, config.model.tasks, trained_on)
     data = data.training_on_validation() if config.refit else data
     may_lose = any(dataset.config.skip_problems for dataset in data.datasets)
     return within(data, checkpoint.get("contents", {})) if may_lose else data

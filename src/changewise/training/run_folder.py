@@ -15,7 +15,7 @@ import yaml
 from changewise import __version__
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.evaluation.code import PACKAGES
-from changewise.files import locked, remove_scratch, write_text
+from changewise.files import locked, remove_partial_files, write_text
 
 FORMAT_VERSION = 2
 _LOCK = ".lock"
@@ -61,8 +61,8 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         busy = f"Another process is training in {self.path}. Stop it, or choose another run_dir."
         with locked(self.path / _LOCK, busy):
-            remove_scratch(self.checkpoint.parent)
-            remove_scratch(self.model)
+            remove_partial_files(self.checkpoint.parent)
+            remove_partial_files(self.model)
             yield
 
     def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:

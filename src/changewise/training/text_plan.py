@@ -67,7 +67,8 @@ def text_notes(model: ChangeModel, sources: Sequence[Source], data: DataConfig) 
     for kind, head, key in limits:
         limit = isinstance(head, TextHead) and getattr(head, key.partition(".")[2], None)
         if cut := limit and sum(len(head.codec.encode(text)) >= limit for text in texts[kind]):
-            yield f"model.{key}={limit} cuts {cut:,} of {len(texts[kind]):,} {kind}. Null cuts none."
+            share = f"{cut:,} of {len(texts[kind]):,} {kind}"
+            yield f"model.{key}={limit} cuts {share}. With null, none is cut."
 
 
 def _texts(sources: Sequence[Source]) -> dict[str, list[str]]:

@@ -1,10 +1,9 @@
 """A job in miniature, to find its faults before it waits in a queue."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from changewise.distributed import ranks
+from changewise.scratch import make_scratch, remove_scratch
 from changewise.training.config import RunConfig
 from changewise.training.run import train
 from changewise.training.run_folder import RunFolder
@@ -37,13 +36,15 @@ def trial_run(
         "loss": config.loss.model_copy(update={"mask_warmup": 0}),
         "logger": config.logger.model_copy(update={"wandb": None}),
     }
-    with tempfile.TemporaryDirectory(prefix=".changewise-trial-", dir=beside) as folder:
-        run = RunFolder(Path(folder))
+    run = RunFolder(make_scratch(beside))
+    try:
         result = train(config.model_copy(update=short), run, provenance, scored=pairs)
         if result is None:
             return None
         open_stored(run.checkpoint)
         size = run.checkpoint.stat().st_size / 1e9
+    finally:
+        remove_scratch(run.path)
     kept = (
         "devices",
         "hardware",

@@ -8,14 +8,20 @@ from torch import Tensor
 
 from changewise.data_modules.images import for_display
 from changewise.data_modules.mixture import Mixture
+from changewise.errors import ChangewiseError
 from changewise.evaluation.baselines.base import Baseline
-from changewise.evaluation.judge.captioner import Prompting, reply_notes, unreadable_error
+from changewise.evaluation.judge.captioner import (
+    Prompting,
+    reply_notes,
+    require_colours,
+    unreadable_error,
+)
 from changewise.language.chat import ChatClient, Image, Request
 from changewise.records import Prediction, Task
 
 
 class Vlm(Baseline):
-    """A reply that is unreadable or failed is scored as empty text, so no pair drops out."""
+    """An unreadable reply is scored as empty text. A failed request says nothing of the model."""
 
     name = "vlm"
 
@@ -28,6 +34,8 @@ class Vlm(Baseline):
         captioner: dict[str, Any],
     ) -> None:
         super().__init__(data, tasks)
+        for dataset in data.datasets:
+            require_colours(dataset)
         self._client, self._prompting = client, prompting
         self._statuses: Counter[str] = Counter()
         self.about["captioner"] = captioner
@@ -39,6 +47,11 @@ class Vlm(Baseline):
         self._statuses.update(reply.status for reply in replies)
         if replies and not self._statuses["ok"]:
             raise unreadable_error(self._client, replies[0], "caption or answer")
+        if failed := self._statuses["failed"]:
+            raise ChangewiseError(
+                f"{self._client.config.model} failed on {failed:,} of the requests, so there is no "
+                "score. Run this again: the other replies are cached."
+            )
         # Each form has one field, the text.
         texts = (next(iter(reply.value))[1] if reply.value else "" for reply in replies)
         return [

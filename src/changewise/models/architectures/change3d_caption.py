@@ -1,5 +1,6 @@
 """Change3D for captions (Zhu and others, 2025, arXiv 2503.18803)."""
 
+from collections.abc import Collection
 from typing import Any, Self
 
 import torch
@@ -10,7 +11,7 @@ from torch.nn import functional as F
 
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation, Outputs
 from changewise.models.baselines.x3d import X3D, X3DConfig
-from changewise.models.text.head import Captioner
+from changewise.models.text.head import USUAL_TOKENS, Captioner, token_limit
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import Visual
 from changewise.records import Legend
@@ -24,7 +25,7 @@ class DecoderConfig(Settings):
     layers: PositiveInt
     heads: PositiveInt
     dropout: float = Field(ge=0, lt=1)
-    max_tokens: PositiveInt
+    max_tokens: PositiveInt | None
 
 
 class Config(ModelConfig):
@@ -37,6 +38,14 @@ class Config(ModelConfig):
         if self.caption and self.encoder.widths[-1] % self.caption.heads:
             raise ValueError("Make the last of encoder.widths a multiple of caption.heads")
         return self
+
+    def sized_for(
+        self, captions: Collection[str], answers: Collection[str], vocabulary: Vocabulary | None
+    ) -> Self:
+        if not self.caption or self.caption.max_tokens:
+            return self
+        caption = self.caption.model_copy(update={"max_tokens": token_limit(captions, vocabulary)})
+        return self.model_copy(update={"caption": caption})
 
 
 class Attention(nn.Module):
@@ -90,10 +99,10 @@ class Decoder(Captioner):
 
     def __init__(self, width: int, config: DecoderConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.codec, self.max_tokens = vocabulary, config.max_tokens
+        self.codec, self.max_tokens = vocabulary, config.max_tokens or USUAL_TOKENS
         self.visual_prompt = _change_tokens
         self.words = nn.Embedding(vocabulary.size, width)
-        self.register_buffer("positions", _sinusoids(config.max_tokens, width), persistent=False)
+        self.register_buffer("positions", _sinusoids(self.max_tokens, width), persistent=False)
         self.layers = nn.ModuleList(Layer(width, config) for _ in range(config.layers))
         self.dropout = nn.Dropout(config.dropout)
         self.to_logits = nn.Linear(width, vocabulary.size)
