@@ -27,7 +27,9 @@ _claims: dict[Path, _Claim] = {}
 def make_scratch(parent: Path | None = None) -> Path:
     """A new folder in `parent`, or in the temporary folder, for `remove_scratch` to remove."""
     parent = (parent or Path(tempfile.gettempdir())).absolute()
-    parent.mkdir(parents=True, exist_ok=True)
+    if not parent.exists():
+        parent.mkdir(parents=True, exist_ok=True)
+    os.scandir(parent).close()  # Says so if it is a file.
     claim = next((x for x in list(_claims.values()) if x.place == (parent, os.getpid())), None)
     if claim is None:
         _remove_abandoned(parent)

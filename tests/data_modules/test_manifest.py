@@ -1,6 +1,6 @@
+import cProfile
 import json
 import re
-import time
 from pathlib import Path
 
 import pytest
@@ -227,12 +227,12 @@ def test_a_written_set_can_be_moved(read, tmp_path):
     )
 
 
-def test_time_grows_with_the_rows_and_no_faster(read):
-    def seconds(pairs):
+def test_work_grows_with_the_rows_and_no_faster(read):
+    def calls(pairs):
         rows = (f"{n // 7},A/{n // 7}.png,B/{n // 7}.png,Text {n}." for n in range(7 * pairs))
         text = "\n".join(["id,before,after,caption", *rows])
-        start = time.process_time()
-        assert len(read(text).pairs) == pairs
-        return time.process_time() - start
+        with cProfile.Profile() as profile:
+            assert len(read(text).pairs) == pairs
+        return sum(entry.callcount for entry in profile.getstats())
 
-    assert seconds(3000) < 30 * seconds(300)
+    assert calls(600) < 12 * calls(60)

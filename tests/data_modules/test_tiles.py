@@ -56,7 +56,8 @@ def one_scene(configure, tmp_path):
 
 
 def test_training_crops_roam_but_never_touch_a_held_out_block(one_scene):
-    dataset, rng = load_dataset(one_scene, ["mask"]), np.random.default_rng(0)
+    no_text = one_scene.model_copy(update={"subject": None})
+    dataset, rng = load_dataset(no_text, ["mask"]), np.random.default_rng(0)
 
     def ground(split, repeats):
         seen = [t.read(rng).before[0, 0, :2] for t in dataset.splits[split] for _ in range(repeats)]

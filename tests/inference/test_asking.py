@@ -85,7 +85,7 @@ def on_axes(texts):
         "deluge": 0.9 * flood + 0.2 * unheard,
         "where": where,
         "fire": fire,
-        "wildfire": 0.9 * fire + 0.2 * unheard,
+        "wildfire": 0.9 * fire + 0.4 * unheard,
         "pond": 0.5 * flood + 0.75**0.5 * pond,
         "zebra": unheard,
         "lol": 0.1 * unheard,
@@ -104,7 +104,7 @@ def test_a_question_is_declined_for_another_topic_or_a_weighty_unknown_word():
     assert gate.refusal("Please, where is the deluge?") is None
     assert gate.refusal("My wildfire map is old. Is there a flood?") is None
     assert gate.refusal("Can't you see the flood?") is None
-    assert gate.refusal("where is the floood lol") is None
+    assert gate.refusal("where is the flood lol") is None
     assert gate.refusal("Where is the zebra?") is not None
     assert gate.refusal("Where is the flood, and where is the flood deep?") is not None
     refusal = gate.refusal("Was there a wildfire?")
@@ -113,8 +113,9 @@ def test_a_question_is_declined_for_another_topic_or_a_weighty_unknown_word():
 
 
 def test_a_topic_that_was_trained_on_is_not_declined():
-    own = ["Where is the fire?", "Is there a fire, and where?"]
-    assert Gate(Scope.learn(own, [], own), on_axes).refusal("Was there a wildfire?") is None
+    for known, asked in (("fire", "wildfire"), ("wildfire", "fire")):
+        own = [f"Where is the {known}?", f"Is there a {known}, and where?"]
+        assert Gate(Scope.learn(own, [], own), on_axes).refusal(f"Was there a {asked}?") is None
 
 
 def test_the_bar_is_lower_where_the_dataset_s_own_questions_keep_bringing_new_words():

@@ -65,9 +65,11 @@ def test_a_png_is_0_and_255_and_its_changed_share_is_printed(cli, folder, dates,
 def test_a_prompt_takes_questions_and_survives_bad_ones(cli, folder, dates, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("Where?\n999: What?\n1: Why?\n"))
     answer = viewer.Viewer.answer
-    monkeypatch.setattr(viewer.Viewer, "answer", lambda *x: [f"\x1b[2J{a}" for a in answer(*x)])
+    monkeypatch.setattr(
+        viewer.Viewer, "answer", lambda *x: [f"\x1b[2Jsaid {a}" for a in answer(*x)]
+    )
     printed = cli("predict", folder, *dates, "--out", tmp_path / "out", "--interactive")
-    assert printed.count("(about the whole pair)") == printed.count("[2J") == 2
+    assert printed.count("(about the whole pair)") == printed.count("said ") == 2
     assert "\x1b" not in printed
     assert "no region 999" in cli.printed.err
     saved = json.loads((tmp_path / "out" / "result.json").read_text())

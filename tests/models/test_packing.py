@@ -161,7 +161,7 @@ def make_ending_likely(layer, end, by):
 @torch.no_grad()
 def test_batched_answers_equal_a_plain_uncached_search(build, dates, width, monkeypatch):
     monkeypatch.setattr(head_module, "TEXTS_PER_ROW", 2)
-    model = build("model.qa.max_tokens=8")
+    model = build("model.qa.max_tokens=8", "model.caption.max_tokens=48")
     head = model.qa_head
     make_ending_likely(head.network.get_output_embeddings(), head.codec.end, by=3.6)
 

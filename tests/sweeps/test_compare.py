@@ -30,7 +30,7 @@ def write_run(folder, weights, seed, scores, overrides=None, extra=None, **more)
         "seed": seed,
         "model": {task: {"width": 1} for task in KEYS},
         "loss": {"weights": weights},
-        "provenance": {"overrides": {**overrides, "seed": str(seed)}},
+        "provenance": {"overrides": {**overrides, "seed": str(seed)}, "sampling_id": "same"},
     }
     for section, values in (extra or {}).items():
         config[section] = config[section] | values if section in config else values
@@ -142,6 +142,15 @@ def test_a_gain_is_against_the_single_task_run_of_the_same_config(compared, tmp_
     assert "mask/iou / 70.00 (mask192)" in result["objective"]
 
 
+@pytest.mark.parametrize("drawn", [{}, {"sampling_id": "crops"}])
+def test_there_is_no_gain_against_a_run_that_may_have_drawn_other_samples(compared, runs, drawn):
+    for path in runs.glob("100-*/config.yaml" if drawn else "*/config.yaml"):
+        config = yaml.safe_load(path.read_text())
+        config["provenance"] = {"overrides": config["provenance"]["overrides"], **drawn}
+        path.write_text(yaml.safe_dump(config))
+    assert "mask/iou" not in compared(runs)[1]["weights 1:1:1"]["gains"]
+
+
 def test_a_setting_that_lost_seeds_does_not_win_on_its_survivor(compared, runs):
     for seed in (0, 1):
         write_run(runs / f"lucky-{seed}", (9, 1, 1), seed, (99, 99, 99))
@@ -201,7 +210,7 @@ def test_other_validation_pairs_choose_nothing_and_say_so(compared, tmp_path):
         write_scores(run / "evaluations" / "test", (1, 2, 3), "test")
     result, _ = compared(tmp_path, "--split", "test")
     assert result["winner"] is None
-    assert "validated on different pairs" in result["notes"][0]
+    assert "validated on different pairs" in result["notes"][1]
 
 
 def test_labels_must_agree_on_the_tasks_that_rows_share(cli, compared, tmp_path):

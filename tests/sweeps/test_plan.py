@@ -69,8 +69,15 @@ def test_the_default_folder_survives_more_values_but_not_other_data():
     assert plan("loss.dice=1,2,3", "seed=0,1").folder == folder
     assert plan("loss.dice=1,2", "logger=wandb", "data.num_workers=2").folder == folder
     assert plan("data.root=here/").folder == plan("data.root=./here").folder
-    assert plan("data.root=here/flood").folder == plan("data.root=there/flood").folder
     assert plan("loss.dice=1,2", "data.size=64").folder != folder
+
+
+def test_the_default_folder_follows_the_images_and_not_their_path(write_pairs, tmp_path):
+    one, moved, other = (
+        plan("data=folder", f"data.root={write_pairs(tmp_path / name, seed=seed)}").folder
+        for name, seed in (("a/set", 0), ("renamed", 0), ("b/set", 1))
+    )
+    assert one == moved != other
 
 
 def test_a_typed_grid_of_weights_replaces_the_preset_s_and_keeps_the_single_tasks(caplog):

@@ -66,9 +66,16 @@ def test_a_sweep_follows_its_data_and_its_code(cli, commands, write_pairs, tmp_p
     assert sweep(root)["runs"][0]["path"] != first[0]["path"]
     assert commands == ["train"]
     together = last_json(cli("compare", *folder.glob("*-*/"), "--json"))
-    assert sorted(s["seeds"] for s in together["settings"]) == [[0], [0, 1]]
+    assert sorted(sorted(s["seeds"]) for s in together["settings"]) == [[0], [0, 1]]
     invert(root, 0)
     assert (sweep(root)["runs"], commands) == (first, [])
+
+    image = (root / "after" / "p1.png").rename(tmp_path / "lost.png")
+    assert "p1.png" in cli(
+        "train", "-m", *WORDS, f"data.root={root}", f"run_dir={folder}", status=2
+    )
+    assert last_json(cli("compare", folder, "--json"))["runs"] == first
+    image.rename(root / "after" / "p1.png")
 
     (tmp_path / "changewise_reused.py").write_text(f"{MODEL}# An edit.\n")
     assert sweep(root)["runs"][0]["path"] != first[0]["path"]
@@ -91,9 +98,11 @@ def test_test_scores_follow_the_test_labels(cli, commands, write_pairs, tmp_path
     invert(root, 8, 9)
     assert accuracy() == pytest.approx(100 - first)
 
+    Image.new("L", (5, 5)).save(root / "mask" / "p9.png")
+    assert "No run could be scored" in cli("compare", run, "--split", "test", status=2)
     shutil.rmtree(root)
     assert "saved scores" in " ".join(compared()["notes"])
-    assert commands == ["evaluate"] * 2
+    assert commands == ["evaluate"] * 3
 
 
 def test_every_file_of_a_user_s_package_counts_as_code(tmp_path, monkeypatch):

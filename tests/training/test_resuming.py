@@ -104,6 +104,17 @@ def test_no_pair_changes_sides_when_one_is_left_out(cli, write_pairs, tmp_path):
     assert sorted(validated()) == rest
 
 
+def test_no_pair_that_was_met_takes_a_lost_one_s_place_in_test(cli, write_pairs, tmp_path):
+    root, run = write_pairs(tmp_path / "data", ["train"] * 10), tmp_path / "run"
+    words = [*WORDS, f"data.root={root}", "data.val_fraction=0.3", "data.test_fraction=0.3"]
+    cli("train", *words, "trainer.max_steps=1", f"run_dir={run}")
+    cli("evaluate", run, f"out={tmp_path / 'out'}")
+    lost = json.loads((tmp_path / "out" / "predictions.jsonl").read_text().splitlines()[1])["id"]
+    (root / "before" / f"{lost}.png").unlink()
+    result = json.loads(cli("evaluate", run, "data.skip_problems=true", "--json"))
+    assert (result["pairs"], result["overlap"]) == (2, {"train": 0, "val": 0})
+
+
 def test_damaged_best_weights_are_noticed_before_any_step(resume, tmp_path):
     weights = tmp_path / "run" / "model" / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:999])

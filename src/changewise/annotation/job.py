@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,10 @@ class Annotation:
         self._prompts = Prompts(options.prompts)
         self._examples = read_examples(options.examples) if options.examples else None
         self._folder.check(self._settings)
-        self._data = load_dataset(config, ["mask"])
+        # With a subject, training's tiles would overlap.
+        tiled = load_dataset(config.model_copy(update={"subject": None}), ["mask"])
+        named = tiled.config.model_copy(update={"subject": config.subject})
+        self._data = replace(tiled, config=named)
         self._splits = pairs_of(self._data.splits)
         self._everything = in_order(self._splits)
         self._chosen = self._everything[: options.limit]

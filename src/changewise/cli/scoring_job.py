@@ -18,6 +18,7 @@ from changewise.distributed.config import HardwareConfig
 from changewise.distributed.data import load_everywhere
 from changewise.distributed.sharding import place_model
 from changewise.evaluation.code import code_id
+from changewise.evaluation.fingerprints import without_seen_tests
 from changewise.evaluation.held_out import Evaluation, EvaluationConfig
 from changewise.evaluation.saving import REPORT, refuse_run_folder
 from changewise.files import hash_whole
@@ -103,6 +104,7 @@ class ScoringJob:
     def load(self, tasks: Collection[Task]) -> Mixture:
         seen = self.seen.get("train")
         data = load_everywhere(lambda: load_mixture(*self.datasets, tasks, seen, to_score=True))
+        data = without_seen_tests(data, self.seen) if data.main.config.skip_problems else data
         ranks.leader_first(lambda: data.split(self.split))
         return data
 

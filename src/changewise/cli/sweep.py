@@ -4,6 +4,7 @@ import argparse
 import itertools
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,7 +45,6 @@ def _section(key: str) -> str:
 
 def _plan(typed: dict[str, str], config_dir: Path | None) -> "Plan":
     from changewise.sweeps.plan import Plan, SweepConfig, overrule
-    from changewise.sweeps.trials import by_name, digest, essentials
 
     if typed.get("resume", "null") != "null":
         raise ChangewiseError("A sweep takes no resume. Run the same command again to continue it.")
@@ -62,10 +62,23 @@ def _plan(typed: dict[str, str], config_dir: Path | None) -> "Plan":
     fixed = {
         k: v[0] for k, v in axes.items() if isinstance(v, list) and len(v) == 1 and k != "seed"
     }
-    default = Path("runs") / f"{name or 'sweep'}-{digest(by_name(essentials(fixed)))}"
-    folder = Path(str(syntax.parse_value("run_dir", typed.get("run_dir", "null")) or default))
     compose = syntax.Composer(config_dir)
+    given = syntax.parse_value("run_dir", typed.get("run_dir", "null"))
+    folder = Path(str(given or f"runs/{name or 'sweep'}-{_mark(fixed, compose)}"))
     return Plan(folder.expanduser(), config, overrule(preset, settings, axes), list(axes), compose)
+
+
+def _mark(fixed: dict[str, str], compose: syntax.Composer) -> str:
+    """A hash of the overrides, in which the training images stand for the paths to them."""
+    from changewise.sweeps.reuse import Data, is_here
+    from changewise.sweeps.trials import PLACES, digest, essentials, heads_of, portable
+
+    if any(key.endswith(PLACES) for key in fixed):
+        with suppress(ChangewiseError):  # The trials will report it.
+            ((_, config),) = compose([{k: v for k, v in fixed.items() if _section(k) != "model"}])
+            if is_here(config) and (ids := Data().of_split(config, "train", heads_of(config))):
+                return digest([portable(essentials(fixed)), ids["train/images"]])
+    return digest(essentials(fixed))
 
 
 def _words(setting: str) -> list[str]:

@@ -21,7 +21,7 @@ from changewise.errors import ChangewiseError
 _RESUMABLE = (
     "trainer.*", "logger.*", "cache.*", "evaluation.*", "optimizer.lr.*", "data.root", "mix.*.root",
     "data.num_workers", "data.batch_size", "data.eval_batch_size", "data.synthetic.root",
-    "data.skip_problems", "mix.*.skip_problems",
+    "data.skip_problems", "mix.*.skip_problems", "*.images", "*.annotations*",
 )  # fmt: skip
 _FIXED = ("trainer.global_batch", "trainer.accumulate_grad_batches", "trainer.val_pairs")
 log = logging.getLogger(__name__)

@@ -94,6 +94,8 @@ class SyntheticConfig(Settings):
     ratio: Annotated[float, Field(ge=0, le=1)] | None
     method: Method
     count: int = Field(ge=1, le=MAX_SYNTHETIC_PAIRS)
+    #: A stored run without this key used the set's rule text.
+    rule_text: bool = True
 
     @property
     def is_used(self) -> bool:

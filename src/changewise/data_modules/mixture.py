@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -38,11 +38,6 @@ class Source:
     weight: float
     subject: str | None = None
     is_synthetic: bool = False
-
-
-def real_of(sources: Sequence[Source]) -> Sequence[Source]:
-    """What a model is fitted to before it trains, so that a synthetic ratio changes none of it."""
-    return [source for source in sources if not source.is_synthetic] or sources
 
 
 @dataclass(frozen=True)
@@ -105,6 +100,16 @@ class Mixture:
         made = [tile for source in sources if source.is_synthetic for tile in source.tiles]
         return found | {"synthetic": contents(made)} if made else found
 
+    def keeping(self, is_kept: Callable[[str, Tile], bool]) -> Self:
+        """Only some tiles, chosen by their split's name and themselves."""
+
+        def narrowed(dataset: Dataset) -> Dataset:
+            splits = {x: [t for t in tiles if is_kept(x, t)] for x, tiles in dataset.splits.items()}
+            return replace(dataset, splits=splits)
+
+        others = {key: narrowed(dataset) for key, dataset in self.others.items()}
+        return replace(self, main=narrowed(self.main), others=others)
+
     def training_on_validation(self) -> Self:
         def joined(dataset: Dataset) -> Dataset:
             train = [tile for name in ("train", "val") for tile in dataset.splits.get(name, ())]
@@ -121,7 +126,8 @@ class Mixture:
         ratio = self.main.config.synthetic.ratio
         real, train = ([], []) if ratio == 1 else (self.datasets, self.split("train"))
         synthetic = self._synthetic(tasks) if self.main.config.synthetic.is_used else None
-        if synthetic and any(tile.stored_text for tile in train):
+        has_own_text = any(tile.stored_text - {"rule"} for tile in self.splits.get("train", ()))
+        if synthetic and has_own_text and not self.main.config.synthetic.rule_text:
             synthetic = _without_rule_text(synthetic)
         train = [*train, *(synthetic.splits["train"] if synthetic else ())]
         for task in tasks:
@@ -129,6 +135,8 @@ class Mixture:
                 raise ChangewiseError(
                     f"No training pair of the {self.name if real else 'synthetic'} data has {task} "
                     f"labels. Add some, or leave that head out with loss.weights.{task}=0."
+                    + " Or set data.synthetic.rule_text=true."
+                    * (has_own_text and not real)
                 )
         by_size, sources = all(d.config.weight is None for d in real), []
         for dataset in real:
@@ -141,7 +149,7 @@ class Mixture:
         if not tiles:
             raise ChangewiseError(
                 f"The synthetic pairs have no labels of their own for {' or '.join(tasks)}. "
-                "Keep the mask head, or set data.synthetic.ratio=0."
+                "Keep the mask head, or set data.synthetic.rule_text=true."
             )
         extra = Source(tiles, 1, synthetic.config.subject, True)
         return _with_share(sources, extra, ratio)

@@ -3,9 +3,11 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from changewise.data_modules.folders import name_some
-from changewise.data_modules.imprints import hash_file, overlap
+from changewise.data_modules.imprints import Hasher, hash_file, overlap
+from changewise.data_modules.mixture import Mixture
 from changewise.data_modules.tiles import Tile
 from changewise.records import Pair
 
@@ -57,6 +59,16 @@ def seen_before(
                 f"pairs{examples}. Scores to publish need pairs that it has never met."
             )
     return counts, warnings
+
+
+def without_seen_tests(data: Mixture, seen: Mapping[str, Fingerprint]) -> Mixture:
+    """Leaving a pair out of a carved test split draws in another, which the run may have met."""
+    pairs, hasher = _pairs(data.splits.get("test", ())), Hasher(by_date=False)
+    if not (met := {pair.id for known in seen.values() for pair in hasher.touching(pairs, known)}):
+        return data
+    note = f"Test pairs that the model has met are left out: {name_some(sorted(met))}."
+    data = data.keeping(lambda split, tile: split != "test" or tile.pair.id not in met)
+    return replace(data, leaks=(*data.leaks, note))
 
 
 def _pairs(tiles: Sequence[Tile]) -> list[Pair]:

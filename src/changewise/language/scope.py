@@ -46,7 +46,7 @@ photos picture pictured pictures pixel pixels satellite scene shot tile view vis
 appear appears classed classified considered flagged identified mapped marked observed
 """
 PLAIN = frozenset(_PLAIN_WORDS.split())
-#: Other things that people ask about. A model that has trained on one of these words knows it.
+#: Other things that people ask about. A model that has trained on a near word knows the topic.
 _OTHER_WORDS = """
 when why who whose will must forecast future tomorrow yesterday date day hours year times long until
 start first history rising cause caused reason blame origin deep depth height elevation level volume
@@ -106,7 +106,9 @@ class Gate:
 
     def refusal(self, question: str) -> str | None:
         """Why a question is declined and what can be asked, or None for one within the scope."""
-        new = [word for word in dict.fromkeys(asked_words(question)) if not self._knows(word)]
+        new = [
+            word for word in dict.fromkeys(asked_words(question)) if word not in self.scope.words
+        ]
         if not (far := [word for word in new if self._stops(word, question.lower())]):
             return None
         named = " or ".join(f'"{word}"' for word in far[:_EXAMPLES])
@@ -116,14 +118,11 @@ class Gate:
             f"It answers questions such as {known or 'those of its training data.'}"
         )
 
-    def _knows(self, word: str) -> bool:
-        may_be_typo = len(word) > 4 and word not in _OTHER_TOPICS
-        return bool(get_close_matches(word, self._familiar, 1, _TYPO if may_be_typo else 1))
-
     def _stops(self, word: str, question: str) -> bool:
         alone, whole, rest = self._embed([word, question, re.sub(rf"\b{word}\b", "", question)])
         near, other = (self._known @ alone).max(), (self._others @ alone).max(initial=0)
-        return bool(other > near + _MARGIN or (near < self.bar and 1 - whole @ rest > _SHIFT))
+        is_far = near < self.bar and not get_close_matches(word, self._familiar, 1, _TYPO)
+        return bool(other > near + _MARGIN or (is_far and 1 - whole @ rest > _SHIFT))
 
     @cached_property
     def bar(self) -> float:
@@ -140,4 +139,5 @@ class Gate:
 
     @cached_property
     def _others(self) -> np.ndarray:
-        return self._embed(_OTHER_TOPICS)[~np.isin(_OTHER_TOPICS, self.scope.words)]
+        topics, trained = self._embed(_OTHER_TOPICS), self._known[: len(self.scope.words)]
+        return topics[(topics @ trained.T).max(axis=1, initial=0) < _SYNONYM]

@@ -14,9 +14,9 @@ from changewise.evaluation import saving
 from changewise.evaluation.saving import METRICS
 from changewise.files import read_json
 from changewise.sweeps.local import LocalJob
-from changewise.sweeps.reuse import Data, Ids, is_current
+from changewise.sweeps.reuse import Data, Ids, is_here, still_stands
 from changewise.sweeps.scheduler import Task, run_tasks
-from changewise.sweeps.trials import Config, Overrides, heads_of
+from changewise.sweeps.trials import Config, Overrides
 from changewise.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 RECORD = "sweep.json"
 _EVALUATIONS = "evaluations"
-_UNCHECKED = "The data cannot be read here, so these are saved scores, of the data as it was then."
+_UNCHECKED = "The data is not on this machine, so these are saved scores, of the data as it was."
 
 Summary = dict[str, Any]
 #: Why each run that has no scores has none.
@@ -186,10 +186,9 @@ def on_split(entries: Sequence[Entry], split: str) -> tuple[list[Entry], Missing
         run = place[entry.path] = entry.path
         if entry.run != run:
             continue
-        ids = data.scored_on(entry.config, split, heads_of(entry.config))
         saved = run / _EVALUATIONS / split
-        if found := next((x for x in (run, saved) if _stands(x, entry, split, ids)), None):
-            place[run], unchecked = found, unchecked + (ids is None)
+        if found := next((x for x in (run, saved) if _stands(x, entry, split, data)), None):
+            place[run], unchecked = found, unchecked + (not is_here(entry.config))
         else:
             place[run], words = saved, ["evaluate", str(run.absolute()), f"split={split}"]
             tasks.append(Task(str(run), words, saved, run / _EVALUATIONS / f"{split}.log"))
@@ -201,13 +200,10 @@ def on_split(entries: Sequence[Entry], split: str) -> tuple[list[Entry], Missing
     return [read_entry(path) for path in places.values()], failed, [_UNCHECKED] * bool(unchecked)
 
 
-def _stands(folder: Path, entry: Entry, split: str, ids: Ids | None) -> bool:
-    """Where the data cannot be read, nothing could be scored anew, and saved scores stand."""
+def _stands(folder: Path, entry: Entry, split: str, data: Data) -> bool:
     scores = folder / METRICS
     # A run that has trained on since its evaluation has other weights now.
     if not scores.exists() or scores.stat().st_mtime < (entry.path / METRICS).stat().st_mtime:
         return False
     summary = _read(scores, saving.FORMAT_VERSION, _Scores)
-    return summary.get("split") == split and (
-        ids is None or is_current(summary, entry.path, entry.config, ids)
-    )
+    return summary.get("split") == split and still_stands(summary, entry.path, entry.config, data)

@@ -63,7 +63,7 @@ def trained_alike(one: Entry, other: Entry, task: str) -> bool:
         origins = [entry.code, met, entry.provenance.get("sampling_id")]
         return digest([config | {"loss": loss, "model": model}, entry.variant, origins])
 
-    return bool(one.config) and rest(one) == rest(other)
+    return "sampling_id" in one.provenance and rest(one) == rest(other)
 
 
 def lost_seeds(groups: Groups, missing: Missing) -> set[str]:

@@ -21,12 +21,12 @@ Ids = dict[str, str]
 
 
 class Data:
-    """Reads each distinct dataset once. Its ids are None if it cannot be read here."""
+    """Reads each distinct dataset once."""
 
     def __init__(self) -> None:
-        self._ids: dict[str, Ids | None] = {}
+        self._ids: dict[str, Ids] = {}
 
-    def trained_on(self, config: Config) -> Ids | None:
+    def trained_on(self, config: Config) -> Ids:
         def ids(data: "Mixture") -> Ids:
             from changewise.data_modules.contents import data_ids
 
@@ -35,27 +35,38 @@ class Data:
 
         return self._read(config, heads_of(config), ["training", config["refit"]], ids)
 
-    def scored_on(self, config: Config, split: str, tasks: list[Task]) -> Ids | None:
-        return self._read(config, tasks, split, lambda data: data.split_ids(split))
+    def of_split(self, config: Config, split: str, tasks: list[Task]) -> Ids | None:
+        """None if it cannot be read. The command that needs it will then say why."""
+        with suppress(ChangewiseError, OSError):
+            return self._read(config, tasks, split, lambda data: data.split_ids(split))
+        return None
 
     def _read(
         self, config: Config, tasks: list[Task], what: object, ids: Callable[["Mixture"], Ids]
-    ) -> Ids | None:
+    ) -> Ids:
         from changewise.data_modules.mixture import load_mixture, parse_datasets
 
-        sections = {"data": config.get("data", {}), "mix": config.get("mix")}
+        sections = {"data": config["data"], "mix": config.get("mix")}
         if (key := digest([sections, tasks, what])) not in self._ids:
-            self._ids[key] = None
-            with suppress(ChangewiseError, OSError):
-                self._ids[key] = ids(load_mixture(*parse_datasets(sections), tasks, to_score=True))
+            self._ids[key] = ids(load_mixture(*parse_datasets(sections), tasks, to_score=True))
         return self._ids[key]
 
 
-class Folders:
-    """Gives a trial the folder that it may continue, or else a new one. None is overwritten."""
+def is_here(config: Config) -> bool:
+    """Whether this machine has a run's data."""
+    root = config.get("data", {}).get("root")
+    return bool(root) and Path(root).expanduser().exists()
 
-    def __init__(self, sweep: Path, data: Data) -> None:
-        self._data, self._stored = data, dict[Path, Mapping[str, Any]]()
+
+class Folders:
+    """Gives a trial the folder that it may continue, or else a new one. None is overwritten.
+
+    With `is_remote`, trials run on other machines, whose data this one may not see.
+    """
+
+    def __init__(self, sweep: Path, data: Data, is_remote: bool = False) -> None:
+        self._data, self._is_remote = data, is_remote
+        self._stored: dict[Path, Mapping[str, Any]] = {}
         for config in sorted(sweep.glob("*/config.yaml")):
             with suppress(ChangewiseError):
                 self._stored[config.parent] = RunFolder(config.parent).read_config()[1]
@@ -63,29 +74,27 @@ class Folders:
         self.stale: dict[str, str] = {}
 
     def assign(self, trial: Trial) -> Trial:
-        code = code_id(trial.config)
         earlier = {k: x for k, x in self._stored.items() if x.get("trial") == trial.identity}
-        for folder, provenance in earlier.items():
+        alike = {k: x for k, x in earlier.items() if x["code_ids"] == [code_id(trial.config)]}
+        can_check = not self._is_remote or is_here(trial.config)
+        for folder, provenance in alike.items():
             # A trial that never started has met no data, and is known by its paths alone.
-            ids = provenance.get("data_ids")
-            if provenance.get("code_ids") == [code] and (
-                ids == self._data.trained_on(trial.config) if ids else trial.key in folder.name
-            ):
+            ids = can_check and provenance.get("data_ids")
+            if ids == self._data.trained_on(trial.config) if ids else trial.key in folder.name:
                 return replace(trial, folder=folder)
         if earlier:
-            same_code = any(x.get("code_ids") == [code] for x in earlier.values())
-            self.stale[trial.key] = "other data" if same_code else "other code"
+            self.stale[trial.key] = "other data" if alike else "other code"
         name = trial.folder.name
         folders = (trial.folder.with_name(f"{name}.{n}" if n > 1 else name) for n in count(1))
         return replace(trial, folder=next(x for x in folders if not RunFolder(x).config.exists()))
 
 
-def is_current(summary: Mapping[str, Any], run: Path, config: Config, ids: Ids) -> bool:
-    """Whether evaluating `run` again, on data with these `ids`, would repeat `summary`."""
+def still_stands(summary: Mapping[str, Any], run: Path, config: Config, data: Data) -> bool:
+    """Whether evaluating `run` again would repeat `summary`, as far as this machine can tell."""
     weights = RunFolder(run).model / "model.safetensors"
-    return (
-        summary.get("data_ids") == ids
-        and summary.get("code_id") == code_id(config)
-        and weights.is_file()
-        and summary.get("weights_id") == hash_whole(weights)
-    )
+    if weights.is_file() and summary.get("weights_id") not in (None, hash_whole(weights)):
+        return False
+    if not is_here(config):
+        return True
+    ids = data.of_split(config, summary["split"], heads_of(config))
+    return bool(ids) and (summary.get("data_ids"), summary.get("code_id")) == (ids, code_id(config))

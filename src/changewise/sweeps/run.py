@@ -68,7 +68,7 @@ class _Sweep:
     def __post_init__(self) -> None:
         self.read = cache(read_entry)
         self.supply = Supply(self.plan.folder, data := Data())
-        self.folders = Folders(self.plan.folder, data)
+        self.folders = Folders(self.plan.folder, data, bool(self.cluster))
         self.launch: Launcher = self.cluster or partial(LocalJob, parallel=self.parallel)
 
     def check(self, trials: Sequence[Trial]) -> None:

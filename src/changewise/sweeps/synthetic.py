@@ -54,8 +54,8 @@ class Supply:
         data, wanted = trial.config["data"], trial.config["data"]["synthetic"]
         if not isinstance(wanted, Mapping) or wanted.get("root") or not wanted.get("ratio"):
             return trial
-        unmixed = {**data, "synthetic": {**wanted, "ratio": 0}}
-        content = self._data.scored_on({"data": unmixed}, "train", ["mask"])
+        unmixed = {**data, "real_fraction": 1, "synthetic": {**wanted, "ratio": 0}}
+        content = self._data.of_split({"data": unmixed}, "train", ["mask"])
         settings = portable({key: value for key, value in data.items() if key not in _OF_TRAINING})
         real = [settings, content, code_id(data)]
         name = re.sub(r"[^\w-]", "_", f"{wanted.get('method')}-{wanted.get('count')}")

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,8 @@ _INCIDENTAL = (
     "cache.root", "cache.max_gb",
 )  # fmt: skip
 #: Keys that say where data lies, and those that name weights to start from.
-_PLACES, _STARTS = ("root", "images"), ("init_from", "weights")
+PLACES, _STARTS = ("root", "images", "annotations"), ("init_from", "weights")
+_PATHS = ("root", "images", *_STARTS)
 _NAME_LENGTH = 60
 
 
@@ -54,12 +55,15 @@ def essentials(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 def portable(values: Mapping[str, Any]) -> dict[str, Any]:
     """A config or its overrides with no path in it. Starting weights stand as their hash."""
-    return _with_paths(values, lambda key, path: _hash_weights(path) if key in _STARTS else None)
 
+    def stand_in(name: str, value: Any) -> Any:
+        if name in PLACES:
+            return None
+        if isinstance(value, Mapping):
+            return portable(value)
+        return _hash_weights(_whole(value)) if name in _STARTS and isinstance(value, str) else value
 
-def by_name(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A config or its overrides, with each path cut down to its last part."""
-    return _with_paths(values, lambda _, path: path.name)
+    return {key: stand_in(str(key).rpartition(".")[2], value) for key, value in values.items()}
 
 
 def heads_of(config: Config) -> list[Task]:
@@ -81,20 +85,19 @@ def _is_incidental(key: str) -> bool:
 
 def _whole_paths(values: Mapping[str, Any]) -> dict[str, Any]:
     """A config or its overrides, with one spelling for each path."""
-    return _with_paths(values, lambda _, path: str(path))
 
-
-def _with_paths(values: Mapping[str, Any], put: Callable[[str, Path], Any]) -> dict[str, Any]:
-    def replaced(key: str, value: Any) -> Any:
+    def whole(key: str, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return _with_paths(value, put)
-        name = str(key).rpartition(".")[2]
-        if not (isinstance(value, str) and name in (*_PLACES, *_STARTS)):
-            return value
-        # Unlike Path's, these leave a bad path for the trial to refuse.
-        return put(name, Path(os.path.realpath(os.path.expanduser(value))))  # noqa: PTH111
+            return _whole_paths(value)
+        is_path = isinstance(value, str) and str(key).rpartition(".")[2] in _PATHS
+        return str(_whole(value)) if is_path else value
 
-    return {key: replaced(key, value) for key, value in values.items()}
+    return {key: whole(key, value) for key, value in values.items()}
+
+
+def _whole(path: str) -> Path:
+    # Unlike Path's, these leave a bad path for the trial to refuse.
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,7 @@ class Trial:
             current = _with_places(with_incidentals(stored, self.config), self.config)
             # A sweep's own sets and its data may have moved, and the printed command must follow.
             overrides = provenance["overrides"] | {
-                key: value for key, value in self.overrides.items() if key.endswith(_PLACES)
+                key: value for key, value in self.overrides.items() if key.endswith(PLACES)
             }
             if (current, overrides) != (stored, provenance["overrides"]):
                 run.write_config(current, provenance | {"overrides": overrides})
@@ -167,9 +170,10 @@ def _with_places(config: Mapping[str, Any], source: Mapping[str, Any]) -> Config
     """`config`, with its data where `source` has it."""
 
     def moved(key: str, value: Any) -> Any:
-        if isinstance(value, Mapping) and isinstance(source.get(key), Mapping):
-            return _with_places(value, source[key])
-        return _whole_paths({key: source[key]})[key] if key in _PLACES and key in source else value
+        if key in PLACES and key in source:
+            return _whole_paths({key: source[key]})[key]
+        is_section = isinstance(value, Mapping) and isinstance(source.get(key), Mapping)
+        return _with_places(value, source[key]) if is_section else value
 
     return {key: moved(key, value) for key, value in config.items()}
 

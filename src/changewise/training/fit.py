@@ -71,7 +71,7 @@ def fit(
     # A refit has trained on the validation pairs, so they choose nothing: its last weights stand.
     every = None if config.refit else settings.val_every_n_steps or min(usual, short_run)
     tiles = spread(data.split("val"), settings.val_pairs)
-    basis = [code_id(config.model_dump()), [tile.id for tile in tiles]]
+    basis = [ranks.from_leader(lambda: code_id(config.model_dump())), [tile.id for tile in tiles]]
     validation = Validation(tiles, every, stored, run.model, hardware, interrupts, basis)
     with warnings.catch_warnings():
         # Frozen batch statistics, and an endless loader that resumes by step, are intended.

@@ -1,12 +1,13 @@
 """From a config and its data to the module that trains: fresh, resumed, or from another run."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from changewise.data_modules.batches import evaluation_steps
-from changewise.data_modules.mixture import Mixture, Source, band_statistics, real_of
+from changewise.data_modules.mixture import Mixture, Source, band_statistics
 from changewise.data_modules.windows import spread
 from changewise.data_modules.zero_shot import with_covers
 from changewise.distributed import batch_norm, ranks
@@ -33,9 +34,12 @@ _MEASURED_PAIRS = 48
 
 
 def prepare(
-    config: RunConfig, data: Mixture, checkpoint: dict[str, Any]
+    config: RunConfig, data: Mixture, checkpoint: dict[str, Any], migrate: bool = False
 ) -> tuple[JointTraining, StoredModel]:
-    """The module to train, and all that is stored beside its weights."""
+    """The module to train, and all that is stored beside its weights.
+
+    With `migrate`, the config is still that of format version 1.
+    """
     sources = data.sources(config.model.tasks)
     if config.data.text.zero_shot and "qa" in config.model.tasks:
         sources = ranks.leader_first(lambda: with_covers(sources, config.data.text))
@@ -58,10 +62,8 @@ def prepare(
     settled = {"model": blueprint.config, "data": data.main.config, "mix": mix}
     config = config.model_copy(update=settled)
     # Synthetic pairs do not lengthen an epoch, or their ratio would also set the number of steps.
-    epoch_size = sum(len(source.tiles) for source in real_of(sources))
-    if config.data.synthetic.ratio == 1:
-        epoch_size = len(data.split("train"))
-    if checkpoint.get("format_version") == 1:
+    epoch_size = sum(len(source.tiles) for source in _real(data, sources))
+    if migrate:
         config = migrations.after_loading(config, checkpoint, sources, epoch_size)
 
     def build(hardware: Hardware) -> ChangeModel:
@@ -77,7 +79,7 @@ def prepare(
 
     model = place_model(build, config.trainer)
     if not (checkpoint or (start and "scene.mean" in start.state)):
-        _measure(model.eval(), real_of(sources), config)
+        _measure(model.eval(), _real(data, sources), config)
     model.train()
     batch_norm.synchronise(model, config.trainer.hardware().device)
     if config.trainer.gradient_checkpointing:
@@ -92,6 +94,14 @@ def prepare(
     given = config.evaluation.model_dump(include=set(Decoding.model_fields))
     decoding = Decoding(**{key: value for key, value in given.items() if value != "tune"})
     return module, StoredModel(blueprint, {}, trained_on, seen, decoding)
+
+
+def _real(data: Mixture, sources: list[Source]) -> list[Source]:
+    """What a model is fitted to before it trains, so that a synthetic ratio changes none of it."""
+    real = [source for source in sources if not source.is_synthetic]
+    if not real:
+        return [Source(data.split("train"), 1, data.main.config.subject)]
+    return [replace(source, weight=source.weight / real[0].weight) for source in real]
 
 
 def _measure(model: ChangeModel, sources: list[Source], config: RunConfig) -> None:
@@ -118,12 +128,13 @@ def _draw_up(
 ) -> Blueprint:
     """Fetch the base models, and learn from the training pairs what the model is built on."""
     earlier = start.blueprint if start else None
+    real, kept = _real(data, sources), earlier.vocabulary if earlier else None
     model, vocabulary, scope = plan_text(
-        pin_revisions(config.model), sources, config.data, earlier.vocabulary if earlier else None
+        pin_revisions(config.model), sources, real, config.data, kept
     )
     imagery = describe_imagery(data)
     if not earlier:
-        normalisation = Normalisation.parse(band_statistics(real_of(sources)))
+        normalisation = Normalisation.parse(band_statistics(real))
         return Blueprint(model, normalisation, vocabulary, data.legend, imagery, scope)
     if (bands := len(earlier.normalisation.mean)) != data.main.decoder.band_count:
         raise ChangewiseError(

@@ -1,16 +1,13 @@
 """What a run must find again to resume: the pairs that it trained on, and its best weights."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from changewise.console import counted
 from changewise.data_modules.contents import Contents
-from changewise.data_modules.corpus import Dataset
 from changewise.data_modules.folders import name_some
 from changewise.data_modules.mixture import Mixture
-from changewise.data_modules.tiles import Tile
 from changewise.errors import ChangewiseError
 from changewise.models.folder import StoredModel
 from changewise.training.checkpoints import read_checkpoint
@@ -46,15 +43,7 @@ def within(data: Mixture, earlier: Mapping[str, Contents]) -> Mixture:
 
     Leaving a pair out can move the edge of a carved split, and no pair may cross that.
     """
-
-    def kept(split: str, tiles: Sequence[Tile]) -> list[Tile]:
-        return [tile for tile in tiles if split not in earlier or tile.pair.id in earlier[split]]
-
-    def narrowed(dataset: Dataset) -> Dataset:
-        return replace(dataset, splits={x: kept(x, tiles) for x, tiles in dataset.splits.items()})
-
-    others = {key: narrowed(dataset) for key, dataset in data.others.items()}
-    return replace(data, main=narrowed(data.main), others=others)
+    return data.keeping(lambda split, tile: split not in earlier or tile.pair.id in earlier[split])
 
 
 def refuse_other_pairs(

@@ -48,10 +48,11 @@ def train(
 
         ranks.from_leader(claim_folder if resume else run.refuse_to_overwrite)
         checkpoint = ranks.leader_first(lambda: checkpoint_to_resume(run)) if resume else {}
-        if checkpoint.get("format_version") == 1:
+        # The config is rewritten before the checkpoint is, and must be migrated only once.
+        if migrate := checkpoint.get("format_version") == 1 and "data_ids" not in provenance:
             config = migrations.before_loading(config)
         data = load_everywhere(lambda: _load_data(config, checkpoint))
-        module, stored = prepare(config, data, checkpoint)
+        module, stored = prepare(config, data, checkpoint, migrate)
         _check_validation(data, config)
         config, hardware = module.config, config.trainer.hardware()
         if hardware.device.type == "cpu":

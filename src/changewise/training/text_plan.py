@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.mixture import Source, real_of
+from changewise.data_modules.mixture import Source
 from changewise.data_modules.texts import Texts
 from changewise.data_modules.windows import spread
 from changewise.language.directions import SYMMETRIES, rewrite
@@ -19,10 +19,14 @@ _MASK_EXAMPLES = ("Where is the {}?", "How much has changed?", "Is there any {} 
 
 
 def plan_text(
-    model: ModelConfig, sources: Sequence[Source], data: DataConfig, vocabulary: Vocabulary | None
+    model: ModelConfig,
+    sources: Sequence[Source],
+    real: Sequence[Source],
+    data: DataConfig,
+    vocabulary: Vocabulary | None,
 ) -> tuple[ModelConfig, Vocabulary | None, Scope | None]:
-    """`vocabulary` is an earlier run's, to be kept."""
-    real = real_of(sources)
+    """`vocabulary` is an earlier run's, to be kept. A new one is of the `real` text, if any."""
+    real = real if any(_texts(real).values()) else sources
     tiles = [tile for source in real for tile in source.tiles]
     own = [(q.text, q.answer) for tile in tiles for q in tile.questions]
     further = list(Texts(real, model.tasks, data).examples()) if "qa" in model.tasks else []

@@ -19,6 +19,7 @@ synthetic:          # pairs for training only. See docs/synthesis.md.
   ratio: null       # their exact share of the training samples, from 0 to 1; null: by their number
   method: knowledge # with no root, how a sweep makes them: knowledge, random or copy_paste
   count: 1000       # and how many
+  rule_text: false  # true: use their rule text even beside real pairs with text of their own
 
 bands: null         # the bands to use, counted from 1, such as [3, 2, 1]; null: all
 value_range: null   # [dark, bright] of images that are not 8-bit; null: learned before carving

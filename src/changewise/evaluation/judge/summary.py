@@ -10,7 +10,7 @@ from typing import Any
 from changewise.evaluation.judge.verdicts import Marks, Verdict
 from changewise.files import write_json, write_text
 from changewise.language.chat import Reply
-from changewise.language.claims import read_whether
+from changewise.language.claims import is_english, read_whether
 
 FORMAT_VERSION = 1
 SUMMARY, VERDICTS, CAPTIONS = "judge.json", "verdicts.jsonl", "captions.jsonl"
@@ -26,14 +26,15 @@ def summarise(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     marks = [verdict.marks for verdict in verdicts]
     swapped = [verdict for verdict in verdicts if verdict.reversals]
     reversals = [verdict.reversals for verdict in swapped]
-    claiming = [verdict.reversals for verdict in swapped if not _says_no_change(verdict.caption)]
+    in_english = is_english([verdict.caption for verdict in verdicts])
+    claiming = [x.reversals for x in swapped if in_english and not _says_no_change(x.caption)]
     metrics: dict[str, float | None] = {}
     for criterion in Marks.model_fields:
         metrics |= _score(criterion, marks, criterion)
     metrics |= _score("reversibility", reversals, "reversed")
     metrics |= _score("reversibility_changed", claiming, "reversed")
     denials = [_says_no_change(verdict.caption) for verdict in verdicts]
-    metrics["judge/no_change_share"] = fmean(denials) if denials else None
+    metrics["judge/no_change_share"] = fmean(denials) if denials and in_english else None
     return {
         "pairs": len(verdicts),
         "metrics": metrics,
