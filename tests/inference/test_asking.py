@@ -21,6 +21,8 @@ from changewise.models.base import Outputs
         ("How many hectares changed in the left half?", ("size", "left", True)),
         ("How many separate patches of floodwater are there?", ("regions", None, True)),
         ("Count the main changed regions in the north-east.", ("main regions", "top right", True)),
+        ("How many percent of the land is flooded?", ("size", None, True)),
+        ("For my thesis I need the number of flooded regions.", ("regions", None, True)),
         ("How many houses were flooded?", None),
         ("How much of the forest was lost?", None),
         ("Which half has the larger flooded area?", None),
@@ -105,6 +107,7 @@ def test_a_question_is_declined_for_another_topic_or_a_weighty_unknown_word():
     assert gate.refusal("My wildfire map is old. Is there a flood?") is None
     assert gate.refusal("Can't you see the flood?") is None
     assert gate.refusal("where is the flood lol") is None
+    assert gate.refusal("I have a zebra, so where is the flood?") is None
     assert gate.refusal("Where is the zebra?") is not None
     assert gate.refusal("Where is the flood, and where is the flood deep?") is not None
     refusal = gate.refusal("Was there a wildfire?")

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from changewise.language.claims import read_place
 from changewise.language.mask_questions import subject_words
-from changewise.language.scope import telling_words
+from changewise.language.scope import telling_words, without_purpose
 
 _REGIONS = (
     "region|area|patch|zone|blob|piece|part|spot|place|pocket|cluster|polygon|bodie|component"
@@ -56,13 +56,13 @@ class Measure(NamedTuple):
 
 def measure_asked(question: str, subject: str) -> Measure | None:
     """None unless every word fits, since a measured answer is taken for a fact."""
-    asked, own = question.strip().lower().replace("right now", ""), subject_words(subject)
+    asked, own = without_purpose(question).replace("right now", ""), subject_words(subject)
     words, places = telling_words(asked), _PLACES.findall(asked)
     if _OTHER.search(asked) or len(places) > 1:
         return None
     if not all(own & {word, word.removesuffix("s")} or _KNOWN.fullmatch(word) for word in words):
         return None
-    is_count = _COUNTS.search(asked) and not re.search(rf"\b(?:{_UNITS})s?\b", asked)
+    is_count = _COUNTS.search(asked) and not re.search(rf"\b(?:{_UNITS}|per ?cent\w*)s?\b|%", asked)
     names_change = any((own - _VAGUE) & {word, word.removesuffix("s")} for word in words)
     is_implied = _IMPLIES_CHANGE.search(asked) and not _SCENE.search(asked)
     if not (names_change or is_implied):

@@ -59,13 +59,23 @@ storm wind rain snow ice cloud weather drought flood war damage disease oil mine
 music film sport game joke poem translate language code algorithm computer email write
 """
 _OTHER_TOPICS = _OTHER_WORDS.split()
+#: Why someone asks: "For my report, ...", "I need a map, so ...".
+_PURPOSE = re.compile(
+    r"^for (?:my|our|an?|the)\b[^,:?]*?(?:[,:]|\b(?:i|we) (?:need|have|want)\b)"
+    r"|^(?:i|we)\b[^,?]*, so\b"
+    r"|\bfor (?:my|our|an?|the) (?:\w+ )?(?:report|sitrep|article|story|assignment|project)\b"
+)
+
+
+def without_purpose(question: str) -> str:
+    return _PURPOSE.sub("", question.strip().lower()).strip()
 
 
 def asked_words(question: str) -> list[str]:
     """The telling words of the sentences that ask. "I am writing a report." asks nothing."""
-    sentences = re.split(r"(?<=[.!?])\s+", question.strip().lower())
+    sentences = re.split(r"(?<=[.!?])\s+", without_purpose(question))
     asking = " ".join([text for text in sentences if text.endswith("?")] or sentences)
-    return telling_words(asking) or telling_words(question.lower())
+    return telling_words(asking) or telling_words(" ".join(sentences))
 
 
 def telling_words(text: str) -> list[str]:
