@@ -44,11 +44,13 @@ def without_text(row):
     return {key: value for key, value in row.items() if key not in ("captions", "questions")}
 
 
+@pytest.mark.parametrize("crop", [512, 64])
 def test_the_mask_meets_the_same_samples_beside_a_dataset_s_own_text(
-    prepared, write_pairs, tmp_path
+    prepared, write_pairs, tmp_path, crop
 ):
     root = write_pairs(tmp_path, side=160)
-    assert_same_mask_samples(prepared(root, *ALONE)[0], prepared(root, *FAINT)[0], 12)
+    one, other = (prepared(root, f"data.crop={crop}", *words)[0] for words in (ALONE, FAINT))
+    assert_same_mask_samples(one, other, 12)
 
 
 def test_the_mask_meets_the_same_windows_of_large_scenes(prepared, write_pairs, tmp_path):

@@ -67,7 +67,8 @@ class Annotation:
         self._examples = read_examples(options.examples) if options.examples else None
         self._folder.check(self._settings)
         # With a subject, training's tiles would overlap.
-        tiled = load_dataset(config.model_copy(update={"subject": None}), ["mask"])
+        plain = config.model_copy(update={"subject": None, "crop_pairs_with_text": True})
+        tiled = load_dataset(plain, ["mask"])
         named = tiled.config.model_copy(update={"subject": config.subject})
         self._data = replace(tiled, config=named)
         self._splits = pairs_of(self._data.splits)

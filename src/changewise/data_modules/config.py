@@ -116,6 +116,8 @@ class DataConfig(Settings):
     align: bool
     labels: LabelConfig
     crop: int = Field(ge=32, le=MAX_WHOLE_SIDE)
+    #: A stored run without this key cropped them.
+    crop_pairs_with_text: bool = True
     test_fraction: float = Field(ge=0, lt=1)
     weight: PositiveFloat | None
     real_fraction: float = Field(gt=0, le=1)

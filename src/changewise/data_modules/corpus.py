@@ -14,6 +14,7 @@ from changewise.console import track
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contract import breaches, check_types
 from changewise.data_modules.images import Decoder
+from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.data_modules.plan import plan_splits
 from changewise.data_modules.splits import take_fraction
 from changewise.data_modules.survey import Survey, all_pairs, survey
@@ -180,7 +181,9 @@ def _tiles(
         captions = pair.captions if "caption" in tasks else ()
         used = replace(pair, captions=captions, questions=pair.questions if "qa" in tasks else ())
         origins = {c.origin for c in pair.captions} | {q.origin for q in pair.questions}
-        parts = cut(used, extent, found.decoder, config.crop, stride)
+        stays_whole = origins and not config.crop_pairs_with_text
+        side = MAX_WHOLE_SIDE if stays_whole and max(extent[2:]) <= MAX_WHOLE_SIDE else config.crop
+        parts = cut(used, extent, found.decoder, side, stride)
         told = for_training and "qa" in tasks and any(read_whether(c.text) for c in pair.captions)
         stored = _shared(*origins)
         tiles += (replace(x, roams=roams, stored_text=stored, tells_change=told) for x in parts)

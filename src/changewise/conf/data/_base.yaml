@@ -29,6 +29,7 @@ labels:
   classes: null     # {name: values or colours}, the unchanged class first; null: binary
   ignore: null      # values or colours that mean "not labelled"
 crop: 512           # larger images are cropped for training and tiled for evaluation
+crop_pairs_with_text: false   # true: crop those too, in a run that has no head for their text
 
 batch_size: 4       # pairs in one forward pass
 eval_batch_size: 16
