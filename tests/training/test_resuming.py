@@ -126,9 +126,8 @@ def test_damaged_best_weights_are_noticed_before_any_step(resume, tmp_path):
 
 def test_a_checkpoint_with_a_hole_is_refused(resume, tmp_path):
     path = tmp_path / "run" / "checkpoints" / "last.ckpt"
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2 : len(content) // 2 + 9999] = bytes(9999)
-    path.write_bytes(content)
+    tensor = read_checkpoint(path)["state_dict"]["mask_head.classify.weight"].numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(tensor, bytes(len(tensor))))
     assert "it is damaged" in resume(status=2)
 
 
