@@ -9,7 +9,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # the workers share the cores
 
 REAL_DATA = os.environ.get("CHANGEWISE_TEST_DATA")
 if not REAL_DATA:
