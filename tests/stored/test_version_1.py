@@ -1,9 +1,11 @@
 """`version-1/` was written by the first release, and is never written again.
 
 Its run is 40 steps of a shrunken `tiny` on generated scenes. `expected.json` is what that
-release predicted with it, for the pairs that `blocks` draws.
+release predicted with it, for the pairs that `blocks` draws. `annotated/` has six pairs, and the
+manifest that it wrote for them.
 """
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -14,6 +16,7 @@ import torch
 import yaml
 
 import changewise
+from changewise.data_modules.corpus import read_corpus
 
 STORED = Path(__file__).parent / "version-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -51,8 +54,33 @@ def test_a_stored_run_is_scored_again_and_resumes(cli, run, data_home):
     checkpoint = torch.load(path := run / "checkpoints" / "last.ckpt")
     checkpoint["callbacks"]["Validation"]["standing"]["best_score"] = 999.0
     torch.save(checkpoint, path)
-    resumed = json.loads(cli("train", f"resume={run}", here, "trainer.max_steps=42", "--json"))
-    assert resumed["steps"] == 42
+    longer = ["trainer.max_steps=46", "trainer.log_every_n_steps=1"]
+    assert json.loads(cli("train", f"resume={run}", here, *longer, "--json"))["steps"] == 46
+    logged, pinned = (
+        list(csv.DictReader(file.read_text().splitlines()))
+        for file in (run / "log.csv", STORED.parent / "curves" / "resumed.csv")
+    )
+    for found, expected in zip(logged[-6:], pinned, strict=True):
+        for key, value in expected.items():
+            assert float(found[key]) == pytest.approx(float(value), rel=1e-3), key
     assert torch.load(path)["callbacks"]["Validation"]["standing"]["best_score"] < 100
     schedule = yaml.safe_load((run / "config.yaml").read_text())["data"]["augment"]["crop_steps"]
     assert schedule == 0, "the run recorded 7, and its pairs were too small for any"
+
+
+def test_a_stored_manifest_opens_whole(configure):
+    path = STORED / "annotated" / "text" / "manifest.jsonl"
+    rows = {row["id"]: row for row in map(json.loads, path.read_text().splitlines())}
+    config = configure("data=folder", f"data.root={path}").data
+    splits = read_corpus(config, ("mask", "caption", "qa")).splits
+    pairs = {pair.id: (split, pair) for split, found in splits.items() for pair in found}
+    assert pairs.keys() == rows.keys()
+    for key, (split, pair) in pairs.items():
+        row = rows[key]
+        assert (split, pair.mask.resolve()) == (row["split"], (path.parent / row["mask"]).resolve())
+        assert [(x.text, x.origin) for x in pair.captions] == [
+            (x["text"], x["origin"]) for x in row["captions"]
+        ]
+        assert [(x.id, x.text, x.answer) for x in pair.questions] == [
+            (x["id"], x["text"], x["answer"]) for x in row.get("questions", ())
+        ]
