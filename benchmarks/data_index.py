@@ -21,11 +21,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from PIL import Image
 
-from changewise.cli.overrides import compose
+from changewise.config.overrides import compose
+from changewise.data_modules.checks.leakage import find_copies
+from changewise.data_modules.checks.survey import all_pairs, survey
 from changewise.data_modules.corpus import parse_data_config, read_corpus
-from changewise.data_modules.leakage import find_copies
-from changewise.data_modules.manifest import write_manifest
-from changewise.data_modules.survey import all_pairs, survey
+from changewise.data_modules.manifests.table import write_manifest
 from changewise.records import TASKS
 
 T = TypeVar("T")

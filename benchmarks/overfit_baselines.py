@@ -17,7 +17,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from changewise.cli.overrides import compose
+from changewise.config.overrides import compose
 from changewise.models.base import ChangeModel, Normalisation
 from changewise.models.folder import Blueprint, parse_model_config
 from changewise.models.precision import Hardware

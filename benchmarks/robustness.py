@@ -18,8 +18,8 @@ import torch
 from scipy.stats import bootstrap
 
 from changewise.cli.scoring_job import ScoringJob
-from changewise.data_modules.batches import evaluation_steps
-from changewise.data_modules.tiles import Tile
+from changewise.data_modules.sampling.batches import evaluation_steps
+from changewise.data_modules.sampling.tiles import Tile
 from changewise.language import claims
 from changewise.language.answers import answer
 from changewise.language.facts import NONE, mask_facts

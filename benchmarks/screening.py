@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from changewise.annotation.prompts import Prompts
-from changewise.annotation.rsrcc.regions import changed_regions, crop
-from changewise.annotation.rsrcc.screening import TOP_K, Screener, Screening
 from changewise.cli.annotate import SCREENER
 from changewise.records import Window
+from changewise.tools.annotation.prompts import Prompts
+from changewise.tools.annotation.rsrcc.regions import changed_regions, crop
+from changewise.tools.annotation.rsrcc.screening import TOP_K, Screener, Screening
 
 PLANTED, TRIES, GOAL = 7, 10_000, 0.8
 

@@ -75,8 +75,8 @@ def quick():
 
 @pytest.fixture(scope="session")
 def configure():
-    from changewise.cli.overrides import compose, split_overrides
-    from changewise.training.config import RunConfig
+    from changewise.config.overrides import compose, split_overrides
+    from changewise.config.schema import RunConfig
 
     def configure(*words):
         values = compose(split_overrides(words))

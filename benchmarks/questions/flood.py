@@ -19,7 +19,7 @@ from scipy import ndimage
 
 import changewise
 from changewise.cli.scoring_job import ScoringJob
-from changewise.data_modules.windows import spread
+from changewise.data_modules.sampling.windows import spread
 from changewise.language import claims
 from changewise.language.facts import NONE, mask_facts
 from changewise.language.rules import ABSENT, PRESENT

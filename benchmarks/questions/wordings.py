@@ -15,7 +15,7 @@ from statistics import fmean
 import torch
 
 from changewise.cli.scoring_job import ScoringJob
-from changewise.data_modules.batches import evaluation_steps
+from changewise.data_modules.sampling.batches import evaluation_steps
 from changewise.language.scope import Gate
 from changewise.metrics.text_tallies import is_correct
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from changewise.data_modules.batches import Batch
+from changewise.data_modules.sampling.batches import Batch
 from changewise.models.base import ChangeModel
 from changewise.models.visual_tokens import Visual
 
@@ -24,7 +24,7 @@ def backward(
     owners = of_caption + of_question
     encoded = pairs if encode_once else owners
     outputs, visual = model.encode(batch.before[encoded], batch.after[encoded])
-    visual = outputs.tell(visual, truth=batch.masks[encoded])
+    visual = outputs.with_layout(visual, truth=batch.masks[encoded])
     rows = owners if encode_once else list(range(len(owners)))
     captions = [[text] for row in batch.captions for text in row]
     questions = [[texts] for row in batch.questions for texts in row]
@@ -74,7 +74,7 @@ def write(
     texts = []
     for question in [None, *questions]:
         outputs, visual = model.encode(before, after)
-        visual = outputs.tell(visual)
+        visual = outputs.with_layout(visual)
         head = model.caption_head if question is None else model.qa_head
         prompt = [head.codec.start] if question is None else head.prompt(question)
         if cache:

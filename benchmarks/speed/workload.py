@@ -8,14 +8,14 @@ from random import Random
 import torch
 from torch import nn
 
-from changewise.cli.overrides import compose, split_overrides
-from changewise.data_modules.batches import Batch
+from changewise.config.overrides import compose, split_overrides
+from changewise.config.schema import RunConfig
+from changewise.data_modules.sampling.batches import Batch
 from changewise.models.base import ChangeModel, Normalisation
 from changewise.models.folder import Blueprint
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
 from changewise.models.text.vocabulary import Vocabulary
-from changewise.training.config import RunConfig
 from changewise.training.losses import count_units, task_losses
 from changewise.training.optimizer import make_optimizer, set_rates
 

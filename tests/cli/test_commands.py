@@ -9,8 +9,8 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from changewise.cli.catalogue import GROUPS, choices
-from changewise.cli.overrides import compose
+from changewise.config.catalogue import GROUPS, choices
+from changewise.config.overrides import compose
 from changewise.models import pretrained
 
 DESIGNED_SCORES = {

@@ -17,7 +17,7 @@ import pytest
 from filelock import FileLock
 from huggingface_hub import close_session, constants
 
-from changewise.data_modules import download
+from changewise.data_modules.files import download
 from changewise.errors import ChangewiseError
 from changewise.language.hub import checked_folder
 

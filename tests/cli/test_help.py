@@ -10,7 +10,7 @@ from collections import defaultdict
 import pytest
 
 from changewise.cli import build_parser
-from changewise.cli.catalogue import CONF, GROUPS, every_key, refuse_misspelt
+from changewise.config.catalogue import CONF, GROUPS, every_key, refuse_misspelt
 
 PARSER = build_parser()
 

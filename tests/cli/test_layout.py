@@ -1,6 +1,6 @@
 import pytest
 
-from changewise.cli.layout import detect_layout, list_paths
+from changewise.config.detection import detect_layout, list_paths
 
 CC = ["LevirCCcaptions.json", "images/train/A/train_000001.png"]
 LAYOUTS = [

@@ -11,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from changewise.data_modules.augment import Augment, Sample, crop
-from changewise.data_modules.batches import training_steps
 from changewise.data_modules.config import AugmentConfig
-from changewise.data_modules.images import Decoder, Pixels
-from changewise.data_modules.mask_encoding import MaskEncoding
-from changewise.data_modules.mixture import Source
+from changewise.data_modules.files.images import Decoder, Pixels
+from changewise.data_modules.files.mask_encoding import MaskEncoding
+from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling.augment import Augment, Sample, crop
+from changewise.data_modules.sampling.batches import training_steps
+from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.splits import carve
-from changewise.data_modules.tiles import Tile
 from changewise.errors import ChangewiseError
 from changewise.language.claims import read_place, read_whether
 from changewise.language.facts import mask_facts
@@ -142,7 +142,10 @@ def flooded(tmp_path):
 
 def steps_of(configure, tile, *overrides):
     config = configure("data.num_workers=0", *overrides).data
-    return [b for (b,) in itertools.islice(training_steps([Source([tile], 1)], 2, config, 0, 0), 9)]
+    return [
+        b
+        for (b,) in itertools.islice(training_steps([WeightedTiles([tile], 1)], 2, config, 0, 0), 9)
+    ]
 
 
 def test_the_schedule_is_the_same_whoever_wrote_the_text(configure, flooded):
@@ -158,7 +161,7 @@ def test_a_head_s_samples_do_not_depend_on_the_other_heads(configure, flooded):
     bare = replace(flooded[1], captions=(), questions=())
 
     def steps(tile, *tasks):
-        endless = training_steps([Source([tile], 1)], 2, config, 0, 0, tasks=tasks)
+        endless = training_steps([WeightedTiles([tile], 1)], 2, config, 0, 0, tasks=tasks)
         return list(itertools.islice(endless, 8))
 
     joint, text = steps(flooded[1], *TASKS), steps(flooded[1], "caption", "qa")
@@ -180,7 +183,7 @@ def test_an_unchanged_pair_s_text_says_so(configure, flooded):
 
 
 def test_whole_steps_reach_every_source_of_a_mix(configure, flooded):
-    sources = [Source([replace(flooded[0], id=name)], 1) for name in "ab"]
+    sources = [WeightedTiles([replace(flooded[0], id=name)], 1) for name in "ab"]
     config = configure("data.num_workers=0", "data.augment.crop_steps=1").data
     steps = itertools.islice(training_steps(sources, 1, config, 0, 0), 24)
     whole = [batch.ids[0] for (batch,) in steps if batch.masks.shape[1] == 256]
@@ -200,7 +203,7 @@ def copies(tmp_path):
 
 def take(configure, pairs, count, workers=0, seed=0, first=0):
     config = configure(f"data.num_workers={workers}", "data.augment.crop_steps=0").data
-    steps = training_steps([Source(pairs, 1)], 4, config, seed, first)
+    steps = training_steps([WeightedTiles(pairs, 1)], 4, config, seed, first)
     return [batch for (batch,) in itertools.islice(steps, count)]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from changewise.data_modules.check import check
+from changewise.data_modules.checks.check import check
 from changewise.data_modules.corpus import load_dataset
 from changewise.data_modules.generated.scene import make_scene
 from changewise.data_modules.mixture import load_mixture

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from changewise.data_modules import plan
-from changewise.data_modules.check import check
+from changewise.data_modules.checks.check import check
 from changewise.data_modules.mixture import load_mixture
 from changewise.errors import ChangewiseError
 from changewise.metrics.results import read_results

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from rasterio.transform import from_origin
 
-from changewise.data_modules import rasters
-from changewise.data_modules.survey import survey
+from changewise.data_modules.checks.survey import survey
+from changewise.data_modules.files import rasters
 from changewise.records import IGNORE, Corpus, Pair, Question, Window
 
 RNG = np.random.default_rng(0)

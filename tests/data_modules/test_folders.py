@@ -1,6 +1,6 @@
 import pytest
 
-from changewise.data_modules import folders
+from changewise.data_modules.files import folders
 from changewise.errors import ChangewiseError
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from changewise.data_modules.generated import GENERATOR_VERSION, MARKER, folder, write_scenes
 from changewise.data_modules.generated.scene import make_scene
-from changewise.data_modules.manifest import read_manifest
+from changewise.data_modules.manifests.table import read_manifest
 from changewise.data_modules.readers.jl1 import read_generated
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS

@@ -9,8 +9,8 @@ import rasterio
 from rasterio import Affine
 from rasterio.warp import transform
 
-from changewise.data_modules.check import check
-from changewise.data_modules.imprints import Hasher
+from changewise.data_modules.checks.check import check
+from changewise.data_modules.checks.imprints import Hasher
 from changewise.data_modules.mixture import load_mixture
 from changewise.errors import ChangewiseError
 

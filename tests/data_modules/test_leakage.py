@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from changewise.data_modules import leakage, overview
+from changewise.data_modules.checks import leakage, overview
+from changewise.data_modules.checks.leakage import find_copies, leak_problems, list_shots
+from changewise.data_modules.checks.likeness import fingerprint, near_leaks
+from changewise.data_modules.checks.overview import read_overview
+from changewise.data_modules.checks.survey import Survey
+from changewise.data_modules.files.images import Decoder
+from changewise.data_modules.files.mask_encoding import MaskEncoding
+from changewise.data_modules.files.rasters import read_header
 from changewise.data_modules.generated.scene import make_scene
-from changewise.data_modules.images import Decoder
-from changewise.data_modules.leakage import find_copies, leak_problems, list_shots
-from changewise.data_modules.likeness import fingerprint, near_leaks
-from changewise.data_modules.mask_encoding import MaskEncoding
-from changewise.data_modules.overview import read_overview
-from changewise.data_modules.rasters import read_header
-from changewise.data_modules.survey import Survey
 from changewise.records import Pair, Window
 
 SIDE = 64

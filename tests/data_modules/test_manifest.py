@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from changewise.cli.overrides import compose
+from changewise.config.overrides import compose
 from changewise.data_modules.annotations import documents
-from changewise.data_modules.manifest import find_manifest, read_manifest, write_manifest
+from changewise.data_modules.manifests.table import find_manifest, read_manifest, write_manifest
 from changewise.data_modules.readers import folder
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS, Caption, Pair, Question, Window

@@ -7,9 +7,9 @@ import rasterio
 from PIL import Image
 from rasterio.transform import from_origin
 
-from changewise.data_modules.check import check
+from changewise.data_modules.checks.check import check
 from changewise.data_modules.corpus import load_dataset
-from changewise.data_modules.rasters import read_header
+from changewise.data_modules.files.rasters import read_header
 from changewise.errors import ChangewiseError
 from changewise.records import IGNORE
 

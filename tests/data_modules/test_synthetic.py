@@ -10,14 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from changewise.cli.overrides import compose, set_values, split_overrides
-from changewise.data_modules.batches import training_steps
-from changewise.data_modules.check import check
+from changewise.config.overrides import compose, set_values, split_overrides
+from changewise.data_modules.checks.check import check
+from changewise.data_modules.checks.imprints import Hasher
 from changewise.data_modules.generated import write_scenes
-from changewise.data_modules.imprints import Hasher
-from changewise.data_modules.manifest import write_manifest
-from changewise.data_modules.mixture import SYNTHETIC_NOTE, Source, load_mixture, parse_datasets
-from changewise.data_modules.sampling import Stream
+from changewise.data_modules.manifests.table import write_manifest
+from changewise.data_modules.mixture import (
+    SYNTHETIC_NOTE,
+    WeightedTiles,
+    load_mixture,
+    parse_datasets,
+)
+from changewise.data_modules.sampling.batches import training_steps
+from changewise.data_modules.sampling.stream import Stream
 from changewise.data_modules.synthetic import RECORD, Origin, Record
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS, Pair
@@ -73,7 +78,7 @@ def test_fractions_are_nested_and_seeded_and_leave_held_out_pairs_alone(load):
 @given(st.floats(1e-4, 1 - 1e-4), st.floats(0.1, 0.9))
 def test_the_last_source_has_its_share_to_the_nearest_sample(ratio, split):
     weights = (1 - ratio) * split, (1 - ratio) * (1 - split), ratio
-    stream = Stream([Source(*both) for both in zip("abs", weights, strict=True)], 0)
+    stream = Stream([WeightedTiles(*both) for both in zip("abs", weights, strict=True)], 0)
     drawn = np.array([stream[position][1] for position in range(120)])
     errors = [
         np.abs(np.cumsum(drawn == name) - weight * np.arange(1, 121)).max()

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from changewise.data_modules import zero_shot
-from changewise.data_modules.batches import training_steps
-from changewise.data_modules.images import Decoder
-from changewise.data_modules.mask_encoding import MaskEncoding
-from changewise.data_modules.mixture import Source
-from changewise.data_modules.tiles import Tile
+from changewise.data_modules.files.images import Decoder
+from changewise.data_modules.files.mask_encoding import MaskEncoding
+from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling import zero_shot
+from changewise.data_modules.sampling.batches import training_steps
+from changewise.data_modules.sampling.tiles import Tile
 from changewise.language import claims
 from changewise.language.facts import mask_facts
 from changewise.language.mask_questions import ask_mask
@@ -53,7 +53,7 @@ def drawn(configure, tiles, weights, *overrides, steps=20):
     words = [f"data.text.{key}={weight}" for key, weight in text.items()]
     still = ["data.augment.crop_steps=0", "data.augment.unchanged=0", "data.num_workers=0"]
     config = configure(*words, *still, *overrides).data
-    batches = itertools.islice(training_steps([Source(tiles, 1)], 2, config, 0, 0), steps)
+    batches = itertools.islice(training_steps([WeightedTiles(tiles, 1)], 2, config, 0, 0), steps)
     return [
         x for (b,) in batches for x in zip(b.ids, b.masks, b.captions, b.questions, strict=True)
     ]
@@ -156,7 +156,7 @@ def test_zero_shot_labels_are_the_surest_half_and_name_their_date(configure, til
 
     monkeypatch.setattr(zero_shot, "Encoder", ByBrightness)
     text = configure("data.text.zero_shot=1", "data.text.covers=[grass,water]").data.text
-    (source,) = zero_shot.with_covers([Source(tiles, 1)], text)
+    (source,) = zero_shot.with_covers([WeightedTiles(tiles, 1)], text)
     assert [tile.covers for tile in source.tiles] == [("water", "water"), (None, None)]
     later = [replace(source.tiles[0], covers=(None, "water"))]
     asked = [x for *_, row in drawn(configure, later, {"zero_shot": 1}, steps=2) for x in row]

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from changewise.data_modules.corpus import load_dataset
-from changewise.data_modules.mixture import Source
-from changewise.data_modules.sampling import Stream
-from changewise.data_modules.tiles import cut
-from changewise.data_modules.windows import cover, partition
+from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling.stream import Stream
+from changewise.data_modules.sampling.tiles import cut
+from changewise.data_modules.sampling.windows import cover, partition
 from changewise.language.facts import mask_facts
 from changewise.metrics.text_tallies import agrees
 from changewise.records import TASKS, Caption, Pair, Window
@@ -80,7 +80,7 @@ def test_rule_text_is_true_of_the_tile_that_training_sees(one_scene):
 
 @given(st.integers(1, 9), st.integers(0, 99))
 def test_sources_get_their_shares_and_run_through_whole_epochs(tenths, seed):
-    stream = Stream([Source("abc", tenths), Source("uvwxyz", 10 - tenths)], seed)
+    stream = Stream([WeightedTiles("abc", tenths), WeightedTiles("uvwxyz", 10 - tenths)], seed)
     drawn = [stream[position][1] for position in range(960, 1060)]
     assert abs(sum(tile in "abc" for tile in drawn) - 10 * tenths) <= 1
     counts = Counter(stream[position][1] for position in range(1500))

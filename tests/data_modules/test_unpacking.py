@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from changewise.data_modules import unpacking
-from changewise.data_modules.unpacking import unpack_all
+from changewise.data_modules.files import unpacking
+from changewise.data_modules.files.unpacking import unpack_all
 from changewise.errors import ChangewiseError
 
 

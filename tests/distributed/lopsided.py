@@ -9,7 +9,7 @@ from unittest.mock import patch
 import torch
 
 from changewise.cli import main
-from changewise.data_modules.batches import Batch
+from changewise.data_modules.sampling.batches import Batch
 from changewise.distributed import ranks
 from changewise.records import IGNORE
 from changewise.training.module import JointTraining

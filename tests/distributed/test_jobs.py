@@ -19,7 +19,7 @@ from PIL import Image
 
 from changewise.cli import main
 from changewise.distributed import ranks
-from changewise.training.checkpoints import read_checkpoint
+from changewise.storage.checkpoint import read_checkpoint
 from changewise.training.loggers import read_history
 from changewise.training.module import JointTraining
 

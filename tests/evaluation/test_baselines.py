@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from changewise.data_modules.batches import evaluation_steps
 from changewise.data_modules.mixture import load_mixture
+from changewise.data_modules.sampling.batches import evaluation_steps
 from changewise.evaluation.baselines.nearest import Nearest
 from changewise.evaluation.baselines.question_only import Vote
 from changewise.language.answers import answer, describe

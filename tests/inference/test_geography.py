@@ -9,10 +9,10 @@ from scipy import ndimage
 
 import changewise
 from changewise import ChangewiseError
-from changewise.data_modules.ground import resolution
-from changewise.data_modules.images import Decoder
-from changewise.data_modules.mask_encoding import MaskEncoding
-from changewise.data_modules.rasters import read_header
+from changewise.data_modules.files.ground import resolution
+from changewise.data_modules.files.images import Decoder
+from changewise.data_modules.files.mask_encoding import MaskEncoding
+from changewise.data_modules.files.rasters import read_header
 from changewise.records import Pair
 
 PLACES = {

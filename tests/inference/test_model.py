@@ -180,7 +180,7 @@ def test_text_on_a_large_scene_is_about_the_window_that_it_names(model, noise, e
     dates = (torch.from_numpy(x[part] / np.float32(255)).permute(2, 0, 1) for x in (before, after))
     with torch.no_grad():
         outputs, visual = network.encode(*(date[None] for date in dates), True)
-        visual = outputs.tell(visual, truth=torch.from_numpy(result.mask[part])[None].long())
+        visual = outputs.with_layout(visual, truth=torch.from_numpy(result.mask[part])[None].long())
         assert [result.caption] == network.caption_head.describe(visual, 1)
         assert [result.answers] == network.qa_head.answer(visual, [ASKED], 1)
     assert f"rows {top}-{top + 31}, columns {left}-{left + 31}" in str(result)
@@ -259,7 +259,7 @@ def test_no_scratch_files_outlive_a_result_or_a_failure(plain, noise, tmp_path, 
 
 def test_a_hub_id_loads_from_the_hub_s_cache(model, folder, noise, tmp_path, monkeypatch):
     warnings = []
-    monkeypatch.setattr("changewise.training.stored.log.warning", lambda *x: warnings.append(x[1]))
+    monkeypatch.setattr("changewise.storage.opening.log.warning", lambda *x: warnings.append(x[1]))
     repo, commit = tmp_path / "models--someone--floods", "c0ffee" + "0" * 34
     shutil.copytree(folder, repo / "snapshots" / commit)
     (repo / "refs").mkdir()

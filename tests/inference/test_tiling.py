@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 import changewise
-from changewise.data_modules.augment import Sample
-from changewise.data_modules.batches import Batch
 from changewise.data_modules.mixture import load_mixture, parse_datasets
+from changewise.data_modules.sampling.augment import Sample
+from changewise.data_modules.sampling.batches import Batch
 from changewise.evaluation.predict import Predictor
 from changewise.inference import rasters, scene
 from changewise.metrics.masks import confusion

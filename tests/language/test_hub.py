@@ -8,10 +8,10 @@ import transformers
 from tokenizers import Tokenizer, models
 
 from changewise.errors import ChangewiseError
-from changewise.language.chat import ChatClient, ChatConfig, Request, Structured
 from changewise.language.hub import checked_folder
 from changewise.metrics.similarity import sharpened_similarities
 from changewise.models.image_text import Encoder
+from changewise.tools.chat import ChatClient, ChatConfig, Request, Structured
 
 LOADERS = {
     "chat": lambda name: ChatClient(ChatConfig(name)),

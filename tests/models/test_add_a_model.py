@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoModel
 
 import changewise
 from changewise.errors import ChangewiseError
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 
 PAGE = (Path(__file__).parents[2] / "docs" / "add-a-model.md").read_text(encoding="utf-8")
 SECTIONS = dict(re.findall(r"^## (.+?)\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S))
@@ -85,7 +85,7 @@ def mine(hub, tmp_path, monkeypatch):
     (tmp_path / "mine" / "model").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path / "mine")
-    monkeypatch.setattr(Source, "_download", lambda source: hub[source.name])
+    monkeypatch.setattr(NetworkConfig, "_download", lambda source: hub[source.name])
     yield tmp_path / "mine"
     for module in tmp_path.glob("mine/*.py"):
         sys.modules.pop(module.stem, None)

@@ -73,7 +73,7 @@ def test_the_reader_and_the_language_model_vote_on_the_first_token(build, dates,
     expected, alone = [], []
     for pair, question in ((i, q) for i, row in enumerate(asked) for q in row):
         outputs, visual = model.encode(*(date[pair : pair + 1] for date in dates))
-        visual = outputs.tell(visual)
+        visual = outputs.with_layout(visual)
         words = head.network.get_input_embeddings()(torch.tensor([head.prompt(question)]))
         embeddings = torch.cat([head.prefix(head.scene_tokens(visual)), words], dim=1)
         written = head.network(inputs_embeds=embeddings).logits[0, -1].log_softmax(-1)
@@ -100,7 +100,7 @@ def test_a_sentence_stays_only_if_it_is_far_likelier_after_its_own_verdict(
 ):
     model = build()
     head, (outputs, visual) = model.qa_head, model.encode(*dates)
-    visual, prompt = outputs.tell(visual), head.prompt("Was a road built?")
+    visual, prompt = outputs.with_layout(visual), head.prompt("Was a road built?")
 
     def likelihood(pair, verdict, sentence):
         start, rest = prompt + head.codec.encode(f" {verdict},"), head.codec.encode(sentence)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from changewise.cli.overrides import amend, choices, compose
+from changewise.config.overrides import amend, choices, compose
 from changewise.errors import ChangewiseError
 from changewise.models import architectures
 from changewise.models.base import Normalisation, Outputs

@@ -15,9 +15,9 @@ from changewise.errors import ChangewiseError
 from changewise.models.backbones.timm import create_timm_model
 from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 from changewise.models.text.vocabulary import Vocabulary
-from changewise.training.checkpoints import read_checkpoint
+from changewise.storage.checkpoint import read_checkpoint
 from changewise.training.module import JointTraining
 
 CPU = Hardware.choose("cpu", "fp32")
@@ -210,13 +210,13 @@ def test_a_base_s_settings_cannot_fetch_or_import(tmp_path):
         (tmp_path / "model.safetensors").touch()
         (tmp_path / file).write_text(json.dumps(settings))
         with pytest.raises(ChangewiseError, match=f"{file} .* could fetch or run code"):
-            Source(name=str(tmp_path), revision=None, pretrained=True, options={}).folder()
+            NetworkConfig(name=str(tmp_path), revision=None, pretrained=True, options={}).folder()
         (tmp_path / file).unlink()
 
 
 def test_timm_reads_no_pickle_and_no_other_model(tmp_path):
     def create(name, pretrained):
-        source = Source(name=name, revision=None, pretrained=pretrained, options={})
+        source = NetworkConfig(name=name, revision=None, pretrained=pretrained, options={})
         return create_timm_model(source, 3)
 
     marker, weights = write_pickle(tmp_path / "pytorch_model.bin"), tmp_path / "model.safetensors"

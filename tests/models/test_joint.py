@@ -185,7 +185,7 @@ def test_all_that_the_mask_marks_is_told_as_change(side, chance, is_true, amount
     chances = torch.full((1, 100, 100), 0.01)
     chances[0, :side, :side] = chance
     truth = (chances > 0.01).long() if is_true else None
-    layout = base.Outputs(chances.logit()).tell(Visual(None), truth=truth).layout[0]
+    layout = base.Outputs(chances.logit()).with_layout(Visual(None), truth=truth).layout[0]
     extent = layout.split([len(words) for words in TOKEN_WORDS])[12]
     assert TOKEN_WORDS[12][extent.argmax()] == amount
 
@@ -218,7 +218,7 @@ def test_every_preset_s_own_layers_fit_together(configure, blueprint, dates, pre
 @pytest.mark.gpu
 def test_a_gpu_follows_the_cpu(build, dates):
     exact, hardware = losses(build(), dates), Hardware.choose("cuda")
-    model, on_gpu = build().suit(hardware), [date.cuda() for date in dates]
+    model, on_gpu = build().to_hardware(hardware), [date.cuda() for date in dates]
     with hardware.autocast():
         torch.testing.assert_close(
             losses(model, on_gpu), exact, rtol=0.05, atol=0, check_device=False

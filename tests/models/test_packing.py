@@ -41,7 +41,7 @@ def model(request, build):
 
 def alone(model, dates, pair):
     outputs, visual = model.encode(*(date[pair : pair + 1] for date in dates))
-    return outputs.tell(visual)
+    return outputs.with_layout(visual)
 
 
 def embed(model, visual, ids):

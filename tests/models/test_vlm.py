@@ -37,7 +37,7 @@ def test_the_language_model_gets_each_date_as_the_pretrained_model_would_give_it
     whole = AutoModelForImageTextToText.from_pretrained(vlm[0])
     expected = whole.get_image_features((images - 0.5) / 0.5, return_dict=True).pooler_output
     outputs, visual = model.encode(*images)
-    tokens = model.qa_head.scene_tokens(outputs.tell(visual))
+    tokens = model.qa_head.scene_tokens(outputs.with_layout(visual))
     torch.testing.assert_close(tokens[0, :8], torch.cat(list(expected)), atol=1e-5, rtol=1e-4)
 
 

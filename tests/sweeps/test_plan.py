@@ -2,9 +2,9 @@ import pytest
 import yaml
 
 from changewise.cli import sweep as command
-from changewise.cli.overrides import choices, split_overrides
+from changewise.config.overrides import choices, split_overrides
+from changewise.config.schema import RunConfig
 from changewise.sweeps.reuse import Data, Folders
-from changewise.training.config import RunConfig
 
 
 def plan(*words, config_dir=None):

@@ -4,7 +4,7 @@ import shlex
 import pytest
 import yaml
 
-from changewise.synthesis.generator import Generator
+from changewise.tools.synthesis.generator import Generator
 
 SMALL = "data.train=14", "data.test=2", "data.size=32", "data.synthetic.count=3"
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from changewise.cli.overrides import compose, set_values, split_overrides
+from changewise.config.overrides import compose, set_values, split_overrides
 from changewise.data_modules.corpus import parse_data_config
-from changewise.synthesis.run import Options, synthesize
+from changewise.tools.synthesis.run import Options, synthesize
 
 SIDE = 48
 

@@ -19,8 +19,8 @@ from changewise.language.answers import answer
 from changewise.language.facts import PLACES, mask_facts
 from changewise.metrics.text_tallies import agrees, is_correct
 from changewise.records import TASKS
-from changewise.synthesis.layout import lay_out
-from changewise.synthesis.plan import Change, plan_by_statistics
+from changewise.tools.synthesis.layout import lay_out
+from changewise.tools.synthesis.plan import Change, plan_by_statistics
 
 
 def is_water(images):
@@ -78,7 +78,7 @@ def test_unchanged_ground_differs_between_the_dates_except_in_the_control(made, 
 
 def test_seams_appear_on_unchanged_ground_too(make, monkeypatch):
     with_seams = make(4)
-    monkeypatch.setattr("changewise.synthesis.render._SEAM_SHIFT", 0)
+    monkeypatch.setattr("changewise.tools.synthesis.render._SEAM_SHIFT", 0)
     without = make(4)
     masks = with_seams.images("label")
     assert np.array_equal(masks, without.images("label"))

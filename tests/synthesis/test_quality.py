@@ -6,8 +6,8 @@ from scipy import linalg
 from changewise.errors import ChangewiseError
 from changewise.records import Legend
 from changewise.reports.synthesis import details
-from changewise.synthesis import quality
-from changewise.synthesis.material import Material
+from changewise.tools.synthesis import quality
+from changewise.tools.synthesis.material import Material
 
 
 def material(legend):

@@ -12,8 +12,8 @@ from PIL import Image
 from changewise.data_modules.corpus import load_dataset
 from changewise.data_modules.mixture import load_mixture
 from changewise.errors import ChangewiseError
-from changewise.language.chat import ChatConfig, Reply
-from changewise.synthesis.generator import Generator
+from changewise.tools.chat import ChatConfig, Reply
+from changewise.tools.synthesis.generator import Generator
 
 HALF = "data.real_fraction=0.5"
 
@@ -105,7 +105,7 @@ def test_an_unfinished_set_keeps_its_settings_and_may_end_smaller(make, copied):
 def test_a_planner_that_is_given_up_leaves_the_folder_free(make, tmp_path, monkeypatch):
     planner, reply = ChatConfig("mute"), Reply("failed", "HTTP 500")
     client = SimpleNamespace(config=planner, ask_all=lambda asked: (reply for _ in asked))
-    monkeypatch.setattr("changewise.synthesis.run.ChatClient", lambda _: nullcontext(client))
+    monkeypatch.setattr("changewise.tools.synthesis.run.ChatClient", lambda _: nullcontext(client))
     with pytest.raises(ChangewiseError, match="leave out --planner"):
         make(12, out=tmp_path, planner=planner)
     assert make(2, out=tmp_path).summary["settings"]["planner"] is None

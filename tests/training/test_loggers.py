@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 import wandb
 
+from changewise.config.schema import WandbConfig
 from changewise.training import loggers
-from changewise.training.config import WandbConfig
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from changewise.cli import main
-from changewise.training.checkpoints import read_checkpoint
+from changewise.storage.checkpoint import read_checkpoint
 from changewise.training.module import JointTraining
 
 WORDS = [

@@ -18,11 +18,11 @@ from safetensors.torch import load_file
 
 from changewise.metrics.results import read_results
 from changewise.models.architectures.joint import Model
+from changewise.storage.checkpoint import read_checkpoint
+from changewise.storage.run_folder import RunFolder
 from changewise.training import validation
-from changewise.training.checkpoints import read_checkpoint
 from changewise.training.loggers import read_history
 from changewise.training.module import JointTraining
-from changewise.training.run_folder import RunFolder
 
 STEPS = [
     "trainer.max_steps=24", "trainer.accumulate_grad_batches=2", "trainer.val_every_n_steps=8",

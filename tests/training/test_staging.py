@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from changewise.storage.checkpoint import read_checkpoint
 from changewise.training.balance import DynamicAverage, Uncertainty
-from changewise.training.checkpoints import read_checkpoint
 from changewise.training.conflict import TaskGradients
 from changewise.training.loggers import read_history
 from changewise.training.recompute import recompute

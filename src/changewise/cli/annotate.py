@@ -10,7 +10,7 @@ from changewise.cli.output import print_json, print_tables
 from changewise.errors import ChangewiseError
 
 if TYPE_CHECKING:
-    from changewise.annotation.job import Options
+    from changewise.tools.annotation.job import Options
 
 SCREENER = "google/siglip-base-patch16-224"
 _MODEL_FLAGS = (
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
     overrides = with_layout(root, data_overrides(arguments.overrides))
     config = data_config(overrides, arguments.config_dir)
 
-    from changewise.annotation.job import Annotation
+    from changewise.tools.annotation.job import Annotation
 
     job = Annotation(config, options, out)
     if arguments.dry_run:
@@ -88,7 +88,7 @@ def _options(arguments: argparse.Namespace) -> "Options":
             "--writer-endpoint URL if a server runs it, or use --pipeline rules."
         )
 
-    from changewise.annotation.job import Options
+    from changewise.tools.annotation.job import Options
 
     models = None
     if arguments.writer:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from changewise.cli import chat_options
 from changewise.cli.command import Command, path
 from changewise.cli.evaluate import KEYS, existing_run
-from changewise.cli.overrides import split_overrides
+from changewise.config.overrides import split_overrides
 from changewise.errors import ChangewiseError, MissingLabels
 
 if TYPE_CHECKING:
@@ -119,8 +119,9 @@ def _build(
     tasks: list["Task"],
     stack: ExitStack,
 ) -> "Baseline":
-    from changewise.evaluation.baselines import nearest, question_only, rules, vlm
-    from changewise.language.chat import ChatClient
+    from changewise.evaluation.baselines import nearest, question_only, rules
+    from changewise.tools import vlm_baseline
+    from changewise.tools.chat import ChatClient
 
     if arguments.name == "question_only":
         return question_only.QuestionOnly(data)
@@ -129,7 +130,7 @@ def _build(
     if arguments.name == "vlm":
         chat, prompting, how = chat_options.read_captioner(arguments)
         client = stack.enter_context(ChatClient(chat))
-        return vlm.Vlm(data, tasks, client, prompting, {**client.identity, **how})
+        return vlm_baseline.Vlm(data, tasks, client, prompting, {**client.identity, **how})
     if "mask" not in job.tasks:
         raise ChangewiseError(f"{job.source} has no mask head for rules to read. Give another run.")
     return rules.Rules(data, tasks, job.build_model(), job.seen, job.about)

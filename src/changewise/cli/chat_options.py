@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from changewise.cli.command import count
 
 if TYPE_CHECKING:
-    from changewise.evaluation.judge.captioner import Prompting
-    from changewise.language.chat import ChatConfig
+    from changewise.tools.chat import ChatConfig
+    from changewise.tools.judge.captioner import Prompting
 
 MODEL_NOTE = "MODEL is its name at the endpoint or, with none, a hub id or folder to run here."
 _ORDERS = ("forward", "backward", "forward-tagged", "backward-tagged")
@@ -48,7 +48,7 @@ def _key_variable(role: str) -> str:
 
 
 def chat_config(arguments: argparse.Namespace, role: str) -> "ChatConfig":
-    from changewise.language.chat import ChatConfig
+    from changewise.tools.chat import ChatConfig
 
     flags = vars(arguments)
     return ChatConfig(
@@ -74,8 +74,8 @@ def read_captioner(
     arguments: argparse.Namespace,
 ) -> tuple["ChatConfig", "Prompting", dict[str, str]]:
     """Whom to ask, how, and the record of how for the results."""
-    from changewise.evaluation.judge.captioner import Prompting
-    from changewise.evaluation.judge.prompts import read_context
+    from changewise.tools.judge.captioner import Prompting
+    from changewise.tools.judge.prompts import read_context
 
     chat = chat_config(arguments, "captioner")
     context, order = arguments.context or "auto", arguments.order or "forward"

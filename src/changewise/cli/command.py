@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from changewise.cli.catalogue import choices
+from changewise.config.catalogue import choices
 from changewise.errors import ChangewiseError
 
 _WIDTH = 79

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from changewise.cli.command import Command
 from changewise.cli.dataset import add_root, data_config, train_command, with_layout
 from changewise.cli.output import format_facts, print_json, say
-from changewise.cli.overrides import split_overrides
+from changewise.config.overrides import split_overrides
 from changewise.console import counted
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS, Problem
 
 if TYPE_CHECKING:
-    from changewise.data_modules.check import Findings
+    from changewise.data_modules.checks.check import Findings
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def register(commands: Command) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from changewise.data_modules.check import check
+    from changewise.data_modules.checks.check import check
 
     root = arguments.root.resolve()
     summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "root": str(root)}
@@ -96,8 +96,8 @@ def _plain(problems: Sequence[Problem]) -> list[dict[str, Any]]:
 
 
 def _write(out: Path, summary: dict[str, Any], findings: "Findings") -> None:
-    from changewise.data_modules.contact_sheet import contact_sheet
-    from changewise.data_modules.manifest import write_manifest
+    from changewise.data_modules.checks.contact_sheet import contact_sheet
+    from changewise.data_modules.manifests.table import write_manifest
     from changewise.files import write_json
     from changewise.reports.dataset import write_dataset_report
 

@@ -5,10 +5,10 @@ import re
 import shlex
 from pathlib import Path
 
-from changewise.cli.catalogue import CONF, choices
 from changewise.cli.command import Command
 from changewise.cli.output import say
-from changewise.cli.overrides import compose
+from changewise.config.catalogue import CONF, choices
+from changewise.config.overrides import compose
 from changewise.errors import ChangewiseError, suggest
 
 _EXAMPLES = "changewise data download jl1 --out data/jl1"
@@ -24,7 +24,7 @@ def register(commands: Command) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from changewise.data_modules.config import DownloadConfig
-    from changewise.data_modules.download import download
+    from changewise.data_modules.files.download import download
 
     name = arguments.name.lower().replace("-", "_")
     if name not in choices("data"):

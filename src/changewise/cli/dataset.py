@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from changewise.cli.command import Command, config_dir_flag, path
-from changewise.cli.overrides import compose, split_overrides
+from changewise.config.overrides import compose, split_overrides
 from changewise.errors import ChangewiseError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def data_overrides(words: Iterable[str]) -> dict[str, str]:
 
 def with_layout(root: Path, overrides: Mapping[str, str]) -> dict[str, str]:
     """The overrides that read `root`, in the layout that it is found to have unless they say."""
-    from changewise.cli.layout import detect_layout
+    from changewise.config.detection import detect_layout
 
     if not root.exists():
         raise ChangewiseError(f"{root} does not exist. Give the dataset's folder or its manifest.")

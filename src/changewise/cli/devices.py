@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from changewise.cli.overrides import compose
+from changewise.config.overrides import compose
 
 DEVICE_KEYS = ("trainer.strategy", "trainer.devices", "trainer.num_nodes")
 

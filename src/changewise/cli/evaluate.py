@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from changewise.cli.command import Command, config_dir_flag, path
-from changewise.cli.overrides import split_overrides
+from changewise.config.overrides import split_overrides
 from changewise.errors import ChangewiseError
 
 KEYS = """keys: split, out, evaluation.*, data.*, trainer.devices, trainer.accelerator

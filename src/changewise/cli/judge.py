@@ -12,12 +12,12 @@ from changewise.cli import chat_options
 from changewise.cli.command import Command, count, path, refuse_flags
 from changewise.cli.dataset import data_config, data_overrides
 from changewise.cli.output import print_json, say
-from changewise.cli.overrides import split_overrides
+from changewise.config.overrides import split_overrides
 from changewise.errors import ChangewiseError, suggest
 
 if TYPE_CHECKING:
     from changewise.data_modules.corpus import Dataset
-    from changewise.data_modules.tiles import Tile
+    from changewise.data_modules.sampling.tiles import Tile
     from changewise.metrics.results import Results
 
 T = TypeVar("T")
@@ -55,9 +55,9 @@ def register(commands: Command) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from changewise.evaluation.judge import summary, verdicts
-    from changewise.language.chat import ChatClient
     from changewise.metrics.results import write_results
+    from changewise.tools.chat import ChatClient
+    from changewise.tools.judge import summary, verdicts
 
     _check_usage(arguments)
     config = chat_options.chat_config(arguments, "judge")
@@ -125,8 +125,8 @@ def _sample(items: Sequence[T], limit: int | None) -> tuple[list[T], list[str]]:
 
 
 def _read(arguments: argparse.Namespace) -> tuple["Results", None]:
-    from changewise.evaluation.judge.verdicts import can_judge
     from changewise.metrics.results import Results, read_results
+    from changewise.tools.judge.verdicts import can_judge
 
     paths = list(map(path, arguments.overrides))
     results = read_results(paths[0]) if len(paths) == 1 else _read_files(arguments, *paths)
@@ -155,8 +155,8 @@ def _read_files(arguments: argparse.Namespace, predictions: Path, references: Pa
 
 
 def _caption(arguments: argparse.Namespace) -> tuple["Results", dict[str, Any]]:
-    from changewise.evaluation.judge.captioner import caption_pairs, require_colours
-    from changewise.language.chat import ChatClient
+    from changewise.tools.chat import ChatClient
+    from changewise.tools.judge.captioner import caption_pairs, require_colours
 
     chat, prompting, how = chat_options.read_captioner(arguments)
     data, tiles = _load_tiles(arguments)

@@ -25,9 +25,9 @@ def register(commands: Command) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from changewise.annotation.folder import Folder
-    from changewise.annotation.review import Review
-    from changewise.annotation.review_server import ReviewServer
+    from changewise.tools.annotation.folder import Folder
+    from changewise.tools.annotation.review import Review
+    from changewise.tools.annotation.review_server import ReviewServer
 
     folder = Folder(arguments.folder.resolve())
     if not folder.pairs.exists():

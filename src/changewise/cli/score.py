@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from changewise.cli.command import Command, path
 from changewise.cli.dataset import data_config
 from changewise.cli.output import print_json, print_result, print_tables, say
-from changewise.cli.overrides import split_overrides
+from changewise.config.overrides import split_overrides
 from changewise.errors import ChangewiseError
 from changewise.files import write_json
 from changewise.reports.tables import MISSING, Table

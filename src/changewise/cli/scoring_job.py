@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from changewise.cli.devices import DEVICE_KEYS, spell_out_trainer
 from changewise.cli.output import print_result
-from changewise.cli.overrides import amend, compose
+from changewise.config.overrides import amend, compose
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.mixture import Mixture, load_mixture, parse_datasets
 from changewise.distributed import ranks
@@ -25,8 +25,8 @@ from changewise.files import hash_whole
 from changewise.models.base import ChangeModel
 from changewise.models.folder import WEIGHTS, StoredModel
 from changewise.records import Task
-from changewise.training.run_folder import RunFolder
-from changewise.training.stored import open_stored
+from changewise.storage.opening import open_stored
+from changewise.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

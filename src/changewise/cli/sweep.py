@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from changewise.cli import overrides as syntax
-from changewise.cli.catalogue import choices, group_of
 from changewise.cli.compare import report
+from changewise.config import overrides as syntax
+from changewise.config.catalogue import choices, group_of
 from changewise.errors import ChangewiseError, suggest
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from changewise.cli.output import format_facts, print_json, say
 from changewise.errors import ChangewiseError, require_extra
 
 if TYPE_CHECKING:
-    from changewise.synthesis.run import Options
+    from changewise.tools.synthesis.run import Options
 
 _METHODS = ("knowledge", "random", "copy_paste")
 _EXAMPLES = """
@@ -48,7 +48,7 @@ def register(commands: Command) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from changewise.synthesis.run import synthesize
+    from changewise.tools.synthesis.run import synthesize
 
     root, out = arguments.root.resolve(), arguments.out.resolve()
     options, typed = _options(arguments), data_overrides(arguments.overrides)
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _options(arguments: argparse.Namespace) -> "Options":
-    from changewise.synthesis.run import Options
+    from changewise.tools.synthesis.run import Options
 
     if arguments.seed < 0:
         raise ChangewiseError(f"--seed {arguments.seed} is negative. Give 0 or more.")

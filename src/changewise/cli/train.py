@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from changewise.cli import sweep
-from changewise.cli.catalogue import GROUPS, flatten
 from changewise.cli.command import Command, config_dir_flag
 from changewise.cli.devices import DEVICE_KEYS, spell_out_trainer
 from changewise.cli.output import print_result, print_trial_run
-from changewise.cli.overrides import amend, compose, split_overrides
+from changewise.config.catalogue import GROUPS, flatten
+from changewise.config.overrides import amend, compose, split_overrides
 from changewise.errors import ChangewiseError
 
 #: What a resumed run may change. The rest would make it a different experiment.
@@ -82,11 +82,11 @@ def _train(
     earlier: dict[str, Any] | None,
 ) -> None:
     """`earlier` is the provenance of the run to resume."""
+    from changewise.config.schema import RunConfig
     from changewise.distributed.launch import job
     from changewise.evaluation.saving import REPORT
-    from changewise.training.config import RunConfig
+    from changewise.storage.run_folder import RunFolder, describe_environment
     from changewise.training.run import train
-    from changewise.training.run_folder import RunFolder, describe_environment
     from changewise.training.trial_run import trial_run
 
     for name in ("pytorch_lightning", "lightning_fabric"):
@@ -109,8 +109,8 @@ def _train(
 def _fetch(values: dict[str, Any]) -> None:
     from huggingface_hub.constants import HF_HUB_CACHE
 
+    from changewise.config.schema import RunConfig
     from changewise.models.pretrained import pin_revisions
-    from changewise.training.config import RunConfig
 
     pin_revisions(RunConfig.from_plain(values).model)
     print(f"This run's pretrained weights are in {HF_HUB_CACHE}.")
@@ -125,7 +125,7 @@ def _resumed(
     overrides: Mapping[str, str], config_dir: Path | None
 ) -> tuple[Path, dict[str, Any], dict[str, Any]]:
     """A stopped run's folder, config and provenance. Its first command may be typed again."""
-    from changewise.training.run_folder import RunFolder
+    from changewise.storage.run_folder import RunFolder
 
     places = amend({"resume": None, "run_dir": None}, _only(overrides, "resume", "run_dir"))
     folder = Path(places["resume"]).expanduser()

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from changewise.data_modules.folders import IMAGE_SUFFIXES, list_files
-from changewise.data_modules.tiles import Tile
+from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files
+from changewise.data_modules.sampling.tiles import Tile
 from changewise.files import hash_whole
 from changewise.records import Pair
 
@@ -34,7 +34,7 @@ def data_ids(splits: Mapping[str, Contents]) -> dict[str, str]:
 
 def sampling_id(tiles: Iterable[Tile]) -> str:
     """Equal where two runs draw the same windows of the same pairs."""
-    return _hash((tile.id, tile.window, tile.window and tile.roams) for tile in tiles)
+    return _hash((tile.id, tile.window, tile.window and tile.crop_area) for tile in tiles)
 
 
 def _parts(pair: Pair, hashes: Mapping[Path, str]) -> dict[str, str]:

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from changewise.console import track
+from changewise.data_modules.checks.contract import breaches, check_types
+from changewise.data_modules.checks.survey import Survey, all_pairs, survey
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.contract import breaches, check_types
-from changewise.data_modules.images import Decoder
+from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.data_modules.plan import plan_splits
+from changewise.data_modules.sampling.tiles import Tile, cut
 from changewise.data_modules.splits import take_fraction
-from changewise.data_modules.survey import Survey, all_pairs, survey
-from changewise.data_modules.tiles import Tile, cut
 from changewise.errors import ChangewiseError
 from changewise.language.claims import read_whether
 from changewise.language.facts import MaskFacts, mask_facts
@@ -177,7 +177,7 @@ def _tiles(
     tiles: list[Tile] = []
     for pair in pairs:
         extent = found.extent(pair)
-        roams: Window | None = extent if for_training and not subject else None
+        crop_area: Window | None = extent if for_training and not subject else None
         captions = pair.captions if "caption" in tasks else ()
         used = replace(pair, captions=captions, questions=pair.questions if "qa" in tasks else ())
         origins = {c.origin for c in pair.captions} | {q.origin for q in pair.questions}
@@ -186,7 +186,9 @@ def _tiles(
         parts = cut(used, extent, found.decoder, side, stride)
         told = for_training and "qa" in tasks and any(read_whether(c.text) for c in pair.captions)
         stored = _shared(*origins)
-        tiles += (replace(x, roams=roams, stored_text=stored, tells_change=told) for x in parts)
+        tiles += (
+            replace(x, crop_area=crop_area, stored_text=stored, tells_change=told) for x in parts
+        )
     if not (subject and {"caption", "qa"} & set(tasks)):
         return tiles
     with_negatives = for_training and config.augment.unchanged > 0

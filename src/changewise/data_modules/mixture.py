@@ -8,15 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from changewise.data_modules.checks.imprints import Hasher, Imprint
+from changewise.data_modules.checks.leakage import Leak, find_leaks, leak_problems, seen_of_test
+from changewise.data_modules.checks.survey import Survey
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contents import Contents, contents, data_ids
 from changewise.data_modules.corpus import Dataset, parse_data_config, refusal
-from changewise.data_modules.imprints import Hasher, Imprint
-from changewise.data_modules.leakage import Leak, find_leaks, leak_problems, seen_of_test
-from changewise.data_modules.survey import Survey
+from changewise.data_modules.sampling.tiles import Tile
+from changewise.data_modules.sampling.windows import spread
 from changewise.data_modules.synthetic import load_real, load_synthetic
-from changewise.data_modules.tiles import Tile
-from changewise.data_modules.windows import spread
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Legend, Pair, Problem, Task
 
@@ -28,7 +28,7 @@ SYNTHETIC_NOTE = "Training used synthetic pairs. None of them is in validation o
 
 
 @dataclass(frozen=True)
-class Source:
+class WeightedTiles:
     """One dataset's training tiles, and its share of the samples relative to the others'.
 
     `subject` is what its masks mark. With none, rules ask only about pairs that have text.
@@ -94,7 +94,7 @@ class Mixture:
     def split_ids(self, name: str) -> dict[str, str]:
         return data_ids({name: contents(self.split(name))})
 
-    def contents(self, sources: Sequence[Source]) -> dict[str, Contents]:
+    def contents(self, sources: Sequence[WeightedTiles]) -> dict[str, Contents]:
         """All that a run with these sources trains and validates on."""
         found = {name: contents(self.split(name)) for name in ("train", "val")}
         made = [tile for source in sources if source.is_synthetic for tile in source.tiles]
@@ -118,7 +118,7 @@ class Mixture:
         others = {key: joined(dataset) for key, dataset in self.others.items()}
         return replace(self, main=joined(self.main), others=others)
 
-    def sources(self, tasks: Collection[Task]) -> list[Source]:
+    def sources(self, tasks: Collection[Task]) -> list[WeightedTiles]:
         """The training tiles that have a label for some head. Every head needs some.
 
         Synthetic pairs are read only here, so no split holds any and scoring never needs them.
@@ -142,7 +142,7 @@ class Mixture:
         for dataset in real:
             tiles = _labelled(dataset, tasks)
             weight = len(tiles) if by_size else dataset.config.weight or 1
-            sources.append(Source(tiles, weight, dataset.config.subject))
+            sources.append(WeightedTiles(tiles, weight, dataset.config.subject))
         if not synthetic:
             return sources
         tiles = [tile for tile in synthetic.splits["train"] if any(map(tile.has_labels, tasks))]
@@ -151,7 +151,7 @@ class Mixture:
                 f"The synthetic pairs have no labels of their own for {' or '.join(tasks)}. "
                 "Keep the mask head, or set data.synthetic.rule_text=true."
             )
-        extra = Source(tiles, 1, synthetic.config.subject, True)
+        extra = WeightedTiles(tiles, 1, synthetic.config.subject, True)
         return _with_share(sources, extra, ratio)
 
     def _teaches(self, tile: Tile, task: Task) -> bool:
@@ -203,7 +203,9 @@ def _labelled(dataset: Dataset, tasks: Collection[Task]) -> list[Tile]:
     return tiles
 
 
-def _with_share(real: Sequence[Source], extra: Source, ratio: float | None) -> list[Source]:
+def _with_share(
+    real: Sequence[WeightedTiles], extra: WeightedTiles, ratio: float | None
+) -> list[WeightedTiles]:
     """Give `extra` its share of the samples, and the real sources the rest as before."""
     if ratio is None:
         ratio = len(extra.tiles) / (len(extra.tiles) + sum(len(source.tiles) for source in real))
@@ -332,7 +334,7 @@ def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
     return replace(dataset, splits=splits, decoder=decoder, survey=found)
 
 
-def band_statistics(sources: Sequence[Source]) -> dict[str, list[float]]:
+def band_statistics(sources: Sequence[WeightedTiles]) -> dict[str, list[float]]:
     """Each band's `mean` and `std` over both dates, with each source at its weight."""
     moments, weights = [], []
     for source in sources:

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from changewise.data_modules.config import DataConfig
-from changewise.data_modules.folders import name_some, pairs_have
-from changewise.data_modules.leakage import (
+from changewise.data_modules.checks.leakage import (
     Leak,
     find_leaks,
     leak_problems,
     pairs_by_side,
     seen_of_test,
 )
+from changewise.data_modules.checks.survey import Survey, all_pairs, has_publisher
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.files.folders import name_some, pairs_have
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.data_modules.splits import Carving, complete_splits
-from changewise.data_modules.survey import Survey, all_pairs, has_publisher
 from changewise.records import Corpus, Pair, Problem, Task
 
 #: Anyone can arrange files in these layouts, so a split is the publisher's only in a copy of the

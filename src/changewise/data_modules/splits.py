@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from changewise.data_modules.checks.leakage import join_scenes, shared_ground
+from changewise.data_modules.checks.survey import Survey
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.ground import footprints, overlapping
-from changewise.data_modules.leakage import join_scenes, shared_ground
-from changewise.data_modules.survey import Survey
+from changewise.data_modules.files.ground import footprints, overlapping
 from changewise.records import Pair, Problem, Window
 
 #: With fewer scenes than this, whole ones are too coarse to set aside, and blocks are used.

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from changewise.data_modules.checks.imprints import Hasher, Imprint
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import Dataset, load_dataset, parse_data_config
-from changewise.data_modules.folders import name_some
-from changewise.data_modules.imprints import Hasher, Imprint
+from changewise.data_modules.files.folders import name_some
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import read_json
 from changewise.records import Pair, Task

@@ -26,7 +26,7 @@ def place_model(build: Callable[[Hardware], ChangeModel], config: HardwareConfig
     model = ranks.leader_first(lambda: build(replace(hardware, device=torch.device("cpu"))))
     if isinstance(model.qa_head, QAHead):
         _shard(model.qa_head, hardware.device)
-    return model.suit(hardware)
+    return model.to_hardware(hardware)
 
 
 def _shard(head: QAHead, device: torch.device) -> None:

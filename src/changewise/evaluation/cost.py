@@ -11,8 +11,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from changewise.data_modules.batches import evaluation_steps
-from changewise.data_modules.tiles import Tile
+from changewise.data_modules.sampling.batches import evaluation_steps
+from changewise.data_modules.sampling.tiles import Tile
 from changewise.evaluation.predict import Predictor
 from changewise.models.base import ChangeModel
 from changewise.models.encoder import Encoder

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from changewise.data_modules.folders import name_some
+from changewise.data_modules.files.folders import name_some
 from changewise.errors import ChangewiseError
 
 _SHOWN = 12

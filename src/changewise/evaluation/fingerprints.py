@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from changewise.data_modules.folders import name_some
-from changewise.data_modules.imprints import Hasher, hash_file, overlap
+from changewise.data_modules.checks.imprints import Hasher, hash_file, overlap
+from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.mixture import Mixture
-from changewise.data_modules.tiles import Tile
+from changewise.data_modules.sampling.tiles import Tile
 from changewise.records import Pair
 
 #: Each pair's hash, with the windows of it that were used. An empty window is all of it.

@@ -11,8 +11,8 @@ from pydantic import Field
 from changewise import __version__
 from changewise.console import progress_bar
 from changewise.data_modules.mixture import Mixture
-from changewise.data_modules.tiles import Tile
-from changewise.data_modules.windows import spread
+from changewise.data_modules.sampling.tiles import Tile
+from changewise.data_modules.sampling.windows import spread
 from changewise.distributed import ranks
 from changewise.evaluation.cost import prediction_cost
 from changewise.evaluation.fingerprints import Fingerprint, seen_before, split_id

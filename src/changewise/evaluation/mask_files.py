@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from changewise.console import track
-from changewise.data_modules import folders
 from changewise.data_modules.config import LabelConfig
-from changewise.data_modules.images import Decoder
+from changewise.data_modules.files import folders
+from changewise.data_modules.files.images import Decoder
+from changewise.data_modules.files.mask_codes import COLOUR, read_codes, read_mask_header
+from changewise.data_modules.files.mask_encoding import Census, listed_codes, settle_encoding
+from changewise.data_modules.files.rasters import Header
 from changewise.data_modules.layouts.names import FolderNames, Vocabulary
 from changewise.data_modules.layouts.pairing import pair_files
-from changewise.data_modules.mask_codes import COLOUR, read_codes, read_mask_header
-from changewise.data_modules.mask_encoding import Census, listed_codes, settle_encoding
-from changewise.data_modules.rasters import Header
-from changewise.data_modules.windows import partition
+from changewise.data_modules.sampling.windows import partition
 from changewise.errors import ChangewiseError
 from changewise.evaluation.coverage import coverage_notes
 from changewise.metrics.masks import class_confusion, confusion

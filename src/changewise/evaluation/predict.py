@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from changewise.data_modules.batches import Batch, evaluation_steps
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.tiles import Tile
+from changewise.data_modules.sampling.batches import Batch, evaluation_steps
+from changewise.data_modules.sampling.tiles import Tile
 from changewise.distributed import ranks
 from changewise.distributed.sharding import in_lockstep
 from changewise.language.facts import mask_facts

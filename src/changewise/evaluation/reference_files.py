@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from changewise.data_modules import folders
 from changewise.data_modules.annotations import Fields, documents
 from changewise.data_modules.annotations.fields import infer_key
-from changewise.data_modules.manifest import read_manifest
+from changewise.data_modules.files import folders
+from changewise.data_modules.manifests.table import read_manifest
 from changewise.data_modules.readers import c3_bench, cdvqa, conversations, levir_cc, rscc, rsrcc
 from changewise.errors import ChangewiseError
 from changewise.evaluation.free_form import UNSPLIT, bare_pair, search_file

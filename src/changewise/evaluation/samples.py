@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from changewise.data_modules.augment import Sample as Seen
-from changewise.data_modules.batches import Batch
-from changewise.data_modules.images import for_display
-from changewise.data_modules.tiles import Tile
+from changewise.data_modules.files.images import for_display
+from changewise.data_modules.sampling.augment import Sample as Seen
+from changewise.data_modules.sampling.batches import Batch
+from changewise.data_modules.sampling.tiles import Tile
 from changewise.evaluation.predict import Predictor
 from changewise.metrics.masks import mask_scores
 from changewise.metrics.results import Result

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from changewise.data_modules.annotations import Fields, documents
-from changewise.data_modules.folders import SPLIT_NAMES, name_some
+from changewise.data_modules.files.folders import SPLIT_NAMES, name_some
 from changewise.errors import ChangewiseError, suggest
 from changewise.evaluation.coverage import coverage_notes
 from changewise.evaluation.free_form import UNSPLIT

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from changewise.data_modules.annotations import Fields, documents
-from changewise.data_modules.folders import name_some
+from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.layouts.names import squeeze
 from changewise.data_modules.limits import MAX_TEXT_CHARACTERS
 from changewise.errors import ChangewiseError

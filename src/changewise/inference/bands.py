@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from changewise.console import counted
-from changewise.data_modules.declared import COLOURS, EXTRAS, declared_bands
-from changewise.data_modules.rasters import band_files
+from changewise.data_modules.files.declared import COLOURS, EXTRAS, declared_bands
+from changewise.data_modules.files.rasters import band_files
 from changewise.errors import ChangewiseError
 from changewise.models.folder import StoredModel
 from changewise.records import Pair

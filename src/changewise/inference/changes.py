@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 
 from changewise.console import counted
-from changewise.data_modules.coverage import span
-from changewise.data_modules.rasters import Header
+from changewise.data_modules.files.coverage import span
+from changewise.data_modules.files.rasters import Header
 from changewise.errors import ChangewiseError
 from changewise.inference.geojson import CHANGES, features, write_collection
 from changewise.inference.rasters import BLOCK, MASK, create, draft, open_draft

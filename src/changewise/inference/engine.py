@@ -26,7 +26,7 @@ from changewise.language.scope import Gate
 from changewise.models.precision import Accelerator, Hardware, Precision
 from changewise.records import Pair
 from changewise.scratch import make_scratch, remove_scratch
-from changewise.training.stored import locate, open_stored
+from changewise.storage.opening import locate, open_stored
 
 log = logging.getLogger(__name__)
 

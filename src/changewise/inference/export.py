@@ -20,7 +20,7 @@ from changewise.errors import ChangewiseError
 from changewise.files import atomic_path
 from changewise.inference.engine import Engine
 from changewise.models.base import BaseNetwork, ChangeModel
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 from changewise.scratch import make_scratch, remove_scratch
 
 FORMAT_VERSION = 1
@@ -128,7 +128,7 @@ def adapted_parts(model: Engine) -> dict[str, Any]:
 def export_adapters(model: Engine, folder: Path) -> None:
     with _whole(folder) as scratch:
         for part, network in adapted_parts(model).items():
-            base: Source = getattr(model.stored.blueprint.config, part)
+            base: NetworkConfig = getattr(model.stored.blueprint.config, part)
             config = deepcopy(network.peft_config["default"])
             config.base_model_name_or_path, config.revision = base.name, base.revision
             config.task_type, config.inference_mode = "CAUSAL_LM" if part == "qa" else None, True

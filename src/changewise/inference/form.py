@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from changewise.console import printable
-from changewise.data_modules.rasters import read_header
+from changewise.data_modules.files.rasters import read_header
 from changewise.errors import ChangewiseError
 from changewise.inference.changes import in_words
 from changewise.inference.model import Model

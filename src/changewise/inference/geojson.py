@@ -10,7 +10,7 @@ import numpy as np
 import rasterio
 from rasterio.warp import transform_geom
 
-from changewise.data_modules.rasters import Header
+from changewise.data_modules.files.rasters import Header
 
 CHANGES, FORMAT_VERSION = "changes.geojson", 1
 #: A straight edge bends in degrees, so a long one gets a point every this many pixels.

@@ -13,13 +13,13 @@ import rasterio
 import torch
 from PIL import Image
 
-from changewise.data_modules.folders import IMAGE_SUFFIXES, list_files, name_some
+from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files, name_some
+from changewise.data_modules.files.rasters import Header, read_header
 from changewise.data_modules.layouts.names import FolderNames, Vocabulary, fold
 from changewise.data_modules.layouts.pairing import pair_files
 from changewise.data_modules.limits import MAX_BANDS
-from changewise.data_modules.manifest import SUFFIXES, read_manifest
-from changewise.data_modules.manifest_paths import relative_path
-from changewise.data_modules.rasters import Header, read_header
+from changewise.data_modules.manifests.paths import relative_path
+from changewise.data_modules.manifests.table import SUFFIXES, read_manifest
 from changewise.errors import ChangewiseError
 from changewise.inference.rasters import create, draft, write_rows
 from changewise.records import Pair, Problem

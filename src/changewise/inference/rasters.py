@@ -11,8 +11,8 @@ import rasterio
 import rasterio.shutil
 from rasterio.errors import NotGeoreferencedWarning
 
-from changewise.data_modules.coverage import span
-from changewise.data_modules.rasters import Header, gdal_settings
+from changewise.data_modules.files.coverage import span
+from changewise.data_modules.files.rasters import Header, gdal_settings
 from changewise.inference.tiling import BLOCK, Strip
 from changewise.records import IGNORE, Legend, Window
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from changewise.data_modules.declared import declared_bands
-from changewise.data_modules.images import Decoder
-from changewise.data_modules.mask_encoding import MaskEncoding
-from changewise.data_modules.rasters import Header
-from changewise.data_modules.sampled import find_fill
+from changewise.data_modules.checks.sampled import find_fill
+from changewise.data_modules.files.declared import declared_bands
+from changewise.data_modules.files.images import Decoder
+from changewise.data_modules.files.mask_encoding import MaskEncoding
+from changewise.data_modules.files.rasters import Header
 from changewise.errors import ChangewiseError
 from changewise.inference.bands import choose_bands
 from changewise.models.folder import StoredModel

@@ -10,8 +10,8 @@ import numpy as np
 import rasterio
 from rasterio.features import shapes
 
-from changewise.data_modules.ground import AREA_SAMPLES, sampled_areas
-from changewise.data_modules.rasters import Header
+from changewise.data_modules.files.ground import AREA_SAMPLES, sampled_areas
+from changewise.data_modules.files.rasters import Header
 from changewise.inference.rasters import open_draft, write_rows
 from changewise.inference.tiling import Strip
 

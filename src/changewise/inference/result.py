@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from changewise.console import printable
-from changewise.data_modules.ground import resolution
+from changewise.data_modules.files.ground import resolution
 from changewise.errors import ChangewiseError
 from changewise.inference.changes import NAMED, Region, in_words
 from changewise.inference.measuring import measured, size_of

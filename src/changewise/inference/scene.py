@@ -9,12 +9,12 @@ import rasterio
 from rasterio.transform import array_bounds
 from rasterio.warp import transform_bounds
 
-from changewise.data_modules.coverage import moved
-from changewise.data_modules.declared import placement
-from changewise.data_modules.ground import resolution, sampled_areas, unread_georeference
-from changewise.data_modules.images import Decoder, for_display
-from changewise.data_modules.rasters import Header, read_header, read_raster
-from changewise.data_modules.windows import partition, spread
+from changewise.data_modules.files.coverage import moved
+from changewise.data_modules.files.declared import placement
+from changewise.data_modules.files.ground import resolution, sampled_areas, unread_georeference
+from changewise.data_modules.files.images import Decoder, for_display
+from changewise.data_modules.files.rasters import Header, read_header, read_raster
+from changewise.data_modules.sampling.windows import partition, spread
 from changewise.errors import ChangewiseError
 from changewise.inference.reading import Reading, choose_decoders, range_flag
 from changewise.models.folder import StoredModel

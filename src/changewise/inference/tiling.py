@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from changewise.console import progress_bar
-from changewise.data_modules.windows import cover
+from changewise.data_modules.sampling.windows import cover
 from changewise.inference.scene import Dates, Scene
 from changewise.models.base import Outputs
 from changewise.records import Window

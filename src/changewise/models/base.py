@@ -72,7 +72,7 @@ class Outputs:
     #: Further logits that only the model's own `mask_losses` reads.
     side_logits: Sequence[Tensor] = ()
 
-    def tell(
+    def with_layout(
         self, visual: Visual | None, threshold: float = 0.5, truth: Tensor | None = None
     ) -> Visual | None:
         """Give `visual` this mask's layout, or that of `truth` (B, H, W) where it has labels."""
@@ -139,7 +139,7 @@ class ChangeModel(nn.Module, ABC):
     ) -> tuple[Outputs, Visual | None]:
         """Look at each pair once: its logits and, `for_text`, its change tokens.
 
-        `Outputs.tell` then adds the layout tokens.
+        `Outputs.with_layout` then adds the layout tokens.
         """
 
     def part_of(self, parameter_name: str) -> str:
@@ -187,7 +187,7 @@ class ChangeModel(nn.Module, ABC):
         would be taught to say what that mask does not show.
         """
         outputs, visual = self.encode(before, after, any(captions) or any(questions))
-        visual = outputs.tell(visual, truth=masks if self.teaches_true_layout else None)
+        visual = outputs.with_layout(visual, truth=masks if self.teaches_true_layout else None)
         if self.caption_head and any(captions):
             outputs.caption_losses = self.caption_head(visual, captions)
         if self.qa_head and any(questions):
@@ -207,7 +207,7 @@ class ChangeModel(nn.Module, ABC):
         outputs, visual = self.encode(before, after)
         predictions = outputs.masks(threshold) or [Prediction() for _ in before]
         unchanged_where_blank = torch.where(before[:, 0].isnan(), 0, IGNORE)
-        visual = outputs.tell(visual, threshold, unchanged_where_blank)
+        visual = outputs.with_layout(visual, threshold, unchanged_where_blank)
         if self.caption_head:
             captions = self.caption_head.describe(visual, beams)
             for prediction, caption in zip(predictions, captions, strict=True):
@@ -252,7 +252,7 @@ class ChangeModel(nn.Module, ABC):
         }
         self.load_state_dict(state | shards, strict=False)
 
-    def suit(self, hardware: Hardware) -> Self:
+    def to_hardware(self, hardware: Hardware) -> Self:
         """Move to the device, in the form that runs fastest there."""
         # Frozen matrices are held in the compute format, so that autocast need not copy them.
         for _, tensor in self._borrowed_tensors():

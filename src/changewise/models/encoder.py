@@ -14,11 +14,11 @@ from changewise.models.backbones import VisionBackbone
 from changewise.models.backbones.timm import create_timm_model
 from changewise.models.base import BaseNetwork
 from changewise.models.lora import AdapterConfig, add_lora, without_adapters
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 from changewise.settings import find_module
 
 
-class EncoderConfig(Source):
+class EncoderConfig(NetworkConfig):
     backend: str
     tune: Literal["frozen", "lora", "full"]
     lora: AdapterConfig
@@ -108,7 +108,7 @@ class DetailBranch(BaseNetwork):
 
     network: Any
 
-    def __init__(self, source: Source, bands: int) -> None:
+    def __init__(self, source: NetworkConfig, bands: int) -> None:
         super().__init__()
         self.pretrained = source.pretrained
         with source.explain_failure("a timm CNN"):

@@ -80,7 +80,7 @@ class Blueprint:
         model: ChangeModel = model_class(
             self.config, self.normalisation, self.vocabulary, self.legend
         )
-        return model.suit(hardware)
+        return model.to_hardware(hardware)
 
     def to_plain(self) -> dict[str, Any]:
         return {

@@ -28,7 +28,7 @@ _LOADING_ERRORS = (
 )  # fmt: skip
 
 
-class Source(Settings):
+class NetworkConfig(Settings):
     """A base network.
 
     With `pretrained`, `name` is a hub id or a folder. Without, it is the name of an
@@ -93,11 +93,11 @@ class Source(Settings):
             ) from error
 
 
-def pretrained_sources(config: Settings) -> dict[str, Source]:
+def pretrained_sources(config: Settings) -> dict[str, NetworkConfig]:
     """The base models of a `model` section, by their keys in it, such as `qa.reader`."""
-    found: dict[str, Source] = {}
+    found: dict[str, NetworkConfig] = {}
     for key, value in ((key, value) for key, value in config if isinstance(value, Settings)):
-        if isinstance(value, Source) and value.pretrained:
+        if isinstance(value, NetworkConfig) and value.pretrained:
             found[key] = value
         found |= {f"{key}.{inner}": x for inner, x in pretrained_sources(value).items()}
     return found
@@ -110,7 +110,7 @@ def with_bases_in(config: S, folder: Path, prefix: str = "") -> S:
         for key, value in config
         if isinstance(value, Settings)
     }
-    if isinstance(config, Source) and config.pretrained and (folder / prefix).is_dir():
+    if isinstance(config, NetworkConfig) and config.pretrained and (folder / prefix).is_dir():
         moved["name"] = str((folder / prefix).absolute())
     return config.model_copy(update=moved)
 
@@ -124,7 +124,7 @@ def pin_revisions(config: S) -> S:
     pinned: dict[str, Any] = {
         key: pin_revisions(value) for key, value in config if isinstance(value, Settings)
     }
-    if isinstance(config, Source) and config.pretrained:
+    if isinstance(config, NetworkConfig) and config.pretrained:
         folder = config.folder()
         is_local = Path(config.name).expanduser().is_dir()
         pinned |= {"name": str(folder)} if is_local else {"revision": folder.name}

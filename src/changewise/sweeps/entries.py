@@ -13,11 +13,11 @@ from changewise.errors import ChangewiseError, check_format_version
 from changewise.evaluation import saving
 from changewise.evaluation.saving import METRICS
 from changewise.files import read_json
+from changewise.storage.run_folder import RunFolder
 from changewise.sweeps.local import LocalJob
 from changewise.sweeps.reuse import Data, Ids, is_here, still_stands
 from changewise.sweeps.scheduler import Task, run_tasks
 from changewise.sweeps.trials import Config, Overrides
-from changewise.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from changewise.console import counted
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS
+from changewise.storage.run_folder import RunFolder
 from changewise.sweeps.entries import RECORD, Entry, Missing, Summary
 from changewise.sweeps.synthetic import RATIO, ROOT, own_set
 from changewise.sweeps.trials import (
@@ -19,7 +20,6 @@ from changewise.sweeps.trials import (
     portable,
     with_incidentals,
 )
-from changewise.training.run_folder import RunFolder
 
 Groups = Mapping[str, Sequence[Entry]]
 

@@ -14,8 +14,8 @@ from contextlib import suppress
 from typing import Any
 
 from changewise.errors import ChangewiseError
+from changewise.storage.run_folder import RunFolder
 from changewise.sweeps.scheduler import Task, ending
-from changewise.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from changewise.errors import ChangewiseError
 from changewise.evaluation.code import code_id
 from changewise.files import hash_whole
 from changewise.records import Task
+from changewise.storage.run_folder import RunFolder
 from changewise.sweeps.trials import Config, Trial, digest, heads_of
-from changewise.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from changewise.data_modules.mixture import Mixture

@@ -68,7 +68,7 @@ class Supply:
         if not (folder := self._assigned.get(trial.key)):
             return ""
         from changewise.data_modules.corpus import parse_data_config
-        from changewise.synthesis.run import Options, synthesize
+        from changewise.tools.synthesis.run import Options, synthesize
 
         try:
             config = parse_data_config(trial.config["data"])

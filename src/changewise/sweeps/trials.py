@@ -16,7 +16,7 @@ from changewise.evaluation.code import code_id
 from changewise.evaluation.saving import METRICS
 from changewise.files import hash_whole
 from changewise.records import TASKS, Task
-from changewise.training.run_folder import RunFolder, describe_environment
+from changewise.storage.run_folder import RunFolder, describe_environment
 
 Overrides = dict[str, str]
 Config = dict[str, Any]
@@ -134,7 +134,7 @@ class Trial:
     @cached_property
     def problem(self) -> str:
         """Why training would refuse this config, if it would. Asking imports torch."""
-        from changewise.training.config import RunConfig
+        from changewise.config.schema import RunConfig
 
         try:
             RunConfig.from_plain(self.config)

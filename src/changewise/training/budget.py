@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from changewise.config.schema import RunConfig, seconds_in
 from changewise.console import counted
-from changewise.training.config import RunConfig, seconds_in
 
 #: Given both limits, the clock steers only once it is this share of the run ahead of the steps.
 _CLOCK_LEAD = 0.15

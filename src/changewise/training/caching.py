@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterator
 
+from changewise.config.schema import RunConfig
 from changewise.data_modules.mixture import Mixture
 from changewise.distributed.ranks import SharedError
 from changewise.models.base import ChangeModel
 from changewise.models.encoder import Encoder
-from changewise.training.config import RunConfig
 from changewise.training.feature_cache import FeatureCache
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def _obstacles(config: RunConfig, data: Mixture) -> Iterator[str]:
         yield "Colour jitter makes each image new: set data.augment.colour=0."
     if config.data.augment.crop_steps and "mask" in config.model.tasks:
         yield "Crop steps take random crops: set data.augment.crop_steps=0."
-    if any(tile.window and tile.roams for tile in data.split("train")):
+    if any(tile.window and tile.crop_area for tile in data.split("train")):
         yield "Random crops make each image new: raise data.crop to the images' size, or tile them."
 
 

@@ -1,7 +1,5 @@
 """`last.ckpt`: trained tensors, optimiser and progress, written whole or not at all."""
 
-import pickle
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,39 +9,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from changewise.distributed import ranks
-from changewise.errors import ChangewiseError, check_format_version
+from changewise.errors import ChangewiseError
 from changewise.files import atomic_path
-from changewise.models.folder import Blueprint, Decoding, StoredModel
-
-FORMAT_VERSION = 2
-_UNREADABLE = (
-    OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError, zipfile.BadZipFile,
-)  # fmt: skip
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Read tensors and plain data only, so that a checkpoint cannot run code."""
-    try:
-        with zipfile.ZipFile(path) as archive:  # torch writes checksums, and does not read them
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(damaged)
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except _UNREADABLE as error:
-        raise ChangewiseError(
-            f"Cannot read {path}: it is damaged, or holds more than tensors and plain data. "
-            "Give a checkpoint, model folder or run folder that changewise wrote."
-        ) from error
-    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
-    check_format_version(version, FORMAT_VERSION, path)
-    return checkpoint
-
-
-def model_in(checkpoint: Mapping[str, Any]) -> StoredModel:
-    blueprint = Blueprint.from_plain(checkpoint["blueprint"])
-    decoding = Decoding.parse(checkpoint["decoding"], "decoding")
-    return StoredModel(
-        blueprint, checkpoint["state_dict"], checkpoint["trained_on"], checkpoint["seen"], decoding
-    )
+from changewise.storage.checkpoint import FORMAT_VERSION, read_checkpoint
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -9,20 +9,20 @@ from typing import Any
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger
 
+from changewise.config.schema import RunConfig
 from changewise.data_modules.mixture import Mixture
-from changewise.data_modules.windows import spread
+from changewise.data_modules.sampling.windows import spread
 from changewise.distributed import ranks
 from changewise.errors import ChangewiseError
 from changewise.evaluation.code import code_id
 from changewise.evaluation.cost import peak_memory_gb
 from changewise.models.folder import StoredModel
+from changewise.storage.run_folder import RunFolder
 from changewise.training.checkpoints import Checkpoints
-from changewise.training.config import RunConfig
 from changewise.training.interrupts import Interrupts
 from changewise.training.loggers import CsvLog, start_wandb
 from changewise.training.module import Diverged, JointTraining
 from changewise.training.progress import Progress
-from changewise.training.run_folder import RunFolder
 from changewise.training.strategy import device_arguments
 from changewise.training.validation import Validation
 

@@ -2,10 +2,10 @@
 
 from statistics import median_low
 
-from changewise.data_modules.declared import declared_bands
-from changewise.data_modules.ground import resolution
+from changewise.data_modules.files.declared import declared_bands
+from changewise.data_modules.files.ground import resolution
 from changewise.data_modules.mixture import Mixture
-from changewise.data_modules.windows import spread
+from changewise.data_modules.sampling.windows import spread
 from changewise.models.folder import Imagery
 
 _MEASURED_PAIRS = 32

@@ -11,10 +11,10 @@ from typing import Any, TypeGuard
 
 from pytorch_lightning.loggers import Logger, WandbLogger
 
+from changewise.config.schema import WandbConfig
 from changewise.errors import ChangewiseError
 from changewise.files import write_text
 from changewise.reports.run import Sample, overlay
-from changewise.training.config import WandbConfig
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from changewise.data_modules.batches import Batch
+from changewise.data_modules.sampling.batches import Batch
 from changewise.models.base import ChangeModel
 from changewise.records import Task
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from changewise.config.schema import RunConfig
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.mixture import Mixture, Source
+from changewise.data_modules.mixture import Mixture, WeightedTiles
 from changewise.evaluation.fingerprints import fingerprint
-from changewise.training.config import RunConfig
 from changewise.training.resuming import other_pairs
 
 
@@ -22,7 +22,9 @@ def before_loading(config: RunConfig) -> RunConfig:
     return config.model_copy(update={"data": bare(config.data), "mix": mix})
 
 
-def check_pairs(checkpoint: Mapping[str, Any], data: Mixture, sources: Sequence[Source]) -> None:
+def check_pairs(
+    checkpoint: Mapping[str, Any], data: Mixture, sources: Sequence[WeightedTiles]
+) -> None:
     """Only samples of the images were recorded, with no order of the dates, and no labels."""
     may_lose = any(dataset.config.skip_problems for dataset in data.datasets)
     for split, earlier in checkpoint["pairs"].items():
@@ -32,7 +34,10 @@ def check_pairs(checkpoint: Mapping[str, Any], data: Mixture, sources: Sequence[
 
 
 def after_loading(
-    config: RunConfig, checkpoint: Mapping[str, Any], sources: Sequence[Source], epoch_size: int
+    config: RunConfig,
+    checkpoint: Mapping[str, Any],
+    sources: Sequence[WeightedTiles],
+    epoch_size: int,
 ) -> RunConfig:
     """An epoch counted synthetic pairs. Small pairs and those with own text had no crop steps."""
     tiles = [tile for source in sources for tile in source.tiles]

@@ -11,16 +11,16 @@ from pytorch_lightning import LightningModule
 from pytorch_lightning.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 
-from changewise.data_modules.batches import Batch, training_steps
+from changewise.config.schema import RunConfig
 from changewise.data_modules.contents import Contents
-from changewise.data_modules.mixture import Source
+from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling.batches import Batch, training_steps
 from changewise.distributed import batch_norm, ranks
 from changewise.distributed.sharding import in_lockstep
 from changewise.models.base import ChangeModel
 from changewise.records import Task
 from changewise.training import balance
 from changewise.training.budget import Budget, rate_factor
-from changewise.training.config import RunConfig
 from changewise.training.conflict import TaskGradients
 from changewise.training.losses import count_units, task_losses
 from changewise.training.optimizer import make_optimizer, set_rates
@@ -38,7 +38,11 @@ class JointTraining(LightningModule):
     """
 
     def __init__(
-        self, model: ChangeModel, config: RunConfig, sources: Sequence[Source], epoch_size: int
+        self,
+        model: ChangeModel,
+        config: RunConfig,
+        sources: Sequence[WeightedTiles],
+        epoch_size: int,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False

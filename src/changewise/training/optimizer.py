@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from changewise.config.schema import LearningRates, OptimizerConfig
 from changewise.models.base import ChangeModel
 from changewise.training import muon
-from changewise.training.config import LearningRates, OptimizerConfig
 
 #: A learned loss weight has to move by whole units in a run of a few hundred steps.
 _BALANCE_RATE = 0.025

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from changewise.data_modules.batches import evaluation_steps
-from changewise.data_modules.mixture import Mixture, Source, band_statistics
-from changewise.data_modules.windows import spread
-from changewise.data_modules.zero_shot import with_covers
+from changewise.config.schema import RunConfig
+from changewise.data_modules.mixture import Mixture, WeightedTiles, band_statistics
+from changewise.data_modules.sampling.batches import evaluation_steps
+from changewise.data_modules.sampling.windows import spread
+from changewise.data_modules.sampling.zero_shot import with_covers
 from changewise.distributed import batch_norm, ranks
 from changewise.distributed.sharding import place_model
 from changewise.errors import ChangewiseError
@@ -18,14 +19,13 @@ from changewise.models.base import ChangeModel, ModelConfig, Normalisation
 from changewise.models.folder import Blueprint, Decoding, StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
+from changewise.storage.opening import open_stored
 from changewise.training import migrations
 from changewise.training.caching import attach_cache
-from changewise.training.config import RunConfig
 from changewise.training.imagery import describe_imagery
 from changewise.training.module import JointTraining
 from changewise.training.recompute import recompute
 from changewise.training.resuming import refuse_other_pairs
-from changewise.training.stored import open_stored
 from changewise.training.text_plan import plan_text
 
 log = logging.getLogger(__name__)
@@ -96,15 +96,15 @@ def prepare(
     return module, StoredModel(blueprint, {}, trained_on, seen, decoding)
 
 
-def _real(data: Mixture, sources: list[Source]) -> list[Source]:
+def _real(data: Mixture, sources: list[WeightedTiles]) -> list[WeightedTiles]:
     """What a model is fitted to before it trains, so that a synthetic ratio changes none of it."""
     real = [source for source in sources if not source.is_synthetic]
     if not real:
-        return [Source(data.split("train"), 1, data.main.config.subject)]
+        return [WeightedTiles(data.split("train"), 1, data.main.config.subject)]
     return [replace(source, weight=source.weight / real[0].weight) for source in real]
 
 
-def _measure(model: ChangeModel, sources: list[Source], config: RunConfig) -> None:
+def _measure(model: ChangeModel, sources: list[WeightedTiles], config: RunConfig) -> None:
     tiles, hardware = [tile for x in sources for tile in x.tiles], config.trainer.hardware()
     one_by_one = config.data.model_copy(update={"eval_batch_size": 1, "num_workers": 0})
     steps = evaluation_steps(spread(tiles, _MEASURED_PAIRS), one_by_one)
@@ -124,7 +124,7 @@ def _earlier_run(config: RunConfig) -> StoredModel | None:
 
 
 def _draw_up(
-    config: RunConfig, data: Mixture, sources: list[Source], start: StoredModel | None
+    config: RunConfig, data: Mixture, sources: list[WeightedTiles], start: StoredModel | None
 ) -> Blueprint:
     """Fetch the base models, and learn from the training pairs what the model is built on."""
     earlier = start.blueprint if start else None

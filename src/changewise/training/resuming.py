@@ -6,13 +6,13 @@ from typing import Any
 
 from changewise.console import counted
 from changewise.data_modules.contents import Contents
-from changewise.data_modules.folders import name_some
+from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.mixture import Mixture
 from changewise.errors import ChangewiseError
 from changewise.models.folder import StoredModel
-from changewise.training.checkpoints import read_checkpoint
+from changewise.storage.checkpoint import read_checkpoint
+from changewise.storage.run_folder import RunFolder
 from changewise.training.loggers import read_history
-from changewise.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

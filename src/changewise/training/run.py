@@ -4,9 +4,10 @@ import logging
 from contextlib import ExitStack
 from typing import Any
 
+from changewise.config.schema import RunConfig
 from changewise.data_modules.contents import data_ids, sampling_id
 from changewise.data_modules.mixture import Mixture, load_mixture
-from changewise.data_modules.texts import ORIGINS
+from changewise.data_modules.sampling.texts import ORIGINS
 from changewise.distributed import ranks
 from changewise.distributed.data import load_everywhere
 from changewise.evaluation.code import code_id
@@ -14,14 +15,13 @@ from changewise.evaluation.held_out import Evaluation, evaluate
 from changewise.files import hash_whole
 from changewise.models.folder import WEIGHTS, StoredModel
 from changewise.models.precision import keep_freed_memory
+from changewise.storage.run_folder import RunFolder
 from changewise.training import migrations
-from changewise.training.config import RunConfig
 from changewise.training.fit import fit, open_loggers
 from changewise.training.loggers import read_history
 from changewise.training.module import JointTraining
 from changewise.training.preparation import prepare
 from changewise.training.resuming import checkpoint_to_resume, within
-from changewise.training.run_folder import RunFolder
 from changewise.training.text_plan import text_notes
 
 log = logging.getLogger(__name__)

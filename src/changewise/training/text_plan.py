@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.mixture import Source
-from changewise.data_modules.texts import Texts
-from changewise.data_modules.windows import spread
+from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling.texts import Texts
+from changewise.data_modules.sampling.windows import spread
 from changewise.language.directions import SYMMETRIES, rewrite
 from changewise.language.scope import Scope
 from changewise.models.base import ChangeModel, ModelConfig
@@ -20,8 +20,8 @@ _MASK_EXAMPLES = ("Where is the {}?", "How much has changed?", "Is there any {} 
 
 def plan_text(
     model: ModelConfig,
-    sources: Sequence[Source],
-    real: Sequence[Source],
+    sources: Sequence[WeightedTiles],
+    real: Sequence[WeightedTiles],
     data: DataConfig,
     vocabulary: Vocabulary | None,
 ) -> tuple[ModelConfig, Vocabulary | None, Scope | None]:
@@ -53,7 +53,9 @@ def plan_text(
     return model, vocabulary, Scope.learn(free, (q for q, _ in [*own, *further]), examples)
 
 
-def text_notes(model: ChangeModel, sources: Sequence[Source], data: DataConfig) -> Iterator[str]:
+def text_notes(
+    model: ChangeModel, sources: Sequence[WeightedTiles], data: DataConfig
+) -> Iterator[str]:
     """How much of the training text goes unused, among the distinct texts or a sample of them."""
     texts = {kind: spread(found, _COUNTED) for kind, found in _texts(sources).items()}
     if data.augment.flips and (every := [text for found in texts.values() for text in found]):
@@ -75,7 +77,7 @@ def text_notes(model: ChangeModel, sources: Sequence[Source], data: DataConfig) 
             yield f"model.{key}={limit} cuts {share}. With null, none is cut."
 
 
-def _texts(sources: Sequence[Source]) -> dict[str, list[str]]:
+def _texts(sources: Sequence[WeightedTiles]) -> dict[str, list[str]]:
     tiles = [tile for source in sources for tile in source.tiles]
     return {
         "captions": [*{caption.text: None for tile in tiles for caption in tile.captions}],

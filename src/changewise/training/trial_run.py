@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from changewise.config.schema import RunConfig
 from changewise.distributed import ranks
 from changewise.scratch import make_scratch, remove_scratch
-from changewise.training.config import RunConfig
+from changewise.storage.opening import open_stored
+from changewise.storage.run_folder import RunFolder
 from changewise.training.run import train
-from changewise.training.run_folder import RunFolder
-from changewise.training.stored import open_stored
 
 _STEPS, _SECONDS, _CPU_PAIRS = 3, 20, 2
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from changewise.data_modules.tiles import Tile
-from changewise.data_modules.windows import spread
+from changewise.data_modules.sampling.tiles import Tile
+from changewise.data_modules.sampling.windows import spread
 from changewise.distributed import ranks
 from changewise.evaluation.predict import Predictor
 from changewise.evaluation.samples import to_sample

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
-from changewise.data_modules.folders import SPLIT_NAMES
+from changewise.data_modules.files.folders import SPLIT_NAMES
 from changewise.records import Task
 from changewise.settings import Settings
 

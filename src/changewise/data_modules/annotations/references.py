@@ -7,7 +7,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from changewise.data_modules.folders import IMAGE_SUFFIXES, SPLIT_NAMES
+from changewise.data_modules.files.folders import IMAGE_SUFFIXES, SPLIT_NAMES
 from changewise.records import Pair
 
 _NUMBER = re.compile(r"\d{1,18}(?:\.0)?")

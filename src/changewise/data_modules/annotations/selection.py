@@ -8,7 +8,7 @@ from pathlib import Path
 from changewise.data_modules.annotations.fields import Standing
 from changewise.data_modules.annotations.references import PairIndex, Reference
 from changewise.data_modules.annotations.search import Text
-from changewise.data_modules.folders import name_some
+from changewise.data_modules.files.folders import name_some
 from changewise.errors import ChangewiseError
 
 NO_IMAGES = "are for pairs with no images"

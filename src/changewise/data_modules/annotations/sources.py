@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from changewise.data_modules import folders
 from changewise.data_modules.annotations import documents
 from changewise.data_modules.annotations.fields import Fields, infer_key
 from changewise.data_modules.annotations.references import PairIndex
 from changewise.data_modules.annotations.scopes import scope_of_file
 from changewise.data_modules.annotations.search import Search
+from changewise.data_modules.files import folders
 from changewise.errors import ChangewiseError, suggest
 
 Paths = Path | Sequence[Path]
@@ -17,7 +17,7 @@ Paths = Path | Sequence[Path]
 Locations = Paths | Mapping[str, Paths] | None
 
 
-class Source(NamedTuple):
+class TextFile(NamedTuple):
     path: Path
     #: The part of the path whose names may tell the split, the task or the pair.
     name: PurePath
@@ -25,7 +25,7 @@ class Source(NamedTuple):
     split: str | None = None
 
 
-def find_sources(root: Path, locations: Locations) -> list[Source]:
+def find_sources(root: Path, locations: Locations) -> list[TextFile]:
     if locations is None:
         return list(_search_folder(root, root))
     by_split = locations.items() if isinstance(locations, Mapping) else [(None, locations)]
@@ -39,7 +39,7 @@ def find_sources(root: Path, locations: Locations) -> list[Source]:
     return list(dict.fromkeys(sources))
 
 
-def search_source(source: Source, index: PairIndex, fields: Fields) -> Search:
+def search_source(source: TextFile, index: PairIndex, fields: Fields) -> Search:
     """Find one file's texts, unless its name says that it is about something else."""
     search, scope = Search(source.path, index, fields), scope_of_file(source.name, index)
     key = infer_key(source.name.stem)
@@ -58,7 +58,7 @@ def search_source(source: Source, index: PairIndex, fields: Fields) -> Search:
     return search
 
 
-def _named(root: Path, given: Path) -> list[Source]:
+def _named(root: Path, given: Path) -> list[TextFile]:
     places = dict.fromkeys((root / given.expanduser(), given.expanduser().absolute()))
     path = next((place for place in places if place.exists()), None)
     if path is None:
@@ -71,13 +71,13 @@ def _named(root: Path, given: Path) -> list[Source]:
         return list(_search_folder(path, base))
     if base != root and base.name.lower() in folders.SPLIT_NAMES:
         base = base.parent
-    return [Source(path, path.relative_to(base), named_by_user=True)]
+    return [TextFile(path, path.relative_to(base), named_by_user=True)]
 
 
-def _search_folder(top: Path, base: Path) -> Iterator[Source]:
+def _search_folder(top: Path, base: Path) -> Iterator[TextFile]:
     if base.name.lower() in folders.SPLIT_NAMES:
         base = base.parent
     for folder in folders.walk(top, depth=folders.MAX_DEPTH + 1):
         for path in folders.list_files(folder, documents.SUFFIXES):
             if path.name != folders.MANIFEST_NAME:  # It repeats the texts, or has made-up ones.
-                yield Source(path, path.relative_to(base))
+                yield TextFile(path, path.relative_to(base))

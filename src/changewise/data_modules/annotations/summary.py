@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from changewise.data_modules.annotations.fields import Fields, infer_key
 from changewise.data_modules.annotations.search import Search, Text
 from changewise.data_modules.annotations.selection import NO_IMAGES, Selection
-from changewise.data_modules.folders import name_some
+from changewise.data_modules.files.folders import name_some
 from changewise.records import Task
 
 NOUNS: dict[Task, str] = {"caption": "captions", "qa": "questions"}

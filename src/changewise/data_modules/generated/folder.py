@@ -7,9 +7,9 @@ import numpy as np
 from filelock import FileLock
 
 from changewise.console import track
-from changewise.data_modules.folders import MANIFEST_NAME
+from changewise.data_modules.files.folders import MANIFEST_NAME
 from changewise.data_modules.generated.scene import Scene, make_scene
-from changewise.data_modules.manifest import write_manifest
+from changewise.data_modules.manifests.table import write_manifest
 from changewise.errors import ChangewiseError
 from changewise.files import read_json, write_json
 from changewise.records import Caption, Pair, Question

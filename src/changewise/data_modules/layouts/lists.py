@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from changewise.data_modules import folders
 from changewise.data_modules.annotations import Fields, documents
+from changewise.data_modules.files import folders
 from changewise.data_modules.layouts.names import Vocabulary, fold, squeeze
 from changewise.records import SPLITS, Pair, Problem
 

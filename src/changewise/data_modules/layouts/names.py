@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from changewise.data_modules.folders import SPLIT_NAMES
+from changewise.data_modules.files.folders import SPLIT_NAMES
 from changewise.records import SPLITS
 from changewise.settings import Settings
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
-from changewise.data_modules.folders import name_some, natural_order
+from changewise.data_modules.files.folders import name_some, natural_order
 from changewise.data_modules.layouts.names import COVER_OF, DATES, FolderNames
 from changewise.data_modules.layouts.pairing import Match, pair_files
 from changewise.data_modules.layouts.search import Place, Search, search

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from changewise.data_modules import folders
+from changewise.data_modules.files import folders
 from changewise.data_modules.layouts.names import (
     COVER_OF,
     DATE,

@@ -9,10 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from changewise.data_modules import folders
 from changewise.data_modules.annotations import documents
 from changewise.data_modules.annotations.fields import Fields
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.files import folders
 from changewise.data_modules.limits import MAX_TEXT_CHARACTERS
 from changewise.errors import ChangewiseError
 from changewise.language.writing import visible

@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from changewise.data_modules import folders
+from changewise.data_modules.files import folders
 from changewise.data_modules.readers._listed import BadRecord
 
 #: Split, date and name tell an image from its namesakes. Folders above them are anyone's choice.

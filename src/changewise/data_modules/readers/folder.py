@@ -11,11 +11,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from changewise.data_modules import folders, manifest
+from changewise.data_modules.checks.survey import has_publisher, subset_remark
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.files import folders
 from changewise.data_modules.layouts import FolderNames, Listing, lists, missing_labels, read_layout
 from changewise.data_modules.layouts.names import Vocabulary
-from changewise.data_modules.survey import has_publisher, subset_remark
+from changewise.data_modules.manifests import table as manifest
 from changewise.errors import ChangewiseError
 from changewise.records import Corpus, Pair, Problem, Task
 

@@ -12,10 +12,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from changewise.data_modules import folders
 from changewise.data_modules.annotations import Annotations, Fields, read_annotations
 from changewise.data_modules.annotations.selection import NO_IMAGES
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.files import folders
 from changewise.data_modules.generated import MARKER
 from changewise.data_modules.layouts import FolderNames, missing_labels, read_published
 from changewise.errors import MissingLabels

@@ -9,8 +9,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from changewise.data_modules import folders
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.files import folders
 from changewise.data_modules.layouts import FolderNames, missing_labels, read_published
 from changewise.records import Corpus, Pair, Task
 

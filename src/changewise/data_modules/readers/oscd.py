@@ -8,10 +8,10 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from changewise.data_modules import folders
+from changewise.data_modules.checks.survey import subset_remark
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.files import folders
 from changewise.data_modules.layouts import missing_labels
-from changewise.data_modules.survey import subset_remark
 from changewise.records import Corpus, Pair, Problem, Task
 
 #: The published split, which holds however a copy arranges its folders.

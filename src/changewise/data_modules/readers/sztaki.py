@@ -7,11 +7,11 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from changewise.data_modules import folders
+from changewise.data_modules.checks.survey import subset_remark
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.files import folders
+from changewise.data_modules.files.rasters import read_header
 from changewise.data_modules.layouts import FolderNames, missing_labels, read_layout
-from changewise.data_modules.rasters import read_header
-from changewise.data_modules.survey import subset_remark
 from changewise.errors import ChangewiseError
 from changewise.records import Corpus, Pair, Task, Window
 

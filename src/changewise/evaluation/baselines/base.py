@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from changewise.data_modules.mixture import Mixture
-from changewise.data_modules.tiles import Tile
+from changewise.data_modules.sampling.tiles import Tile
 from changewise.errors import ChangewiseError
 from changewise.evaluation.fingerprints import Fingerprint
 from changewise.evaluation.held_out import Evaluation, EvaluationConfig, evaluate

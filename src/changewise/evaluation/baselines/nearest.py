@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from changewise.console import track
-from changewise.data_modules.batches import evaluation_steps
 from changewise.data_modules.mixture import Mixture
+from changewise.data_modules.sampling.batches import evaluation_steps
 from changewise.evaluation.baselines.base import Baseline, training_tiles
 from changewise.evaluation.fingerprints import fingerprint
 from changewise.language.answers import sort_of

@@ -12,7 +12,7 @@ from changewise.models.base import ChangeModel, ModelConfig, Normalisation, Outp
 from changewise.models.encoder import DetailBranch, Encoder, EncoderConfig
 from changewise.models.fusion import Neck
 from changewise.models.mask_head import MaskConfig, MaskHead
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 from changewise.models.scene import SceneEncoder
 from changewise.models.text.caption_head import CaptionConfig, CaptionHead
 from changewise.models.text.head import token_limit
@@ -24,7 +24,7 @@ from changewise.records import Legend
 
 class Config(ModelConfig):
     encoder: EncoderConfig
-    detail: Source | None
+    detail: NetworkConfig | None
     width: int = Field(gt=0, multiple_of=8)
     token_grid: PositiveInt
     layout_tokens: bool
@@ -48,7 +48,9 @@ class Config(ModelConfig):
     @property
     def needs_vocabulary(self) -> bool:
         parts = [self.qa, getattr(self.qa, "reader", None), not self.llm_captions and self.caption]
-        return any(part and not (isinstance(part, Source) and part.pretrained) for part in parts)
+        return any(
+            part and not (isinstance(part, NetworkConfig) and part.pretrained) for part in parts
+        )
 
     def sized_for(
         self, captions: Collection[str], answers: Collection[str], vocabulary: Vocabulary | None

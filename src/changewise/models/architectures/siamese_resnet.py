@@ -11,7 +11,7 @@ from changewise.errors import ChangewiseError
 from changewise.models.backbones.timm import create_timm_model
 from changewise.models.base import ChangeModel, Normalisation, Outputs
 from changewise.models.baselines.masks import MaskModelConfig, PixelClassifier, pad_to_fit
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import Legend
 from changewise.settings import Settings
@@ -22,7 +22,7 @@ class DecoderConfig(Settings):
 
 
 class Config(MaskModelConfig):
-    encoder: Source
+    encoder: NetworkConfig
     mask: DecoderConfig | None
 
 

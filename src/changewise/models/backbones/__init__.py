@@ -1,6 +1,6 @@
 """One module a library of vision transformers, chosen by `model.encoder.backend`.
 
-Each has a class `Backbone`, a `VisionBackbone` built from a `Source` and a band count.
+Each has a class `Backbone`, a `VisionBackbone` built from a `NetworkConfig` and a band count.
 """
 
 from abc import ABC, abstractmethod

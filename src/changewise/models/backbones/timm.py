@@ -9,7 +9,7 @@ from timm.models import build_model_with_cfg
 from torch import Tensor, nn
 
 from changewise.models.backbones import VisionBackbone
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 
 #: timm takes these in one list with the architecture's. It drops them from a base's `model_args`.
 _LOADER_KEYWORDS = {
@@ -19,7 +19,7 @@ _LOADER_KEYWORDS = {
 }
 
 
-def create_timm_model(source: Source, bands: int, **arguments: Any) -> nn.Module:
+def create_timm_model(source: NetworkConfig, bands: int, **arguments: Any) -> nn.Module:
     if keywords := sorted(_LOADER_KEYWORDS & source.options.keys()):
         raise ValueError(f"options.{keywords[0]} is no setting of the architecture")
     name = source.name
@@ -36,7 +36,7 @@ def create_timm_model(source: Source, bands: int, **arguments: Any) -> nn.Module
 class Backbone(VisionBackbone):
     network: Any
 
-    def __init__(self, source: Source, bands: int) -> None:
+    def __init__(self, source: NetworkConfig, bands: int) -> None:
         super().__init__()
         self.pretrained = source.pretrained
         with source.explain_failure("a timm ViT"):

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
 from changewise.models.backbones import VisionBackbone
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 from changewise.safety import FETCHING_TYPES, SAFE_LOADING
 
 
-def create_transformers_model(auto: Any, source: Source, dtype: Any, **shape: Any) -> Any:
+def create_transformers_model(auto: Any, source: NetworkConfig, dtype: Any, **shape: Any) -> Any:
     """`auto` is a class such as AutoModel. `dtype` is for loaded weights, `shape` for random ones.
 
     Options go into the config. As keywords, they could switch a loader's safeguards off.
@@ -36,7 +36,7 @@ def create_transformers_model(auto: Any, source: Source, dtype: Any, **shape: An
 class Backbone(VisionBackbone):
     network: Any
 
-    def __init__(self, source: Source, bands: int) -> None:
+    def __init__(self, source: NetworkConfig, bands: int) -> None:
         super().__init__()
         self.pretrained = source.pretrained
         with source.explain_failure("a transformers ViT"):

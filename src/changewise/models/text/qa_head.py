@@ -16,7 +16,7 @@ from changewise.language.premises import opens_with_verdict
 from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
 from changewise.models.lora import AdapterConfig, add_lora
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 from changewise.models.text.agreement import only_supported
 from changewise.models.text.chat import Turn
 from changewise.models.text.gating import recompute_gates
@@ -32,7 +32,7 @@ _DESCRIBE = "Caption the change between the two images."
 _SENTENCE_TOKENS = 14
 
 
-class QAConfig(Source):
+class QAConfig(NetworkConfig):
     lora: AdapterConfig
     lora_targets: list[str] | str
     context: str
@@ -40,7 +40,7 @@ class QAConfig(Source):
     max_tokens: PositiveInt | None
     no_repeat: NonNegativeInt = 0
     chat: bool = False
-    reader: Source | None = None
+    reader: NetworkConfig | None = None
     tokens_per_pair: PositiveInt | None = None
 
 

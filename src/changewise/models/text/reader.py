@@ -19,7 +19,7 @@ from changewise.language.facts import PLACES
 from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
 from changewise.models.layout import changed_places
-from changewise.models.pretrained import Source
+from changewise.models.pretrained import NetworkConfig
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual
 
@@ -34,7 +34,7 @@ class SentenceEncoder(BaseNetwork):
 
     network: Any
 
-    def __init__(self, source: Source, vocabulary: Vocabulary | None) -> None:
+    def __init__(self, source: NetworkConfig, vocabulary: Vocabulary | None) -> None:
         super().__init__()
         self.pretrained, shape = source.pretrained, {}
         with source.explain_failure("a sentence encoder"):
@@ -69,7 +69,11 @@ class SentenceEncoder(BaseNetwork):
 
 class Reader(nn.Module):
     def __init__(
-        self, source: Source, vocabulary: Vocabulary | None, tokens: ChangeTokens, outputs: int
+        self,
+        source: NetworkConfig,
+        vocabulary: Vocabulary | None,
+        tokens: ChangeTokens,
+        outputs: int,
     ) -> None:
         super().__init__()
         self.sentences = SentenceEncoder(source, vocabulary)

@@ -1,0 +1,94 @@
+"""Telling which data config reads a folder, from the `signature` in each config."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from changewise.config.catalogue import CONF, choices
+from changewise.data_modules.files.folders import IMAGE_SUFFIXES, is_stray, list_files
+
+#: Reads whatever no signature matches.
+FALLBACK = "folder"
+_DEPTH, _MAX_PATHS = 5, 20_000
+#: How many of each folder's images, and of its other files, are listed.
+_IMAGES, _OTHERS = 8, 200
+
+
+def detect_layout(root: Path) -> str:
+    """The config with the most expressions that all match, unless the folder has a manifest."""
+    paths = list(islice(list_paths(root.parent if root.is_file() else root), _MAX_PATHS))
+    fitting = {
+        name: len(signature)
+        for name, signature in signatures().items()
+        if all(_matches(pattern, paths) for pattern in signature)
+        and (not root.is_file() or _names_file(signature, root))
+    }
+    best = max(fitting, key=fitting.__getitem__, default=FALLBACK)
+    return FALLBACK if fitting and root.is_dir() and _has_own_manifest(root, best) else best
+
+
+def _has_own_manifest(root: Path, layout: str) -> bool:
+    """Generated scenes come with one, and a reader's own tables can look like one."""
+    from changewise.data_modules.generated import MARKER
+    from changewise.data_modules.manifests.table import SUFFIXES, find_manifest
+
+    if FALLBACK in _config(layout)["defaults"]:
+        return find_manifest(root) is not None
+    named = any(path.stem.lower() == "manifest" for path in list_files(root, SUFFIXES))
+    return named and not (root / MARKER).exists()
+
+
+def _config(layout: str) -> dict[str, Any]:
+    return yaml.safe_load((CONF / "data" / f"{layout}.yaml").read_bytes())
+
+
+def _names_file(signature: list[str], file: Path) -> bool:
+    """Whether the layout knows the file by its own name, and not merely the folder around it."""
+    folder = f"{file.parent.name}/"
+    return file.stem.lower() != "manifest" and any(
+        _matches(pattern, [folder + file.name]) and not _matches(pattern, [folder])
+        for pattern in signature
+    )
+
+
+def signatures() -> dict[str, list[str]]:
+    """Each file's own key. One that inherited a signature could not be told from its parent."""
+    configs = {name: _config(name) for name in choices("data")}
+    return {name: each["signature"] for name, each in configs.items() if each.get("signature")}
+
+
+def list_paths(root: Path) -> Iterator[str]:
+    """Posix paths that start with the root's own name, shallowest first."""
+    waiting = deque([(root, root.name, 1)])
+    while waiting:
+        folder, prefix, depth = waiting.popleft()
+        below, images, others = _contents(folder)
+        for name in (*others[:_OTHERS], *images[:_IMAGES], *below):
+            yield f"{prefix}/{name}"
+        if depth < _DEPTH:
+            waiting += ((folder / name, f"{prefix}/{name}", depth + 1) for name in below)
+
+
+def _contents(folder: Path) -> tuple[list[str], list[str], list[str]]:
+    """The sorted names of the folders, the images and the other files."""
+    try:
+        with os.scandir(folder) as entries:
+            is_folder = {e.name: e.is_dir() for e in entries if not is_stray(e.name)}
+    except OSError:
+        return [], [], []  # The reader explains it.
+    files = sorted(name for name in is_folder if not is_folder[name])
+    return (
+        sorted(name for name in is_folder if is_folder[name]),
+        [name for name in files if name.lower().endswith(IMAGE_SUFFIXES)],
+        [name for name in files if not name.lower().endswith(IMAGE_SUFFIXES)],
+    )
+
+
+def _matches(pattern: str, paths: list[str]) -> bool:
+    return any(map(re.compile(pattern, re.IGNORECASE).search, paths))

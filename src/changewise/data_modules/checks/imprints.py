@@ -1,0 +1,66 @@
+"""Knowing imagery again by its content, under any name and in any folder."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files
+from changewise.records import Pair
+
+#: Each hash, with the windows of it that were used. An empty window is all of it.
+Imprint = dict[str, list[list[int]]]
+
+#: This much of a file's start, middle and end stands for it, so a large set hashes in seconds.
+_SAMPLE_BYTES = 16_384
+
+
+class Hasher:
+    """Reads each file once. With `by_date`, two pairs are alike if they share either image."""
+
+    def __init__(self, by_date: bool) -> None:
+        self._by_date, self._hash = by_date, cache(hash_file)
+
+    def imprint(self, pairs: Iterable[Pair]) -> Imprint:
+        found: Imprint = {}
+        for pair in pairs:
+            for key in self._keys(pair):
+                found.setdefault(key, []).append(list(pair.window or ()))
+        return found
+
+    def touching(self, pairs: Iterable[Pair], known: Imprint) -> list[Pair]:
+        """The pairs that show some of the `known` imagery."""
+        return [
+            pair
+            for pair in pairs
+            if any(
+                overlap(pair.window or (), window)
+                for key in self._keys(pair)
+                for window in known.get(key, ())
+            )
+        ]
+
+    def _keys(self, pair: Pair) -> list[str]:
+        dates = sorted(map(self._hash, (pair.before, pair.after)))
+        parts = dates if self._by_date else [b"".join(dates)]
+        return [hashlib.sha256(part).hexdigest()[:16] for part in parts]
+
+
+def hash_file(path: Path) -> bytes:
+    """Of an image, or of a folder of bands."""
+    if path.is_dir():
+        return b"".join(map(hash_file, list_files(path, IMAGE_SUFFIXES)))
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for start in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
+            file.seek(start)
+            digest.update(file.read(_SAMPLE_BYTES))
+    return digest.digest()
+
+
+def overlap(one: Sequence[int], other: Sequence[int]) -> bool:
+    """Whether two windows of one image share a pixel."""
+    if not (one and other):
+        return True
+    return all(one[i] < other[i] + other[i + 2] and other[i] < one[i] + one[i + 2] for i in (0, 1))

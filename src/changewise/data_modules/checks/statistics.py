@@ -1,0 +1,115 @@
+"""A dataset in numbers, as plain data. docs/data-check.md describes each key."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from changewise.data_modules.checks.survey import Survey, all_pairs
+from changewise.records import Corpus, Pair
+
+#: The upper ends of the change-area bands, in per cent, after the band for no change.
+_AREA_EDGES = (1, 2, 5, 10, 20, 40, 60, 100)
+_LENGTH_BANDS = 8
+_WORD = re.compile(r"[^\W_]+(?:['-][^\W_]+)*")
+
+
+class Area(NamedTuple):
+    """Counts of a mask's pixels."""
+
+    changed: int
+    labelled: int
+
+    @property
+    def ratio(self) -> float | None:
+        return self.changed / self.labelled if self.labelled else None
+
+    @classmethod
+    def total(cls, areas: Iterable["Area"]) -> "Area":
+        return cls(*map(sum, zip((0, 0), *areas, strict=True)))
+
+
+def describe(
+    corpus: Corpus, found: Survey, areas: Mapping[str, Area], classes: Mapping[int, int]
+) -> dict[str, Any]:
+    pairs = all_pairs(corpus)
+    captions = [caption for pair in pairs for caption in pair.captions]
+    questions = [question for pair in pairs for question in pair.questions]
+    names = found.decoder.encoding.names if found.decoder else ()
+    return {
+        **_counts(pairs, areas),
+        "splits": {name: _counts(split, areas) for name, split in corpus.splits.items()},
+        "change_areas": _area_bands(areas.values()),
+        "classes": {names[n]: classes[n] / sum(classes.values()) for n in sorted(classes)},
+        "images": _images(pairs, found),
+        "caption_words": describe_words([caption.text for caption in captions]),
+        "answer_words": describe_words([question.answer for question in questions]),
+        "question_types": _tally(question.kind for question in questions),
+        "text_origins": _tally([*(c.origin for c in captions), *(q.origin for q in questions)]),
+    }
+
+
+def _tally(values: Iterable[object]) -> dict[str, int]:
+    return dict(Counter(map(str, values)).most_common())
+
+
+def _counts(pairs: Sequence[Pair], areas: Mapping[str, Area]) -> dict[str, Any]:
+    return {
+        "pairs": len(pairs),
+        "scenes": len({pair.scene for pair in pairs}),
+        "masks": sum(bool(pair.label_files) for pair in pairs),
+        "captions": sum(len(pair.captions) for pair in pairs),
+        "questions": sum(len(pair.questions) for pair in pairs),
+        "change_ratio": Area.total(areas[pair.id] for pair in pairs if pair.id in areas).ratio,
+    }
+
+
+def _area_bands(areas: Iterable[Area]) -> dict[str, int]:
+    percents = [100 * area.changed / area.labelled for area in areas if area.labelled]
+    if not percents:
+        return {}
+    edges = (0, *_AREA_EDGES)
+    counts = np.bincount(np.searchsorted(edges, percents), minlength=len(edges))
+    labels = ["none", *(f"{low}-{high}%" for low, high in zip(edges, _AREA_EDGES, strict=False))]
+    return dict(zip(labels, counts.tolist(), strict=True))
+
+
+def _images(pairs: Sequence[Pair], found: Survey) -> dict[str, Any]:
+    extents = [found.extent(pair) for pair in pairs if pair.id in found.headers]
+    return {
+        "readable_pairs": len(extents),
+        "sizes": _tally(f"{extent.width} x {extent.height}" for extent in extents),
+        "bands": _tally(header.bands for header in found.headers.values()),
+        "types": _tally(header.dtype for header in found.headers.values()),
+        "value_range": list(found.decoder.value_range) if found.decoder else None,
+    }
+
+
+def describe_words(texts: Sequence[str]) -> dict[str, Any] | None:
+    if not texts:
+        return None
+    vocabulary: Counter[str] = Counter()
+    lengths = np.zeros(len(texts), int)
+    for index, text in enumerate(texts):
+        words = _WORD.findall(text.lower())
+        vocabulary.update(words)
+        lengths[index] = len(words)
+    return {
+        "mean": float(lengths.mean()),
+        "shortest": int(lengths.min()),
+        "longest": int(lengths.max()),
+        "lengths": _length_bands(lengths),
+        "vocabulary": len(vocabulary),
+        "commonest": dict(vocabulary.most_common(10)),
+    }
+
+
+def _length_bands(lengths: np.ndarray) -> dict[str, int]:
+    least = int(lengths.min())
+    width = int(np.ptp(lengths)) // _LENGTH_BANDS + 1
+    counts = np.bincount((lengths - least) // width).tolist()
+    starts = range(least, least + width * len(counts), width)
+    labels = [f"{start}-{start + width - 1}" if width > 1 else str(start) for start in starts]
+    return dict(zip(labels, counts, strict=True))

@@ -1,0 +1,1 @@
+"""Rasters, masks and archives as they lie on disk."""

@@ -1,0 +1,186 @@
+"""What a dataset's mask codes mean. It is settled once, from all the masks together."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from changewise.data_modules.config import LabelConfig
+from changewise.data_modules.files.folders import name_some
+from changewise.data_modules.files.mask_codes import (
+    BLANK,
+    COLOUR,
+    brightness,
+    parse_code,
+    show_code,
+)
+from changewise.data_modules.limits import MAX_CLASSES
+from changewise.errors import ChangewiseError
+from changewise.records import IGNORE, Problem
+
+#: This many levels or more are noise or blur if two of them are as close as this.
+_SOFT_LEVELS, _NOISE_STEP = 5, 4
+#: In-between pixels are slips, not a class, below this share of the rarer class, or this count.
+_SLIP_SHARE, _SLIP_PIXELS = 0.001, 4
+#: Edges take up no more than this share of all pixels.
+_EDGE_SHARE = 0.25
+_MAX_SHOWN = 12
+
+
+@dataclass
+class Census:
+    """How many pixels hold each code, a file where each occurs, and the declared nodata values."""
+
+    pixels: Counter[int] = field(default_factory=Counter)
+    files: dict[int, Path] = field(default_factory=dict)
+    nodata: set[int] = field(default_factory=set)
+    #: Files that hold 1 and nothing brighter, which a cut at 128 would read as unchanged.
+    faint: list[Path] = field(default_factory=list)
+    #: Pixels with both a darker and a brighter neighbour, as on a blurred edge.
+    slopes: int = 0
+
+    def add(self, path: Path, codes: np.ndarray) -> None:
+        if codes.min() >= 0 and codes.max() < 2**16:
+            counts = np.bincount(codes.ravel())
+            found, counts = np.flatnonzero(counts), counts[counts > 0]
+        else:
+            found, counts = np.unique(codes, return_counts=True)
+        if found[-1] == 1 and path.suffix.lower() not in (".jpg", ".jpeg"):
+            self.faint.append(path)
+        if len(found) > 2:
+            levels = brightness(codes) if found[-1] >= COLOUR else codes
+            levels, around = levels.astype(np.float32), np.ones((3, 3), np.uint8)
+            darkest, brightest = cv2.erode(levels, around), cv2.dilate(levels, around)
+            self.slopes += int(np.count_nonzero((darkest < levels) & (levels < brightest)))
+        for code, count in zip(found.tolist(), counts.tolist(), strict=True):
+            self.pixels[code] += count
+            self.files.setdefault(code, path)
+
+
+@dataclass(frozen=True)
+class MaskEncoding:
+    """`table` gives a code's class, or `IGNORE`. Other codes are change from `cut`, if set.
+
+    `listed` are the codes that the config gave classes. With `whole_cover`, no code means
+    "unchanged": the maps give land cover everywhere, and change is where the dates differ.
+    """
+
+    table: Mapping[int, int]
+    cut: int | None = None
+    names: tuple[str, ...] = ("unchanged", "changed")
+    listed: frozenset[int] = frozenset()
+
+    @property
+    def whole_cover(self) -> bool:
+        return 0 not in self.table.values() and self.cut is None
+
+    def decode(self, codes: np.ndarray, path: Path) -> np.ndarray:
+        """Map (H, W) codes to uint8 classes, with 0 for unchanged."""
+        classes = np.full(codes.shape, -1, np.int16)
+        if self.cut is not None:
+            classes[:] = (brightness(codes) if codes.max() >= COLOUR else codes) >= self.cut
+        for code, number in self.table.items():
+            classes[codes == code] = number
+        if classes.min() < 0:
+            raise _unlisted({int(codes[classes < 0][0]): path})
+        return classes.astype(np.uint8)
+
+
+def listed_codes(config: LabelConfig) -> dict[int, int]:
+    """The class, or `IGNORE`, of each code that the config names."""
+    groups = [*enumerate((config.classes or {}).values()), (IGNORE, config.ignore or [])]
+    table: dict[int, int] = {}
+    for number, codes in groups:
+        for code in map(parse_code, codes):
+            if table.setdefault(code, number) != number:
+                raise ChangewiseError(f"data.labels lists {show_code(code)} twice. Remove one.")
+    return table
+
+
+def settle_encoding(config: LabelConfig, census: Census) -> tuple[MaskEncoding, list[Problem]]:
+    """Read the config's table or, with none, find the one binary reading that the codes allow."""
+    table = {BLANK: IGNORE} | listed_codes(config)
+    if config.classes:
+        table = dict.fromkeys(census.nodata, IGNORE) | table
+        if unlisted := {code: path for code, path in census.files.items() if code not in table}:
+            raise _unlisted(unlisted)
+        return MaskEncoding(table, None, tuple(config.classes), frozenset(table)), []
+    pixels = {code: count for code, count in census.pixels.items() if code not in table}
+    problems = []
+    for code in (census.nodata & pixels.keys()) if config.ignore is None else ():
+        is_class = code in (0, 1) or len(pixels) <= 2
+        if not (is_class or (code == max(pixels) and _soft_cut(pixels, census))):
+            table[code] = IGNORE
+            del pixels[code]
+        else:
+            message = (
+                f"The masks declare {code} as nodata, which would leave them one class, so it is "
+                f"read as a class. If it does mean unlabelled, set data.labels.ignore={code}."
+            )
+            problems.append(Problem("mask_encoding", message, serious=False))
+    if len(pixels.keys() - {0}) <= 1:
+        changed = pixels.keys() - {0}
+        cut = 128 if changed == {255} else None
+        return MaskEncoding({0: 0, **dict.fromkeys(changed, 1), **table}, cut), problems
+    if (cut := _soft_cut(pixels, census)) is None:
+        raise _ambiguous(sorted(pixels), census)
+    message = (
+        f"The masks have soft edges ({len(pixels):,} values), so {cut} and above is change. "
+        "To read them otherwise, set data.labels.classes."
+    )
+    return MaskEncoding(table, cut), [*problems, Problem("soft_masks", message, serious=False)]
+
+
+def _soft_cut(pixels: Mapping[int, int], census: Census) -> int | None:
+    """Half of the full value, if the codes are two classes and the blur between them."""
+    codes = np.array(sorted(pixels))
+    levels, counts = brightness(codes), np.array([pixels[code] for code in codes])
+    top = 255 if levels.max() <= 255 else 65535
+    if levels.min() >= 32 or levels.max() <= 0.75 * top or census.faint:
+        return None
+    edges = _EDGE_SHARE * counts.sum()
+    mid_tones = counts[(levels > top / 8) & (levels < 7 * top / 8)].sum()
+    if mid_tones > max(edges, counts[levels > 0].sum() / 2):
+        return None  # A picture.
+    if codes.max() >= COLOUR:
+        return top // 2 + 1 if len(codes) > 64 else None  # Colour tables are short.
+    between = counts[(levels > 0) & (levels < levels.max())].sum()
+    slips = between <= max(_SLIP_PIXELS, _SLIP_SHARE * counts[[0, -1]].min()) and 1 not in pixels
+    noisy = len(codes) >= _SOFT_LEVELS and np.diff(levels).min() <= _NOISE_STEP
+    thin = between <= edges and census.slopes >= 0.8 * between
+    # Small class numbers, with one far value for "ignore", are neither.
+    return top // 2 + 1 if slips or (levels[-2] > 32 and (noisy or thin)) else None
+
+
+def _ambiguous(codes: list[int], census: Census) -> ChangewiseError:
+    shown = [show_code(code) for code in codes]
+    values = name_some(shown, _MAX_SHOWN)
+    found = f"The masks hold the values {values}, which have no one clear meaning."
+    rarest = min(codes, key=census.pixels.__getitem__)
+    example = f" For example, {census.files[rarest]} holds {show_code(rarest)}."
+    if codes == [0, 1, 255]:
+        return ChangewiseError(
+            f"{found}{example} If 255 means unlabelled, set data.labels.ignore=255. If some masks "
+            "are 0/1 and others 0/255, set 'data.labels.classes={unchanged:0,changed:[1,255]}'."
+        )
+    if len(codes) > MAX_CLASSES:
+        return ChangewiseError(f"{found}{example} They look like pictures. Check which are masks.")
+    commonest = show_code(max(codes, key=census.pixels.__getitem__))
+    others = [code for code in shown if code != commonest][: 3 if shown[_MAX_SHOWN:] else None]
+    named = ",".join(f"class{i}:{code}" for i, code in enumerate(others, start=1))
+    return ChangewiseError(
+        f"{found}{example} Name each one, the unchanged class first, as in "
+        f'"data.labels.classes={{unchanged:{commonest},{named}}}". A class can take a list of '
+        "values, and data.labels.ignore takes those that mean unlabelled."
+    )
+
+
+def _unlisted(files: Mapping[int, Path]) -> ChangewiseError:
+    found = name_some([f"{show_code(code)} in {path}" for code, path in files.items()], 3)
+    return ChangewiseError(
+        f"The masks hold values with no class: {found}. "
+        "Add them to data.labels.classes or data.labels.ignore."
+    )

@@ -1,0 +1,1 @@
+"""A dataset as one table of files and texts."""

@@ -1,0 +1,1 @@
+"""Run folders and checkpoints, and opening whatever a user points at."""

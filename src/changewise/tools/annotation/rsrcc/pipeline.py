@@ -1,0 +1,187 @@
+"""From a pair's candidate regions, through screening and the judge, to questions."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, zip_longest
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from changewise.language import claims
+from changewise.language.phrases import place_phrase
+from changewise.tools.annotation.calls import Call, Speakers
+from changewise.tools.annotation.checks import vet
+from changewise.tools.annotation.forms import Exchange
+from changewise.tools.annotation.prompts import Prompts
+from changewise.tools.annotation.rsrcc import judging
+from changewise.tools.annotation.rsrcc.candidates import candidates, named_in, negatives
+from changewise.tools.annotation.rsrcc.examples import HIGHEST, Example, side_by_side
+from changewise.tools.annotation.rsrcc.questions import closed_questions, statement
+from changewise.tools.annotation.rsrcc.regions import Event, Region, crop
+from changewise.tools.annotation.rsrcc.screening import Screener, Screening
+from changewise.tools.annotation.rules import rule_captions
+from changewise.tools.annotation.texts import Finding, Outcome, Text
+from changewise.tools.annotation.views import View
+from changewise.tools.chat import Image, Request
+
+#: A model sees this much around a region, and the judge this many examples.
+_CONTEXT, _SHOWN = 0.5, 3
+#: Without given examples, this many are gathered from at most that many training pairs.
+_GATHERED, _GATHERED_FROM = 16, 50
+
+
+class Rsrcc:
+    def __init__(
+        self,
+        prompts: Prompts,
+        subject: str,
+        screener: str,
+        examples: Sequence[Example] | None,
+        training: Iterable[View],
+    ) -> None:
+        self._prompts, self._subject, self._training = prompts, subject, training
+        self._screener = Screener(screener, prompts)
+        self._thing = named_in(subject, prompts.classes)
+        self._usual_thing = self._thing or next(iter(prompts.classes))
+        self._examples, self._vectors = examples, np.empty(0)
+        self._lock = threading.Lock()
+
+    def annotate(self, view: View, speakers: Speakers) -> Outcome:
+        found = [
+            self._examine(view, region, f"{view.id}/region_{number}", speakers)
+            for number, region in enumerate(candidates(view, self._thing), start=1)
+        ]
+        changes = [finding for finding in found if finding.passed]
+        cells = negatives(view, len(changes) if view.facts.changed else 1)
+        texts = rule_captions(view.id, view.facts, self._subject)
+        if view.predictor:  # The rules are only as true as the mask.
+            guessed = {"origin": "model", "model": view.predictor}
+            texts = [text.model_copy(update=guessed) for text in texts]
+        for number, (change, cell) in enumerate(zip_longest(changes, cells), start=1):
+            # An unchanged cell is asked what was asked of a change, and so gives nothing away.
+            asked: Event = (change.event if change else None) or "appeared"
+            if change:
+                texts += self._questions(view, change, asked, speakers)
+            if cell:
+                thing = (change.thing if change else None) or self._usual_thing
+                found.append(still := self._confirm(view, cell, f"{view.id}/still_{number}", thing))
+                texts += self._questions(view, still, asked, speakers) if still.passed else []
+        return Outcome(texts=texts, regions=found)
+
+    def plan(self, view: View) -> list[Call]:
+        regions = [region for region in candidates(view, self._thing) if not region.fault]
+        readings = [judging.Reading(event="altered", evidence="word " * 15)] * judging.READINGS
+        calls, thing = [], self._usual_thing
+        for region in regions:
+            crops = _crops(view, region)
+            examples = [Example(crops, statement(thing, "altered"), HIGHEST)] * _SHOWN
+            proposing = judging.proposing(self._prompts, thing, crops)[0]
+            marking = judging.marking(self._prompts, thing, crops, readings, examples)[0]
+            calls += [Call("writer", proposing, 110), Call("judge", marking, 25)]
+        for region in (*regions, *negatives(view, len(regions) if view.facts.changed else 1)):
+            finding = _finding(view, region, "").model_copy(update={"thing": thing})
+            calls.append(Call("writer", self._asking(view, finding, "altered")[0], 50))
+        return calls
+
+    def _examine(self, view: View, region: Region, name: str, speakers: Speakers) -> Finding:
+        finding = _finding(view, region, name).after("filters", region.fault)
+        if region.fault:
+            return finding
+        seen = self._screen(view, region)
+        finding = finding.after("screening", seen.fault, **self._record(seen))
+        if seen.is_clear:
+            return finding.model_copy(update={"event": seen.event})
+        if seen.fault:
+            return finding
+        examples = self._nearest(seen.vectors, view.id)
+        return judging.best_of_n(finding, _crops(view, region), examples, self._prompts, speakers)
+
+    def _confirm(self, view: View, cell: Region, name: str, thing: str) -> Finding:
+        """Labels miss changes, so a cell that clearly looks changed is no negative."""
+        seen = self._screener.screen(view.before, view.after, cell.box, thing)
+        reason = "looks changed" if seen.is_clear else None
+        return _finding(view, cell, name).after("screening", reason, **self._record(seen))
+
+    def _screen(self, view: View, region: Region) -> Screening:
+        seen = self._screener.screen(view.before, view.after, region.box, region.thing)
+        # Graded labels, such as damage, mark objects that are there on both dates.
+        is_graded = view.maps is not None and view.maps.shape[-1] == 1
+        return seen.weighed(region.event, is_graded)
+
+    def _record(self, seen: Screening) -> dict[str, Any]:
+        kept = {"thing": seen.thing, "ranks": seen.ranks, "gain": round(seen.gain, 4)}
+        return {"screener": self._screener.name, **kept}
+
+    def _nearest(self, vectors: np.ndarray, pair: str) -> list[Example]:
+        with self._lock:
+            if self._examples is None:
+                self._examples = list(islice(self._gather(), _GATHERED))
+            examples = self._examples
+            if not len(self._vectors):
+                self._vectors = np.array([self._screener.embed(e.crops) for e in examples])
+        order = sorted(range(len(examples)), key=lambda i: -np.vdot(self._vectors[i], vectors))
+        return [examples[i] for i in order if examples[i].pair != pair][:_SHOWN]
+
+    def _gather(self) -> Iterator[Example]:
+        """A clear change and an unchanged cell from each pair, under one statement."""
+        for view in islice(self._training, _GATHERED_FROM):
+            regions = (region for region in candidates(view, self._thing) if not region.fault)
+            for region in regions:
+                if (seen := self._screen(view, region)).is_clear:
+                    said = statement(seen.thing, seen.event)
+                    yield Example(_crops(view, region), said, HIGHEST, view.id)
+                    for cell in negatives(view, 1):
+                        yield Example(_crops(view, cell), said, 1, view.id)
+                    break
+
+    def _questions(
+        self, view: View, finding: Finding, asked: Event, speakers: Speakers
+    ) -> list[Text]:
+        assert finding.event
+        blank = Text(id="", pair=view.id, text="", region=finding.id, box=finding.box)
+        source = blank.model_copy(update={"model": finding.judge or finding.screener})
+        request, version = self._asking(view, finding, finding.event)
+        reply = speakers.writer.ask(request)
+        own = {"id": f"{finding.id}/open", "kind": "description"}
+        own |= {"model": speakers.writer.name, "prompt": version}
+        if reply.value is None:
+            written = blank.after("reply", "unreadable reply", detail=reply.text, answer="", **own)
+        else:
+            written = blank.after(
+                "reply", text=reply.value.question, answer=reply.value.answer, **own
+            )
+            written = _fitted(next(vet([written], None, "")), finding)
+        return [*closed_questions(finding, asked, source), written]
+
+    def _asking(self, view: View, finding: Finding, event: Event) -> tuple[Request[Exchange], str]:
+        assert finding.thing
+        values = {"thing": finding.thing, "event": event, "place": finding.place}
+        prompt = self._prompts.render("region", finding=statement(finding.thing, event), **values)
+        picture = Image.from_array(side_by_side(_crops(view, finding)))
+        return prompt.asking([picture], Exchange, creative=True), prompt.version
+
+
+def _finding(view: View, region: Region, name: str) -> Finding:
+    known = {key: getattr(region, key) for key in ("box", "area", "place", "thing", "event")}
+    return Finding(id=name, pair=view.id, **known)
+
+
+def _crops(view: View, region: Region | Finding) -> tuple[np.ndarray, np.ndarray]:
+    """Around an unchanged cell there may be change, so it gets no margin."""
+    margin = _CONTEXT if region.area else 0
+    return crop(view.before, region.box, margin), crop(view.after, region.box, margin)
+
+
+def _fitted(text: Text, finding: Finding) -> Text:
+    """A model in training sees no crop, so an open question must name its region's place."""
+    if not text.passed:
+        return text
+    place = claims.read_place(text.text)
+    if place not in (None, finding.place):
+        return text.after("rules", "names another place")
+    if claims.read_whether(text.answer or "") == (finding.event == "unchanged"):
+        return text.after("rules", "contradicts the finding")
+    where = place_phrase(finding.place, Random(finding.id))
+    located = f"In the {where}, {text.text[:1].lower()}{text.text[1:]}"
+    return text if place else text.model_copy(update={"text": located})
