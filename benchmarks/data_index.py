@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from PIL import Image
 
-from changewise.config.overrides import compose
+from changewise.config.composition import compose
 from changewise.data_modules.checks.leakage import find_copies
 from changewise.data_modules.checks.survey import all_pairs, survey
 from changewise.data_modules.corpus import parse_data_config, read_corpus

@@ -17,12 +17,13 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from changewise.config.overrides import compose
+from changewise.config.composition import compose
 from changewise.models.base import ChangeModel, Normalisation
-from changewise.models.folder import Blueprint, parse_model_config
+from changewise.models.blueprint import Blueprint
+from changewise.models.configs import parse_model_config
 from changewise.models.precision import Hardware
 from changewise.models.text.vocabulary import Vocabulary
-from changewise.training.budget import rate_factor
+from changewise.training.callbacks.schedule import rate_factor
 
 PRESETS = ("changeformer", "change3d", "change3d_caption", "fc_siam_diff", "siamese_resnet")
 SIDE = 64
@@ -81,7 +82,7 @@ def overfit(preset: str, data: Path, steps: int, lr: float) -> tuple[ChangeModel
         optimizer.param_groups[0]["lr"] = lr * rate_factor(step / steps, 0.05)
         optimizer.zero_grad()
         outputs = model(*dates, [[caption] for caption in captions])
-        if (losses := outputs.caption_losses) is None:
+        if (losses := outputs.losses.get("caption")) is None:
             losses = model.mask_losses(outputs, masks, None, values["loss"]["dice"])
         losses.mean().backward()
         optimizer.step()

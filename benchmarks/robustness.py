@@ -18,7 +18,7 @@ import torch
 from scipy.stats import bootstrap
 
 from changewise.cli.scoring_job import ScoringJob
-from changewise.data_modules.sampling.batches import evaluation_steps
+from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.language import claims
 from changewise.language.answers import answer
@@ -107,7 +107,7 @@ def measure(run: Path, split: str, outcomes: Outcomes) -> None:
         has_data = ~(before + after)[:, 0].isnan().numpy()
         return [replace(x, mask=x.mask & valid) for x, valid in zip(found, has_data, strict=True)]
 
-    for batch in (b for step in evaluation_steps(list(tiles.values()), config) for b in step):
+    for batch in (b for step in evaluation_loader(list(tiles.values()), config) for b in step):
         asked = [questions_of(tiles[key], split, config.subject) for key in batch.ids]
         real = predict(batch.before, batch.after, [[q.text for q in row] for row in asked])
         rngs = [Random(key) for key in batch.ids]

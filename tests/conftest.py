@@ -75,15 +75,9 @@ def quick():
 
 @pytest.fixture(scope="session")
 def configure():
-    from changewise.config.overrides import compose, split_overrides
-    from changewise.config.schema import RunConfig
+    from changewise import compose
 
-    def configure(*words):
-        values = compose(split_overrides(words))
-        del values["run_dir"], values["resume"]
-        return RunConfig.from_plain(values)
-
-    return configure
+    return lambda *words: compose(words)
 
 
 @pytest.fixture

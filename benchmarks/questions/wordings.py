@@ -15,7 +15,7 @@ from statistics import fmean
 import torch
 
 from changewise.cli.scoring_job import ScoringJob
-from changewise.data_modules.sampling.batches import evaluation_steps
+from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.language.scope import Gate
 from changewise.metrics.text_tallies import is_correct
 
@@ -27,7 +27,7 @@ def measure(run: Path, split: str, outcomes: dict[str, list[bool]]) -> None:
     data, model, hardware = job.load(job.tasks), job.build_model(), job.devices.hardware()
     tiles = {tile.id: tile for tile in data.split(split)}
     model.caption_head = None
-    steps = evaluation_steps(list(tiles.values()), data.main.config)
+    steps = evaluation_loader(list(tiles.values()), data.main.config)
     for batch in (batch for step in steps for batch in step):
         rows = [
             [

@@ -8,15 +8,14 @@ from random import Random
 import torch
 from torch import nn
 
-from changewise.config.overrides import compose, split_overrides
+from changewise import compose
 from changewise.config.schema import RunConfig
 from changewise.data_modules.sampling.batches import Batch
 from changewise.models.base import ChangeModel, Normalisation
-from changewise.models.folder import Blueprint
+from changewise.models.blueprint import Blueprint
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
 from changewise.models.text.vocabulary import Vocabulary
-from changewise.training.losses import count_units, task_losses
 from changewise.training.optimizer import make_optimizer, set_rates
 
 MASK_ONLY = ("loss.weights.caption=0", "loss.weights.qa=0")
@@ -61,15 +60,15 @@ class Trainee:
     batch: Batch
 
     def __post_init__(self) -> None:
+        self.model.dice_weight = self.config.loss.dice
         self.optimizer = make_optimizer(self.model, nn.Module(), self.config.optimizer)
         # At a rate of zero the work is the same, and every contender keeps the same weights.
         set_rates(self.optimizer.param_groups, self.config.optimizer.lr, 0.0)
-        self.units = count_units([self.batch])
 
     def backward(self) -> torch.Tensor:
         with self.hardware.autocast():
-            losses = task_losses(self.model, self.batch, self.units, self.config.loss.dice)
-        loss = torch.stack(list(losses.values())).sum()
+            losses = self.model(self.batch.before, self.batch.after, **self.batch.labels).losses
+        loss = torch.stack([each.mean() for each in losses.values()]).sum()
         loss.backward()
         return loss.detach()
 
@@ -116,12 +115,8 @@ class Workload:
             if any(word.startswith("model=") for word in overrides)
             else (*self.joint, *_AS_PLAIN)
         )
-        values = compose(split_overrides(["data=generated", *own, *overrides]))
-        del values["run_dir"], values["resume"]
-        config, hardware = (
-            RunConfig.from_plain(values),
-            Hardware.choose(self.accelerator, precision),
-        )
+        config = compose(["data=generated", *own, *overrides])
+        hardware = Hardware.choose(self.accelerator, precision)
         rng = Random(1)
         texts = [_sentence(rng, CAPTION_WORDS) for _ in range(200)]
         vocabulary = Vocabulary.learn(texts, config.model.vocabulary_size)

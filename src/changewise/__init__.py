@@ -6,16 +6,31 @@ from typing import Any
 from changewise.errors import ChangewiseError
 
 __version__ = "0.1.0"
-__all__ = ["ChangewiseError", "Model", "Result", "load"]
+__all__ = [
+    "ChangewiseError",
+    "DataModule",
+    "Model",
+    "Result",
+    "TrainingModule",
+    "compose",
+    "load",
+]
 
-#: These bring in torch, so each is imported when it is first used. __init__.pyi has their types.
-_LAZY = {"load": "model", "Model": "model", "Result": "result"}
+#: These are slow to import, so each is imported when it is first used. __init__.pyi has their types.
+_LAZY = {
+    "compose": "config.api",
+    "DataModule": "data_modules.module",
+    "TrainingModule": "training.module",
+    "load": "inference.model",
+    "Model": "inference.model",
+    "Result": "inference.result",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.inference.{_LAZY[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

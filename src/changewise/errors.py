@@ -15,6 +15,10 @@ class MissingLabels(ChangewiseError):
     """A task has no labels. The data may be sound for the other tasks."""
 
 
+class SharedError(ChangewiseError):
+    """Raised on every rank at once, so that only rank zero needs to report it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Name the choice that a mistyped word most resembles, or else all of them."""
     options = sorted(choices)

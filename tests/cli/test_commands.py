@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from changewise.config.catalogue import GROUPS, choices
-from changewise.config.overrides import compose
+from changewise.config.composition import compose
 from changewise.models import pretrained
 
 DESIGNED_SCORES = {
@@ -36,6 +36,19 @@ def test_every_shipped_config_is_valid(configure, group, choice):
         (["modle=tiny"], "Did you mean model?"),
         (["model=tyny"], "Did you mean tiny?"),
         (["+trainer.foo=1"], "trainer.foo is not a setting"),
+        (["trainer.profiler=simple"], "takes a plus sign: +trainer.profiler=VALUE"),
+        (["+trainer.fast_dev_rnu=true"], "Did you mean fast_dev_run?"),
+        (["+trainer.profiler=simpel"], "Lightning refuses the keys under trainer"),
+        (["+trainer.callbacks=[]"], "+callbacks.NAME._target_=CLASS"),
+        (["+callbacks.mine.every=2"], "Name its class in _target_"),
+        (["+callbacks.mine._target_=no.Such"], "callbacks.mine: Error locating target 'no.Such'"),
+        (["+callbacks.mine._target_=builtins.dict"], "gives a dict. Name a Callback"),
+        (["+logger.mine._target_=builtins.dict"], "gives a dict. Name a Logger"),
+        (["+loss.weights.captoin=1"], "Did you mean caption?"),
+        (["+optimizer.lr.haeds=1"], "optimizer.lr.haeds is the lr_group of no part"),
+        (["optimizer.muon=[lm]"], "Did you mean llm?"),
+        (["model.encoder.tune=full", "model.encoder.lora.dropout=0.1"], "need tune=lora"),
+        (["data.augment.extra=[{_target_:albumentations.Transpose,p:1}]"], "p below 1"),
         (["seed"], "Write key=value"),
         (["seed=1,2"], "several values"),
         (["data.batch_size=0"], "data.batch_size=0 is not valid"),
@@ -47,7 +60,7 @@ def test_every_shipped_config_is_valid(configure, group, choice):
         (["model.caption.heads=5"], "multiple of heads=5"),
         (["model=null"], "model=null is unknown"),
         (["optimizer.lr=fast"], "as in optimizer.lr.KEY=VALUE"),
-        (["loss.weights=2"], "loss.weights.KEY=VALUE, with one of: mask, caption, qa."),
+        (["loss.weights=2"], "as in loss.weights.KEY=VALUE"),
         (["optimizer.lr=1e-3,1e-4", "-m"], "optimizer.lr is a section"),
         (["model=dino"], "DIR/model/dino.yaml, with --config-dir DIR"),
         (["data.reader=changewise_mine"], "Leave out the prefix: data.reader=mine"),

@@ -8,11 +8,23 @@ import sys
 from collections import defaultdict
 
 import pytest
+import yaml
 
 from changewise.cli import build_parser
-from changewise.config.catalogue import CONF, GROUPS, every_key, refuse_misspelt
+from changewise.config.catalogue import CONF, GROUPS, flatten
 
 PARSER = build_parser()
+
+
+def every_key():
+    """The groups, and each key that some file sets."""
+    keys = set(GROUPS)
+    for path in CONF.rglob("*.yaml"):
+        text = path.read_text(encoding="utf-8")
+        at_top = path.parent == CONF or text.startswith("# @package _global_")
+        content = yaml.safe_load(text)
+        keys |= {key for key, _ in flatten(content, "" if at_top else f"{path.parent.name}.")}
+    return keys
 
 
 def walk(command):
@@ -96,12 +108,20 @@ def test_numbers_and_paths_are_taken_as_people_type_them(monkeypatch, tmp_path):
     assert (found.before.name, found.out) == ("~a.tif", tmp_path / "o")
 
 
-def test_help_a_misspelt_key_and_a_missing_image_import_nothing_slow():
+def test_help_a_mistake_in_the_config_and_a_missing_image_import_nothing_slow():
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "hydra", "numpy"]))
+sys.modules.update(dict.fromkeys(["torch", "pytorch_lightning", "transformers"]))
 from changewise.cli import main
 assert main(["train", "trainer.max_step=3"]) == 2
+for mistake in [
+    "data.batch_size=0", "model.caption.dropout=2", "model.encoder.lora.rank=0",
+    "optimizer.warmup=3", "evaluation.beams=0", "+trainer.fast_dev_rnu=true",
+    "data=folder data.root=x data.crop=1", "data=jl1 data.val_fraction=1",
+    "model=changeformer model.mask.width=0",
+]:
+    assert main(["train", *mistake.split()]) == 2, mistake
+assert main(["train", "model=vlm", "--cfg", "job"]) == 0
 assert main(["predict", "run", "absent.tif", "absent.tif", "--out", "out"]) == 2
 main(["train", "--help"])
 """
@@ -109,17 +129,3 @@ main(["train", "--help"])
     assert done.returncode == 0, done.stderr
     assert "Did you mean trainer.max_steps?" in done.stderr
     assert "absent.tif does not exist" in done.stderr
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [
-        ["trainer.max_steps", "model"],
-        ["+data@mix.aerial", "mix.aerial.roots"],
-        ["model.qa.options.hidden_sizes"],
-        ["+data.labels.classes", "data.labels.classes.watter"],
-        ["~trainer.max_step"],
-    ],
-)
-def test_the_quick_check_leaves_doubtful_keys_to_the_composed_config(keys):
-    assert refuse_misspelt(keys) is None

@@ -1,7 +1,9 @@
 import itertools
 import multiprocessing
+import runpy
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +18,6 @@ from changewise.data_modules.files.images import Decoder, Pixels
 from changewise.data_modules.files.mask_encoding import MaskEncoding
 from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling.augment import Augment, Sample, crop
-from changewise.data_modules.sampling.batches import training_steps
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.splits import carve
 from changewise.errors import ChangewiseError
@@ -24,6 +25,8 @@ from changewise.language.claims import read_place, read_whether
 from changewise.language.facts import mask_facts
 from changewise.language.rules import _candidates, write_captions
 from changewise.records import TASKS, Pair
+
+training_steps = runpy.run_path(str(Path(__file__).with_name("endless.py")))["training_steps"]
 
 
 def marked(caption, shape=(12, 12), bands=3):

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 from PIL import Image
 
-from changewise.config.overrides import compose
+from changewise.config.composition import compose
 from changewise.data_modules.corpus import parse_data_config, read_corpus
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS, Window

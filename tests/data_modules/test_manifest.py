@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from changewise.config.overrides import compose
+from changewise.config.composition import compose
 from changewise.data_modules.annotations import documents
 from changewise.data_modules.manifests.table import find_manifest, read_manifest, write_manifest
 from changewise.data_modules.readers import folder

@@ -1,8 +1,10 @@
 """Fractions of the real pairs, and other people's synthetic sets mixed in."""
 
+import runpy
 import shutil
 from functools import cache
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,22 +12,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from changewise.config.overrides import compose, set_values, split_overrides
+from changewise.config.composition import compose, set_values
+from changewise.config.overrides import split_overrides
 from changewise.data_modules.checks.check import check
 from changewise.data_modules.checks.imprints import Hasher
+from changewise.data_modules.config import parse_datasets
 from changewise.data_modules.generated import write_scenes
 from changewise.data_modules.manifests.table import write_manifest
-from changewise.data_modules.mixture import (
-    SYNTHETIC_NOTE,
-    WeightedTiles,
-    load_mixture,
-    parse_datasets,
-)
-from changewise.data_modules.sampling.batches import training_steps
+from changewise.data_modules.mixture import SYNTHETIC_NOTE, WeightedTiles, load_mixture
 from changewise.data_modules.sampling.stream import Stream
 from changewise.data_modules.synthetic import RECORD, Origin, Record
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS, Pair
+
+training_steps = runpy.run_path(str(Path(__file__).with_name("endless.py")))["training_steps"]
 
 
 def write_pairs(root, count, seed, changed=255):
@@ -106,8 +106,8 @@ def test_the_ratio_is_exact_on_any_number_of_ranks(load, foreign, ratio, size):
 
     def drawn(ranks):
         """The ids in each of five steps, over all ranks. A rank may have no pair."""
-        shares = (range(rank, size, ranks) for rank in range(ranks))
-        loaders = [training_steps(sources, size, data.main.config, 0, 0, own) for own in shares]
+        config = data.main.config
+        loaders = [training_steps(sources, size, config, 0, 0, i, ranks) for i in range(ranks)]
         steps = islice(zip(*loaders, strict=True), 5)
         return [sorted(key for part in step for b in part for key in b.ids) for step in steps]
 

@@ -9,7 +9,7 @@ from functools import cache
 
 import pytest
 
-from changewise.config.overrides import compose
+from changewise.config.composition import compose
 from changewise.errors import ChangewiseError
 from changewise.language.claims import check_for, read_choice
 from changewise.records import TASKS

@@ -1,8 +1,10 @@
 import itertools
 import json
 import re
+import runpy
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -16,7 +18,6 @@ from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.files.mask_encoding import MaskEncoding
 from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling import zero_shot
-from changewise.data_modules.sampling.batches import training_steps
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.language import claims
 from changewise.language.facts import mask_facts
@@ -26,6 +27,8 @@ from changewise.language.premises import deny
 from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
 from changewise.records import Caption, Pair, Question
+
+training_steps = runpy.run_path(str(Path(__file__).with_name("endless.py")))["training_steps"]
 
 NEW_HOUSES = Question("1", "Where are the new houses?", "They stand by the pond.")
 OLD_ROAD = Question("2", "Was there a road in the earlier image?", "yes")
@@ -202,5 +205,5 @@ def test_at_jl1_s_shape_no_text_is_cut_and_small_changes_reach_the_words(cli, tm
     ]
     truth, texts = torch.from_numpy(mask)[None].byte(), ([["a"]], [[("Where?", "a")]])
     changed, same = model(*dates, *texts, truth), model(dates[0], dates[0], *texts, 0 * truth)
-    assert abs(changed.caption_losses - same.caption_losses) > 1e-3
-    assert abs(changed.qa_losses - same.qa_losses) > 1e-3
+    assert abs(changed.losses["caption"] - same.losses["caption"]) > 1e-3
+    assert abs(changed.losses["qa"] - same.losses["qa"]) > 1e-3

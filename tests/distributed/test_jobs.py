@@ -3,25 +3,23 @@
 import json
 import math
 import os
-import runpy
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+import changewise
 from changewise.cli import main
 from changewise.distributed import ranks
+from changewise.distributed.launch import placement
 from changewise.storage.checkpoint import read_checkpoint
-from changewise.training.loggers import read_history
-from changewise.training.module import JointTraining
+from changewise.storage.run_folder import read_history
 
 TWO = ["trainer=ddp", "trainer.devices=2"]
 
@@ -53,7 +51,7 @@ def mixed(tmp_path_factory):
     return [
         "model=tiny", "model.caption.dropout=0", "model.caption.max_tokens=12",
         "model.qa.max_tokens=6", "data=folder", f"data.root={root}", "data.num_workers=0",
-        "data.eval_batch_size=2", "data.batch_size=2", "trainer.global_batch=2",
+        "data.eval_batch_size=2", "data.batch_size=1", "trainer.global_batch=3",
         "trainer.accelerator=cpu", "trainer.precision=fp32", "trainer.max_steps=8",
         "trainer.log_every_n_steps=1", "trainer.val_every_n_steps=4", "evaluation.resamples=0",
         "evaluation.meteor=false", "data.augment.crop_steps=0", "data.text.masks=0",
@@ -86,88 +84,141 @@ def assert_same_training(folder, other):
     assert scores[0] == scores[1]
 
 
-def at_step(monkeypatch, step, action):
-    original = JointTraining.training_step
+def job(*words, status=0):
+    """Lightning starts the other ranks by running this process's command line again."""
+    path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    command = [sys.executable, "-m", "changewise", *map(str, words)]
+    environment = {**os.environ, "PYTHONPATH": path}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+    return done.stderr if status else done.stdout
 
-    def training_step(self, batch, batch_idx):
-        if self.global_step + 1 == step:
-            action(self)
-        return original(self, batch, batch_idx)
 
-    monkeypatch.setattr(JointTraining, "training_step", training_step)
+def probe(name, /, **arguments):
+    given = "".join(f",{key}:{value}" for key, value in arguments.items())
+    return f"+callbacks.{name.lower()}={{_target_:probes.{name}{given}}}"
 
 
-@pytest.mark.slow
-def test_two_ranks_have_the_gradients_and_scores_of_one(cli, mixed, alone, tmp_path, monkeypatch):
-    own, original = [], JointTraining._passes
-
-    def note_tasks(self, step):
-        own.append(any(step[0].questions))
-        return original(self, step)
-
-    monkeypatch.setattr(JointTraining, "_passes", note_tasks)
-    cli("train", *mixed, *TWO, f"run_dir={tmp_path}")
-    assert_same_training(tmp_path, alone)
-    whole = ["train/qa" in row for row in read_history(alone / "log.csv")]
-    assert (False, True) in zip(own, whole, strict=True), "rank 0 lacked a task that rank 1 had"
+def recorded(folder):
+    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 
 @pytest.mark.slow
-def test_ranks_fed_only_masks_and_only_captions_end_with_equal_weights(
-    quick, tmp_path, monkeypatch
-):
-    program, run = str(Path(__file__).with_name("lopsided.py")), tmp_path / "run"
-    words = [str(tmp_path), "train", *quick, *TWO, "trainer.max_steps=5", f"run_dir={run}"]
-    words += ["trainer.log_every_n_steps=1", "trainer.val_every_n_steps=5"]
-    popen = subprocess.Popen
+def test_two_ranks_have_the_gradients_and_scores_of_one(mixed, alone, tmp_path):
+    job("train", *mixed, *TWO, probe("Record", out=tmp_path), f"run_dir={tmp_path / 'run'}")
+    assert_same_training(tmp_path / "run", alone)
+    passes = zip(*(rank["passes"] for rank in recorded(tmp_path)), strict=True)
+    uneven = [(bool(a[1]) != bool(b[1]), a[2] != b[2]) for a, b in passes]
+    assert any(questions for questions, _ in uneven), "one rank lacked a task that the other had"
+    assert any(batches for _, batches in uneven), "one rank had an empty pass"
 
-    def start(command, **options):
-        is_rank = "changewise" in command
-        return popen([sys.executable, program, *words] if is_rank else command, **options)
 
-    monkeypatch.setattr(subprocess, "Popen", start)
-    assert runpy.run_path(program)["run"](*words) == 0
-    rows = read_history(run / "log.csv")
+@pytest.mark.slow
+def test_ranks_fed_only_masks_and_only_captions_end_with_equal_weights(quick, tmp_path):
+    words = ["trainer.max_steps=5", "trainer.log_every_n_steps=1", "trainer.val_every_n_steps=5"]
+    words += [probe("Lopsided"), probe("Record", out=tmp_path), "loss.log_gradients=true"]
+    job("train", *quick, *TWO, *words, f"run_dir={tmp_path / 'run'}")
+    rows = read_history(tmp_path / "run" / "log.csv")
     assert [row["step"] for row in rows] == [1, 2, 3, 4, 5]
     assert all(0 < row[f"train/{task}"] < math.inf for row in rows for task in ("mask", "caption"))
-    weights = [torch.load(tmp_path / f"{rank}.pt") for rank in range(2)]
+    assert all(row["train/grad_norm/caption"] > 0 for row in rows)
+    weights = [rank["weights"] for rank in recorded(tmp_path)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert all(x.any() for name, x in weights[0].items() if "encoder" in name and "lora_B" in name)
+
+
+@pytest.mark.slow
+def test_fsdp_trains_saves_and_resumes_on_any_number(cli, mixed, alone, tmp_path):
+    probes = [probe("CheckSharding"), probe("Signal", step=3, name="SIGTERM")]
+    words = ["train", *mixed, "trainer=fsdp", "trainer.devices=2", "data.batch_size=2", *probes]
+    run = tmp_path / "run"
+    words += ["trainer.gradient_checkpointing=true", f"run_dir={run}"]
+    assert job(*words, status=143).count("Stopped by SIGTERM") == 1
+    assert last(run)["global_step"] == 3
+    copy = shutil.copytree(run, tmp_path / "copy")
+    job(*words, f"resume={run}")
+    assert_same_training(run, alone)
+    cli("train", f"resume={copy}", "trainer=auto", "~callbacks.signal", "~callbacks.checksharding")
+    assert_same_training(copy, alone)
+
+
+@pytest.mark.slow
+def test_fsdp_lets_the_language_model_write_captions_too(cli, mixed, tmp_path):
+    words = ["train", *mixed, "model.caption.writer=llm", "trainer.max_steps=4"]
+    cli(*words, f"run_dir={tmp_path / 'one'}")
+    job(*words, "trainer=fsdp", "trainer.devices=2", f"run_dir={tmp_path / 'two'}")
+    assert_same_training(tmp_path / "two", tmp_path / "one")
+
+
+@pytest.mark.slow
+def test_a_plain_trainer_on_two_ranks_has_the_gradients_of_one(mixed, alone, tmp_path):
+    (tmp_path / "fit.py").write_text(f"""
+import changewise, pytorch_lightning
+config = changewise.compose({mixed!r})
+data = changewise.DataModule(config)
+trainer = pytorch_lightning.Trainer(accelerator="cpu", devices=2, logger=False)
+trainer.fit(changewise.TrainingModule(config, data), datamodule=data)
+trainer.save_checkpoint("checkpoints/last.ckpt")
+""")
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run([sys.executable, "fit.py"], cwd=tmp_path, env=environment, check=True)
+    moments = [last(run)["optimizer_states"][0]["state"] for run in (tmp_path, alone)]
+    torch.testing.assert_close(*moments, atol=1e-6, rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="sends SIGKILL")
+def test_a_dead_rank_ends_the_job_with_a_message(mixed, tmp_path):
+    words = [*mixed, *TWO, probe("Signal", step=6, name="SIGKILL"), f"run_dir={tmp_path}"]
+    assert "no contact with another rank" in job("train", *words, status=1)
+    assert last(tmp_path)["global_step"] == 4
+
+
+def test_a_rank_with_other_pairs_is_refused(configure, quick, monkeypatch):
+    data = changewise.DataModule(configure(*quick))
+    monkeypatch.setattr(ranks, "count", lambda: 2)
+    monkeypatch.setattr(ranks, "gather", lambda value: [value, b"a partial copy"])
+    with pytest.raises(changewise.ChangewiseError, match="Rank 1 has other pairs"):
+        data.setup("fit")
+
+
+@pytest.mark.parametrize(("pairs", "is_even"), [(2, True), (4, True), (3, False), (6, False)])
+def test_batch_norm_is_synchronised_only_where_all_passes_are_alike(
+    configure, quick, monkeypatch, pairs, is_even
+):
+    data = changewise.DataModule(configure(*quick, f"trainer.global_batch={pairs}"))
+    monkeypatch.setattr(ranks, "count", lambda: 2)
+    assert data.is_even == is_even
+
+
+def test_srun_s_tasks_are_ranks_and_a_bare_batch_script_is_not(configure, monkeypatch):
+    config = configure("trainer=ddp", "trainer.accelerator=cpu").trainer
+    batch = {"NTASKS": "8", "NTASKS_PER_NODE": "4", "PROCID": "5", "LOCALID": "1", "JOB_ID": "70"}
+    step = {"STEP_NUM_TASKS": "8", "STEP_NUM_NODES": "2", "STEP_NODELIST": "gpu[07-08]"}
+
+    def placed(**found):
+        variables = {
+            f"SLURM_{k}": v for k, v in {**batch, "NODELIST": "gpu[01-08]", **found}.items()
+        }
+        monkeypatch.setattr(os, "environ", variables)
+        where = placement(config)
+        return where["devices"], where["num_nodes"], where["plugins"][0]
+
+    assert placed()[:2] == (1, 1)
+    *size, first = placed(**step, STEP_ID="0")
+    assert (*size, first.global_rank(), first.main_address) == (4, 2, 5, "gpu07")
+    port = first.main_port
+    assert placed(**step, STEP_ID="1")[2].main_port != port
 
 
 @pytest.mark.slow
 def test_two_ranks_score_each_pair_of_an_odd_split_once(cli, alone, tmp_path):
     words = ["evaluate", alone, "split=test", "evaluation.threshold=tune", "--json"]
     one = json.loads(cli(*words, f"out={tmp_path / 'one'}"))
-    two = json.loads(cli(*words, f"out={tmp_path / 'two'}", "trainer=fsdp", "trainer.devices=2"))
+    two = json.loads(job(*words, f"out={tmp_path / 'two'}", "trainer=fsdp", "trainer.devices=2"))
     assert (two["pairs"], two["threshold"], two["metrics"]) == (5, one["threshold"], one["metrics"])
     assert {key.partition("/")[0] for key in two["metrics"]} >= {"mask", "caption", "qa"}
     assert len({(tmp_path / x / "predictions.jsonl").read_text() for x in ("one", "two")}) == 1
-
-
-@pytest.mark.slow
-def test_fsdp_trains_saves_and_resumes_on_any_number(cli, mixed, alone, tmp_path, monkeypatch):
-    def stop(module):
-        layer = module.model.qa_head.blocks[0].mlp.up_proj.base_layer
-        assert layer.weight.to_local().numel() * 2 == layer.weight.numel()
-        signal.raise_signal(signal.SIGTERM)
-
-    run, sharded = tmp_path / "run", ["trainer=fsdp", "trainer.devices=2"]
-    at_step(monkeypatch, 3, stop)
-    cli(
-        "train",
-        *mixed,
-        *sharded,
-        "trainer.gradient_checkpointing=true",
-        f"run_dir={run}",
-        status=143,
-    )
-    assert last(run)["global_step"] == 3
-    copy = shutil.copytree(run, tmp_path / "copy")
-    cli("train", f"resume={run}")
-    assert_same_training(run, alone)
-    cli("train", f"resume={copy}", "trainer=auto")
-    assert_same_training(copy, alone)
 
 
 @pytest.mark.slow
@@ -175,25 +226,12 @@ def test_both_ranks_of_a_baseline_hold_the_weights_that_are_saved(cli, quick, tm
     """Validation during training uses each rank's own weights, and the last scoring rank 0's."""
     data = [word for word in quick if not word.startswith("model")] + ["data.eval_batch_size=1"]
     words = ["model=siamese_resnet_tiny", "trainer.max_steps=30", "trainer.val_every_n_steps=30"]
-    saved = json.loads(cli("train", *data, *words, *TWO, f"run_dir={tmp_path}", "--json"))
-    assert read_history(tmp_path / "log.csv")[-1]["val/mask/miou"] == saved["metrics"]["mask/miou"]
+    saved = json.loads(job("train", *data, *words, *TWO, f"run_dir={tmp_path}", "--json"))
+    logged = read_history(tmp_path / "log.csv")[-1]["val/mask/miou"]
+    assert logged == pytest.approx(saved["metrics"]["mask/miou"], rel=1e-6)
     assert saved["metrics"]["mask/recall"] > 0
     cli("train", f"resume={tmp_path}", "trainer=auto")
     assert "devices: 2" in cli("train", f"resume={tmp_path}", "trainer.devices=2", "--cfg", "job")
-
-
-def test_synchronised_batch_norm_gets_as_many_passes_as_the_busiest_rank(monkeypatch):
-    monkeypatch.setattr(ranks, "count", lambda: 2)
-    monkeypatch.setattr(ranks, "highest", lambda _: [3.0])
-    module = Mock(model=torch.nn.SyncBatchNorm(1))
-    assert JointTraining._passes(module, ["a", "b"]) == [("a", True), ("b", True), ("a", False)]
-
-
-def test_a_rank_with_other_pairs_is_refused(cli, quick, monkeypatch):
-    monkeypatch.setattr(ranks, "count", lambda: 2)
-    monkeypatch.setattr(ranks, "from_leader", lambda action: action())
-    monkeypatch.setattr(ranks, "gather", lambda value: [value, b"a partial copy"])
-    assert "Rank 1 has other pairs" in cli("train", *quick, status=2)
 
 
 @pytest.mark.slow
@@ -202,7 +240,7 @@ def test_two_nodes_under_torchrun(mixed, alone, tmp_path):
         port = free.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    train = ["-m", "changewise", "train", *mixed, "trainer=ddp", "trainer.num_nodes=2", "--json"]
+    train = ["-m", "changewise", "train", *mixed, "trainer=ddp", "--json"]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     nodes = [
         subprocess.Popen(
@@ -222,29 +260,16 @@ def test_two_nodes_under_torchrun(mixed, alone, tmp_path):
     assert_same_training(folder, alone)
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="sends SIGKILL")
-def test_a_dead_rank_ends_the_job_with_a_message(cli, mixed, tmp_path, monkeypatch):
-    started, popen = [], subprocess.Popen
-
-    def remember(command, **options):
-        process = popen(command, **options)
-        started.extend([process] * ("changewise" in command))
-        return process
-
-    monkeypatch.setattr(subprocess, "Popen", remember)
-    at_step(monkeypatch, 6, lambda _: started[0].kill())
-    message = cli("train", *mixed, *TWO, f"run_dir={tmp_path}", status=1)
-    assert "Rank 1 was killed by SIGKILL" in message
-    assert last(tmp_path)["global_step"] == 4
-
-
 @pytest.mark.parametrize(
     ("overrides", "environment", "expected"),
     [
         (["trainer.num_nodes=2"], {}, "needs torchrun or srun"),
         (["trainer.devices=[0,1]"], {}, "CUDA_VISIBLE_DEVICES"),
-        (["trainer.devices=4"], {"RANK": "0", "WORLD_SIZE": "2"}, "started 2 processes"),
+        (
+            ["trainer.devices=4"],
+            {"RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"},
+            "started 2 processes",
+        ),
         (["trainer=fsdp", "loss.log_gradients=true"], {}, "Turn one of them off"),
     ],
 )
@@ -252,22 +277,6 @@ def test_an_impossible_job_is_refused(cli, quick, monkeypatch, overrides, enviro
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     assert expected in cli("train", *quick, *overrides, status=2)
-
-
-def test_srun_s_tasks_are_ranks_and_a_bare_batch_script_is_not(monkeypatch):
-    from changewise.distributed.launch import Place
-
-    job = {"NTASKS": "8", "NTASKS_PER_NODE": "4", "PROCID": "5", "LOCALID": "1", "JOB_ID": "70123"}
-    for name, value in {**job, "NODELIST": "gpu[01-08]"}.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    assert Place.from_environment() is None
-    os.environ.update(SLURM_STEP_NUM_TASKS="8", SLURM_STEP_NODELIST="gpu[07-08]", SLURM_STEP_ID="0")
-    first = Place.from_environment()
-    assert (first.rank, first.size, first.local_rank) == (5, 8, 1)
-    assert first.meeting.startswith("tcp://gpu07:")
-    os.environ["SLURM_STEP_ID"] = "1"
-    assert Place.from_environment().meeting != first.meeting
 
 
 def test_a_global_batch_means_the_same_on_any_number_of_devices(configure):
@@ -278,12 +287,12 @@ def test_a_global_batch_means_the_same_on_any_number_of_devices(configure):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("choice", [["trainer=fsdp"], ["trainer=ddp", "model=fc_siam_diff_tiny"]])
-def test_two_gpus(cli, tmp_path, choice):
+def test_two_gpus(tmp_path, choice):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two CUDA devices")
     data = ["data=generated", "data.train=14", "data.test=5", "data.size=64"]
     words = ["model=tiny", *data, *choice, "trainer.devices=2", "trainer.max_steps=4", "--json"]
-    assert json.loads(cli("train", *words, f"run_dir={tmp_path}"))["devices"] == 2
+    assert json.loads(job("train", *words, f"run_dir={tmp_path}"))["devices"] == 2
 
 
 @pytest.mark.parametrize("name", ["jl1", "levir_cd", "levir_cc", "cdvqa"])

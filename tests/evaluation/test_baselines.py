@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from changewise.data_modules.mixture import load_mixture
-from changewise.data_modules.sampling.batches import evaluation_steps
+from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.evaluation.baselines.nearest import Nearest
 from changewise.evaluation.baselines.question_only import Vote
 from changewise.language.answers import answer, describe
@@ -87,7 +87,7 @@ def test_nearest_finds_a_noisy_copy_and_answers_the_sort_that_was_asked(configur
     train = data.main.splits["train"]
     train[0] = replace(train[0], questions=(Question("", "Is it how it was?", "No."),))
     train[1] = replace(train[1], questions=(Question("", "How many ponds?", "Seven."),))
-    [batch] = next(evaluation_steps(train, config))
+    [batch] = next(iter(evaluation_loader(train, config)))
     noise = 0.02 * torch.randn(batch.after.shape, generator=torch.Generator().manual_seed(0))
     asked = [["Has it changed?", "How many is it?"]] * len(batch.ids)
     said = Nearest(data, TASKS).predict(batch.before, batch.after + noise, asked)

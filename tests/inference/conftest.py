@@ -10,7 +10,8 @@ import torch
 
 import changewise
 from changewise.models.base import Normalisation, Outputs
-from changewise.models.folder import Blueprint, Imagery, StoredModel
+from changewise.models.blueprint import Blueprint, Imagery
+from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.text.vocabulary import Vocabulary
 

@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 
 import changewise
-from changewise.data_modules.mixture import load_mixture, parse_datasets
+from changewise.data_modules.config import parse_datasets
+from changewise.data_modules.mixture import load_mixture
 from changewise.data_modules.sampling.augment import Sample
 from changewise.data_modules.sampling.batches import Batch
 from changewise.evaluation.predict import Predictor

@@ -4,7 +4,7 @@ from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from changewise.models.base import Normalisation
-from changewise.models.folder import Blueprint
+from changewise.models.blueprint import Blueprint
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import pin_revisions
 from changewise.models.text.vocabulary import Vocabulary

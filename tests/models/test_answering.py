@@ -48,7 +48,7 @@ def test_text_heads_learn_what_only_the_pixels_can_tell(build, setting):
         captions = [[("top", "left")[i]] for i in colours]
         outputs = model(*dates, captions, [[("Red?", ("Yes", "no")[i])] for i in colours])
         optimizer.zero_grad()
-        (outputs.caption_losses.mean() + outputs.qa_losses.mean()).backward()
+        (outputs.losses["caption"].mean() + outputs.losses["qa"].mean()).backward()
         optimizer.step()
     dates, colours = coloured(99, 8)
     said = [(x.caption, *x.answers) for x in model.eval().predict(*dates, [["Red?"]] * 8)]
@@ -127,7 +127,7 @@ def test_the_language_model_trains_on_whole_texts_that_fit_and_the_reader_on_all
     rows = [[short, long, long], [short, short], []]
     limit = "model.qa.max_tokens=200"
     every, some = (
-        build(limit, f"model.qa.tokens_per_pair={x}")(*dates, questions=rows).qa_losses
+        build(limit, f"model.qa.tokens_per_pair={x}")(*dates, questions=rows).losses["qa"]
         for x in ("null", 40)
     )
     assert torch.isclose(every, some).tolist() == [False, True, True, True, True]

@@ -10,11 +10,13 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from changewise.config.overrides import amend, choices, compose
+from changewise.config.catalogue import choices
+from changewise.config.composition import amend, compose
 from changewise.errors import ChangewiseError
 from changewise.models import architectures
 from changewise.models.base import Normalisation, Outputs
-from changewise.models.folder import Blueprint, StoredModel
+from changewise.models.blueprint import Blueprint
+from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import IGNORE, Legend
@@ -45,7 +47,7 @@ def losses(model, before, after, masks, classes=None):
     outputs = model(before, after, [CAPTIONS[:1]] * len(before))
     if "mask" in model.tasks:
         return model.mask_losses(outputs, masks, classes, 1.0)
-    return outputs.caption_losses
+    return outputs.losses["caption"]
 
 
 def test_each_baseline_has_a_tiny_preset():
@@ -217,7 +219,7 @@ def test_change3d_s_captions_follow_torch_s_decoder_without_its_feed_forward(pla
         F.cross_entropy(logits([head.codec.start, *ids[:-1]]), torch.tensor(ids))
         for ids in map(head.target, CAPTIONS)
     ]
-    found = model(*dates, [CAPTIONS, [], CAPTIONS[:1]]).caption_losses
+    found = model(*dates, [CAPTIONS, [], CAPTIONS[:1]]).losses["caption"]
     torch.testing.assert_close(found[:2], torch.stack(expected))
     ids = [head.codec.start]
     while len(ids) <= 8 and ids[-1] != head.codec.end:

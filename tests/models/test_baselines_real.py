@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from changewise.config.overrides import choices
+from changewise.config.catalogue import choices
 
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "overfit_baselines.py"
 TINY = [name for name in choices("model") if name.endswith("_tiny")]

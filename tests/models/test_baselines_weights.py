@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from changewise.errors import ChangewiseError
 from changewise.models.base import Normalisation
-from changewise.models.folder import Blueprint
+from changewise.models.blueprint import Blueprint
 from changewise.models.precision import Hardware
 
 X3D_STAGES = ((24, 8, 3), (48, 8, 2), (96, 16, 1))  # width, gate's width, blocks

@@ -18,7 +18,7 @@ from changewise.models.precision import Hardware
 from changewise.models.pretrained import NetworkConfig
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.storage.checkpoint import read_checkpoint
-from changewise.training.module import JointTraining
+from changewise.training.module import TrainingModule
 
 CPU = Hardware.choose("cpu", "fp32")
 VOCABULARY = Vocabulary.learn(["a road was built", "a road is gone"], 270)
@@ -78,7 +78,7 @@ def test_lora_resumes_exactly_from_a_checkpoint_without_its_bases(
     words += ["trainer.val_every_n_steps=4", "data.max_questions=1"]
     straight, resumed = (tmp_path / name / "checkpoints" / "last.ckpt" for name in "ab")
     cli(*words, f"run_dir={tmp_path / 'a'}")
-    monkeypatch.setattr(JointTraining, "on_train_batch_start", stop_after_two_epochs)
+    monkeypatch.setattr(TrainingModule, "on_train_batch_start", stop_after_two_epochs)
     cli(*words, f"run_dir={tmp_path / 'b'}", status=130)
     halfway = read_checkpoint(resumed)
     assert halfway["global_step"] == 2

@@ -9,7 +9,6 @@ from changewise.language.facts import PLACES, mask_facts
 from changewise.models import base
 from changewise.models.layout import TOKEN_WORDS, layout_weights
 from changewise.models.precision import Hardware
-from changewise.models.text import gating
 from changewise.models.visual_tokens import Visual
 from changewise.records import IGNORE, TASKS
 
@@ -31,9 +30,7 @@ ENCODERS = {
 
 def losses(model, dates):
     outputs = model(*dates, CAPTIONS, QUESTIONS)
-    found = zip(
-        TASKS, (outputs.mask_logits, outputs.caption_losses, outputs.qa_losses), strict=True
-    )
+    found = zip(TASKS, (outputs.mask_logits, *map(outputs.losses.get, TASKS[1:])), strict=True)
     return {task: value.square().mean() for task, value in found if value is not None}
 
 
@@ -117,7 +114,11 @@ def test_training_shows_the_text_heads_any_true_mask(build, dates, setting):
     truth[0] = 0
     truth[0, :8, :8] = 1
     own, taught = (model(*dates, CAPTIONS, QUESTIONS, masks) for masks in (None, truth))
-    assert (own.qa_losses != taught.qa_losses)[::2].tolist() == ["truth" in setting, False, False]
+    assert (own.losses["qa"] != taught.losses["qa"])[::2].tolist() == [
+        "truth" in setting,
+        False,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)
@@ -224,24 +225,3 @@ def test_a_gpu_follows_the_cpu(build, dates):
             losses(model, on_gpu), exact, rtol=0.05, atol=0, check_device=False
         )
         assert len(model.predict(*on_gpu, [["Where?", "What?"]] * 3, beams=2)[0].answers) == 2
-
-
-def test_the_fused_adapter_equals_peft_s(build):
-    from peft.tuners.lora import Linear
-
-    layer = next(part for part in build().qa_head.modules() if isinstance(part, Linear))
-    x = torch.randn(2, 5, layer.in_features, requires_grad=True)
-    fused, plain = layer(x), Linear.forward(layer, x)
-    assert not torch.allclose(plain, layer.base_layer(x), atol=1e-3)
-    inputs = [x, *(p for p in layer.parameters() if p.requires_grad)]
-    gradients = [torch.autograd.grad(y.square().sum(), inputs) for y in (fused, plain)]
-    torch.testing.assert_close([fused, *gradients[0]], [plain, *gradients[1]], atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize("family", sorted(name[:-3].lower() for name in gating._KNOWN))
-def test_a_recomputed_gate_equals_the_library_s(build, family):
-    mlp = build(f"model.qa.name={family}", "+model.qa.options.head_dim=24").qa_head.blocks[0].mlp
-    x = torch.randn(2, 5, 48, requires_grad=True)
-    assert "forward" in vars(mlp)
-    lean, plain = mlp(x), type(mlp).forward(mlp, x)
-    torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), x)) for y in (lean, plain)))

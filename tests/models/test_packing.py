@@ -93,7 +93,7 @@ def test_packed_answer_loss_and_gradients_equal_the_plain_way(model, dates, atte
         for pair, row in enumerate(QUESTIONS)
         for texts in row
     ]
-    packed = model(*dates, questions=QUESTIONS).qa_losses
+    packed = model(*dates, questions=QUESTIONS).losses["qa"]
     assert_same_losses_and_gradients(model, packed, torch.stack(plain))
 
 
@@ -104,7 +104,7 @@ def test_packed_caption_loss_and_gradients_equal_the_plain_way(build, dates):
         for pair, row in enumerate(CAPTIONS)
         for caption in row
     ]
-    packed = model(*dates, captions=CAPTIONS).caption_losses
+    packed = model(*dates, captions=CAPTIONS).losses["caption"]
     assert_same_losses_and_gradients(model, packed, torch.stack(plain))
 
 
@@ -207,7 +207,7 @@ def test_the_default_language_model_packs_and_generates_as_the_plain_way(build, 
     each = [(visuals[pair], texts) for pair, row in enumerate(QUESTIONS) for texts in row]
     plain = torch.stack([plain_answer_loss(model, visual, *texts) for visual, texts in each])
     torch.testing.assert_close(
-        model(*dates, questions=QUESTIONS).qa_losses, plain, atol=1e-3, rtol=0
+        model(*dates, questions=QUESTIONS).losses["qa"], plain, atol=1e-3, rtol=0
     )
     answers = [answer for found in model.predict(*dates, ASKED) for answer in found.answers]
     assert answers == [transformers_greedy(model, visual, texts[0]) for visual, texts in each]

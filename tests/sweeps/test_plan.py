@@ -2,7 +2,8 @@ import pytest
 import yaml
 
 from changewise.cli import sweep as command
-from changewise.config.overrides import choices, split_overrides
+from changewise.config.catalogue import choices
+from changewise.config.overrides import split_overrides
 from changewise.config.schema import RunConfig
 from changewise.sweeps.reuse import Data, Folders
 

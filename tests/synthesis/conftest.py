@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from changewise.config.overrides import compose, set_values, split_overrides
+from changewise.config.composition import compose, set_values
+from changewise.config.overrides import split_overrides
 from changewise.data_modules.corpus import parse_data_config
 from changewise.tools.synthesis.run import Options, synthesize
 

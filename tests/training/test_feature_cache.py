@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from changewise.models.encoder import Encoder
+from changewise.storage.run_folder import read_history
 from changewise.training.feature_cache import FeatureCache
-from changewise.training.loggers import read_history
 
 FROZEN = ["model.encoder.tune=frozen", "data.augment.colour=0"]
 IMAGES = torch.rand(3, 3, 32, 48, generator=torch.Generator().manual_seed(0))

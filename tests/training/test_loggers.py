@@ -4,6 +4,7 @@ import pytest
 import wandb
 
 from changewise.config.schema import WandbConfig
+from changewise.storage.run_folder import read_history
 from changewise.training import loggers
 
 
@@ -42,5 +43,5 @@ def test_resuming_keeps_a_log_that_a_spreadsheet_has_rewritten(tmp_path):
     resumed = loggers.CsvLog(path, 1)
     resumed.log_metrics({"loss": 0.25}, 2)
     resumed.save()
-    assert loggers.read_history(path) == [{"step": 2, "loss": 0.25}]
+    assert read_history(path) == [{"step": 2, "loss": 0.25}]
     assert edited in [file.read_text() for file in tmp_path.iterdir()]

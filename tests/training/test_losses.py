@@ -1,17 +1,11 @@
 import math
-from functools import partial
-from unittest.mock import Mock
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
-from changewise.models.base import ChangeModel, Outputs
 from changewise.models.losses import class_losses, mask_losses
 from changewise.records import IGNORE
-from changewise.training.budget import Budget, rate_factor
-from changewise.training.losses import task_losses
+from changewise.training.callbacks.schedule import Budget, rate_factor
 
 
 def test_mask_loss_of_a_worked_example():
@@ -39,21 +33,6 @@ def test_only_changed_pixels_are_asked_their_class():
     classes = torch.tensor([0, 1, 2, IGNORE], dtype=torch.uint8).view(1, 1, 1, 4)
     expected = -(math.log(1 / 4) + math.log(3 / 4)) / 2
     assert class_losses(odds.log(), classes).item() == pytest.approx(expected)
-
-
-@given(st.integers(1, 5))
-def test_a_weight_means_the_same_at_any_batch_size(copies):
-    logits, masks = torch.linspace(-2, 2, 32).view(2, 4, 4), torch.arange(32).view(2, 4, 4) % 2
-
-    def losses(n):
-        outputs = Outputs(logits.repeat(n, 1, 1), None, torch.tensor([1.0, 2, 6]).repeat(n))
-        model = Mock(return_value=outputs, mask_losses=partial(ChangeModel.mask_losses, None))
-        batch = Mock(masks=masks.repeat(n, 1, 1), classes=None)
-        units = {"mask": 2 * n, "caption": 3 * n, "qa": 0}
-        return task_losses(model, batch, units, dice=1)
-
-    torch.testing.assert_close(losses(copies), losses(1))
-    assert losses(copies)["caption"] == 3
 
 
 def test_the_rate_rises_then_falls_to_its_floor():

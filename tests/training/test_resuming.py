@@ -10,7 +10,7 @@ from PIL import Image
 
 from changewise.cli import main
 from changewise.storage.checkpoint import read_checkpoint
-from changewise.training.module import JointTraining
+from changewise.training.module import TrainingModule
 
 WORDS = [
     "model=tiny", "data=folder", "data.num_workers=0", "data.batch_size=2", "loss.weights.qa=0",
@@ -65,7 +65,7 @@ def test_changed_data_is_refused_and_named(resume, tmp_path, edit, cause):
 
 def test_an_image_that_goes_missing_costs_no_step(cli, write_pairs, tmp_path, monkeypatch):
     run, image = tmp_path / "my run", write_pairs(tmp_path / "data") / "after" / "p3.png"
-    content, training_step, taken = image.read_bytes(), JointTraining.training_step, []
+    content, training_step, taken = image.read_bytes(), TrainingModule.training_step, []
 
     def losing(self, *arguments):
         if self.global_step == 3 and not taken.count(3):
@@ -73,7 +73,7 @@ def test_an_image_that_goes_missing_costs_no_step(cli, write_pairs, tmp_path, mo
         taken.append(self.global_step)
         return training_step(self, *arguments)
 
-    monkeypatch.setattr(JointTraining, "training_step", losing)
+    monkeypatch.setattr(TrainingModule, "training_step", losing)
     words = [*WORDS, f"data.root={tmp_path / 'data'}", "trainer.max_steps=14"]
     words += ["data.batch_size=1", "trainer.val_every_n_steps=50"]
     message = cli("train", *words, f"run_dir={run}", status=2)

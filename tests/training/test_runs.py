@@ -16,13 +16,13 @@ import yaml
 from PIL import Image
 from safetensors.torch import load_file
 
+from changewise.metrics import change_scores
 from changewise.metrics.results import read_results
 from changewise.models.architectures.joint import Model
 from changewise.storage.checkpoint import read_checkpoint
-from changewise.storage.run_folder import RunFolder
-from changewise.training import validation
-from changewise.training.loggers import read_history
-from changewise.training.module import JointTraining
+from changewise.storage.run_folder import RunFolder, read_history
+from changewise.training.callbacks.schedule import Schedule
+from changewise.training.module import TrainingModule
 
 STEPS = [
     "trainer.max_steps=24", "trainer.accumulate_grad_batches=2", "trainer.val_every_n_steps=8",
@@ -54,14 +54,14 @@ def assert_same_run(folder, other):
 
 
 def before_step(monkeypatch, step, action):
-    original = JointTraining.training_step
+    original = TrainingModule.training_step
 
     def training_step(self, batch, batch_idx):
-        if self.global_step + 1 == step:
+        if batch.is_first and step in (None, self.global_step + 1):
             action(self)
         return original(self, batch, batch_idx)
 
-    monkeypatch.setattr(JointTraining, "training_step", training_step)
+    monkeypatch.setattr(TrainingModule, "training_step", training_step)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,7 @@ def test_a_run_folder_holds_what_the_docs_promise(finished_run):
     }  # fmt: skip
     config = yaml.safe_load((finished_run / "config.yaml").read_text())
     assert config["provenance"]["packages"]["torch"].startswith(torch.__version__.partition("+")[0])
-    assert config["logger"] == {"wandb": None}
+    assert config["logger"] == {"wandb": None, "tensorboard": False}
     assert not (finished_run / "wandb").exists()
     assert summary(finished_run)["split"] == "val"
     assert "generated" in " ".join(summary(finished_run)["notes"])
@@ -189,7 +189,7 @@ def test_frozen_weights_stay_and_each_part_has_its_rate(cli, quick, tmp_path, mo
 
 def test_the_best_weights_are_kept_and_patience_stops_the_run(cli, quick, tmp_path, monkeypatch):
     scores, weights = iter([1.0, 5.0, 4.0, 5.0]), []
-    monkeypatch.setattr(validation, "selection_score", lambda _: next(scores))
+    monkeypatch.setattr(change_scores, "selection_score", lambda _: next(scores))
     before_step(monkeypatch, 3, lambda m: weights.append(m.model.mask_head.classify.weight.clone()))
     limits = ["trainer.max_steps=50", "trainer.val_every_n_steps=1", "trainer.patience=2"]
     cli("train", *quick, *limits, f"run_dir={tmp_path}")
@@ -199,7 +199,9 @@ def test_the_best_weights_are_kept_and_patience_stops_the_run(cli, quick, tmp_pa
 
 
 def test_a_time_budget_decays_the_rate_and_ends_the_run(cli, quick, tmp_path, monkeypatch):
-    monkeypatch.setattr(JointTraining, "elapsed", property(lambda self: 60.0 * self.global_step))
+    steps = []
+    before_step(monkeypatch, None, steps.append)
+    monkeypatch.setattr(Schedule, "elapsed", property(lambda _: 60.0 * len(steps)))
     limits = ["trainer.max_time=00:00:10:00", "trainer.log_every_n_steps=1"]
     cli("train", *quick, *limits, f"run_dir={tmp_path}")
     rates = [row["train/lr"] for row in read_history(tmp_path / "log.csv")]
@@ -309,9 +311,9 @@ def test_the_default_model_learns_floods(cli, real_data, tmp_path):
 
 def test_selection_takes_one_score_a_task():
     scores = {"mask/iou": 60, "mask/f1": 75, "qa/accuracy": None, "qa/rouge_l": 30}
-    assert validation.selection_score(scores) == 45
-    assert validation.selection_score({**scores, "qa/accuracy": 0, "caption/rouge_l": 30}) == 30
-    assert validation.selection_score({**scores, "qa/accuracy": 90, "qa/combined": 40}) == 50
+    assert change_scores.selection_score(scores) == 45
+    assert change_scores.selection_score({**scores, "qa/accuracy": 0, "caption/rouge_l": 30}) == 30
+    assert change_scores.selection_score({**scores, "qa/accuracy": 90, "qa/combined": 40}) == 50
 
 
 def test_validation_without_a_tasks_labels_is_reported_before_training(cli, quick, tmp_path):

@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,9 +11,9 @@ from safetensors.torch import load_file
 from torch import nn
 
 from changewise.storage.checkpoint import read_checkpoint
+from changewise.storage.run_folder import read_history
 from changewise.training.balance import DynamicAverage, Uncertainty
-from changewise.training.conflict import TaskGradients
-from changewise.training.loggers import read_history
+from changewise.training.gradient_conflict import GradientConflict
 from changewise.training.recompute import recompute
 
 
@@ -41,9 +42,11 @@ def test_dynamic_weight_averaging_of_a_worked_example():
     assert [float(balance.weight(task)) for task in ("mask", "qa")] == pytest.approx(expected)
 
 
-def test_task_gradients_add_up_over_passes():
+def test_task_gradients_add_up_over_passes(configure):
     weight = nn.Parameter(torch.zeros(2))
-    gradients = TaskGradients([weight], ["mask", "qa"])
+    model = SimpleNamespace(shared_parameters=lambda: [weight], tasks=("mask", "qa"))
+    gradients = GradientConflict(model, configure("loss.log_gradients=true"))
+    gradients.begin_step(10, model.tasks)
     gradients.add({"mask": 3 * weight[0], "qa": -weight[0]})
     gradients.add({"mask": 4 * weight[1]})
     expected = {"grad_norm/mask": 5, "grad_norm/qa": 1, "grad_cosine/mask_qa": -0.6}

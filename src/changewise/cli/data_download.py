@@ -8,7 +8,7 @@ from pathlib import Path
 from changewise.cli.command import Command
 from changewise.cli.output import say
 from changewise.config.catalogue import CONF, choices
-from changewise.config.overrides import compose
+from changewise.config.composition import compose
 from changewise.errors import ChangewiseError, suggest
 
 _EXAMPLES = "changewise data download jl1 --out data/jl1"

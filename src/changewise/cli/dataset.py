@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from changewise.cli.command import Command, config_dir_flag, path
-from changewise.config.overrides import compose, split_overrides
+from changewise.config.composition import compose
+from changewise.config.overrides import split_overrides
 from changewise.errors import ChangewiseError
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from changewise.cli.command import Command, config_dir_flag, path
+from changewise.cli.command import Command, path
 from changewise.config.overrides import split_overrides
 from changewise.errors import ChangewiseError
 
@@ -32,11 +32,10 @@ def run(arguments: argparse.Namespace) -> None:
     from changewise.cli.scoring_job import ScoringJob
     from changewise.distributed import launch
     from changewise.evaluation.held_out import evaluate
-    from changewise.training.loggers import read_history
+    from changewise.storage.run_folder import read_history
 
     job = ScoringJob.read(source, overrides, arguments.config_dir)
-    command = ["evaluate", str(source), *arguments.overrides]
-    with launch.job(job.devices, command + config_dir_flag(arguments.config_dir), job.values):
+    with launch.job(job.devices, job.values):
         data, model, hardware = job.load(job.tasks), job.build_model(), job.devices.hardware()
         result = evaluate(model, data, job.split, job.config, hardware, job.seen, job.about)
     if result is not None:

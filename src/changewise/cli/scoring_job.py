@@ -8,18 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from changewise.cli.devices import DEVICE_KEYS, spell_out_trainer
 from changewise.cli.output import print_result
-from changewise.config.overrides import amend, compose
-from changewise.data_modules.config import DataConfig
-from changewise.data_modules.mixture import Mixture, load_mixture, parse_datasets
+from changewise.config.composition import DEVICE_KEYS, amend, compose
+from changewise.data_modules.config import DataConfig, parse_datasets
+from changewise.data_modules.mixture import Mixture, load_mixture
+from changewise.data_modules.module import require_same_pairs
 from changewise.distributed import ranks
 from changewise.distributed.config import HardwareConfig
-from changewise.distributed.data import load_everywhere
 from changewise.distributed.sharding import place_model
 from changewise.evaluation.code import code_id
+from changewise.evaluation.config import EvaluationConfig
 from changewise.evaluation.fingerprints import without_seen_tests
-from changewise.evaluation.held_out import Evaluation, EvaluationConfig
+from changewise.evaluation.held_out import Evaluation
 from changewise.evaluation.saving import REPORT, refuse_run_folder
 from changewise.files import hash_whole
 from changewise.models.base import ChangeModel
@@ -31,7 +31,7 @@ from changewise.storage.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 #: These say where a split is scored, which makes it no other evaluation.
-_WHERE = (*DEVICE_KEYS, "trainer.accelerator", "data.num_workers")
+_WHERE = ("trainer", *DEVICE_KEYS, "trainer.accelerator", "data.num_workers")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,6 @@ class ScoringJob:
         """`flags` are whatever else decides the result, and so the default folder's name."""
         stored, source, run_folder = open_stored(path) if path else (None, None, None)
         recorded = run_folder.read_config()[0] if run_folder else {}
-        overrides = spell_out_trainer(overrides, config_dir)
         values = _values(stored, recorded, overrides, config_dir)
         datasets, split = parse_datasets(values), values["split"]
         config = EvaluationConfig.parse(values["evaluation"], "evaluation")
@@ -99,11 +98,13 @@ class ScoringJob:
     def build_model(self) -> ChangeModel:
         assert self.stored is not None
         assert self.source is not None
-        return place_model(partial(self.stored.build, source=self.source), self.devices)
+        model = ranks.leader_first(partial(self.stored.build, None, self.source))
+        return place_model(model, self.devices.hardware(), self.devices)
 
     def load(self, tasks: Collection[Task]) -> Mixture:
         seen = self.seen.get("train")
-        data = load_everywhere(lambda: load_mixture(*self.datasets, tasks, seen, to_score=True))
+        data = ranks.leader_first(lambda: load_mixture(*self.datasets, tasks, seen, to_score=True))
+        require_same_pairs(data)
         data = without_seen_tests(data, self.seen) if data.main.config.skip_problems else data
         ranks.leader_first(lambda: data.split(self.split))
         return data

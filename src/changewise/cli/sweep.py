@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from changewise.cli.compare import report
+from changewise.config import composition
 from changewise.config import overrides as syntax
 from changewise.config.catalogue import choices, group_of
 from changewise.errors import ChangewiseError, suggest
@@ -50,7 +51,7 @@ def _plan(typed: dict[str, str], config_dir: Path | None) -> "Plan":
         raise ChangewiseError("A sweep takes no resume. Run the same command again to continue it.")
     name = typed.get("sweep")
     own = {key: text for key, text in typed.items() if _section(key) == "sweep"}
-    values = syntax.set_values({"sweep": syntax.compose_sweep(name, config_dir)}, own)
+    values = composition.set_values({"sweep": composition.compose_sweep(name, config_dir)}, own)
     config = SweepConfig.parse(values["sweep"], "sweep")
     elsewhere = ("sweep", "hydra", "run_dir", "resume")
     axes = _axes({key: text for key, text in typed.items() if _section(key) not in elsewhere})
@@ -62,13 +63,13 @@ def _plan(typed: dict[str, str], config_dir: Path | None) -> "Plan":
     fixed = {
         k: v[0] for k, v in axes.items() if isinstance(v, list) and len(v) == 1 and k != "seed"
     }
-    compose = syntax.Composer(config_dir)
+    compose = composition.Composer(config_dir)
     given = syntax.parse_value("run_dir", typed.get("run_dir", "null"))
     folder = Path(str(given or f"runs/{name or 'sweep'}-{_mark(fixed, compose)}"))
     return Plan(folder.expanduser(), config, overrule(preset, settings, axes), list(axes), compose)
 
 
-def _mark(fixed: dict[str, str], compose: syntax.Composer) -> str:
+def _mark(fixed: dict[str, str], compose: composition.Composer) -> str:
     """A hash of the overrides, in which the training images stand for the paths to them."""
     from changewise.sweeps.reuse import Data, is_here
     from changewise.sweeps.trials import PLACES, digest, essentials, heads_of, portable

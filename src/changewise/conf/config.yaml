@@ -5,6 +5,7 @@ defaults:
   - trainer: auto
   - model: small   # after the others, so that a baseline can bring its paper's optimiser and loss
   - logger: csv
+  - callbacks: null
   - experiment: joint_cd_cc_qa
 
 seed: 0
@@ -13,9 +14,11 @@ resume: null    # a run folder to continue
 init_from: null # a run, model folder or checkpoint whose weights a new run starts from
 refit: false    # true: train on the validation pairs too, and keep the last weights
 mix: {}         # more datasets to train on: +data@mix.NAME=CHOICE mix.NAME.root=DIR
+callbacks: {}   # any of Lightning's, or your own: +callbacks.NAME._target_=CLASS
 
 optimizer:
-  algorithm: muon      # for new image layers and the LLM's LoRA, with adamw for the rest; or adamw, adam
+  algorithm: muon      # with adamw for the rest; or adamw, adam
+  muon: [heads, llm]   # the groups under lr whose matrices it trains
   lr:
     heads: 2.0e-3      # everything that starts from random weights
     adapters: 5.0e-4   # the encoder's LoRA

@@ -1,13 +1,17 @@
-"""A run's whole config, checked before anything is loaded."""
+"""A run's whole config, checked before torch is imported."""
 
+import ast
 import math
 import re
 from collections.abc import Mapping
 from datetime import timedelta
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -16,16 +20,15 @@ from pydantic import (
     SerializeAsAny,
 )
 
-from changewise.data_modules.config import AbsolutePath, BudgetConfig, DataConfig
-from changewise.data_modules.mixture import parse_datasets
+from changewise.data_modules.config import AbsolutePath, BudgetConfig, DataConfig, parse_datasets
 from changewise.distributed.config import HardwareConfig
-from changewise.distributed.ranks import SharedError
-from changewise.errors import ChangewiseError
-from changewise.evaluation.held_out import EvaluationConfig
-from changewise.models.base import ModelConfig
-from changewise.models.folder import parse_model_config
+from changewise.errors import ChangewiseError, SharedError, require_extra, suggest
+from changewise.evaluation.config import EvaluationConfig
+from changewise.models.configs import is_built_in, parse_model_config
+from changewise.models.configs.base import ModelConfig
 from changewise.records import TASKS
 from changewise.settings import Settings
+from changewise.targets import Target
 
 
 def seconds_in(duration: str) -> float:
@@ -44,7 +47,18 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Duration = Annotated[Any, AfterValidator(_checked_duration)]
 
 
-class Weights(Settings):
+class _Extensible(Settings):
+    """A section that takes further keys, with a plus sign."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def further(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Weights(_Extensible):
+    __pydantic_extra__: dict[str, NonNegativeFloat]
     mask: NonNegativeFloat
     caption: NonNegativeFloat
     qa: NonNegativeFloat
@@ -58,7 +72,8 @@ class LossConfig(Settings):
     log_gradients: bool
 
 
-class LearningRates(Settings):
+class LearningRates(_Extensible):
+    __pydantic_extra__: dict[str, NonNegativeFloat]
     heads: NonNegativeFloat
     adapters: NonNegativeFloat
     backbones: NonNegativeFloat
@@ -68,6 +83,7 @@ class LearningRates(Settings):
 
 class OptimizerConfig(Settings):
     algorithm: Literal["muon", "adamw", "adam"]
+    muon: list[str] = Field(default_factory=lambda: ["heads", "llm"])
     lr: LearningRates
     betas: tuple[Share, Share]
     weight_decay: NonNegativeFloat
@@ -77,7 +93,9 @@ class OptimizerConfig(Settings):
     warmup: Share
 
 
-class TrainerConfig(HardwareConfig):
+class TrainerConfig(HardwareConfig, _Extensible):
+    """Any further key is an argument of Lightning's Trainer."""
+
     max_steps: NonNegativeInt | None
     max_epochs: PositiveFloat | None
     max_time: Duration | None
@@ -91,6 +109,14 @@ class TrainerConfig(HardwareConfig):
     checkpoint_minutes: NonNegativeFloat
     log_every_n_steps: PositiveInt
 
+    def check_arguments(self) -> None:
+        for name in self.further:
+            if name in ("callbacks", "logger"):
+                raise ChangewiseError(f"trainer.{name} has a section: +{name}.NAME._target_=CLASS.")
+            if name not in (known := _trainer_arguments()):
+                hint = suggest(name, {*known, *TrainerConfig.model_fields})
+                raise ChangewiseError(f"trainer.{name} is not a setting. {hint}")
+
     def with_limits(self, budget: BudgetConfig) -> Self:
         """Take the dataset's budget if no limit is set, so that a run records its own."""
         if self.max_steps is not None or self.max_epochs or self.max_time:
@@ -98,6 +124,15 @@ class TrainerConfig(HardwareConfig):
         minutes, seconds = divmod(math.ceil(60 * (budget.minutes or 0)), 60)
         max_time = f"00:00:{minutes:02d}:{seconds:02d}" if budget.minutes else None
         return self.model_copy(update={"max_epochs": budget.epochs, "max_time": max_time})
+
+
+def _trainer_arguments() -> list[str]:
+    """Read off Lightning's source, since importing it takes seconds."""
+    package = find_spec("pytorch_lightning")
+    source = Path(str(package and package.origin)).with_name("trainer") / "trainer.py"
+    functions = (x for x in ast.walk(ast.parse(source.read_bytes())) if type(x) is ast.FunctionDef)
+    constructor = next(function for function in functions if function.name == "__init__")
+    return [argument.arg for argument in constructor.args.kwonlyargs]
 
 
 class CacheConfig(Settings):
@@ -113,8 +148,10 @@ class WandbConfig(Settings):
     mode: Literal["auto", "online", "offline"]
 
 
-class LoggerConfig(Settings):
+class LoggerConfig(_Extensible):
+    __pydantic_extra__: dict[str, Target]
     wandb: WandbConfig | None
+    tensorboard: bool = False
 
 
 class RunConfig(Settings):
@@ -130,37 +167,44 @@ class RunConfig(Settings):
     evaluation: EvaluationConfig
     cache: CacheConfig
     logger: LoggerConfig
+    callbacks: dict[str, Target] = Field(default_factory=dict)
 
     @classmethod
     def from_plain(cls, values: Mapping[str, Any]) -> Self:
         """Check a composed config, and leave out each head whose loss has no weight."""
-        weights = LossConfig.parse(values["loss"], "loss").weights
-        heads = [task for task in TASKS if values["model"].get(task) is not None]
-        removed: dict[str, None] = {task: None for task in heads if not getattr(weights, task)}
-        model = parse_model_config({**values["model"], **removed})
-        if not model.tasks:
-            keys = " or ".join(f"loss.weights.{task}" for task in heads)
-            raise ChangewiseError(
-                f"Every head is turned off. Give {keys} a weight above 0."
-                if heads
-                else "Every head is turned off under model. Leave at least one of them on."
-            )
+        values = {
+            k: v for k, v in values.items() if v is not None or k not in ("run_dir", "resume")
+        }
+        for name in ("data", "model", "loss"):
+            if not isinstance(values.get(name), dict):
+                raise ChangewiseError(f"{name} is a section. Set its keys, as in {name}.KEY=VALUE.")
+        model = _without_unweighted_heads(values["model"], LossConfig.parse(values["loss"], "loss"))
         data, mix = parse_datasets(values)
         config = cls.parse({**values, "model": model, "data": data, "mix": mix})
-        if config.loss.log_gradients and config.trainer.strategy == "fsdp":
+        config._check_across_sections()
+        if "mask" not in model.tasks:  # so that one sweep can hold runs with and without the head
+            config = config.changed("loss", mask_warmup=0)
+        return config.model_copy(update={"trainer": config.trainer.with_limits(data.budget)})
+
+    def _check_across_sections(self) -> None:
+        self.trainer.check_arguments()
+        if self.logger.tensorboard:
+            require_extra("tensorboard", "tensorboard")
+        if self.loss.log_gradients and self.trainer.strategy == "fsdp":
             raise ChangewiseError(
                 "loss.log_gradients=true needs a backward pass for each task, which "
                 "trainer.strategy=fsdp does not allow. Turn one of them off."
             )
-        if getattr(model, "llm_captions", False) and config.trainer.strategy == "fsdp":
+        for name in self.loss.weights.further if is_built_in(self.model) else ():
             raise ChangewiseError(
-                "model.caption.writer=llm runs the language model twice in a pass, which "
-                "trainer.strategy=fsdp does not allow. Use the caption decoder, or trainer=ddp."
+                f"loss.weights.{name} weighs no loss of this model. {suggest(name, TASKS)}"
             )
-        if "mask" not in model.tasks:  # so that one sweep can hold runs with and without the head
-            loss = config.loss.model_copy(update={"mask_warmup": 0})
-            config = config.model_copy(update={"loss": loss})
-        return config.model_copy(update={"trainer": config.trainer.with_limits(data.budget)})
+        groups = dict(self.optimizer.lr)
+        for name in set(self.optimizer.muon) - groups.keys():
+            raise ChangewiseError(f"optimizer.muon names {name}. {suggest(name, groups)}")
+
+    def changed(self, section: str, **values: Any) -> Self:
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
     def on_devices(self, count: int) -> Self:
         """Settle the global batch, so that a run resumes with the same steps on other devices."""
@@ -170,10 +214,23 @@ class RunConfig(Settings):
                 f"trainer.global_batch={size} leaves some of the {count} devices without a pair. "
                 f"Use {size} devices or fewer, or start a run with a larger batch."
             )
-        trainer = self.trainer.model_copy(update={"global_batch": size})
-        return self.model_copy(update={"trainer": trainer})
+        return self.changed("trainer", global_batch=size)
 
     @property
     def pairs_per_step(self) -> int:
         trainer = self.trainer
         return trainer.global_batch or self.data.batch_size * trainer.accumulate_grad_batches
+
+
+def _without_unweighted_heads(values: Mapping[str, Any], loss: LossConfig) -> ModelConfig:
+    heads = [task for task in TASKS if values.get(task) is not None]
+    removed = {task: None for task in heads if not getattr(loss.weights, task)}
+    model = parse_model_config({**values, **removed})
+    if not model.tasks:
+        keys = " or ".join(f"loss.weights.{task}" for task in heads)
+        raise ChangewiseError(
+            f"Every head is turned off. Give {keys} a weight above 0."
+            if heads
+            else "Every head is turned off under model. Leave at least one of them on."
+        )
+    return model

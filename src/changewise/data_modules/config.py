@@ -1,7 +1,9 @@
 """The `data` section of the config. A reader subclasses `DataConfig` to add its own keys."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from types import ModuleType
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -17,7 +19,9 @@ from pydantic import (
 )
 
 from changewise.data_modules.limits import MAX_CLASSES, MAX_WHOLE_SIDE
-from changewise.settings import Settings
+from changewise.errors import ChangewiseError
+from changewise.settings import Settings, find_module
+from changewise.targets import Target
 
 #: Absolute, so that a stored config finds its files from any working directory.
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
@@ -36,6 +40,7 @@ class AugmentConfig(Settings):
     colour: float = Field(ge=0, le=1)
     unchanged: float = Field(ge=0, lt=1)
     crop_steps: NonNegativeInt
+    extra: list[Target] = Field(default_factory=list)
 
 
 class TextConfig(Settings):
@@ -134,3 +139,34 @@ class DataConfig(Settings):
     text: TextConfig = TextConfig()
     augment: AugmentConfig
     budget: BudgetConfig
+
+
+def find_reader(name: object) -> ModuleType:
+    return find_module("changewise.data_modules.readers", name, "data.reader", "read")
+
+
+def parse_data_config(values: Mapping[str, Any], section: str = "data") -> DataConfig:
+    return getattr(find_reader(values.get("reader")), "Config", DataConfig).parse(values, section)
+
+
+def parse_datasets(values: Mapping[str, Any]) -> tuple[DataConfig, dict[str, DataConfig]]:
+    """Check a config's `data` and `mix` sections."""
+    mix = values["mix"] or {}
+    if not isinstance(mix, dict) or not all(isinstance(entry, dict) for entry in mix.values()):
+        raise ChangewiseError(f"mix={mix} is not valid. Add a dataset with +data@mix.NAME=CHOICE.")
+    others = {key: parse_data_config(entry, f"mix.{key}") for key, entry in mix.items()}
+    data = parse_data_config(values["data"])
+    for key, config in others.items():
+        if config.synthetic.is_used:
+            raise ChangewiseError(f"mix.{key}.synthetic has no effect. Set data.synthetic instead.")
+        if key == "synthetic":
+            raise ChangewiseError(
+                "mix.synthetic would give validation and test pairs, as every mixed dataset does. "
+                "Name a synthetic set in data.synthetic.root, or call this one something else."
+            )
+        if key == data.name:
+            raise ChangewiseError(
+                f"mix.{key} has the main dataset's name, so split=test_{key} could mean either. "
+                "Call it something else."
+            )
+    return data, others

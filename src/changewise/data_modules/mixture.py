@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from changewise.data_modules.checks.leakage import Leak, find_leaks, leak_proble
 from changewise.data_modules.checks.survey import Survey
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contents import Contents, contents, data_ids
-from changewise.data_modules.corpus import Dataset, parse_data_config, refusal
+from changewise.data_modules.corpus import Dataset, refusal
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.sampling.windows import spread
 from changewise.data_modules.synthetic import load_real, load_synthetic
@@ -213,29 +213,6 @@ def _with_share(
     total = sum(source.weight for source in real)
     shrunk = (replace(source, weight=(1 - ratio) * source.weight / total) for source in real)
     return [*shrunk, replace(extra, weight=ratio)]
-
-
-def parse_datasets(values: Mapping[str, Any]) -> tuple[DataConfig, dict[str, DataConfig]]:
-    """Check a config's `data` and `mix` sections."""
-    mix = values["mix"] or {}
-    if not isinstance(mix, dict) or not all(isinstance(entry, dict) for entry in mix.values()):
-        raise ChangewiseError(f"mix={mix} is not valid. Add a dataset with +data@mix.NAME=CHOICE.")
-    others = {key: parse_data_config(entry, f"mix.{key}") for key, entry in mix.items()}
-    data = parse_data_config(values["data"])
-    for key, config in others.items():
-        if config.synthetic.is_used:
-            raise ChangewiseError(f"mix.{key}.synthetic has no effect. Set data.synthetic instead.")
-        if key == "synthetic":
-            raise ChangewiseError(
-                "mix.synthetic would give validation and test pairs, as every mixed dataset does. "
-                "Name a synthetic set in data.synthetic.root, or call this one something else."
-            )
-        if key == data.name:
-            raise ChangewiseError(
-                f"mix.{key} has the main dataset's name, so split=test_{key} could mean either. "
-                "Call it something else."
-            )
-    return data, others
 
 
 def load_mixture(

@@ -1,1 +1,1 @@
-"""One job on many devices: starting its processes, their exchanges, and sharding the LLM."""
+"""One job on many devices: its processes, their exchanges, and sharding the LLM."""

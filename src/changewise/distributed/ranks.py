@@ -1,23 +1,16 @@
 """What a job's processes tell each other. With one process, each of these does the obvious.
 
-All ranks must make the same calls in the same order. Numbers and objects travel between CPUs, so
-that agreeing on something never waits for a GPU.
+All ranks must make the same calls in the same order.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-import torch
-from torch import Tensor, nn
 from torch import distributed as dist
 
-from changewise.errors import ChangewiseError
+from changewise.errors import ChangewiseError, SharedError
 
 T = TypeVar("T")
-
-
-class SharedError(ChangewiseError):
-    """Raised on every rank at once, so that only rank zero needs to report it."""
 
 
 def rank() -> int:
@@ -51,19 +44,11 @@ def require_same(value: object, what: str, fix: str) -> None:
 
 
 def total(values: Iterable[float]) -> list[float]:
-    return _reduce(values, "SUM")
+    return [sum(each) for each in zip(*gather(list(values)), strict=True)]
 
 
-def highest(values: Iterable[float]) -> list[float]:
-    return _reduce(values, "MAX")
-
-
-def _reduce(values: Iterable[float], operation: str) -> list[float]:
-    if count() == 1:
-        return list(values)
-    tensor = torch.tensor(list(values), dtype=torch.float64)
-    dist.all_reduce(tensor, getattr(dist.ReduceOp, operation))
-    return tensor.tolist()
+def highest(value: float) -> float:
+    return max(gather(value))
 
 
 def from_leader(action: Callable[[], T]) -> T:
@@ -86,23 +71,3 @@ def leader_first(action: Callable[[], T]) -> T:
     own: list[T] = []
     from_leader(lambda: own.append(action()))
     return own[0] if own else action()
-
-
-def sum_tensors(tensors: Sequence[Tensor]) -> None:
-    """Replace each tensor with its sum over the ranks, in one exchange."""
-    if count() > 1 and tensors:
-        flat = torch.cat([tensor.flatten() for tensor in tensors])
-        dist.all_reduce(flat)
-        for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-            tensor.copy_(part.view(tensor.shape))
-
-
-def sum_gradients(parameters: Sequence[nn.Parameter]) -> None:
-    """A parameter that no rank used keeps no gradient, so the optimiser skips it as one would."""
-    if count() == 1:
-        return
-    used = highest(parameter.grad is not None for parameter in parameters)
-    for parameter, somewhere in zip(parameters, used, strict=True):
-        if somewhere and parameter.grad is None:
-            parameter.grad = torch.zeros_like(parameter)
-    sum_tensors([parameter.grad for parameter in parameters if parameter.grad is not None])

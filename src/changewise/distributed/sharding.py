@@ -4,12 +4,13 @@ Only the frozen matrices of its blocks are sharded: they are nearly all of its s
 stays whole on every rank, so optimiser and checkpoint are the same on any number of devices.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from changewise.distributed import ranks
 from changewise.distributed.config import HardwareConfig
@@ -18,14 +19,13 @@ from changewise.models.precision import Hardware
 from changewise.models.text.qa_head import QAHead
 
 
-def place_model(build: Callable[[Hardware], ChangeModel], config: HardwareConfig) -> ChangeModel:
-    """Build a model on this rank's device. Sharded, no GPU ever holds the whole language model."""
-    hardware = config.hardware()
-    if config.strategy != "fsdp" or ranks.count() == 1:
-        return ranks.leader_first(lambda: build(hardware))
-    model = ranks.leader_first(lambda: build(replace(hardware, device=torch.device("cpu"))))
-    if isinstance(model.qa_head, QAHead):
-        _shard(model.qa_head, hardware.device)
+def place_model(model: ChangeModel, hardware: Hardware, config: HardwareConfig) -> ChangeModel:
+    """Move a model from the CPU. Sharded, no GPU ever holds the whole language model."""
+    head = model.qa_head
+    shards = config.strategy == "fsdp" and ranks.count() > 1 and isinstance(head, QAHead)
+    if shards and not head.sharded:
+        model.to_hardware(replace(hardware, device=torch.device("cpu")))
+        _shard(head, hardware.device)
     return model.to_hardware(hardware)
 
 
@@ -44,25 +44,27 @@ def _shard(head: QAHead, device: torch.device) -> None:
 
 
 @contextmanager
-def in_lockstep(model: ChangeModel) -> Iterator[None]:
+def in_lockstep(model: ChangeModel) -> Iterator[list[Tensor]]:
     """Let ranks call a sharded language model unequally often within the block.
 
     Every call needs every rank's shards. So each is announced, and a rank that has finished, or
     had no questions, makes a one-token call of its own for as long as another announces one.
+    The list that this yields then has a zero from each such call. Added to the loss, they make the
+    backward passes alike too.
     """
+    zeros: list[Tensor] = []
     if not (isinstance(model.qa_head, QAHead) and model.qa_head.sharded):
-        yield
+        yield zeros
         return
 
     def announce(*_: Any) -> None:
-        ranks.highest([1])
+        ranks.highest(1)
 
     network = model.qa_head.network
     with network.register_forward_pre_hook(announce, prepend=True):
-        yield
-    while ranks.highest([0])[0]:
+        yield zeros
+    while ranks.highest(0):
         with torch.set_grad_enabled(model.training):
             token = network.get_input_embeddings()(model.qa_head.opening[None, :1]).float()
             logits = network(inputs_embeds=token.requires_grad_(), use_cache=False).logits
-            if model.training:
-                (0 * logits.sum()).backward()
+            zeros.append(0 * logits.float().sum())

@@ -11,7 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from changewise.data_modules.sampling.batches import evaluation_steps
+from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.evaluation.predict import Predictor
 from changewise.models.base import ChangeModel
@@ -27,7 +27,7 @@ def prediction_cost(predictor: Predictor, tiles: Sequence[Tile]) -> dict[str, fl
     model, hardware, config = predictor.model, predictor.hardware, predictor.data
     on_cpu, size = hardware.device.type == "cpu", config.eval_batch_size
     some = tiles[: min(size, _CPU_PAIRS) if on_cpu else size]
-    batch = next(evaluation_steps(some, config.model_copy(update={"num_workers": 0})))[0]
+    batch = next(iter(evaluation_loader(some, config.model_copy(update={"num_workers": 0}))))[0]
     before, after = batch.before.to(hardware.device), batch.after.to(hardware.device)
     for_text = "mask" not in model.tasks
 

@@ -4,9 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any
 
 from changewise import __version__
 from changewise.console import progress_bar
@@ -14,6 +12,8 @@ from changewise.data_modules.mixture import Mixture
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.sampling.windows import spread
 from changewise.distributed import ranks
+from changewise.errors import SharedError
+from changewise.evaluation.config import EvaluationConfig
 from changewise.evaluation.cost import prediction_cost
 from changewise.evaluation.fingerprints import Fingerprint, seen_before, split_id
 from changewise.evaluation.predict import Predictor
@@ -26,21 +26,8 @@ from changewise.metrics.similarity import DEFAULT_EMBEDDER, sharpened_similariti
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Hardware
 from changewise.reports.run import Sample
-from changewise.settings import Settings
 
 log = logging.getLogger(__name__)
-
-
-class EvaluationConfig(Settings):
-    beams: int = Field(ge=1, le=16)
-    threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["tune"]
-    resamples: int = Field(ge=0, le=100_000)
-    meteor: bool
-    similarity: bool | str
-
-    def score_options(self) -> ScoreOptions:
-        embedder = DEFAULT_EMBEDDER if self.similarity is True else self.similarity or None
-        return ScoreOptions(self.meteor, embedder, self.resamples)
 
 
 @dataclass
@@ -69,8 +56,10 @@ def evaluate(
 
     `seen` is what the model's run met, and `about` adds to the summary.
     """
-    tiles, options = _chosen_tiles(model, data, split, limit), config.score_options()
-    if embedder := options.similarity:  # fail now, not after the model has run
+    tiles = _chosen_tiles(model, data, split, limit)
+    embedder = DEFAULT_EMBEDDER if config.similarity is True else config.similarity or None
+    options = ScoreOptions(config.meteor, embedder, config.resamples)
+    if embedder:  # fail now, not after the model has run
         ranks.from_leader(lambda: sharpened_similarities(["a road"], [["a road"]], embedder))
     predictor = Predictor(model.eval(), data.main.config, hardware, config.beams)
     predictor = replace(predictor, threshold=_threshold(predictor, data, config))
@@ -115,7 +104,7 @@ def evaluate(
 def _chosen_tiles(model: ChangeModel, data: Mixture, split: str, limit: int | None) -> list[Tile]:
     tiles = spread(data.split(split), limit) if limit else data.split(split)
     if not any(tile.has_labels(task) for tile in tiles for task in model.tasks):
-        raise ranks.SharedError(
+        raise SharedError(
             f"The {split} split of {data.name} has no {' or '.join(model.tasks)} labels to score "
             "this model against. Choose other data or another split."
         )
@@ -138,7 +127,7 @@ def _threshold(predictor: Predictor, data: Mixture, config: EvaluationConfig) ->
     if config.threshold != "tune":
         return config.threshold
     if not any(tile.has_labels("mask") for tile in data.splits.get("val", ())):
-        raise ranks.SharedError(
+        raise SharedError(
             f"evaluation.threshold=tune needs validation masks, and {data.name} has none. "
             "Tune on the training data, then give that number here."
         )

@@ -1,7 +1,8 @@
 """Running a model over tiles, and keeping only what scoring needs."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import cast
@@ -11,17 +12,19 @@ import torch
 from torch import Tensor
 
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.sampling.batches import Batch, evaluation_steps
+from changewise.data_modules.sampling.batches import Batch
+from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.distributed import ranks
 from changewise.distributed.sharding import in_lockstep
+from changewise.errors import ChangewiseError
 from changewise.language.facts import mask_facts
 from changewise.metrics.controls import derangement
 from changewise.metrics.masks import class_confusion, confusion, mask_scores
 from changewise.metrics.results import Result, Said
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Hardware
-from changewise.records import IGNORE, Prediction
+from changewise.records import IGNORE, TASKS, Prediction, Question
 
 _THRESHOLDS = np.arange(5, 96) / 100
 
@@ -45,23 +48,17 @@ class Predictor:
         With `probes`, a tile's images also take a guest tile's questions, in the same pass, and
         the model also sees its first date twice and its dates in reverse.
         """
-        asked = [[question.text for question in tile.questions] for tile in tiles]
-        guests = _guests(tiles) if probes else {}
-        rows = [own + asked[guests[i]] if i in guests else own for i, own in enumerate(asked)]
-        results: list[Result] = []
-        for step in self._own_steps(tiles):
-            with self.hardware.autocast(), in_lockstep(self.model):
-                own = [
-                    x for at, batch in step for x in self._run(batch, tiles[at], rows[at], probes)
-                ]
-            found = [result for part in ranks.gather(own) for result in part]
-            results += found
+        by_id, guests = {tile.id: tile for tile in tiles}, _guests(tiles) if probes else None
+        results: dict[str, Result] = {}
+        for batches in self._loader(tiles):
+            found = [x for part in ranks.gather(self.step(batches, by_id, guests)) for x in part]
+            results |= {result.id: result for result in found}
             on_batch(len(found))
-        for host, guest in guests.items():
-            said, count = results[host].said, len(asked[host])
-            results[guest].controls["shuffled"] = Said(said.caption, said.answers[count:])
+        for host, guest in (guests or {}).items():
+            said, count = results[host].said, len(by_id[host].questions)
+            results[guest.id].controls["shuffled"] = Said(said.caption, said.answers[count:])
             del said.answers[count:]
-        return results
+        return list(results.values())
 
     @torch.no_grad()
     def mask_logits(self, batch: Batch) -> Tensor | None:
@@ -74,10 +71,11 @@ class Predictor:
         counts = np.zeros((2, len(_THRESHOLDS) + 1), np.int64)
         if "mask" not in self.model.tasks:
             return self.threshold
-        for at, batch in itertools.chain.from_iterable(self._own_steps(tiles)):
+        by_id = {tile.id: tile for tile in tiles}
+        for batch in itertools.chain.from_iterable(self._loader(tiles)):
             chances = cast(Tensor, self.mask_logits(batch)).sigmoid().cpu().numpy()
-            for tile, chance, truth in zip(tiles[at], chances, batch.masks, strict=True):
-                own = _own_part(tile)
+            for key, chance, truth in zip(batch.ids, chances, batch.masks, strict=True):
+                own = _own_part(by_id[key])
                 bins = np.searchsorted(_THRESHOLDS, chance[own])
                 for label in (0, 1):
                     counts[label] += np.bincount(
@@ -89,30 +87,49 @@ class Predictor:
         ranked = zip(np.nan_to_num(f1), -np.abs(_THRESHOLDS - 0.5), _THRESHOLDS, strict=True)
         return float(max(ranked)[2])
 
-    def _own_steps(self, tiles: Sequence[Tile]) -> Iterator[list[tuple[slice, Batch]]]:
-        """This rank's batches in each round, with their places in `tiles`.
-
-        Ranks take the batches of a single process in turn, so padding and rounding are the same.
-        In the last round some may have none.
-        """
-        size = self.data.eval_batch_size
-        rounds = range(0, len(tiles), size * ranks.count())
-        starts = [first + size * ranks.rank() for first in rounds]
-        steps = evaluation_steps([t for at in starts for t in tiles[at : at + size]], self.data)
-        for start in starts:
-            batches = next(steps, [])
-            edges = itertools.accumulate((len(batch.ids) for batch in batches), initial=start)
-            yield [
-                (slice(*at), b) for at, b in zip(itertools.pairwise(edges), batches, strict=True)
-            ]
-
-    def _run(
-        self, batch: Batch, tiles: Sequence[Tile], questions: Sequence[Sequence[str]], probes: bool
+    def step(
+        self,
+        batches: Sequence[Batch],
+        tiles: Mapping[str, Tile],
+        guests: Mapping[str, Tile] | None = None,
     ) -> list[Result]:
+        """One round of an evaluation loader. With `guests`, the probes run too."""
+        results = []
+        with self.hardware.autocast(), in_lockstep(self.model):
+            for batch in batches:
+                own = [tiles[key] for key in batch.ids]
+                results += self._run(batch.to(self.hardware.device), own, guests)
+        return results
+
+    def _loader(self, tiles: Sequence[Tile]) -> Iterable[list[Batch]]:
+        return evaluation_loader(tiles, self.data, ranks.rank(), ranks.count())
+
+    @torch.no_grad()
+    def _run(
+        self, batch: Batch, tiles: Sequence[Tile], guests: Mapping[str, Tile] | None
+    ) -> list[Result]:
+        questions = [
+            [question.text for question in (*tile.questions, *_guest_questions(tile, guests))]
+            for tile in tiles
+        ]
         found = self._predict(batch.before, batch.after, questions)
-        results = [self._result(tiles[i], one, batch, i) for i, one in enumerate(found)]
-        if probes:
-            self._probe(batch, results)
+        on_cpu = batch.to(torch.device("cpu"))
+        results = [self._result(tiles[i], one, on_cpu, i) for i, one in enumerate(found)]
+        texts = {
+            "captions": [result.references for result in results],
+            "questions": [[(q.text, q.answer) for q in tile.questions] for tile in tiles],
+        }
+        scores = self.model.scores(batch.before, batch.after, **batch.labels | texts)
+        for name, values in scores.items():
+            if name.partition("/")[0] in (*TASKS, "score") or values.shape != (len(results),):
+                raise ChangewiseError(
+                    f"The model's score {name} has the shape {tuple(values.shape)}. Give one value "
+                    "a pair, under a name that does not start with mask, caption, qa or score."
+                )
+            for result, value in zip(results, values.tolist(), strict=True):
+                result.scores[name] = value if math.isfinite(value) else None
+        if guests is not None:
+            self._probe(on_cpu, results)
         return results
 
     def _predict(
@@ -157,12 +174,15 @@ class Predictor:
                 result.swapped_caption = swapped.caption
 
 
-def _guests(tiles: Sequence[Tile]) -> dict[int, int]:
-    """For each tile with text, the other whose questions it takes."""
-    with_text = [i for i, tile in enumerate(tiles) if tile.captions or tile.questions]
-    with_text.sort(key=lambda i: tiles[i].id)
+def _guests(tiles: Sequence[Tile]) -> dict[str, Tile]:
+    """For each tile with text, by its id, the other whose questions it takes."""
+    with_text = sorted((x for x in tiles if x.captions or x.questions), key=lambda tile: tile.id)
     order = derangement(len(with_text)) if len(with_text) > 1 else []
-    return {host: with_text[guest] for host, guest in zip(with_text, order, strict=False)}
+    return {host.id: with_text[guest] for host, guest in zip(with_text, order, strict=False)}
+
+
+def _guest_questions(tile: Tile, guests: Mapping[str, Tile] | None) -> Sequence[Question]:
+    return guests[tile.id].questions if guests and tile.id in guests else ()
 
 
 def _own_part(tile: Tile) -> tuple[EllipsisType, slice, slice]:

@@ -37,7 +37,7 @@ class Result:
 
     Confusion matrices have the truth in rows. `controls` holds the "majority" and "shuffled"
     texts. `identical_*` is what the model made of the first date against itself, and
-    `swapped_caption` of the dates in reverse order.
+    `swapped_caption` of the dates in reverse order. `scores` are any that the model gives itself.
     """
 
     id: str
@@ -54,6 +54,11 @@ class Result:
     identical_share: float | None = None
     identical_caption: str | None = None
     swapped_caption: str | None = None
+    scores: dict[str, float | None] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        plain = {key: value for key, value in asdict(self).items() if key != "scores" or value}
+        return json.dumps(plain, default=np.ndarray.tolist, ensure_ascii=False)
 
 
 @dataclass
@@ -90,10 +95,9 @@ def label_ids(results: Results) -> dict[str, str]:
 
 def write_results(path: Path, results: Results) -> None:
     legend = asdict(results.legend) if results.legend else None
-    lines = [{"format_version": FORMAT_VERSION, "legend": legend, "notes": results.notes}]
-    lines += map(asdict, results.items)
-    encoded = (json.dumps(line, default=np.ndarray.tolist, ensure_ascii=False) for line in lines)
-    write_text(path, "".join(f"{line}\n" for line in encoded))
+    head = {"format_version": FORMAT_VERSION, "legend": legend, "notes": results.notes}
+    lines = [json.dumps(head, ensure_ascii=False), *(item.to_json() for item in results.items)]
+    write_text(path, "".join(f"{line}\n" for line in lines))
 
 
 def read_results(path: Path) -> Results:
@@ -105,7 +109,7 @@ def read_results(path: Path) -> Results:
         legend = head["legend"] and Legend(
             tuple(head["legend"]["names"]), head["legend"]["per_date"]
         )
-        items = [_result(line, len(legend.names) if legend else 0) for line in lines]
+        items = [parse_result(line, legend) for line in lines]
         if not items or len({item.id for item in items}) < len(items):
             raise ValueError("it must list one or more pairs, each once")
         return Results(items, legend, head["notes"])
@@ -115,8 +119,8 @@ def read_results(path: Path) -> Results:
         ) from error
 
 
-def _result(line: Mapping[str, Any], classes: int) -> Result:
-    sides = {"confusion": 2, "class_confusion": classes}
+def parse_result(line: Mapping[str, Any], legend: Legend | None) -> Result:
+    sides = {"confusion": 2, "class_confusion": len(legend.names) if legend else 0}
     matrices = {k: np.array(line[k], np.int64).reshape(n, n) for k, n in sides.items() if line[k]}
     facts = {key: MaskFacts(**line[key]) for key in ("true_facts", "own_facts") if line[key]}
     return Result(

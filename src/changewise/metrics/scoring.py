@@ -113,7 +113,14 @@ def _is_score(key: str) -> bool:
 
 
 def _tallies(items: Sequence[Result], results: Results) -> list[Tally]:
-    return [*mask_tallies(items, results.legend), *caption_tallies(items), *answer_tallies(items)]
+    own = [*mask_tallies(items, results.legend), *caption_tallies(items), *answer_tallies(items)]
+    return own + [_mean(name, items) for name in sorted({k for x in items for k in x.scores})]
+
+
+def _mean(name: str, items: Sequence[Result]) -> Tally:
+    """Of a model's own score, which keeps its scale."""
+    values = (item.scores.get(name) for item in items)
+    return share(name, ([None if value is None else value / 100] for value in values))
 
 
 def _measure(

@@ -6,23 +6,23 @@ D features, T visual tokens, L text tokens.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import PreTrainedModel
 
 from changewise.errors import ChangewiseError
+from changewise.models.configs.base import ModelConfig
 from changewise.models.layout import layout_weights
 from changewise.models.losses import class_losses, mask_losses
 from changewise.models.precision import Hardware
-from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import Visual
-from changewise.records import IGNORE, TASKS, Legend, Prediction, Task
+from changewise.records import IGNORE, Legend, Prediction
 from changewise.settings import Settings
 
 
@@ -33,42 +33,20 @@ class Normalisation(Settings):
     std: list[PositiveFloat]
 
 
-class ModelConfig(Settings):
-    """The `model` section. A head's settings stand under its task's name; null leaves it out."""
-
-    architecture: str
-    vocabulary_size: int = Field(ge=256)
-
-    @property
-    def tasks(self) -> tuple[Task, ...]:
-        return tuple(task for task in TASKS if getattr(self, task, None) is not None)
-
-    @property
-    def needs_vocabulary(self) -> bool:
-        return "caption" in self.tasks
-
-    def sized_for(
-        self,
-        captions: Collection[str],
-        answers: Collection[str],
-        vocabulary: Vocabulary | None,
-    ) -> Self:
-        """This config, with any open limit on length set so that none of these texts is cut."""
-        return self
-
-
 @dataclass
 class Outputs:
-    """Logits, and a mean token loss for each caption and each answer given.
+    """What one forward pass gives.
 
     `mask_logits` is (B, H, W). With a legend, `class_logits` is (B, classes, maps, H, W) over
     the classes other than "unchanged": it says what a pixel is, given that it changed.
+    `embeddings` (B, D, h, w) are the features of change that all heads share. `losses` has one
+    value for each pair's mask, each caption and each answer, and any further loss has one a pair.
     """
 
     mask_logits: Tensor | None = None
     class_logits: Tensor | None = None
-    caption_losses: Tensor | None = None
-    qa_losses: Tensor | None = None
+    embeddings: Tensor | None = None
+    losses: dict[str, Tensor] = field(default_factory=dict)
     #: Further logits that only the model's own `mask_losses` reads.
     side_logits: Sequence[Tensor] = ()
 
@@ -121,7 +99,9 @@ class ChangeModel(nn.Module, ABC):
     mean: Tensor
     std: Tensor
     #: Whether, in training, the layout tokens come from the true mask where there is one.
-    teaches_true_layout = True
+    trains_on_true_layout = True
+    #: Training sets this to `loss.dice`.
+    dice_weight = 1.0
 
     def __init__(
         self, config: ModelConfig, normalisation: Normalisation, legend: Legend | None
@@ -143,7 +123,14 @@ class ChangeModel(nn.Module, ABC):
         """
 
     def part_of(self, parameter_name: str) -> str:
-        """The key under `optimizer.lr` that a parameter learns at."""
+        """The key under `optimizer.lr` that a parameter learns at.
+
+        It is the `lr_group` of the innermost module around it that declares one.
+        """
+        path = parameter_name
+        while path := path.rpartition(".")[0]:
+            if group := getattr(self.get_submodule(path), "lr_group", None):
+                return group
         return "heads"
 
     def blocks(self) -> list[nn.Module]:
@@ -180,19 +167,28 @@ class ChangeModel(nn.Module, ABC):
         captions: Sequence[Sequence[str]] = (),
         questions: Sequence[Sequence[tuple[str, str]]] = (),
         masks: Tensor | None = None,
+        classes: Tensor | None = None,
+        ids: Sequence[str] = (),
     ) -> Outputs:
-        """Predict masks, and score each pair's captions and (question, answer) tuples.
+        """From pixels to mask logits, and to the loss of each task whose labels are given.
 
-        Where `masks` (B, H, W) has labels, the text heads read those. Reading its own mask, a head
-        would be taught to say what that mask does not show.
+        Each pair has a list of captions, and one of (question, answer) tuples. `masks` is
+        (B, H, W) and `classes` is (B, maps, H, W). `ids` are for a subclass with labels of its own.
         """
         outputs, visual = self.encode(before, after, any(captions) or any(questions))
-        visual = outputs.with_layout(visual, truth=masks if self.teaches_true_layout else None)
+        if outputs.mask_logits is not None and masks is not None:
+            outputs.losses["mask"] = self.mask_losses(outputs, masks, classes, self.dice_weight)
+        # Reading its own mask, a text head would be taught to say what that mask does not show.
+        visual = outputs.with_layout(visual, truth=masks if self.trains_on_true_layout else None)
         if self.caption_head and any(captions):
-            outputs.caption_losses = self.caption_head(visual, captions)
+            outputs.losses["caption"] = self.caption_head(visual, captions)
         if self.qa_head and any(questions):
-            outputs.qa_losses = self.qa_head(visual, questions)
+            outputs.losses["qa"] = self.qa_head(visual, questions)
         return outputs
+
+    def scores(self, before: Tensor, after: Tensor, **labels: Any) -> dict[str, Tensor]:
+        """Further scores by name, each (B,) and NaN where undefined. `labels` are `forward`'s."""
+        return {}
 
     @torch.no_grad()
     def predict(

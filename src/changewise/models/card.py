@@ -4,16 +4,14 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
 from changewise import __version__
+from changewise.models.blueprint import Blueprint
 from changewise.models.pretrained import pretrained_sources
 from changewise.reports.tables import score_tables
-
-if TYPE_CHECKING:
-    from changewise.models.folder import StoredModel
 
 _OUTPUTS = {"mask": "a change mask", "caption": "a caption", "qa": "answers to questions"}
 _TAGS = {"mask": "change-detection", "caption": "image-captioning", "qa": "question-answering"}
@@ -24,16 +22,21 @@ be registered to each other. Generated text can be fluent and wrong, so take fig
 The base models and the training data keep their own terms."""
 
 
-def model_card(stored: "StoredModel", summary: Mapping[str, Any] | None = None) -> str:
+def model_card(
+    plan: Blueprint,
+    trained_on: Mapping[str, Any],
+    threshold: float,
+    summary: Mapping[str, Any] | None,
+) -> str:
     """`summary` is what `metrics.json` holds for these weights."""
-    config = stored.blueprint.config
+    config = plan.config
     bases = [source.name for source in pretrained_sources(config).values()]
     about = {
         "library_name": "changewise",
         "tags": ["remote-sensing", *(_TAGS[task] for task in config.tasks)],
         "base_model": [name for name in bases if not Path(name).is_absolute()],
     }
-    subject = stored.trained_on.get("data", {}).get("subject") or "change"
+    subject = trained_on.get("data", {}).get("subject") or "change"
     question = json.dumps(f"Where is the {subject}?")
     asked = f", questions=[{question}]" if "qa" in config.tasks else ""
     sections = [
@@ -42,15 +45,17 @@ def model_card(stored: "StoredModel", summary: Mapping[str, Any] | None = None) 
         f"Trained with changewise {__version__}.",
         '```python\nimport changewise\n\nmodel = changewise.load("FOLDER_OR_HUB_ID")\n'
         f'result = model.predict("before.tif", "after.tif"{asked})\n```',
-        _table(["Property", "Value"], list(_properties(stored))),
+        _table(["Property", "Value"], list(_properties(plan, trained_on, threshold))),
         *(_scores(summary) if summary else ()),
         _LIMITS,
     ]
     return "\n\n".join(sections) + "\n"
 
 
-def _properties(stored: "StoredModel") -> Iterator[tuple[str, str]]:
-    plan, data = stored.blueprint, stored.trained_on.get("data", {})
+def _properties(
+    plan: Blueprint, trained_on: Mapping[str, Any], threshold: float
+) -> Iterator[tuple[str, str]]:
+    data = trained_on.get("data", {})
     yield "Architecture", plan.config.architecture
     yield "Outputs", ", ".join(_OUTPUTS[task] for task in plan.config.tasks)
     if plan.legend:
@@ -58,7 +63,7 @@ def _properties(stored: "StoredModel") -> Iterator[tuple[str, str]]:
     for part, source in pretrained_sources(plan.config).items():
         name = Path(source.name).name if Path(source.name).is_absolute() else source.name
         yield f"Base model ({part})", f"{name} at {source.revision}" if source.revision else name
-    for dataset in filter(None, [data, *stored.trained_on.get("mix", {}).values()]):
+    for dataset in filter(None, [data, *trained_on.get("mix", {}).values()]):
         yield "Training data", dataset["name"]
     chosen = f" (a file's bands {', '.join(map(str, data['bands']))})" if data.get("bands") else ""
     yield "Bands", f"{len(plan.normalisation.mean)}{chosen}"
@@ -66,7 +71,7 @@ def _properties(stored: "StoredModel") -> Iterator[tuple[str, str]]:
     if data.get("nodata") is not None:
         yield "Nodata", f"{data['nodata']:g}"
     if "mask" in plan.config.tasks:
-        yield "Threshold", f"{stored.decoding.threshold:g}"
+        yield "Threshold", f"{threshold:g}"
     if plan.imagery:
         metres = plan.imagery.resolution
         yield "Training images", f"up to {plan.imagery.side} px a side"

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -13,20 +12,10 @@ from changewise.errors import ChangewiseError
 from changewise.models.backbones import VisionBackbone
 from changewise.models.backbones.timm import create_timm_model
 from changewise.models.base import BaseNetwork
-from changewise.models.lora import AdapterConfig, add_lora, without_adapters
+from changewise.models.configs.joint import EncoderConfig
+from changewise.models.lora import add_lora, without_adapters
 from changewise.models.pretrained import NetworkConfig
 from changewise.settings import find_module
-
-
-class EncoderConfig(NetworkConfig):
-    backend: str
-    tune: Literal["frozen", "lora", "full"]
-    lora: AdapterConfig
-    lora_blocks: PositiveInt
-    reach: float = Field(gt=0, le=1)
-    depths: int = Field(ge=1)
-    stride: PositiveInt
-    text_depths: NonNegativeInt = 0
 
 
 class Encoder(nn.Module):
@@ -36,6 +25,8 @@ class Encoder(nn.Module):
     with the adapters off: those are tuned to find change, and make the later blocks forget what a
     thing is.
     """
+
+    lr_group = "backbones"
 
     def __init__(self, config: EncoderConfig, bands: int, for_text: bool) -> None:
         super().__init__()
@@ -62,7 +53,7 @@ class Encoder(nn.Module):
             block.requires_grad_(False)
         if config.tune == "lora":
             tuned = self.backbone.blocks[:depth][-config.lora_blocks :]
-            add_lora(self.backbone.network, config.lora, self._linears_in(tuned))
+            add_lora(self.backbone.network, config.lora, self._linears_in(tuned), "adapters")
 
     def _linears_in(self, blocks: Iterable[nn.Module]) -> list[str]:
         tuned = {layer for block in blocks for layer in block.modules()}
@@ -106,6 +97,7 @@ class Encoder(nn.Module):
 class DetailBranch(BaseNetwork):
     """The stem and first stage of a timm CNN: (N, C, H, W) to (N, H/4, W/4, D)."""
 
+    lr_group = "backbones"
     network: Any
 
     def __init__(self, source: NetworkConfig, bands: int) -> None:

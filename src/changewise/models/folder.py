@@ -1,4 +1,4 @@
-"""Building a model from plain data, and the model folder that stores one.
+"""The model folder.
 
 A folder holds `config.json`, `model.safetensors`, `fingerprints.json`, a model card and, where a
 head learned one, `vocabulary.json`. Frozen pretrained weights are named in the config, and are
@@ -8,101 +8,28 @@ copied under `bases/` only in a bundle.
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Self
 
-from pydantic import Field, PositiveFloat
 from safetensors import SafetensorError
 from torch import Tensor
 
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import atomic_path, hash_whole, read_json, write_json, write_text
-from changewise.language.scope import Scope
-from changewise.models.base import ChangeModel, ModelConfig, Normalisation
+from changewise.models.base import ChangeModel
+from changewise.models.blueprint import Blueprint, Decoding
 from changewise.models.card import model_card
+from changewise.models.configs import parse_model_config
 from changewise.models.precision import Hardware
 from changewise.models.pretrained import model_files, pretrained_sources, with_bases_in
 from changewise.models.tensor_files import read_tensors, serialise
-from changewise.models.text.vocabulary import Vocabulary
-from changewise.records import Legend
-from changewise.settings import Settings, find_module
 
 #: Version 2 adds optional keys. Without them, a model is built as in version 1.
 FORMAT_VERSION = 2
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "vocabulary.json"
 SEEN, CARD, BASES = "fingerprints.json", "README.md", "bases"
 _CHECKSUMS = "checksums.json"
-
-
-def _architecture(name: object) -> ModuleType:
-    package = "changewise.models.architectures"
-    return find_module(package, name, "model.architecture", "Config", "Model")
-
-
-def parse_model_config(values: Mapping[str, Any]) -> ModelConfig:
-    return _architecture(values.get("architecture")).Config.parse(values, "model")
-
-
-class Imagery(Settings):
-    """The longest side that training saw at one time, and the usual pixel size in metres.
-
-    `bands` and `offsets` are what a training file declared for each of its bands.
-    """
-
-    side: int = Field(gt=0)
-    resolution: PositiveFloat | None
-    bands: list[str] | None = None
-    offsets: list[float] = Field(default_factory=list)
-
-
-class Decoding(Settings):
-    """How logits become a mask and text. A threshold to be tuned has the default until then."""
-
-    threshold: float = Field(default=0.5, gt=0, lt=1)
-    beams: int = Field(default=1, ge=1, le=16)
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """All that a model is built from, short of its trained tensors."""
-
-    config: ModelConfig
-    normalisation: Normalisation
-    vocabulary: Vocabulary | None
-    legend: Legend | None = None
-    imagery: Imagery | None = None
-    scope: Scope | None = None
-
-    def build(self, hardware: Hardware) -> ChangeModel:
-        model_class = _architecture(self.config.architecture).Model
-        model: ChangeModel = model_class(
-            self.config, self.normalisation, self.vocabulary, self.legend
-        )
-        return model.to_hardware(hardware)
-
-    def to_plain(self) -> dict[str, Any]:
-        return {
-            "model": self.config.model_dump(mode="json"),
-            "normalisation": self.normalisation.model_dump(),
-            "vocabulary": self.vocabulary.serialised if self.vocabulary else None,
-            "legend": asdict(self.legend) if self.legend else None,
-            "imagery": self.imagery.model_dump() if self.imagery else None,
-            "scope": self.scope.model_dump() if self.scope else None,
-        }
-
-    @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        legend, imagery = plain["legend"], plain.get("imagery")
-        return cls(
-            parse_model_config(plain["model"]),
-            Normalisation.parse(plain["normalisation"], "normalisation"),
-            Vocabulary(plain["vocabulary"]) if plain["vocabulary"] else None,
-            Legend(tuple(legend["names"]), legend["per_date"]) if legend else None,
-            Imagery.parse(imagery, "imagery") if imagery else None,
-            Scope.parse(scope, "scope") if (scope := plain.get("scope")) else None,
-        )
 
 
 @dataclass(frozen=True)
@@ -118,7 +45,7 @@ class StoredModel:
     seen: dict[str, Any] = field(default_factory=dict)
     decoding: Decoding = field(default_factory=Decoding)
 
-    def build(self, hardware: Hardware, source: Path) -> ChangeModel:
+    def build(self, hardware: Hardware | None, source: Path) -> ChangeModel:
         """`source` is where the weights were read from. Base models bundled there come first."""
         _check_bases(source / BASES)
         config = with_bases_in(self.blueprint.config, source / BASES)
@@ -142,7 +69,8 @@ class StoredModel:
         plain = {key: x for key, x in self.blueprint.to_plain().items() if key != "vocabulary"}
         plain |= {"decoding": decoding, "trained_on": self.trained_on}
         write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **plain})
-        write_text(folder / CARD, model_card(replace(self, decoding=Decoding(**decoding)), summary))
+        card = model_card(self.blueprint, self.trained_on, decoding["threshold"], summary)
+        write_text(folder / CARD, card)
 
     def bundle(self, folder: Path, source: Path) -> None:
         """Save with a copy of every base model, so that the folder loads with no connection."""

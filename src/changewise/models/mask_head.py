@@ -2,18 +2,13 @@
 
 from collections.abc import Sequence
 
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.base import Outputs
+from changewise.models.configs.joint import MaskConfig
 from changewise.models.fusion import Fusion, conv_block
 from changewise.records import Legend
-from changewise.settings import Settings
-
-
-class MaskConfig(Settings):
-    width: int = Field(gt=0, multiple_of=8)
 
 
 class MaskHead(nn.Module):

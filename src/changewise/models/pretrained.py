@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError, StrictDataclassError
+from pydantic import Field
 from safetensors import SafetensorError
 
 from changewise.errors import ChangewiseError
@@ -39,7 +40,7 @@ class NetworkConfig(Settings):
     name: str
     revision: str | None
     pretrained: bool
-    options: dict[str, bool | int | float]
+    options: dict[str, bool | int | float] = Field(default_factory=dict)
 
     def folder(self) -> Path:
         """The folder that holds the model's files, downloaded on first use."""

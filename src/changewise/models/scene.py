@@ -26,6 +26,7 @@ class Scene:
 class SceneEncoder(nn.Module):
     """A cell holds both dates and its part of the predicted mask. A larger pair has more cells."""
 
+    lr_group = "reader"
     mean: Tensor
     std: Tensor
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from changewise.errors import ChangewiseError, check_format_version
-from changewise.models.folder import Blueprint, Decoding, StoredModel
+from changewise.models.blueprint import Blueprint, Decoding
+from changewise.models.folder import StoredModel
 
 FORMAT_VERSION = 2
 _UNREADABLE = (

@@ -1,6 +1,10 @@
 """A run's folder: its files' names, its recorded config, and the guard against overwriting."""
 
+import csv
+import io
+import logging
 import shlex
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +20,8 @@ from changewise import __version__
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.evaluation.code import PACKAGES
 from changewise.files import locked, remove_partial_files, write_text
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 _LOCK = ".lock"
@@ -65,6 +71,13 @@ class RunFolder:
             remove_partial_files(self.model)
             yield
 
+    def clear(self) -> None:
+        """Remove what a new run wrote. Before it, the folder held only hidden files, if any."""
+        for path in [*self.path.glob("[!.]*"), self.path / _LOCK]:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if not any(self.path.iterdir()):
+            self.path.rmdir()
+
     def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:
         recorded = {"format_version": FORMAT_VERSION, **config, "provenance": dict(provenance)}
         write_text(self.config, yaml.safe_dump(recorded, sort_keys=False, allow_unicode=True))
@@ -83,6 +96,22 @@ class RunFolder:
             ) from error
         check_format_version(recorded.pop("format_version", None), FORMAT_VERSION, self.config)
         return recorded, recorded.pop("provenance", {})
+
+
+def read_history(path: Path) -> list[dict[str, float]]:
+    """The rows of a run's CSV log, without their empty cells."""
+    if not path.exists():
+        return []
+    try:
+        rows = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig")))
+        return [
+            {**{key: float(cell) for key, cell in row.items() if cell}, "step": int(row["step"])}
+            for row in rows
+        ]
+    except (ValueError, TypeError, KeyError, csv.Error):
+        # Only the curves depend on it, which is no reason to refuse a run or an evaluation.
+        log.warning("%s was edited, and is left out of the curves.", path)
+        return []
 
 
 def describe_environment() -> dict[str, Any]:

@@ -44,7 +44,8 @@ class Data:
     def _read(
         self, config: Config, tasks: list[Task], what: object, ids: Callable[["Mixture"], Ids]
     ) -> Ids:
-        from changewise.data_modules.mixture import load_mixture, parse_datasets
+        from changewise.data_modules.config import parse_datasets
+        from changewise.data_modules.mixture import load_mixture
 
         sections = {"data": config["data"], "mix": config.get("mix")}
         if (key := digest([sections, tasks, what])) not in self._ids:

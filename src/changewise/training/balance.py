@@ -5,60 +5,66 @@ from collections.abc import Collection, Mapping
 import torch
 from torch import Tensor, nn
 
-from changewise.records import Task
-
 #: Dynamic weight averaging compares this many equal stretches of the budget, at this temperature.
 _STRETCHES, _TEMPERATURE = 20, 2.0
 
 
 class Fixed(nn.Module):
-    def __init__(self, weights: Mapping[Task, float]) -> None:
+    def __init__(self, weights: Mapping[str, float]) -> None:
         super().__init__()
         self.weights, self.tasks = weights, list(weights)
 
-    def weight(self, task: Task) -> Tensor | float:
+    def weight(self, task: str) -> Tensor | float:
         return self.weights[task]
 
-    def penalty(self, tasks: Collection[Task]) -> Tensor | None:
+    def penalty(self, tasks: Collection[str]) -> Tensor | float:
         """A term that is added once a step, given the tasks that have labels in it."""
-        return None
+        return 0
 
-    def observe(self, losses: Mapping[Task, float], progress: float) -> None:
+    def report(self, tasks: Collection[str]) -> dict[str, float]:
+        return {}
+
+    def observe(self, losses: Mapping[str, float], progress: float) -> None:
         """Learn from a whole step's losses."""
 
 
-class Uncertainty(Fixed):
+class _Adaptive(Fixed):
+    @torch.no_grad()
+    def report(self, tasks: Collection[str]) -> dict[str, float]:
+        return {f"weight/{task}": float(self.weight(task)) for task in tasks}
+
+
+class Uncertainty(_Adaptive):
     """Kendall, Gal and Cipolla (2018): exp(-s) L + s, with a learned log-variance s a task."""
 
-    def __init__(self, weights: Mapping[Task, float]) -> None:
+    def __init__(self, weights: Mapping[str, float]) -> None:
         super().__init__(weights)
         self.log_variance = nn.ParameterDict({task: torch.zeros(()) for task in weights})
 
-    def weight(self, task: Task) -> Tensor:
+    def weight(self, task: str) -> Tensor:
         return self.weights[task] * (-self.log_variance[task]).exp()
 
-    def penalty(self, tasks: Collection[Task]) -> Tensor | None:
-        terms = [self.weights[task] * self.log_variance[task] for task in tasks]
-        return torch.stack(terms).sum() if terms else None
+    def penalty(self, tasks: Collection[str]) -> Tensor | float:
+        return sum(self.weights[task] * self.log_variance[task] for task in tasks)
 
 
-class DynamicAverage(Fixed):
+class DynamicAverage(_Adaptive):
     """Liu, Johns and Davison (2019): a task whose loss falls more slowly weighs more."""
 
     sums: Tensor
     counts: Tensor
     factors: Tensor
 
-    def __init__(self, weights: Mapping[Task, float]) -> None:
+    def __init__(self, weights: Mapping[str, float]) -> None:
         super().__init__(weights)
         self.register_buffer("sums", torch.zeros(_STRETCHES + 1, len(weights)))
         self.register_buffer("counts", torch.zeros_like(self.sums))
         self.register_buffer("factors", torch.ones(len(weights)))
 
-    def weight(self, task: Task) -> Tensor:
+    def weight(self, task: str) -> Tensor:
         return self.weights[task] * self.factors[self.tasks.index(task)]
 
-    def observe(self, losses: Mapping[Task, float], progress: float) -> None:
+    def observe(self, losses: Mapping[str, float], progress: float) -> None:
         now = int(progress * _STRETCHES)
         self.sums[now] += self.sums.new_tensor([losses.get(task, 0) for task in self.tasks])
         self.counts[now] += self.sums.new_tensor([task in losses for task in self.tasks])

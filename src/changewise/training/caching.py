@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from changewise.config.schema import RunConfig
 from changewise.data_modules.mixture import Mixture
-from changewise.distributed.ranks import SharedError
+from changewise.errors import SharedError
 from changewise.models.base import ChangeModel
 from changewise.models.encoder import Encoder
+from changewise.models.precision import Hardware
 from changewise.training.feature_cache import FeatureCache
 
 log = logging.getLogger(__name__)
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 _VIEWS = 8  # flips and quarter turns
 
 
-def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture) -> None:
+def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture, hardware: Hardware) -> None:
     """Let the model's encoder look its features up, if the same images will come again."""
     encoder, settings = getattr(model, "encoder", None), config.cache
     if settings.enabled is False:
@@ -32,7 +33,6 @@ def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture) -> None:
             raise SharedError(f"cache.enabled=true, but no image would come twice. {obstacles}")
         log.info("The encoder is frozen, but its features are not cached. %s", obstacles)
         return
-    hardware = config.trainer.hardware()
     if settings.enabled == "auto" and hardware.device.type != "cpu":
         log.info("A GPU may encode faster than it reads a cache. cache.enabled=true tries one.")
         return
@@ -48,6 +48,8 @@ def attach_cache(model: ChangeModel, config: RunConfig, data: Mixture) -> None:
 def _obstacles(config: RunConfig, data: Mixture) -> Iterator[str]:
     if config.data.augment.colour:
         yield "Colour jitter makes each image new: set data.augment.colour=0."
+    if config.data.augment.extra:
+        yield "Further augmentation makes each image new: set data.augment.extra=[]."
     if config.data.augment.crop_steps and "mask" in config.model.tasks:
         yield "Crop steps take random crops: set data.augment.crop_steps=0."
     if any(tile.window and tile.crop_area for tile in data.split("train")):

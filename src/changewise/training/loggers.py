@@ -1,38 +1,45 @@
-"""Where losses and scores go: always a CSV file, and Weights & Biases on request."""
+"""Where losses and scores go: always a CSV file, and any other logger on request."""
 
 import csv
 import hashlib
 import io
 import logging
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
-from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.loggers import Logger, TensorBoardLogger, WandbLogger
+from pytorch_lightning.utilities import rank_zero_only
 
-from changewise.config.schema import WandbConfig
+from changewise.config.schema import RunConfig, WandbConfig
+from changewise.distributed import ranks
 from changewise.errors import ChangewiseError
 from changewise.files import write_text
-from changewise.reports.run import Sample, overlay
+from changewise.storage.run_folder import RunFolder, read_history
+from changewise.targets import instantiate
 
 log = logging.getLogger(__name__)
 
 
-def read_history(path: Path) -> list[dict[str, float]]:
-    """The rows of a run's CSV log, without their empty cells."""
-    if not path.exists():
-        return []
-    try:
-        rows = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig")))
-        return [
-            {**{key: float(cell) for key, cell in row.items() if cell}, "step": int(row["step"])}
-            for row in rows
-        ]
-    except (ValueError, TypeError, KeyError, csv.Error):
-        # Only the curves depend on it, which is no reason to refuse a run or an evaluation.
-        log.warning("%s was edited, and is left out of the curves.", path)
-        return []
+@contextmanager
+def open_loggers(
+    config: RunConfig, run: RunFolder, provenance: dict[str, Any], step: int
+) -> Iterator[list[Logger]]:
+    """For a run that starts at `step`."""
+    loggers: list[Logger] = [CsvLog(run.history, step)]
+    loggers += (instantiate(x, f"logger.{key}", Logger) for key, x in config.logger.further.items())
+    if config.logger.tensorboard:
+        # Steps past a checkpoint are trained again, and their first events must go.
+        options = {"default_hp_metric": False, "purge_step": step + 1 if step else None}
+        loggers.append(TensorBoardLogger(run.path, name="tensorboard", version="", **options))
+    with ExitStack() as stack:
+        if config.logger.wandb and ranks.is_leader():
+            identity, plain = str(provenance.get("started")), config.model_dump(mode="json")
+            loggers.append(tracker := start_wandb(config.logger.wandb, run.path, identity, plain))
+            stack.enter_context(tracker.experiment)
+        yield loggers
 
 
 class CsvLog(Logger):
@@ -41,19 +48,29 @@ class CsvLog(Logger):
     def __init__(self, path: Path, resumed_step: int) -> None:
         super().__init__()
         self.path = path
-        history = read_history(path)
-        if not history and path.exists() and len(path.read_bytes().splitlines()) > 1:
+        history = read_history(path) if ranks.is_leader() else []
+        if (
+            ranks.is_leader()
+            and not history
+            and path.exists()
+            and len(path.read_bytes().splitlines()) > 1
+        ):
             edited = path.replace(path.with_stem(f"{path.stem}-to-step-{resumed_step}"))
             log.info("Its rows are kept in %s.", edited)
         self.rows = {row["step"]: row for row in history if row["step"] <= resumed_step}
 
     @property
     def name(self) -> str:
-        return "csv"
+        return ""
 
     @property
-    def version(self) -> int:
-        return 0
+    def version(self) -> str:
+        return ""
+
+    @property
+    def save_dir(self) -> str:
+        """With no name or version, Lightning's own checkpoints go into the run's folder."""
+        return str(self.path.parent)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """The run's config.yaml holds them."""
@@ -61,6 +78,7 @@ class CsvLog(Logger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self.rows.setdefault(step or 0, {"step": step or 0}).update(metrics)
 
+    @rank_zero_only
     def save(self) -> None:
         columns = dict.fromkeys(["step", *(key for row in self.rows.values() for key in row)])
         text = io.StringIO()
@@ -70,7 +88,9 @@ class CsvLog(Logger):
         write_text(self.path, text.getvalue())
 
 
-def start_wandb(config: WandbConfig, folder: Path, identity: str, run: dict[str, Any]) -> Logger:
+def start_wandb(
+    config: WandbConfig, folder: Path, identity: str, run: dict[str, Any]
+) -> WandbLogger:
     """Open the wandb run of one run folder. `identity` stays the same when that is resumed."""
     import wandb
 
@@ -101,26 +121,3 @@ def start_wandb(config: WandbConfig, folder: Path, identity: str, run: dict[str,
         runs = f"{shlex.quote(str(folder))}/wandb/offline-*"
         log.info("wandb is logging offline. Upload with: wandb sync %s", runs)
     return logger
-
-
-def shows_pictures(logger: Logger) -> TypeGuard[WandbLogger]:
-    return isinstance(logger, WandbLogger)
-
-
-def log_samples(logger: WandbLogger, samples: Sequence[Sample], step: int) -> None:
-    import wandb
-
-    columns = ["pair", "before", "after", "mask", "caption", "reference", "answers"]
-    rows = [
-        [
-            sample.id,
-            *map(wandb.Image, (sample.before, sample.after, overlay(sample))),
-            sample.caption or "",
-            next(iter(sample.references), ""),
-            "\n".join(
-                f"{a.question} {a.answer} (reference: {a.reference})" for a in sample.answers
-            ),
-        ]
-        for sample in samples
-    ]
-    logger.log_table("val/samples", columns, rows, step=step)

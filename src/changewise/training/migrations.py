@@ -1,52 +1,31 @@
 """Bringing a run of format version 1 up to the present as it resumes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from changewise.config.schema import RunConfig
-from changewise.data_modules.config import DataConfig
-from changewise.data_modules.mixture import Mixture, WeightedTiles
-from changewise.evaluation.fingerprints import fingerprint
-from changewise.training.resuming import other_pairs
+from changewise.data_modules.module import DataModule
 
 
 def before_loading(config: RunConfig) -> RunConfig:
-    """A run with no text head took random windows of large scenes, as one with no subject does."""
-
-    def bare(data: DataConfig) -> DataConfig:
-        return data.model_copy(update={"subject": None})
-
+    # Adam trained a language model's adapters below rank 16, and the optimiser's state is Adam's.
+    adapters = getattr(getattr(config.model, "qa", None), "lora", None)
+    if adapters and adapters.rank < 16:
+        config = config.changed("optimizer", muon=["heads"])
     if config.model.tasks != ("mask",):
         return config
-    mix = {key: bare(data) for key, data in config.mix.items()}
-    return config.model_copy(update={"data": bare(config.data), "mix": mix})
+    # A run with no text head took random windows of large scenes, as one with no subject does.
+    mix = {key: data.model_copy(update={"subject": None}) for key, data in config.mix.items()}
+    return config.changed("data", subject=None).model_copy(update={"mix": mix})
 
 
-def check_pairs(
-    checkpoint: Mapping[str, Any], data: Mixture, sources: Sequence[WeightedTiles]
-) -> None:
-    """Only samples of the images were recorded, with no order of the dates, and no labels."""
-    may_lose = any(dataset.config.skip_problems for dataset in data.datasets)
-    for split, earlier in checkpoint["pairs"].items():
-        found = fingerprint(sources[-1].tiles if split == "synthetic" else data.split(split))
-        if found != earlier and not (may_lose and all(earlier.get(k) == found[k] for k in found)):
-            raise other_pairs(split, data)
-
-
-def after_loading(
-    config: RunConfig,
-    checkpoint: Mapping[str, Any],
-    sources: Sequence[WeightedTiles],
-    epoch_size: int,
-) -> RunConfig:
+def after_loading(data: DataModule, checkpoint: Mapping[str, Any]) -> RunConfig:
     """An epoch counted synthetic pairs. Small pairs and those with own text had no crop steps."""
-    tiles = [tile for source in sources for tile in source.tiles]
+    config, tiles = data.config, [tile for source in data.sources for tile in source.tiles]
     if epochs := config.trainer.max_epochs:
-        longer = {"max_epochs": epochs * (len(tiles) / epoch_size)}
-        config = config.model_copy(update={"trainer": config.trainer.model_copy(update=longer)})
+        config = config.changed("trainer", max_epochs=epochs * (len(tiles) / data.epoch_size))
     if checkpoint["blueprint"]["imagery"]["side"] > 128 and any(
         tile.stored_text <= {"rule"} for tile in tiles if tile.has_labels("mask")
     ):
         return config
-    augment = config.data.augment.model_copy(update={"crop_steps": 0})
-    return config.model_copy(update={"data": config.data.model_copy(update={"augment": augment})})
+    return config.changed("data", augment=config.data.augment.model_copy(update={"crop_steps": 0}))

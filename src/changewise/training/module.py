@@ -1,177 +1,175 @@
-"""The LightningModule: each optimiser step in as many passes and ranks as there are."""
+"""The LightningModule."""
 
 import math
-import time
-from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, cast
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningModule
-from pytorch_lightning.core.optimizer import LightningOptimizer
+from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
 from changewise.config.schema import RunConfig
-from changewise.data_modules.contents import Contents
-from changewise.data_modules.mixture import WeightedTiles
-from changewise.data_modules.sampling.batches import Batch, training_steps
-from changewise.distributed import batch_norm, ranks
+from changewise.data_modules.module import DataModule
+from changewise.data_modules.sampling.batches import Batch, Pass
+from changewise.data_modules.sampling.tiles import Tile
+from changewise.distributed import ranks
 from changewise.distributed.sharding import in_lockstep
-from changewise.models.base import ChangeModel
-from changewise.records import Task
-from changewise.training import balance
-from changewise.training.budget import Budget, rate_factor
-from changewise.training.conflict import TaskGradients
-from changewise.training.losses import count_units, task_losses
-from changewise.training.optimizer import make_optimizer, set_rates
+from changewise.errors import SharedError
+from changewise.evaluation.predict import Predictor
+from changewise.metrics.change_scores import ChangeScores
+from changewise.models.precision import Hardware
+from changewise.records import TASKS
+from changewise.storage.checkpoint import FORMAT_VERSION
+from changewise.training import balance, devices, preparation, resuming
+from changewise.training.caching import attach_cache
+from changewise.training.callbacks.logs import MeanLosses
+from changewise.training.callbacks.schedule import Schedule
+from changewise.training.gradient_conflict import GradientConflict
+from changewise.training.optimizer import make_optimizer
 
 
-class Diverged(ranks.SharedError):
+class Diverged(SharedError):
     exit_status = 1
 
 
-class JointTraining(LightningModule):
-    """Optimises by hand, so that all passes on all ranks share the whole step's denominators.
+class TrainingModule(LightningModule):
+    """Trains `model` on the weighted sum of its losses, each a mean over the whole step.
 
-    `clock` is `elapsed` as the ranks last agreed on it. Every decision follows that one.
-    `waited` is the part of it spent waiting for data.
+    A resumed run gives its `checkpoint`, from which the model is then built.
     """
 
     def __init__(
-        self,
-        model: ChangeModel,
-        config: RunConfig,
-        sources: Sequence[WeightedTiles],
-        epoch_size: int,
+        self, config: RunConfig, data: DataModule, checkpoint: Mapping[str, Any] | None = None
     ) -> None:
         super().__init__()
-        self.automatic_optimization = False
-        self.model, self.config, self.sources = model.train(), config, sources
-        weights = {task: getattr(config.loss.weights, task) for task in model.tasks}
-        self.balance = balance.METHODS[config.loss.balance](weights)
-        self.trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        self.epoch_size = epoch_size
-        self.budget = Budget.of(config, self.epoch_size)
-        self._first_step, self._earlier_seconds, self._started = 0, 0.0, time.monotonic()
-        self.clock = self.waited = 0.0
-        self._owes_gradients = False
-        #: This run's splits and synthetic set. A resumed run must find them again.
-        self.contents: dict[str, Contents] = {}
+        self.data, self.schedule = data, Schedule()
+        self.start = preparation.prepare(config, data, checkpoint)
+        self.config, self.model = self.start.config, self.start.model
+        weights = {task: getattr(config.loss.weights, task) for task in self.model.tasks}
+        self.balance = balance.METHODS[config.loss.balance](weights | config.loss.weights.further)
+        self.conflict = GradientConflict(self.model, config)
+        self.scores = ChangeScores(self.model.legend)
+        # A rank that has no label in a pass must still join DDP's backward pass.
+        self.anchor = nn.Parameter(torch.zeros(()))
+        #: Whether the last pass ended a step, and that step's losses and other values.
+        self.has_stepped, self.step_values = False, dict[str, float]()
+
+    def forward(self, before: Tensor, after: Tensor, **labels: Any) -> Any:
+        return self.model(before, after, **labels)
 
     @property
-    def elapsed(self) -> float:
-        """Seconds of training and validation, across resumptions."""
-        return self._earlier_seconds + time.monotonic() - self._started
+    def hardware(self) -> Hardware:
+        dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+        return Hardware(self.trainer.strategy.root_device, dtype)
 
     @property
-    def progress(self) -> float:
-        return self.budget.progress(self.global_step, self.clock)
+    def predictor(self) -> Predictor:
+        return Predictor(self.model, self.config.data, self.hardware)
 
-    def train_dataloader(self) -> Iterator[list[Batch]]:
-        config, size = self.config, self.config.pairs_per_step
-        own = range(ranks.rank(), size, ranks.count())
-        first, tasks = self._first_step, self.model.tasks
-        steps = training_steps(self.sources, size, config.data, config.seed, first, own, tasks)
-        yield next(steps)  # starting the workers is no part of a step
-        while True:
-            asked = time.monotonic()
-            step = next(steps)
-            self.waited += time.monotonic() - asked
-            yield step
+    def trained_parameters(self) -> list[nn.Parameter]:
+        return [x for x in self.parameters() if x.requires_grad and x is not self.anchor]
 
-    def transfer_batch_to_device(self, step: list[Batch], device: torch.device, _: int) -> Any:
-        return [batch.to(device) for batch in step]
+    def configure_model(self) -> None:
+        devices.set_up(self.start, self.data, self.trainer, self.hardware)
+
+    def on_fit_start(self) -> None:
+        # Only now are the weights final, and the cache is named after them.
+        attach_cache(self.model, self.config, self.data.mixture, self.hardware)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [self.schedule, MeanLosses()]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return make_optimizer(self.model, self.balance, self.config.optimizer)
 
-    def training_step(self, step: list[Batch], batch_idx: int) -> dict[str, float]:
+    def training_step(self, batch: Pass, batch_idx: int) -> Tensor:
+        if batch.is_first:
+            self._begin_step(batch)
+        self.has_stepped = False
+        loss = 0 * self.anchor
+        with in_lockstep(self.model) as zeros:
+            for pairs in batch.batches:
+                loss = loss + self._weighted_loss(pairs)
+        if batch.is_first and ranks.is_leader():
+            loss = loss + self.balance.penalty(self._units)
+        # Lightning averages over passes and ranks, and each of them holds a share of one mean.
+        return (loss + sum(zeros)) * self.trainer.accumulate_grad_batches * ranks.count()
+
+    def _begin_step(self, batch: Pass) -> None:
         # Dropout then depends on the step alone, not on where the run was resumed.
         seeds = np.random.SeedSequence([self.config.seed, self.global_step, ranks.rank()])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
-        if self.progress < self.config.loss.mask_warmup:
-            step = [batch.without_text() for batch in step]
-        optimizer = cast(LightningOptimizer, self.optimizers())
-        optimizer.zero_grad()
-        losses, report = self._accumulate_gradients(step)
-        values = self._check(losses, self._clip(), step)
-        rates = self.config.optimizer
-        factor = rate_factor(self.progress, rates.warmup, rates.schedule)
-        set_rates(optimizer.param_groups, rates.lr, factor)
-        self.balance.observe({t: values[t] for t in self.model.tasks if t in values}, self.progress)
-        optimizer.step()
-        batch_norm.average_statistics(self.model)
-        (self.clock,) = ranks.highest([self.elapsed])
-        values = values if step else {}  # a crop step, in a run with no mask head
-        values |= {"lr": factor * rates.lr.heads, **report}
-        return {f"train/{name}": value for name, value in values.items()}
+        units = dict(zip(batch.units, ranks.total(batch.units.values()), strict=True))
+        if self.schedule.progress < self.config.loss.mask_warmup:
+            units |= {"caption": 0, "qa": 0}
+        counts = {name: units[name if name in TASKS else "pairs"] for name in self.balance.weights}
+        self._units = {name: count for name, count in counts.items() if count}
+        self._sums: dict[str, Any] = defaultdict(float)
+        self._ids: list[str] = []
+        self.conflict.begin_step(self.global_step + 1, list(self._units))
 
-    def _accumulate_gradients(
-        self, step: list[Batch]
-    ) -> tuple[dict[str, Tensor], dict[str, float]]:
-        """This rank's share of each loss, and whatever else there is to log."""
-        config, own = self.config.loss, count_units(step)
-        units = dict(zip(own, map(int, ranks.total(own.values())), strict=True))
-        tasks = [task for task in self.model.tasks if units[task]]
-        totals = {name: torch.zeros((), device=self.device) for name in (*tasks, "loss")}
-        gradients = self._task_gradients(tasks)
-        with in_lockstep(self.model):
-            for batch, counts in self._passes(step):
-                if losses := task_losses(self.model, batch, units, config.dice):
-                    losses = losses if counts else {task: 0 * x for task, x in losses.items()}
-                    if gradients:
-                        gradients.add(losses)
-                    joint = torch.stack([self.balance.weight(t) * x for t, x in losses.items()])
-                    self.manual_backward(joint.sum())
-                    for name, loss in (*losses.items(), ("loss", joint.sum())):
-                        totals[name] += loss.detach()
-        if ranks.is_leader() and (penalty := self.balance.penalty(tasks)) is not None:
-            self.manual_backward(penalty)
-        ranks.sum_gradients(self.trained)
-        report = gradients.report() if gradients else {}
-        if config.balance != "fixed":
-            with torch.no_grad():
-                report |= {f"weight/{task}": float(self.balance.weight(task)) for task in tasks}
-        return totals, report
+    def _weighted_loss(self, batch: Batch) -> Tensor | int:
+        """This batch's share of the step's loss."""
+        texts = {"captions": "caption", "questions": "qa"}
+        unused = {key: () for key, task in texts.items() if task not in self._units}
+        losses = self.model(batch.before, batch.after, **batch.labels | unused).losses
+        self._check_further_losses(losses, len(batch.ids))
+        shares = {k: x.sum() / self._units[k] for k, x in losses.items() if k in self._units}
+        self.conflict.add(shares)
+        loss = sum(self.balance.weight(name) * share for name, share in shares.items())
+        for name, share in {**shares, "loss": loss}.items() if shares else ():
+            self._sums[name] += share.detach()
+        self._ids += batch.ids
+        return loss
 
-    def _passes(self, step: list[Batch]) -> list[tuple[Batch, bool]]:
-        """Each batch, and whether it counts: synchronised batch norm needs equally many."""
-        needed = len(step)
-        if ranks.count() > 1 and batch_norm.is_synchronised(self.model):
-            needed = int(ranks.highest([needed])[0])
-        return [(step[i % len(step)], i < len(step)) for i in range(needed)]
+    def _check_further_losses(self, losses: Mapping[str, Tensor], pairs: int) -> None:
+        weighted = self.config.loss.weights.further
+        for name in {*losses, *weighted} - set(TASKS):
+            if name not in weighted:
+                fix = f"Add +loss.weights.{name}=WEIGHT."
+                raise SharedError(f"The model returns a loss called {name}. {fix}")
+            if name not in losses or losses[name].shape != (pairs,):
+                raise SharedError(
+                    f"loss.weights.{name} needs the model's forward to put one value a pair in "
+                    f'outputs.losses["{name}"], with zero for a pair that has no label.'
+                )
 
-    def _task_gradients(self, tasks: list[Task]) -> TaskGradients | None:
-        # A crop step has the mask loss alone, so a report waits for the next joint one.
-        self._owes_gradients |= (self.global_step + 1) % self.config.trainer.log_every_n_steps == 0
-        due = self._owes_gradients and len(tasks) >= min(2, len(self.model.tasks))
-        self._owes_gradients &= not due
-        shared = self.model.shared_parameters() if due and self.config.loss.log_gradients else []
-        return TaskGradients(shared, tasks) if shared else None
-
-    def _clip(self) -> Tensor:
-        """Limit the gradient, and give its norm from before that."""
-        norm = nn.utils.get_total_norm([p.grad for p in self.trained if p.grad is not None])
-        if limit := self.config.trainer.gradient_clip_val:
-            nn.utils.clip_grads_with_norm_(self.trained, limit, norm)
-        if limit := self.config.optimizer.clip_values:
-            nn.utils.clip_grad_value_(self.trained, limit)
-        return norm
-
-    def _check(
-        self, shares: dict[str, Tensor], norm: Tensor, step: list[Batch]
-    ) -> dict[str, float]:
-        """The whole step's losses, if they are finite, read from the device in one go."""
-        *own, size = torch.stack([*shares.values(), norm.to(self.device)]).tolist()
-        values = {**dict(zip(shares, ranks.total(own), strict=True)), "grad_norm": size}
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        """Stop before a step that is not finite, and log any other."""
+        gradients = [x.grad for x in self.trained_parameters() if x.grad is not None]
+        self._norm = nn.utils.get_total_norm(gradients).to(self.device)
+        names = [*self._units, "loss"] if self._units else []
+        sums = [torch.as_tensor(self._sums[name], device=self.device) for name in names]
+        *own, norm = torch.stack([*sums, self._norm]).tolist()  # one trip to the device
+        losses = dict(zip(names, ranks.total(own), strict=True))
+        values = losses | {"grad_norm": norm} if losses else {}
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-            self._stop_diverged(broken[0], step)
-        return values
+            self._stop_diverged(broken[0])
+        values["lr"] = self.schedule.factor * self.config.optimizer.lr.heads
+        values |= self.conflict.report() | self.balance.report(self._units)
+        self.balance.observe({name: losses[name] for name in self._units}, self.schedule.progress)
+        self.has_stepped, self.step_values = True, {f"train/{k}": x for k, x in values.items()}
+        for name, value in values.items():  # `MeanLosses` passes them to the loggers.
+            self.log(f"train/{name}", value, prog_bar=name in self._units, logger=False)
 
-    def _stop_diverged(self, culprit: str, step: list[Batch]) -> NoReturn:
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Lightning's own refuses a fused optimiser under mixed precision."""
+        limit = gradient_clip_val or self.config.trainer.gradient_clip_val
+        by_value = gradient_clip_algorithm == "value"
+        if limit and not by_value:
+            nn.utils.clip_grads_with_norm_(self.trained_parameters(), limit, self._norm)
+        if limit := limit if by_value else self.config.optimizer.clip_values:
+            nn.utils.clip_grad_value_(self.trained_parameters(), limit)
+
+    def _stop_diverged(self, culprit: str) -> NoReturn:
         cause = {"grad_norm": "gradient", "loss": "joint loss"}.get(culprit, f"{culprit} loss")
-        own = [key for batch in step for key in batch.ids]
-        ids = [key for keys in ranks.gather(own) for key in keys]
+        ids = [key for keys in ranks.gather(self._ids) for key in keys]
         raise Diverged(
             f"The {cause} is not finite at step {self.global_step + 1}, on the pairs "
             f"{', '.join(ids)}. That step was not applied, and checkpoints/last.ckpt is "
@@ -179,22 +177,49 @@ class JointTraining(LightningModule):
             "or with trainer.precision=fp32."
         )
 
-    def on_train_start(self) -> None:
-        self._started = time.monotonic()
+    def on_validation_epoch_start(self) -> None:
+        self.tiles: dict[str, Tile] = {tile.id: tile for tile in self.data.val_tiles}
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(
-            elapsed=self.elapsed, waited=self.waited, balance=self.balance.state_dict()
-        )
+    def on_test_epoch_start(self) -> None:
+        self.tiles = {tile.id: tile for tile in self.data.mixture.split("test")}
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._first_step = checkpoint["global_step"]
-        self.clock = self._earlier_seconds = checkpoint["elapsed"]
-        self.waited = checkpoint["waited"]
-        self.balance.load_state_dict(checkpoint["balance"])
+    def validation_step(self, batches: list[Batch], batch_idx: int) -> None:
+        self.scores.update(self.predictor.step(batches, self.tiles))
+
+    test_step = validation_step
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def _log_scores(self, split: str) -> None:
+        self.last_scores = {name: float(x) for name, x in self.scores.compute().items()}
+        self.scores.reset()
+        main = {f"{split}/{k}": x for k, x in self.last_scores.items() if k.count("/") < 2}
+        # Lightning counts steps from 0 unless it is told, and the losses are logged from 1.
+        self.log_dict(main | {"step": float(self.global_step)}, sync_dist=True)
+
+    def save_model(self, folder: str | Path) -> None:
+        """Write a model folder, which `changewise.load` opens. Every rank must call this."""
+        stored = replace(self.start.stored, state=self.model.trained_state())
+        ranks.from_leader(lambda: stored.save(Path(folder)))
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """Frozen pretrained weights are named by their revision, and not copied."""
         return self.model.trained_state()
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> None:
         self.model.load_trained_state(state_dict, "The checkpoint")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint.update(self.start.describe(), format_version=FORMAT_VERSION)
+        checkpoint["balance"] = self.balance.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.balance.load_state_dict(checkpoint["balance"])
+        if self.trainer.state.fn == "fit":
+            if not self.start.is_resumed:
+                resuming.refuse_other_pairs(checkpoint, self.start.contents, self.data)
+            checkpoint["loops"] = resuming.loops_at(checkpoint["global_step"], self.data.plan)

@@ -7,35 +7,24 @@ from typing import Any
 
 import torch
 from timm.optim.muon import zeropower_via_newtonschulz
-from torch import nn
-
-from changewise.models.base import ChangeModel
 
 _ITERATIONS, _COEFFICIENTS = 5, [(3.4445, -4.7750, 2.0315)]
-#: Narrower layers, such as a classifier, are left to Adam.
-_MIN_SIDE = 16
 #: The usual root mean square of Adam's update. Matching it lets both share a learning rate.
 _ADAM_RMS = 0.2
-
-
-def matrices(model: ChangeModel) -> set[torch.Tensor]:
-    """The weights that Muon suits. A caption decoder learns as fast without it."""
-    caption = set(model.caption_head.modules()) if model.caption_head else set()
-    layers = (x for x in model.modules() if isinstance(x, nn.Linear | nn.Conv2d))
-    layers = (x for x in layers if x not in caption)
-    return {x.weight for x in layers if min(len(x.weight), x.weight[0].numel()) >= _MIN_SIDE}
 
 
 class AdamWithMuon(torch.optim.Adam):
     """Adam, but for the groups marked `muon`. A step uses up those groups' gradients."""
 
     def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
         with torch.no_grad():
             for group in (group for group in self.param_groups if group["muon"]):
                 for weight in (weight for weight in group["params"] if weight.grad is not None):
                     self._move(weight, group)
                     weight.grad = None  # so that Adam passes it over
-        return super().step(closure)
+        super().step()
+        return loss
 
     def _move(self, weight: Any, group: dict[str, Any]) -> None:
         state, momentum = self.state[weight], group["betas"][0]

@@ -1,116 +1,105 @@
-"""From a config and its data to the module that trains: fresh, resumed, or from another run."""
+"""From a config and its data to the model that trains: fresh, resumed, or from another run."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import median_low
 from typing import Any
 
 import torch
 
 from changewise.config.schema import RunConfig
-from changewise.data_modules.mixture import Mixture, WeightedTiles, band_statistics
-from changewise.data_modules.sampling.batches import evaluation_steps
+from changewise.data_modules.contents import Contents
+from changewise.data_modules.files.declared import declared_bands
+from changewise.data_modules.files.ground import resolution
+from changewise.data_modules.mixture import Mixture, band_statistics
+from changewise.data_modules.module import DataModule
 from changewise.data_modules.sampling.windows import spread
-from changewise.data_modules.sampling.zero_shot import with_covers
-from changewise.distributed import batch_norm, ranks
-from changewise.distributed.sharding import place_model
+from changewise.distributed import ranks
 from changewise.errors import ChangewiseError
 from changewise.evaluation.fingerprints import fingerprint, merged
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation
-from changewise.models.folder import Blueprint, Decoding, StoredModel
-from changewise.models.precision import Hardware
+from changewise.models.blueprint import Blueprint, Decoding, Imagery
+from changewise.models.folder import StoredModel
 from changewise.models.pretrained import pin_revisions
 from changewise.storage.opening import open_stored
-from changewise.training import migrations
-from changewise.training.caching import attach_cache
-from changewise.training.imagery import describe_imagery
-from changewise.training.module import JointTraining
 from changewise.training.recompute import recompute
 from changewise.training.resuming import refuse_other_pairs
 from changewise.training.text_plan import plan_text
 
 log = logging.getLogger(__name__)
 
-_MEASURED_PAIRS = 48
+_MEASURED_PAIRS = 32
 
 
-def prepare(
-    config: RunConfig, data: Mixture, checkpoint: dict[str, Any], migrate: bool = False
-) -> tuple[JointTraining, StoredModel]:
-    """The module to train, and all that is stored beside its weights.
+@dataclass
+class Start:
+    """What a run starts from. `config` has all that was looked up or learned on the way.
 
-    With `migrate`, the config is still that of format version 1.
+    `stored` is what goes into a model folder beside the weights, and `contents` has the hashes of
+    the run's splits, which a resumed run must find again.
     """
-    sources = data.sources(config.model.tasks)
-    if config.data.text.zero_shot and "qa" in config.model.tasks:
-        sources = ranks.leader_first(lambda: with_covers(sources, config.data.text))
-    contents, start = ranks.from_leader(lambda: data.contents(sources)), None
-    if checkpoint:
-        if earlier := checkpoint.get("contents"):
-            ranks.from_leader(lambda: refuse_other_pairs(earlier, contents, data))
-            contents = earlier  # A pair that is left out may come back.
-        else:
-            ranks.from_leader(lambda: migrations.check_pairs(checkpoint, data, sources))
-        blueprint, seen = Blueprint.from_plain(checkpoint["blueprint"]), checkpoint["seen"]
-    else:
-        own = ranks.from_leader(lambda: {x: fingerprint(data.split(x)) for x in ("train", "val")})
-        start = ranks.leader_first(lambda: _earlier_run(config))
-        plain = ranks.from_leader(lambda: _draw_up(config, data, sources, start).to_plain())
-        # What the earlier run met is not held out from this one either.
-        blueprint, seen = Blueprint.from_plain(plain), merged(own, start.seen if start else {})
-    # What was looked up or learned goes on record: revisions, and each dataset's value range.
-    mix = {key: dataset.config for key, dataset in data.others.items()}
-    settled = {"model": blueprint.config, "data": data.main.config, "mix": mix}
-    config = config.model_copy(update=settled)
-    # Synthetic pairs do not lengthen an epoch, or their ratio would also set the number of steps.
-    epoch_size = sum(len(source.tiles) for source in _real(data, sources))
-    if migrate:
-        config = migrations.after_loading(config, checkpoint, sources, epoch_size)
 
-    def build(hardware: Hardware) -> ChangeModel:
+    config: RunConfig
+    model: ChangeModel
+    stored: StoredModel
+    contents: dict[str, Contents]
+    is_resumed: bool
+    needs_statistics: bool
+
+    def describe(self) -> dict[str, Any]:
+        """What a checkpoint holds beside Lightning's own."""
+        return {
+            "blueprint": self.stored.blueprint.to_plain(),
+            "trained_on": self.stored.trained_on,
+            "seen": self.stored.seen,
+            "decoding": self.stored.decoding.model_dump(),
+            "contents": self.contents,
+        }
+
+
+def prepare(config: RunConfig, data: DataModule, checkpoint: Mapping[str, Any] | None) -> Start:
+    mixture, earlier = data.mixture, None
+    contents = ranks.from_leader(lambda: mixture.contents(data.sources))
+    if checkpoint:
+        ranks.from_leader(lambda: refuse_other_pairs(checkpoint, contents, data))
+        contents = checkpoint.get("contents", contents)  # A pair that is left out may come back.
+        plain, seen = checkpoint["blueprint"], checkpoint["seen"]
+    else:
+        own = ranks.from_leader(
+            lambda: {x: fingerprint(mixture.split(x)) for x in ("train", "val")}
+        )
+        earlier = ranks.leader_first(lambda: _earlier_run(config))
+        plain = ranks.from_leader(lambda: _blueprint(config, data, earlier).to_plain())
+        # What the earlier run met is not held out from this one either.
+        seen = merged(own, earlier.seen if earlier else {})
+    blueprint = Blueprint.from_plain(plain)
+    mix = {key: dataset.config for key, dataset in mixture.others.items()}
+    config = config.changed("data", value_range=mixture.main.config.value_range)
+    config = config.model_copy(update={"model": blueprint.config, "mix": mix})
+
+    def build() -> ChangeModel:
         torch.manual_seed(config.seed)
-        model = blueprint.build(hardware)
-        if checkpoint:  # now, since the feature cache is named after the encoder's weights
+        model = blueprint.build()
+        if checkpoint:
             model.load_trained_state(checkpoint["state_dict"], "The checkpoint")
-        elif start:
-            _take_over(model, start, config)
+        elif earlier:
+            _take_over(model, earlier, config)
         else:
             model.load_starting_weights()
-        return model
+        return model.train()
 
-    model = place_model(build, config.trainer)
-    if not (checkpoint or (start and "scene.mean" in start.state)):
-        _measure(model.eval(), _real(data, sources), config)
-    model.train()
-    batch_norm.synchronise(model, config.trainer.hardware().device)
+    model = ranks.leader_first(build)
+    model.dice_weight = config.loss.dice
     if config.trainer.gradient_checkpointing:
         recompute(model.blocks())
-    attach_cache(model, config, data)
-    if config.loss.log_gradients and not model.shared_parameters():
-        log.warning("loss.log_gradients=true does nothing: this model's tasks share no weights.")
-    module = JointTraining(model, config, sources, epoch_size)
-    module.contents = contents
     trained_on = config.model_dump(mode="json", include={"data", "mix"})
     # A threshold to be tuned is known only once the best weights are, and is stored then.
     given = config.evaluation.model_dump(include=set(Decoding.model_fields))
     decoding = Decoding(**{key: value for key, value in given.items() if value != "tune"})
-    return module, StoredModel(blueprint, {}, trained_on, seen, decoding)
-
-
-def _real(data: Mixture, sources: list[WeightedTiles]) -> list[WeightedTiles]:
-    """What a model is fitted to before it trains, so that a synthetic ratio changes none of it."""
-    real = [source for source in sources if not source.is_synthetic]
-    if not real:
-        return [WeightedTiles(data.split("train"), 1, data.main.config.subject)]
-    return [replace(source, weight=source.weight / real[0].weight) for source in real]
-
-
-def _measure(model: ChangeModel, sources: list[WeightedTiles], config: RunConfig) -> None:
-    tiles, hardware = [tile for x in sources for tile in x.tiles], config.trainer.hardware()
-    one_by_one = config.data.model_copy(update={"eval_batch_size": 1, "num_workers": 0})
-    steps = evaluation_steps(spread(tiles, _MEASURED_PAIRS), one_by_one)
-    batches = (batch.to(hardware.device) for step in steps for batch in step)
-    with hardware.autocast():
-        model.measure((batch.before, batch.after) for batch in batches)
+    stored = StoredModel(blueprint, {}, trained_on, seen, decoding)
+    is_measured = checkpoint or (earlier and "scene.mean" in earlier.state)
+    return Start(config, model, stored, contents, bool(checkpoint), not is_measured)
 
 
 def _earlier_run(config: RunConfig) -> StoredModel | None:
@@ -123,16 +112,15 @@ def _earlier_run(config: RunConfig) -> StoredModel | None:
         raise
 
 
-def _draw_up(
-    config: RunConfig, data: Mixture, sources: list[WeightedTiles], start: StoredModel | None
-) -> Blueprint:
+def _blueprint(config: RunConfig, module: DataModule, start: StoredModel | None) -> Blueprint:
     """Fetch the base models, and learn from the training pairs what the model is built on."""
     earlier = start.blueprint if start else None
-    real, kept = _real(data, sources), earlier.vocabulary if earlier else None
+    data, sources, real = module.mixture, module.sources, module.real_sources
+    kept = earlier.vocabulary if earlier else None
     model, vocabulary, scope = plan_text(
         pin_revisions(config.model), sources, real, config.data, kept
     )
-    imagery = describe_imagery(data)
+    imagery = _describe_imagery(data)
     if not earlier:
         normalisation = Normalisation.parse(band_statistics(real))
         return Blueprint(model, normalisation, vocabulary, data.legend, imagery, scope)
@@ -169,3 +157,20 @@ def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> Non
     log.info("Starting from %s: %d of %d tensors", config.init_from, len(fitting), len(own))
     if lost:
         log.warning("Some of its tensors do not fit this model, in: %s.", ", ".join(sorted(lost)))
+
+
+def _describe_imagery(data: Mixture) -> Imagery:
+    """What the training images are like, for prediction to compare other images with."""
+    tiles = [(t, dataset.survey) for dataset in data.datasets for t in dataset.splits["train"]]
+    side = max(max((tile.window or survey.extent(tile.pair))[2:]) for tile, survey in tiles)
+    grids = (survey.headers[tile.pair.id] for tile, survey in spread(tiles, _MEASURED_PAIRS))
+    sizes = list(filter(None, map(resolution, grids)))
+    # The stored bands and range are the main dataset's. It may have grey images among colour.
+    files = (tile.pair.before for tile in spread(data.main.splits["train"], _MEASURED_PAIRS))
+    bands = max(map(declared_bands, files), key=len, default=[])
+    return Imagery(
+        side=side,
+        resolution=float(f"{median_low(sizes):.4g}") if sizes else None,
+        bands=[band.name for band in bands] or None,
+        offsets=[band.offset for band in bands],
+    )

@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
-
-from changewise.distributed.batch_norm import live_norms
 
 
 def recompute(blocks: Iterable[nn.Module]) -> None:
@@ -33,7 +32,7 @@ class _StatisticsHeld:
     """The second pass must not count towards batch norm's running statistics."""
 
     def __init__(self, block: nn.Module) -> None:
-        self.momenta = {norm: norm.momentum for norm in live_norms(block)}
+        self.momenta = {x: x.momentum for x in block.modules() if isinstance(x, _BatchNorm)}
 
     def __enter__(self) -> None:
         for norm in self.momenta:

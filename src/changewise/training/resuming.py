@@ -1,18 +1,22 @@
-"""What a run must find again to resume: the pairs that it trained on, and its best weights."""
+"""What a run must find again to resume: its pairs, its best weights and its place in the loop."""
 
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from changewise.config.schema import RunConfig
 from changewise.console import counted
 from changewise.data_modules.contents import Contents
 from changewise.data_modules.files.folders import name_some
-from changewise.data_modules.mixture import Mixture
+from changewise.data_modules.mixture import Mixture, load_mixture
+from changewise.data_modules.module import DataModule
+from changewise.data_modules.sampling.steps import StepPlan
+from changewise.distributed import ranks
 from changewise.errors import ChangewiseError
+from changewise.evaluation.fingerprints import fingerprint
 from changewise.models.folder import StoredModel
 from changewise.storage.checkpoint import read_checkpoint
-from changewise.storage.run_folder import RunFolder
-from changewise.training.loggers import read_history
+from changewise.storage.run_folder import RunFolder, read_history
 
 log = logging.getLogger(__name__)
 
@@ -38,34 +42,73 @@ def checkpoint_to_resume(run: RunFolder) -> dict[str, Any]:
     return checkpoint
 
 
-def within(data: Mixture, earlier: Mapping[str, Contents]) -> Mixture:
-    """Only the pairs that are on the same side as before.
+def loops_at(step: int, plan: StepPlan) -> dict[str, Any]:
+    """Lightning's progress between two steps, for a checkpoint's "loops".
 
-    Leaving a pair out can move the edge of a carved split, and no pair may cross that.
+    It counts in passes, and a run may resume on other devices, which make more or fewer a step.
     """
+
+    def progress(total: int, current: int, *stages: str) -> dict[str, Any]:
+        stages = stages or ("ready", "started", "processed", "completed")
+        return {"total": dict.fromkeys(stages, total), "current": dict.fromkeys(stages, current)}
+
+    epoch, within = divmod(step, plan.steps_per_epoch)
+    passes = progress(step * plan.passes, within * plan.passes)
+    optimizer = {
+        "step": progress(step, within, "ready", "completed"),
+        "zero_grad": progress(step, within, "ready", "started", "completed"),
+    }
+    fit_loop = {
+        "state_dict": {"combined_loader": [{"next_step": step}]},
+        "epoch_progress": progress(epoch, epoch),
+        "epoch_loop.state_dict": {"_batches_that_stepped": step},
+        "epoch_loop.batch_progress": passes | {"is_last_batch": False},
+        "epoch_loop.automatic_optimization.optim_progress": {"optimizer": optimizer},
+    }
+    return {"fit_loop": fit_loop}
+
+
+def pairs_to_resume(config: RunConfig, checkpoint: Mapping[str, Any]) -> Mixture:
+    trained_on = checkpoint.get("pairs", {}).get("train")  # Version 1's own split may have leaked.
+    data = ranks.leader_first(
+        lambda: load_mixture(config.data, config.mix, config.model.tasks, trained_on)
+    )
+    if not _may_lose(data):
+        return data
+    # Leaving a pair out can move the edge of a split that was made here. No pair may cross that.
+    earlier = checkpoint.get("contents", {})
     return data.keeping(lambda split, tile: split not in earlier or tile.pair.id in earlier[split])
 
 
+def _may_lose(data: Mixture) -> bool:
+    return any(dataset.config.skip_problems for dataset in data.datasets)
+
+
 def refuse_other_pairs(
-    earlier: Mapping[str, Contents], found: Mapping[str, Contents], data: Mixture
+    checkpoint: Mapping[str, Any], found: Mapping[str, Contents], module: DataModule
 ) -> None:
-    may_lose = any(dataset.config.skip_problems for dataset in data.datasets)
-    for split, before in earlier.items():
-        causes = list(_differences(before, found[split]))
-        lost = [key for key in before if key not in found[split]]
+    data, may_lose = module.mixture, _may_lose(module.mixture)
+    # Version 1 recorded only samples of the images, with no order of the dates, and no labels.
+    for split, before in checkpoint.get("pairs", {}).items():
+        now = fingerprint(module.sources[-1].tiles if split == "synthetic" else data.split(split))
+        if now != before and not (may_lose and all(before.get(key) == now[key] for key in now)):
+            raise _other_pairs(split, data)
+    for split, before in checkpoint.get("contents", {}).items():
+        causes = list(_differences(before, found.get(split, {})))
+        lost = [key for key in before if key not in found.get(split, {})]
         if lost and may_lose:
             log.info("Going on without these %s pairs: %s", split, name_some(lost))
         elif lost:
             causes.append(f"{counted(len(lost), 'pair')} missing ({name_some(lost, 3)})")
         if causes:
-            error = other_pairs(split, data)
+            error = _other_pairs(split, data)
             error.add_note(f"In {split}, there are: {'; '.join(causes)}.")
             if lost and not may_lose:
                 error.add_note("To go on without the missing pairs, set data.skip_problems=true.")
             raise error
 
 
-def other_pairs(split: str, data: Mixture) -> ChangewiseError:
+def _other_pairs(split: str, data: Mixture) -> ChangewiseError:
     config = data.main.config
     is_synthetic = split == "synthetic"
     key = "data.synthetic.root" if is_synthetic else "data.root"

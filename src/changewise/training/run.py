@@ -1,30 +1,39 @@
 """One training run, from a checked config to a finished run folder. Rank zero alone writes."""
 
 import logging
+import math
+import warnings
 from contextlib import ExitStack
 from typing import Any
 
+from pytorch_lightning import Trainer
+
 from changewise.config.schema import RunConfig
 from changewise.data_modules.contents import data_ids, sampling_id
-from changewise.data_modules.mixture import Mixture, load_mixture
+from changewise.data_modules.module import DataModule
 from changewise.data_modules.sampling.texts import ORIGINS
 from changewise.distributed import ranks
-from changewise.distributed.data import load_everywhere
+from changewise.errors import ChangewiseError, SharedError
 from changewise.evaluation.code import code_id
+from changewise.evaluation.cost import peak_memory_gb
 from changewise.evaluation.held_out import Evaluation, evaluate
 from changewise.files import hash_whole
 from changewise.models.folder import WEIGHTS, StoredModel
 from changewise.models.precision import keep_freed_memory
-from changewise.storage.run_folder import RunFolder
+from changewise.storage.run_folder import RunFolder, read_history
+from changewise.targets import find_targets
 from changewise.training import migrations
-from changewise.training.fit import fit, open_loggers
-from changewise.training.loggers import read_history
-from changewise.training.module import JointTraining
-from changewise.training.preparation import prepare
-from changewise.training.resuming import checkpoint_to_resume, within
+from changewise.training.callbacks.best_weights import BestWeights
+from changewise.training.loggers import open_loggers
+from changewise.training.module import TrainingModule
+from changewise.training.resuming import checkpoint_to_resume, pairs_to_resume
 from changewise.training.text_plan import text_notes
+from changewise.training.trainer import make_trainer
 
 log = logging.getLogger(__name__)
+
+#: Lightning's advice on what is intended here: frozen statistics, few workers and short epochs.
+_EXPECTED = ".*(in eval mode|LeafSpec|many workers|smaller than the logging interval).*"
 
 
 def train(
@@ -38,7 +47,6 @@ def train(
 
     `scored` limits that last scoring to so many pairs. Only rank zero gets the result.
     """
-    config = config.on_devices(ranks.count())
     with ExitStack() as held:
 
         def claim_folder() -> None:
@@ -48,70 +56,137 @@ def train(
 
         ranks.from_leader(claim_folder if resume else run.refuse_to_overwrite)
         checkpoint = ranks.leader_first(lambda: checkpoint_to_resume(run)) if resume else {}
-        # The config is rewritten before the checkpoint is, and must be migrated only once.
-        if migrate := checkpoint.get("format_version") == 1 and "data_ids" not in provenance:
-            config = migrations.before_loading(config)
-        data = load_everywhere(lambda: _load_data(config, checkpoint))
-        module, stored = prepare(config, data, checkpoint, migrate)
-        _check_validation(data, config)
-        config, hardware = module.config, config.trainer.hardware()
-        if hardware.device.type == "cpu":
-            keep_freed_memory()
-        _announce(module, run, checkpoint)
-        provenance = provenance | _origins(module, provenance, checkpoint)
+        step = checkpoint.get("global_step", 0)
+        trainer = make_trainer(config, run, step)
+        module = _build(config.on_devices(ranks.count()), checkpoint, provenance)
+        _announce(module, run, step)
+        if trainer.fast_dev_run:
+            _fit(trainer, module, None)
+            log.info("The fast_dev_run passed. It keeps nothing.")
+            return None
         if not resume:
-            # The folder appears only now, so that a failure above leaves nothing in a retry's way.
             ranks.from_leader(claim_folder)
-        ranks.from_leader(lambda: run.write_config(config.model_dump(mode="json"), provenance))
-        with open_loggers(config, run, provenance, checkpoint.get("global_step", 0)) as loggers:
-            about = fit(module, stored, data, run, loggers, bool(checkpoint))
-        model = module.model.to(hardware.device)
-        best = ranks.from_leader(lambda: StoredModel.load(run.model).state)
-        model.load_trained_state(best, run.model)
-        about["weights_id"] = ranks.from_leader(lambda: hash_whole(run.model / WEIGHTS))
-        about["code_id"] = code_id(config.model_dump())
-        result = evaluate(
-            model, data, "val", config.evaluation, hardware, stored.seen, about, scored
+        provenance = provenance | _origins(module, provenance)
+        ranks.from_leader(
+            lambda: run.write_config(module.config.model_dump(mode="json"), provenance)
         )
-        if result:
-            result.save(run.path, run.path.name, read_history(run.history))
-            stored.write_description(run.model, result.summary)
+        try:
+            with open_loggers(module.config, run, provenance, step) as trainer.loggers:
+                _fit(trainer, module, run if checkpoint else None)
+        except ChangewiseError as error:
+            if not resume and not trainer.global_step and error.exit_status == 2:
+                if ranks.is_leader():
+                    run.clear()  # so that nothing is in a retry's way
+            elif error.exit_status != 1:
+                error.add_note(f"Continue with: {_resume_command(module.config, run)}")
+            raise
+        return _score_the_best(trainer, module, run, scored)
+
+
+def _build(
+    config: RunConfig, checkpoint: dict[str, Any], provenance: dict[str, Any]
+) -> TrainingModule:
+    # The config is rewritten before the checkpoint is, and must be migrated only once.
+    if migrate := checkpoint.get("format_version") == 1 and "data_ids" not in provenance:
+        config = migrations.before_loading(config)
+    data = DataModule(config, pairs_to_resume(config, checkpoint) if checkpoint else None)
+    if migrate:
+        data.config = migrations.after_loading(data, checkpoint)
+    _check_validation(data)
+    return TrainingModule(data.config, data, checkpoint)
+
+
+def _fit(trainer: Trainer, module: TrainingModule, resumed: RunFolder | None) -> None:
+    if trainer.strategy.root_device.type == "cpu":
+        keep_freed_memory()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _EXPECTED)
+        trainer.fit(module, datamodule=module.data, ckpt_path=resumed and resumed.checkpoint)
+
+
+def _resume_command(config: RunConfig, run: RunFolder) -> str:
+    names_code = any(find_targets(config.model_dump()))
+    return f"{'the same command, and' if names_code else 'changewise train'} {run.resume}"
+
+
+def _score_the_best(
+    trainer: Trainer, module: TrainingModule, run: RunFolder, scored: int | None
+) -> Evaluation | None:
+    config, stored, hardware = module.config, module.start.stored, module.hardware
+    about = _speed(trainer, module)
+    model = module.model.to(hardware.device)
+    best = ranks.from_leader(lambda: StoredModel.load(run.model).state)
+    model.load_trained_state(best, run.model)
+    about["weights_id"] = ranks.from_leader(lambda: hash_whole(run.model / WEIGHTS))
+    about["code_id"] = code_id(config.model_dump())
+    data = module.data.mixture
+    result = evaluate(model, data, "val", config.evaluation, hardware, stored.seen, about, scored)
+    if result:
+        result.save(run.path, run.path.name, read_history(run.history))
+        stored.write_description(run.model, result.summary)
     return result
 
 
-def _load_data(config: RunConfig, checkpoint: dict[str, Any]) -> Mixture:
-    trained_on = checkpoint.get("pairs", {}).get("train")  # Version 1's own split may have leaked.
-    data = load_mixture(config.data, config.mix, config.model.tasks, trained_on)
-    data = data.training_on_validation() if config.refit else data
-    may_lose = any(dataset.config.skip_problems for dataset in data.datasets)
-    return within(data, checkpoint.get("contents", {})) if may_lose else data
-
-
-def _origins(
-    module: JointTraining, provenance: dict[str, Any], checkpoint: dict[str, Any]
-) -> dict[str, Any]:
-    """What, beside its config, makes a run what it is. One that resumes may have had other code."""
-    earlier = provenance.get("code_ids", ["unknown"]) if checkpoint else []
+def _speed(trainer: Trainer, module: TrainingModule) -> dict[str, Any]:
+    config, steps, elapsed = module.config, trainer.global_step, module.schedule.elapsed
+    (best,) = (x for x in trainer.checkpoint_callbacks if isinstance(x, BestWeights))
+    seconds = elapsed - best.seconds
+    idle = 0 if "mask" in config.model.tasks else config.data.augment.crop_steps
+    pairs = math.ceil(steps / (1 + idle)) * config.pairs_per_step
     return {
-        "code_ids": list(dict.fromkeys([*earlier, code_id(module.config.model_dump())])),
-        "data_ids": data_ids(module.contents),
-        "sampling_id": sampling_id(tile for source in module.sources for tile in source.tiles),
+        "seed": config.seed,
+        "steps": steps,
+        "best_step": best.standing.best_step,
+        "devices": ranks.count(),
+        "training_seconds": round(elapsed),
+        "training_pairs_per_second": round(pairs / seconds, 2) or None,
+        "data_wait_share": round(ranks.highest(module.data.waited / seconds), 3),
+        "peak_memory_gb": ranks.highest(peak_memory_gb(module.hardware.device) or 0) or None,
     }
 
 
-def _check_validation(data: Mixture, config: RunConfig) -> None:
+def _origins(module: TrainingModule, provenance: dict[str, Any]) -> dict[str, Any]:
+    """What, beside its config, makes a run what it is. One that resumes may have had other code."""
+    earlier = provenance.get("code_ids", ["unknown"]) if module.start.is_resumed else []
+    return {
+        "code_ids": list(dict.fromkeys([*earlier, code_id(module.config.model_dump())])),
+        "data_ids": data_ids(module.start.contents),
+        "sampling_id": sampling_id(tile for source in module.data.sources for tile in source.tiles),
+    }
+
+
+def _check_validation(data: DataModule) -> None:
     """Now, and not when the budget is spent."""
-    tasks, tiles = config.model.tasks, data.split("val")
+    tasks, tiles = data.config.model.tasks, data.mixture.split("val")
     if not (missing := [t for t in tasks if not any(tile.has_labels(t) for tile in tiles)]):
         return
-    cause = f"No validation pair of {data.name} has {' or '.join(missing)} labels"
-    fix = "Add labelled pairs to it or, if it is carved from train, raise data.val_fraction."
+    cause = f"No validation pair of {data.mixture.name} has {' or '.join(missing)} labels"
+    fix = "Add labelled pairs to it or, if it is split off train, raise data.val_fraction."
     if len(missing) == len(tasks):
-        raise ranks.SharedError(f"{cause}, so nothing could choose the best weights. {fix}")
+        raise SharedError(f"{cause}, so nothing could choose the best weights. {fix}")
     log.warning("%s, so that task has no say in the best weights. %s", cause, fix)
 
 
-def _schedule(config: RunConfig) -> str:
+def _announce(module: TrainingModule, run: RunFolder, step: int) -> None:
+    config, model = module.config, module.model
+    total = sum(parameter.numel() for parameter in model.parameters()) / 1e6
+    trained = sum(parameter.numel() for parameter in module.trained_parameters()) / 1e6
+    log.info("Model: %s; %.1f M parameters, %.1f M trained", ", ".join(model.tasks), total, trained)
+    log.info("Schedule: %s", _task_schedule(config))
+    if "qa" in model.tasks:
+        weights = config.data.text.weights
+        shares = (f"{x / sum(weights.values()):.0%} {ORIGINS[key]}" for key, x in weights.items())
+        log.info("Questions are drawn from: %s (data.text)", ", ".join(shares))
+    for note in text_notes(model, module.data.sources, config.data):
+        log.info(note)
+    if ranks.count() > 1:
+        log.info("%d ranks share each step of %d pairs", ranks.count(), config.pairs_per_step)
+    elif config.trainer.devices == "auto" or config.trainer.strategy == "fsdp":
+        log.info("This is one device. On a CPU, trainer.devices=N starts N processes.")
+    log.info("Run folder: %s%s", run.path, f", resuming at step {step}" if step else "")
+
+
+def _task_schedule(config: RunConfig) -> str:
     crops, tasks = config.data.augment.crop_steps, config.model.tasks
     setting = f"(data.augment.crop_steps={crops})"
     if not crops:
@@ -119,28 +194,3 @@ def _schedule(config: RunConfig) -> str:
     rest = "the mask alone on crops" if "mask" in tasks else "nothing, as there is no mask head"
     joint = f"1 step in {crops + 1} trains all heads on whole pairs"
     return f"{joint}, and the rest train {rest} {setting}"
-
-
-def _announce(module: JointTraining, run: RunFolder, checkpoint: dict[str, Any]) -> None:
-    total = sum(parameter.numel() for parameter in module.parameters())
-    trained = sum(parameter.numel() for parameter in module.trained)
-    tasks, trainer = ", ".join(module.model.tasks), module.config.trainer
-    log.info("Model: %s; %.1f M parameters, %.1f M trained", tasks, total / 1e6, trained / 1e6)
-    log.info("Training in %s for %s on %s", run.path, module.budget, trainer.hardware())
-    log.info("Schedule: %s", _schedule(module.config))
-    if "qa" in module.model.tasks:
-        weights = module.config.data.text.weights
-        shares = (f"{x / sum(weights.values()):.0%} {ORIGINS[key]}" for key, x in weights.items())
-        log.info("Questions are drawn from: %s (data.text)", ", ".join(shares))
-    for note in text_notes(module.model, module.sources, module.config.data):
-        log.info(note)
-    if ranks.count() > 1:
-        log.info("%d ranks share each step of %d pairs", ranks.count(), trainer.global_batch)
-    elif trainer.devices == "auto" or trainer.strategy == "fsdp":
-        log.info("This is one device. On a CPU, trainer.devices=N starts N processes.")
-    if step := checkpoint.get("global_step"):
-        log.info("Resuming at step %d", step)
-        if module.budget.progress(step, checkpoint["elapsed"]) >= 1:
-            limits = trainer.model_dump(include={"max_steps", "max_epochs", "max_time"})
-            named = " and ".join(f"trainer.{k}={v}" for k, v in limits.items() if v)
-            log.warning("The budget is spent. To train further, raise or set to null %s.", named)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from changewise.config.schema import RunConfig
+from changewise.config.schema import LoggerConfig, RunConfig
 from changewise.distributed import ranks
 from changewise.scratch import make_scratch, remove_scratch
 from changewise.storage.opening import open_stored
@@ -31,14 +31,11 @@ def trial_run(
         "val_every_n_steps": _STEPS,
         "val_pairs": pairs,
     }
-    short = {
-        "trainer": config.trainer.model_copy(update=limits),
-        "loss": config.loss.model_copy(update={"mask_warmup": 0}),
-        "logger": config.logger.model_copy(update={"wandb": None}),
-    }
+    config = config.changed("trainer", **limits).changed("loss", mask_warmup=0)
+    config = config.model_copy(update={"logger": LoggerConfig(wandb=None)})
     run = RunFolder(make_scratch(beside))
     try:
-        result = train(config.model_copy(update=short), run, provenance, scored=pairs)
+        result = train(config, run, provenance, scored=pairs)
         if result is None:
             return None
         open_stored(run.checkpoint)

@@ -51,6 +51,7 @@ augment:
   colour: 0.15      # brightness, contrast and gamma range, drawn for each date; 0 is off
   unchanged: 0.1    # share of samples that become one date against itself, relit and shifted
   crop_steps: 3     # the task schedule: steps for the mask alone, on crops, after each joint step
+  extra: []         # further albumentations: [{_target_: albumentations.GaussianBlur, p: 0.5}]
 
 budget:             # applies when no trainer.max_* is set
   epochs: 30

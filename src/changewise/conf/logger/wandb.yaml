@@ -1,4 +1,6 @@
 # Weights & Biases, beside log.csv.
+defaults: [csv, _self_]
+
 wandb:
   project: changewise
   entity: null

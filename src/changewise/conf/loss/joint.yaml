@@ -1,4 +1,4 @@
-weights:   # 0 removes the head
+weights:   # 0 removes the head. A model's further loss takes +loss.weights.NAME=WEIGHT
   mask: 1.0
   caption: 1.0
   qa: 1.0

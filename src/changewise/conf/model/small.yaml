@@ -8,7 +8,7 @@ encoder:
   pretrained: true        # false: `name` is an architecture, built at random from `options`
   options: {}
   tune: lora              # frozen, lora or full
-  lora: {rank: 16, alpha: 32}
+  lora: {rank: 16, alpha: 32, dropout: 0, dora: false}
   reach: 0.5              # the share of its blocks that all heads share: the first 6 of 12
   lora_blocks: 2          # the last of those get adapters
   depths: 2               # evenly spaced blocks to read: 3 and 6
@@ -44,7 +44,7 @@ qa:
   revision: null
   pretrained: true
   options: {}
-  lora: {rank: 16, alpha: 32}
+  lora: {rank: 16, alpha: 32, dropout: 0, dora: false}
   lora_targets: [q_proj, v_proj, down_proj]   # or all-linear
   context: ""             # text that precedes every pair, such as which changes matter
   chat: true              # use the model's chat template, if it has one

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from changewise.data_modules.config import AugmentConfig
 from changewise.data_modules.files.images import Pixels
 from changewise.language.directions import Symmetry, rewrite
 from changewise.records import IGNORE
+from changewise.targets import instantiate
 
 # OpenCV's threads only compete with torch's on images this small.
 cv2.setNumThreads(0)
@@ -28,6 +30,7 @@ _SYMMETRY_OF = {
     "v": Symmetry(True, 2),
     "hvt": Symmetry(True, 3),
 }
+_TARGETS = {"after": "image", "classes": "mask"}
 #: Pixels by which two images of the same ground may be out of register.
 _MAX_SHIFT = 3
 #: A crop has half the side of its pair, but no less than this.
@@ -43,15 +46,14 @@ class Sample:
     pixels: Pixels
     captions: list[str]
     questions: list[tuple[str, str]]
+    takes_text: bool = True
 
 
 class Augment:
     def __init__(self, config: AugmentConfig) -> None:
         self.config = config
         self.geometry = A.Compose(
-            [A.D4(p=1)],
-            additional_targets={"after": "image", "classes": "mask"},
-            save_applied_params=True,
+            [A.D4(p=1)], additional_targets=_TARGETS, save_applied_params=True
         )
         spread = config.colour
         self.colour = A.Compose(
@@ -60,6 +62,8 @@ class Augment:
                 A.RandomGamma(gamma_limit=(100 / (1 + spread), 100 * (1 + spread))),
             ]
         )
+        kinds = (A.BasicTransform, A.BaseCompose)
+        self.extra = [instantiate(x, "data.augment.extra", kinds) for x in config.extra]
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         # albumentations ignores global seeds, and would repeat itself in every loader worker.
@@ -69,8 +73,10 @@ class Augment:
         if self.config.flips:
             sample = self._move(sample)
         if self.config.colour:
-            before, after = self._relight(sample.pixels.before), self._relight(sample.pixels.after)
-            sample = replace(sample, pixels=replace(sample.pixels, before=before, after=after))
+            sample = _recolour(self.colour, sample)
+        for transform in self.extra:
+            transform.set_random_seed(int(rng.integers(2**31)))
+            sample = (_warp if moves_pixels(transform) else _recolour)(transform, sample)
         return sample
 
     def unchanged(self, pixels: Pixels, rng: np.random.Generator) -> Pixels:
@@ -85,11 +91,6 @@ class Augment:
         before, after = (image, copy)[:: rng.choice((1, -1))]
         return Pixels(before, after, mask)
 
-    def _relight(self, image: np.ndarray) -> np.ndarray:
-        # albumentations clips to [0, 1], so what lies beyond, and NaN, go around it.
-        within = np.nan_to_num(image).clip(0, 1)
-        return self.colour(image=within)["image"] + (image - within)
-
     def _move(self, sample: Sample) -> Sample:
         """Flip and turn, unless that changes the shape.
 
@@ -97,17 +98,51 @@ class Augment:
         so that the mask head's samples do not depend on the text.
         """
         pixels = sample.pixels
-        labels = {"mask": pixels.mask, "classes": pixels.classes}
-        given = {name: label for name, label in labels.items() if label is not None}
-        moved = self.geometry(image=pixels.before, after=pixels.after, **given)
+        moved = self.geometry(**_inputs(pixels))
         if moved["image"].shape != pixels.before.shape:
             return sample
         symmetry = _SYMMETRY_OF[moved["applied_transforms"][0][1]["group_element"]]
         captions = [new for text in sample.captions if (new := rewrite(text, symmetry))]
         rewritten = ((rewrite(q, symmetry), rewrite(a, symmetry)) for q, a in sample.questions)
         questions = [(question, answer) for question, answer in rewritten if question and answer]
-        pixels = Pixels(moved["image"], moved["after"], moved.get("mask"), moved.get("classes"))
-        return Sample(sample.id, pixels, captions, questions)
+        return Sample(sample.id, _pixels(moved), captions, questions)
+
+
+def moves_pixels(transform: Any) -> bool:
+    if isinstance(transform, A.BaseCompose):
+        return any(map(moves_pixels, transform.transforms))
+    return not isinstance(transform, A.ImageOnlyTransform)
+
+
+def _recolour(transform: Any, sample: Sample) -> Sample:
+    """Each date by a draw of its own."""
+
+    def apply(image: np.ndarray) -> np.ndarray:
+        # albumentations clips to [0, 1], so what lies beyond, and NaN, go around it.
+        within = np.nan_to_num(image).clip(0, 1)
+        return transform(image=within)["image"] + (image - within)
+
+    before, after = apply(sample.pixels.before), apply(sample.pixels.after)
+    return replace(sample, pixels=replace(sample.pixels, before=before, after=after))
+
+
+def _warp(transform: Any, sample: Sample) -> Sample:
+    """Both dates and the labels together. Text may be false of the result, so it is left out."""
+    transform.add_targets(_TARGETS)
+    pixels = _pixels(transform(**_inputs(sample.pixels)))
+    if np.array_equal(pixels.before, sample.pixels.before, equal_nan=True):
+        return sample
+    return Sample(sample.id, pixels, [], [], takes_text=False)
+
+
+def _inputs(pixels: Pixels) -> dict[str, np.ndarray]:
+    labels = {"mask": pixels.mask, "classes": pixels.classes}
+    given = {name: label for name, label in labels.items() if label is not None}
+    return {"image": pixels.before, "after": pixels.after, **given}
+
+
+def _pixels(outputs: dict[str, Any]) -> Pixels:
+    return Pixels(outputs["image"], outputs["after"], outputs.get("mask"), outputs.get("classes"))
 
 
 def crop(pixels: Pixels, rng: np.random.Generator) -> Pixels:

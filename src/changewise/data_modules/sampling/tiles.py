@@ -39,12 +39,10 @@ class Tile:
 
     def read(self, rng: np.random.Generator | None = None) -> Pixels:
         window = self.window
-        if rng is not None and window and self.crop_area:
+        if rng is not None and window and (area := self.crop_area):
             window = window._replace(
-                top=self.crop_area.top
-                + int(rng.integers(self.crop_area.height - window.height + 1)),
-                left=self.crop_area.left
-                + int(rng.integers(self.crop_area.width - window.width + 1)),
+                top=area.top + int(rng.integers(area.height - window.height + 1)),
+                left=area.left + int(rng.integers(area.width - window.width + 1)),
             )
         return self.decoder.read(self.pair, window)
 

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from changewise.data_modules.mixture import Mixture
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.errors import ChangewiseError
+from changewise.evaluation.config import EvaluationConfig
 from changewise.evaluation.fingerprints import Fingerprint
-from changewise.evaluation.held_out import Evaluation, EvaluationConfig, evaluate
+from changewise.evaluation.held_out import Evaluation, evaluate
 from changewise.models.base import ChangeModel, Outputs
 from changewise.models.precision import Hardware
 from changewise.models.visual_tokens import Visual

@@ -10,7 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from changewise.console import track
 from changewise.data_modules.mixture import Mixture
-from changewise.data_modules.sampling.batches import evaluation_steps
+from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.evaluation.baselines.base import Baseline, training_tiles
 from changewise.evaluation.fingerprints import fingerprint
 from changewise.language.answers import sort_of
@@ -27,7 +27,7 @@ class Nearest(Baseline):
         super().__init__(data, tasks)
         self._tiles = tiles = training_tiles(data, self.tasks, self.name)
         self.seen = {"train": fingerprint(tiles)}
-        steps = track(evaluation_steps(tiles, data.main.config), "Indexing training pairs")
+        steps = track(evaluation_loader(tiles, data.main.config), "Indexing training pairs")
         looks = torch.cat([_thumbnails(one.before, one.after) for step in steps for one in step])
         self._scale = looks.std(dim=(0, 2), correction=0, keepdim=True).clamp(min=1e-6)
         self._looks = (looks / self._scale).flatten(1)

@@ -1,5 +1,5 @@
 """One module a whole model, chosen by `model.architecture`.
 
-Each has a `Config`, a `ModelConfig` subclass, and a `Model`, a `ChangeModel` subclass.
-See docs/add-a-model.md.
+Each has a `Model`, a `ChangeModel` subclass. Its settings are in `configs/`, or in a `Config`
+beside it. See docs/add-a-model.md.
 """

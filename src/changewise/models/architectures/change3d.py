@@ -4,27 +4,15 @@ import itertools
 from collections.abc import Sequence
 
 import torch
-from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.base import ChangeModel, Normalisation, Outputs
-from changewise.models.baselines.masks import MaskModelConfig
 from changewise.models.baselines.published import signed_range
-from changewise.models.baselines.x3d import X3D, X3DConfig
+from changewise.models.baselines.x3d import X3D
+from changewise.models.configs.baselines import Change3DConfig
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import IGNORE, Legend
-from changewise.settings import Settings
-
-
-class MaskConfig(Settings):
-    similarity: NonNegativeFloat
-
-
-class Config(MaskModelConfig):
-    weights: str | None
-    encoder: X3DConfig
-    mask: MaskConfig | None
 
 
 def _plain_conv(inputs: int, outputs: int, kernel: int = 1) -> nn.Conv2d:
@@ -57,7 +45,7 @@ class Model(ChangeModel):
 
     def __init__(
         self,
-        config: Config,
+        config: Change3DConfig,
         normalisation: Normalisation,
         vocabulary: Vocabulary | None,
         legend: Legend | None,

@@ -1,57 +1,28 @@
 """Change3D for captions (Zhu and others, 2025, arXiv 2503.18803)."""
 
-from collections.abc import Collection
-from typing import Any, Self
+from typing import Any
 
 import torch
-from pydantic import Field, PositiveInt, model_validator
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from changewise.models.base import ChangeModel, ModelConfig, Normalisation, Outputs
-from changewise.models.baselines.x3d import X3D, X3DConfig
-from changewise.models.text.head import USUAL_TOKENS, Captioner, token_limit
-from changewise.models.text.vocabulary import Vocabulary
+from changewise.models.base import ChangeModel, Normalisation, Outputs
+from changewise.models.baselines.x3d import X3D
+from changewise.models.configs.baselines import CaptionDecoderConfig, Change3DCaptionConfig
+from changewise.models.text.head import Captioner
+from changewise.models.text.vocabulary import USUAL_TOKENS, Vocabulary
 from changewise.models.visual_tokens import Visual
 from changewise.records import Legend
-from changewise.settings import Settings
 
 #: Each attention layer's keys and values so far, joined: (B, S, 2D).
 Cache = dict[nn.Module, Tensor]
 
 
-class DecoderConfig(Settings):
-    layers: PositiveInt
-    heads: PositiveInt
-    dropout: float = Field(ge=0, lt=1)
-    max_tokens: PositiveInt | None
-
-
-class Config(ModelConfig):
-    weights: str | None
-    encoder: X3DConfig
-    caption: DecoderConfig | None
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.caption and self.encoder.widths[-1] % self.caption.heads:
-            raise ValueError("Make the last of encoder.widths a multiple of caption.heads")
-        return self
-
-    def sized_for(
-        self, captions: Collection[str], answers: Collection[str], vocabulary: Vocabulary | None
-    ) -> Self:
-        if not self.caption or self.caption.max_tokens:
-            return self
-        caption = self.caption.model_copy(update={"max_tokens": token_limit(captions, vocabulary)})
-        return self.model_copy(update={"caption": caption})
-
-
 class Attention(nn.Module):
     """Attends, adds the input, and normalises."""
 
-    def __init__(self, width: int, config: DecoderConfig) -> None:
+    def __init__(self, width: int, config: CaptionDecoderConfig) -> None:
         super().__init__()
         self.heads = config.heads
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
@@ -71,7 +42,7 @@ class Attention(nn.Module):
 class Layer(nn.Module):
     """A post-norm decoder layer with no feed-forward part."""
 
-    def __init__(self, width: int, config: DecoderConfig) -> None:
+    def __init__(self, width: int, config: CaptionDecoderConfig) -> None:
         super().__init__()
         self.text, self.scene = Attention(width, config), Attention(width, config)
 
@@ -97,7 +68,7 @@ class Decoder(Captioner):
     positions: Tensor
     visual_prompt: Any
 
-    def __init__(self, width: int, config: DecoderConfig, vocabulary: Vocabulary) -> None:
+    def __init__(self, width: int, config: CaptionDecoderConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.codec, self.max_tokens = vocabulary, config.max_tokens or USUAL_TOKENS
         self.visual_prompt = _change_tokens
@@ -130,7 +101,7 @@ class Decoder(Captioner):
 class Model(ChangeModel):
     def __init__(
         self,
-        config: Config,
+        config: Change3DCaptionConfig,
         normalisation: Normalisation,
         vocabulary: Vocabulary | None,
         legend: Legend | None,

@@ -1,31 +1,22 @@
 """ChangeFormer V6 (Bandara and Patel, 2022, arXiv 2201.01293)."""
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.base import ChangeModel, Normalisation, Outputs
-from changewise.models.baselines.masks import MaskModelConfig, PixelClassifier, log_odds, pad_to_fit
-from changewise.models.baselines.mix_transformer import Block, MixTransformer, MixTransformerConfig
+from changewise.models.baselines.masks import PixelClassifier, log_odds, pad_to_fit
+from changewise.models.baselines.mix_transformer import Block, MixTransformer
 from changewise.models.baselines.published import PublishedWeights, signed_range
+from changewise.models.configs.baselines import (
+    ChangeFormerConfig,
+)
 from changewise.models.losses import mask_losses
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import IGNORE, Legend
-from changewise.settings import Settings
 
 #: The scale of each side head and the weight of its loss, the coarsest first.
 _SIDE_HEADS = {32: 0.5, 16: 0.5, 8: 0.5, 4: 0.8}
-
-
-class DecoderConfig(Settings):
-    width: PositiveInt
-
-
-class Config(MaskModelConfig):
-    weights: str | None
-    encoder: MixTransformerConfig
-    mask: DecoderConfig | None
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
@@ -66,7 +57,7 @@ class Doubling(nn.Module):
 class Model(ChangeModel):
     def __init__(
         self,
-        config: Config,
+        config: ChangeFormerConfig,
         normalisation: Normalisation,
         vocabulary: Vocabulary | None,
         legend: Legend | None,

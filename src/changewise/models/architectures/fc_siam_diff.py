@@ -3,25 +3,14 @@
 import itertools
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.base import ChangeModel, Normalisation, Outputs
-from changewise.models.baselines.masks import MaskModelConfig, PixelClassifier, pad_to_fit
+from changewise.models.baselines.masks import PixelClassifier, pad_to_fit
+from changewise.models.configs.baselines import FCSiamDiffConfig
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import IGNORE, Legend
-from changewise.settings import Settings
-
-
-class MaskConfig(Settings):
-    change_weight: PositiveFloat
-
-
-class Config(MaskModelConfig):
-    width: PositiveInt
-    dropout: float = Field(ge=0, lt=1)
-    mask: MaskConfig | None
 
 
 def _units(widths: tuple[int, ...], dropout: float) -> nn.Sequential:
@@ -35,7 +24,7 @@ def _units(widths: tuple[int, ...], dropout: float) -> nn.Sequential:
 class Model(ChangeModel):
     def __init__(
         self,
-        config: Config,
+        config: FCSiamDiffConfig,
         normalisation: Normalisation,
         vocabulary: Vocabulary | None,
         legend: Legend | None,

@@ -3,27 +3,16 @@
 from typing import Any
 
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.errors import ChangewiseError
 from changewise.models.backbones.timm import create_timm_model
 from changewise.models.base import ChangeModel, Normalisation, Outputs
-from changewise.models.baselines.masks import MaskModelConfig, PixelClassifier, pad_to_fit
-from changewise.models.pretrained import NetworkConfig
+from changewise.models.baselines.masks import PixelClassifier, pad_to_fit
+from changewise.models.configs.baselines import SiameseResNetConfig
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import Legend
-from changewise.settings import Settings
-
-
-class DecoderConfig(Settings):
-    widths: list[PositiveInt] = Field(min_length=1)
-
-
-class Config(MaskModelConfig):
-    encoder: NetworkConfig
-    mask: DecoderConfig | None
 
 
 def _unit(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
@@ -53,7 +42,7 @@ class Model(ChangeModel):
 
     def __init__(
         self,
-        config: Config,
+        config: SiameseResNetConfig,
         normalisation: Normalisation,
         vocabulary: Vocabulary | None,
         legend: Legend | None,
@@ -62,6 +51,7 @@ class Model(ChangeModel):
         assert config.mask
         with config.encoder.explain_failure("a timm CNN"):
             self.encoder = create_timm_model(config.encoder, len(self.mean), features_only=True)
+        self.encoder.lr_group = "backbones"
         features, widths = self.encoder.feature_info.channels(), config.mask.widths
         self.scales = self.encoder.feature_info.reduction()
         if len(widths) != len(features):
@@ -71,9 +61,6 @@ class Model(ChangeModel):
             )
         self.levels = nn.ModuleList(map(Level, features, [*widths[1:], 0], widths))
         self.classify = PixelClassifier(widths[0], legend)
-
-    def part_of(self, parameter_name: str) -> str:
-        return "backbones" if parameter_name.startswith("encoder.") else "heads"
 
     def encode(self, before: Tensor, after: Tensor, for_text: bool = True) -> tuple[Outputs, None]:
         # Batch norm needs several values at the coarsest scale, even for one pair.

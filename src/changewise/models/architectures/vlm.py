@@ -5,10 +5,9 @@ connector, and then the joint model's own tokens.
 """
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import torch
-from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModelForImageTextToText
@@ -16,21 +15,14 @@ from transformers import AutoModelForImageTextToText
 from changewise.files import read_json
 from changewise.models.architectures import joint
 from changewise.models.base import Normalisation
-from changewise.models.text.qa_head import QAConfig, QAHead
+from changewise.models.configs.joint import QAConfig, VLMConfig
+from changewise.models.text.qa_head import QAHead
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual
 from changewise.records import Legend
 
 #: Those whose connector folds squares of a plain ViT's patches into tokens.
 _FAMILIES = ("idefics3", "smolvlm")
-
-
-class Config(joint.Config):
-    @model_validator(mode="after")
-    def _one_model(self) -> Self:
-        if not (self.encoder.pretrained and self.encoder.text_depths):
-            raise ValueError("Give a pretrained encoder, with encoder.text_depths above 0")
-        return self
 
 
 class Head(QAHead):
@@ -62,7 +54,7 @@ class Head(QAHead):
 class Model(joint.Model):
     def __init__(
         self,
-        config: Config,
+        config: VLMConfig,
         normalisation: Normalisation,
         vocabulary: Vocabulary | None,
         legend: Legend | None,
@@ -79,7 +71,7 @@ class Model(joint.Model):
     ) -> nn.Module:
         return Head(config, tokens, vocabulary)
 
-    def look(
+    def visual_tokens(
         self, fused: Tensor, maps: list[Tensor], deep: list[Tensor], mask_logits: Tensor | None
     ) -> Visual:
-        return replace(super().look(fused, maps, deep, mask_logits), patches=deep[-1])
+        return replace(super().visual_tokens(fused, maps, deep, mask_logits), patches=deep[-1])

@@ -3,16 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from changewise.models.base import ModelConfig, Outputs
+from changewise.models.base import Outputs
+from changewise.models.configs.base import MaskModelConfig as MaskModelConfig
 from changewise.records import Legend
-
-
-class MaskModelConfig(ModelConfig):
-    vocabulary_size: int = Field(256, exclude=True)
 
 
 def pad_to_fit(images: Tensor, multiple: int, least: int) -> Tensor:

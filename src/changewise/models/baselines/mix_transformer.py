@@ -3,33 +3,15 @@
 Features stay (N, h, w, D) throughout, which convolutions read as channels-last without a copy.
 """
 
-from typing import Annotated, Self
-
-from pydantic import Field, PositiveInt, model_validator
 from timm.layers import DropPath
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from changewise.settings import Settings
-
-PerStage = Annotated[list[PositiveInt], Field(min_length=4, max_length=4)]
+from changewise.models.configs.baselines import MixTransformerConfig
 
 _STRIDES = (4, 2, 2, 2)
 #: Keys and values come from a grid this much coarser than the queries'.
 _REDUCTIONS = (8, 4, 2, 1)
-
-
-class MixTransformerConfig(Settings):
-    widths: PerStage
-    depths: PerStage
-    heads: PerStage
-    dropout: float = Field(ge=0, lt=1)
-
-    @model_validator(mode="after")
-    def _heads_divide_widths(self) -> Self:
-        if any(width % heads for width, heads in zip(self.widths, self.heads, strict=True)):
-            raise ValueError("Make each of the widths a multiple of its stage's heads")
-        return self
 
 
 def _convolve(conv: nn.Module, x: Tensor) -> Tensor:

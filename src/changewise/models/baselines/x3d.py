@@ -6,15 +6,13 @@ Clips are (B, D, frames, h, w), held channels-last.
 import logging
 import math
 import re
-from typing import Self
 
 import torch
-from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.baselines.published import PublishedWeights
-from changewise.settings import Settings
+from changewise.models.configs.baselines import X3DConfig
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +23,6 @@ _PUBLISHED_IN_BLOCK = {
     "narrow.0": "branch2.conv_c", "narrow.1": "branch2.norm_c",
     "shortcut.0": "branch1_conv", "shortcut.1": "branch1_norm",
 }  # fmt: skip
-
-
-class X3DConfig(Settings):
-    widths: list[PositiveInt] = Field(min_length=1, max_length=4)
-    depths: list[PositiveInt]
-    frame_size: PositiveInt
-
-    @model_validator(mode="after")
-    def _one_depth_a_width(self) -> Self:
-        if len(self.widths) != len(self.depths):
-            raise ValueError("Give as many depths as widths")
-        return self
 
 
 def _pointwise(inputs: int, outputs: int, stride: int = 1) -> nn.Conv3d:

@@ -1,35 +1,16 @@
 """A small transformer that writes captions while attending to the visual tokens."""
 
-from typing import Literal, Self
-
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from changewise.models.text.head import USUAL_TOKENS, Captioner
-from changewise.models.text.vocabulary import Vocabulary
+from changewise.models.configs.joint import CaptionConfig
+from changewise.models.text.head import Captioner
+from changewise.models.text.vocabulary import USUAL_TOKENS, Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, VisualPrompt
-from changewise.settings import Settings
 
 #: Each attention layer's keys and values so far, (B, heads, S, D / heads).
 Cache = dict[nn.Module, tuple[Tensor, Tensor]]
-
-
-class CaptionConfig(Settings):
-    width: PositiveInt
-    layers: PositiveInt
-    heads: PositiveInt
-    dropout: float = Field(ge=0, lt=1)
-    max_tokens: PositiveInt | None
-    no_repeat: NonNegativeInt = 0
-    writer: Literal["decoder", "llm"] = "decoder"
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"Make width={self.width} a multiple of heads={self.heads}")
-        return self
 
 
 class Attention(nn.Module):

@@ -4,7 +4,7 @@ Axes: B pairs, Q texts a pair, K beams, L new tokens, S tokens so far (cached an
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -18,14 +18,6 @@ from changewise.models.visual_tokens import LAYOUT_WORDS, Visual, VisualPrompt
 
 #: Attention over a packed row grows with its square, so longer lists are answered in turns.
 TEXTS_PER_ROW = 16
-#: The limit on a text's tokens where none is set, unless the training texts need more.
-USUAL_TOKENS = 80
-
-
-def token_limit(texts: Iterable[str], codec: Codec | None) -> int:
-    """Room for the longest text and its end, also once a flip has lengthened its directions."""
-    longest = max((len(codec.encode(f" {text}")) for text in texts if codec), default=0)
-    return max(USUAL_TOKENS, longest + longest // 4)
 
 
 class TextHead(nn.Module, ABC):

@@ -7,7 +7,6 @@ from itertools import chain, compress
 from typing import Any, TypeVar
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModelForCausalLM, DynamicCache
@@ -15,33 +14,20 @@ from transformers import AutoModelForCausalLM, DynamicCache
 from changewise.language.premises import opens_with_verdict
 from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
-from changewise.models.lora import AdapterConfig, add_lora
-from changewise.models.pretrained import NetworkConfig
+from changewise.models.configs.joint import QAConfig
+from changewise.models.lora import add_lora
 from changewise.models.text.agreement import only_supported
 from changewise.models.text.chat import Turn
-from changewise.models.text.gating import recompute_gates
-from changewise.models.text.head import USUAL_TOKENS, TextHead
+from changewise.models.text.head import TextHead
 from changewise.models.text.packing import Example
 from changewise.models.text.reader import Reader, vote
-from changewise.models.text.vocabulary import PretrainedCodec, Vocabulary
+from changewise.models.text.vocabulary import USUAL_TOKENS, PretrainedCodec, Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual, VisualPrompt
 
 T = TypeVar("T")
 
 _DESCRIBE = "Caption the change between the two images."
 _SENTENCE_TOKENS = 14
-
-
-class QAConfig(NetworkConfig):
-    lora: AdapterConfig
-    lora_targets: list[str] | str
-    context: str
-    max_question_tokens: PositiveInt | None
-    max_tokens: PositiveInt | None
-    no_repeat: NonNegativeInt = 0
-    chat: bool = False
-    reader: NetworkConfig | None = None
-    tokens_per_pair: PositiveInt | None = None
 
 
 class QAHead(TextHead, BaseNetwork):
@@ -69,8 +55,7 @@ class QAHead(TextHead, BaseNetwork):
         self.tokens_per_pair = config.tokens_per_pair
         with config.explain_failure("a causal language model"):
             self._load(config, vocabulary)
-            add_lora(self.network, config.lora, config.lora_targets)
-        recompute_gates(self.network)
+            add_lora(self.network, config.lora, config.lora_targets, "llm")
         self.codec.end, self.space = self.turn.end, self.turn.space
         embedding = self.network.get_input_embeddings()
         self.visual_prompt = VisualPrompt(tokens, self.embed_layout_words(embedding))
@@ -175,7 +160,8 @@ class QAHead(TextHead, BaseNetwork):
             wanted = F.pad(wanted, (shared, 0))
         # Additive, since some attention kernels misread a boolean mask. Finite in bf16 too.
         mask = torch.where(visible, 0.0, torch.finfo(torch.bfloat16).min)[:, None]
-        # Selecting at the output layer keeps whatever the model does to its logits afterwards.
+        # `logits_to_keep` takes the same places in every row, and packed rows differ. Selecting
+        # at the output layer keeps whatever the model does to its logits afterwards.
         output_layer = self.network.get_output_embeddings()
         with output_layer.register_forward_pre_hook(lambda _, states: states[0][wanted][None]):
             output = self.network(

@@ -68,6 +68,8 @@ class SentenceEncoder(BaseNetwork):
 
 
 class Reader(nn.Module):
+    lr_group = "reader"
+
     def __init__(
         self,
         source: NetworkConfig,

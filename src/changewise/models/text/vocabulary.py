@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoTokenizer
+
+#: The limit on a text's tokens where none is set, unless the training texts need more.
+USUAL_TOKENS = 80
 
 
 class Codec(Protocol):
@@ -15,6 +17,12 @@ class Codec(Protocol):
     def encode(self, text: str) -> list[int]: ...
 
     def decode(self, ids: Sequence[int]) -> str: ...
+
+
+def token_limit(texts: Iterable[str], codec: Codec | None) -> int:
+    """Room for the longest text and its end, also once a flip has lengthened its directions."""
+    longest = max((len(codec.encode(f" {text}")) for text in texts if codec), default=0)
+    return max(USUAL_TOKENS, longest + longest // 4)
 
 
 class Vocabulary:
@@ -56,6 +64,8 @@ class PretrainedCodec:
     """A language model's tokenizer. Text that spells a control token stays text."""
 
     def __init__(self, folder: Path) -> None:
+        from transformers import AutoTokenizer  # slow, and a config is checked without it
+
         self.tokenizer = AutoTokenizer.from_pretrained(
             folder, trust_remote_code=False, split_special_tokens=True
         )

@@ -1,0 +1,4 @@
+# TensorBoard's events in the run's folder, beside log.csv.
+defaults: [csv, _self_]
+
+tensorboard: true

@@ -1,0 +1,188 @@
+"""Hydra composes the config, and each mistake gets one clear message."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from changewise.config.catalogue import CONF, GROUPS, choices, flatten, group_of
+from changewise.config.overrides import for_hydra, parse_value, quoted
+from changewise.errors import ChangewiseError, suggest
+
+DEVICE_KEYS = ("trainer.strategy", "trainer.devices", "trainer.num_nodes")
+
+
+def compose(
+    overrides: Mapping[str, str], config_dir: Path | None = None, resolve: bool = True
+) -> dict[str, Any]:
+    """The plain config that `overrides` make of conf/."""
+    overrides = {**_synthetic_layout(overrides), **overrides}
+    if overrides.get("data") == "auto" and _has_jl1(overrides):
+        overrides["data"] = "jl1"
+    elif "data" not in overrides and _has_jl1(overrides):
+        # An experiment may choose other data, so Hydra is asked what it would take.
+        chosen = _hydra("config", _groups(overrides), config_dir).hydra.runtime.choices
+        overrides |= {"data": "jl1"} if chosen.data == "auto" else {}
+    return _plain(_hydra("config", overrides, config_dir), resolve)
+
+
+def amend(
+    stored: Mapping[str, Any], overrides: Mapping[str, str], config_dir: Path | None = None
+) -> dict[str, Any]:
+    """Apply overrides to a stored config, in which no interpolation is resolved.
+
+    Choosing a group replaces that whole section. `trainer=` chooses only the devices, and leaves
+    the run's budget and batch.
+    """
+    groups = _groups(overrides)
+    for group in groups.keys() - stored.keys() - {"experiment"}:
+        raise ChangewiseError(
+            f"{group}={groups[group]} cannot be applied to a stored run. Remove it."
+        )
+    root = {key: value for key, value in overrides.items() if key == "data.root"}
+    fresh = compose(groups | root, config_dir) if groups else {}
+    replaced = {group: fresh[group] for group in groups if group in stored}
+    if "trainer" in replaced:
+        names = (key.removeprefix("trainer.") for key in DEVICE_KEYS)
+        replaced["trainer"] = stored["trainer"] | {name: fresh["trainer"][name] for name in names}
+    return set_values({**stored, **replaced}, overrides)
+
+
+def set_values(config: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
+    """Apply those of `overrides` that choose no group."""
+    from hydra.core.config_store import ConfigStore
+
+    ConfigStore.instance().store("stored", dict(config))
+    values = {key: text for key, text in overrides.items() if not group_of(key)}
+    result = _plain(_hydra("stored", values), resolve=False)
+    for name in result.keys() - config.keys():
+        raise _unknown_key(name, config)
+    return result
+
+
+def compose_sweep(name: str | None, config_dir: Path | None = None) -> dict[str, Any]:
+    """A file of the `sweep` group. It stays out of the trials' configs."""
+    base = _plain(_hydra("sweep/_base", {}))["sweep"]
+    if not name:
+        return base
+    return base | _plain(_hydra(None, {"sweep@sweep": name}, config_dir), False).get("sweep", {})
+
+
+def _groups(overrides: Mapping[str, str]) -> dict[str, str]:
+    return {key: choice for key, choice in overrides.items() if group_of(key)}
+
+
+def _has_jl1(overrides: Mapping[str, str]) -> bool:
+    home = Path(os.environ.get("CHANGEWISE_DATA", "data")).expanduser()
+    return "data.root" in overrides or any(home.glob("jl1/*"))
+
+
+def _synthetic_layout(overrides: Mapping[str, str]) -> dict[str, str]:
+    """The reader for someone else's synthetic set, where plain folders would not do."""
+    key = "data.synthetic.root"
+    if not (text := parse_value(key, overrides.get(key, "null"))):
+        return {}
+    from changewise.config.detection import FALLBACK, detect_layout
+
+    root = Path(str(text)).expanduser().resolve()
+    layout = FALLBACK if (root / "synthesis.json").exists() else detect_layout(root)
+    return {} if layout == FALLBACK else {"+data@data.synthetic": layout}
+
+
+def _hydra(
+    primary: str | None, overrides: Mapping[str, str], config_dir: Path | None = None
+) -> Any:
+    import hydra
+    import yaml
+    from hydra.errors import HydraException
+    from omegaconf.errors import OmegaConfBaseException
+
+    words = [for_hydra(key, text, config_dir) for key, text in overrides.items()]
+    if config_dir:
+        words.append(f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute().as_posix()}')}]")
+    try:
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            return hydra.compose(primary, words, return_hydra_config=True)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
+        if (groups := _groups(overrides)) != overrides:
+            _refuse_unknown_keys(
+                list(overrides), _plain(_hydra(primary, groups, config_dir), False)
+            )
+        raise ChangewiseError(f"Cannot compose the config: {error}") from error
+
+
+def _plain(composed: Any, resolve: bool = True) -> Any:
+    from omegaconf import OmegaConf, open_dict
+    from omegaconf.errors import OmegaConfBaseException
+
+    with open_dict(composed):
+        del composed["hydra"]
+    try:
+        return OmegaConf.to_container(composed, resolve=resolve, throw_on_missing=resolve)
+    except OmegaConfBaseException as error:
+        cause = str(error).partition("\n")[0]
+        raise ChangewiseError(f"{error.full_key}: {cause}. Give it a value.") from error
+
+
+def has_key(config: Any, key: str) -> bool:
+    for name in key.lstrip("+~").split("."):
+        if not isinstance(config, Mapping) or name not in config:
+            return False
+        config = config[name]
+    return True
+
+
+def _refuse_unknown_keys(keys: Sequence[str], config: Mapping[str, Any]) -> None:
+    for key in keys:
+        if not (key.startswith("+") or group_of(key) or has_key(config, key)):
+            raise _unknown_key(key.lstrip("~"), config)
+
+
+def _unknown_key(key: str, config: Mapping[str, Any]) -> ChangewiseError:
+    known = dict(flatten(config))
+    if parent := next((name for name in known if key.startswith(f"{name}.")), None):
+        if known[parent] == {}:
+            return ChangewiseError(f"{key} is not set yet. Add it with a plus sign: +{key}=VALUE.")
+        return ChangewiseError(f"{key} is not a setting, because {parent} is {known[parent]}.")
+    same_name = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
+    section = [name for name in known if name.partition(".")[0] == key.partition(".")[0]]
+    hint = suggest(key, same_name or section or {*config, *GROUPS})
+    if key.startswith("data.") and known.get("data.reader") not in choices("data"):
+        hint += f" A key of your own reader takes a plus sign: +{key}=VALUE."
+    if key.startswith("trainer.") and "trainer.max_steps" in known:
+        hint += f" Any other argument of Lightning's Trainer takes a plus sign: +{key}=VALUE."
+    return ChangewiseError(f"{key} is not a setting. {hint}")
+
+
+class Composer:
+    """Composes a sweep's many configs."""
+
+    def __init__(self, config_dir: Path | None) -> None:
+        self._config_dir = config_dir
+        self._bases: dict[str, dict[str, Any]] = {}
+        self._known: set[str] = set()
+
+    def __call__(
+        self, settings: Sequence[Mapping[str, str]]
+    ) -> list[tuple[dict[str, str], dict[str, Any]]]:
+        """The overrides that each setting took, and its config.
+
+        One model lacks another's keys, so an override is left out where it is unknown, as long
+        as some other setting knows it.
+        """
+        pairs = [(setting, self._base(setting)) for setting in settings]
+        self._known |= {key for setting, base in pairs for key in setting if has_key(base, key)}
+        composed = []
+        for setting, base in pairs:
+            taken = {k: v for k, v in setting.items() if k not in self._known or has_key(base, k)}
+            config = compose(taken, self._config_dir)
+            del config["run_dir"], config["resume"]
+            composed.append((taken, config))
+        return composed
+
+    def _base(self, setting: Mapping[str, str]) -> dict[str, Any]:
+        roots = ("data.root", "data.synthetic.root")
+        choosing = {key: text for key, text in setting.items() if group_of(key) or key in roots}
+        if repr(choosing) not in self._bases:
+            self._bases[repr(choosing)] = compose(choosing, self._config_dir, resolve=False)
+        return self._bases[repr(choosing)]

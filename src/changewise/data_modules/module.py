@@ -1,0 +1,140 @@
+"""The LightningDataModule."""
+
+import hashlib
+import logging
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from pytorch_lightning import LightningDataModule
+from torch.utils.data import DataLoader
+
+from changewise.data_modules.mixture import Mixture, WeightedTiles, load_mixture
+from changewise.data_modules.sampling.augment import Augment, moves_pixels
+from changewise.data_modules.sampling.batches import Batch, pairs_that_fit
+from changewise.data_modules.sampling.loaders import (
+    TrainingLoader,
+    evaluation_loader,
+    training_loader,
+)
+from changewise.data_modules.sampling.steps import StepPlan, TrainingSteps
+from changewise.data_modules.sampling.tiles import Tile
+from changewise.data_modules.sampling.windows import spread
+from changewise.data_modules.sampling.zero_shot import with_covers
+from changewise.distributed import ranks
+from changewise.errors import SharedError
+
+if TYPE_CHECKING:
+    from changewise.config.schema import RunConfig
+
+log = logging.getLogger(__name__)
+
+
+class DataModule(LightningDataModule):
+    """A run's pairs. They are read and checked at once, since the model is built on them.
+
+    A resumed run gives its own `mixture`, which has only the pairs that it began with.
+    """
+
+    def __init__(self, config: "RunConfig", mixture: Mixture | None = None) -> None:
+        super().__init__()
+        self.config, tasks = config, config.model.tasks
+        self._warps = _check_extra_augmentation(config)
+        mixture = mixture or ranks.leader_first(
+            lambda: load_mixture(config.data, config.mix, tasks)
+        )
+        self.mixture = mixture.training_on_validation() if config.refit else mixture
+        self.sources = self.mixture.sources(tasks)
+        if config.data.text.zero_shot and "qa" in tasks:
+            self.sources = ranks.leader_first(lambda: with_covers(self.sources, config.data.text))
+        self.val_tiles = spread(self.mixture.split("val"), config.trainer.val_pairs)
+        self._loader: TrainingLoader | None = None
+        self._waited_earlier = 0.0
+        self._sizes = {
+            (tile.window or dataset.survey.extent(tile.pair))[2:]
+            for dataset in self.mixture.datasets
+            for tile in dataset.splits.get("train", ())
+        }
+
+    @property
+    def real_sources(self) -> list[WeightedTiles]:
+        """What a model is fitted to before it trains. A synthetic ratio changes none of it."""
+        if real := [source for source in self.sources if not source.is_synthetic]:
+            return [replace(source, weight=source.weight / real[0].weight) for source in real]
+        return [WeightedTiles(self.mixture.split("train"), 1, self.config.data.subject)]
+
+    @property
+    def epoch_size(self) -> int:
+        """Synthetic pairs do not count, or their ratio would also set the number of steps."""
+        return sum(len(source.tiles) for source in self.real_sources)
+
+    @property
+    def plan(self) -> StepPlan:
+        rank, devices = ranks.rank(), ranks.count()
+        pairs = self.config.on_devices(devices).pairs_per_step
+        at_once = min(pairs_that_fit(self.config.data.batch_size, *size) for size in self._sizes)
+        passes = math.ceil(pairs / devices / at_once)
+        return StepPlan(pairs, passes, math.ceil(self.epoch_size / pairs), rank, devices)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether every device's every pass is exactly one batch."""
+        plan = self.plan
+        alike = len(self._sizes) == 1 and not self._warps and not self.config.data.synthetic.is_used
+        return alike and plan.pairs % (plan.devices * plan.passes) == 0
+
+    @property
+    def waited(self) -> float:
+        """The seconds that training has waited for data, across resumptions."""
+        return self._waited_earlier + ((self._loader and self._loader.waited) or 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"waited": self.waited}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._waited_earlier = state_dict["waited"]
+
+    def setup(self, stage: str) -> None:
+        require_same_pairs(self.mixture)
+        if stage == "fit" and (trainer := self.trainer):
+            if (passes := trainer.accumulate_grad_batches) > 1:
+                self.config = self.config.changed("trainer", accumulate_grad_batches=passes)
+            self.config = self.config.on_devices(trainer.world_size)
+            trainer.accumulate_grad_batches = self.plan.passes
+
+    def train_dataloader(self) -> TrainingLoader:
+        config = self.config
+        steps = TrainingSteps(self.sources, config.model.tasks, config.data, config.seed, self.plan)
+        self._loader = training_loader(steps)
+        return self._loader
+
+    def val_dataloader(self) -> DataLoader[list[Batch]]:
+        return self._evaluation_loader(self.val_tiles)
+
+    def test_dataloader(self) -> DataLoader[list[Batch]]:
+        return self._evaluation_loader(self.mixture.split("test"))
+
+    def _evaluation_loader(self, tiles: list[Tile]) -> DataLoader[list[Batch]]:
+        return evaluation_loader(tiles, self.config.data, ranks.rank(), ranks.count())
+
+
+def require_same_pairs(data: Mixture) -> None:
+    """Ranks divide the tiles by position, so a node with a partial copy would score others."""
+    if ranks.count() > 1:
+        listed = [
+            (name, [(tile.id, len(tile.captions), len(tile.questions)) for tile in tiles])
+            for name, tiles in data.splits.items()
+        ]
+        fix = f"Give every node a whole copy of {data.main.config.root}."
+        ranks.require_same(hashlib.sha256(repr(listed).encode()).digest(), "other pairs", fix)
+
+
+def _check_extra_augmentation(config: "RunConfig") -> bool:
+    """Whether any of it moves pixels. A fault in it is found before the data is read."""
+    warps = list(filter(moves_pixels, Augment(config.data.augment).extra))
+    for transform in warps if config.model.tasks != ("mask",) else ():
+        cause = f"data.augment.extra: {type(transform).__name__} can make a pair's text false"
+        if transform.p >= 1:
+            raise SharedError(f"{cause}, so no text would be left. Give it a p below 1.")
+        log.info("%s, so a sample that it changes has none.", cause)
+    return bool(warps)

@@ -1,0 +1,98 @@
+"""The samples of a training step, which depend on the seed and the step's number alone."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+import numpy as np
+
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.files.images import Pixels
+from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling.augment import Augment, Sample, crop
+from changewise.data_modules.sampling.batches import Pass, batched
+from changewise.data_modules.sampling.stream import Stream
+from changewise.data_modules.sampling.texts import Texts
+from changewise.records import Task
+
+
+@dataclass(frozen=True)
+class StepPlan:
+    """A step has `pairs` on all devices together, and each device makes `passes` over its share."""
+
+    pairs: int
+    passes: int = 1
+    steps_per_epoch: int = 1
+    rank: int = 0
+    devices: int = 1
+
+
+class TrainingSteps:
+    """Rounds of one joint step on whole pairs, and `crop_steps` for the mask alone on crops.
+
+    Each kind of step runs through the pairs by itself. So the text heads meet every pair in turn,
+    and no head's samples depend on which other heads there are.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[WeightedTiles],
+        tasks: Collection[Task],
+        config: DataConfig,
+        seed: int,
+        plan: StepPlan,
+    ) -> None:
+        self.config, self.plan = config, plan
+        masked = [replace(s, tiles=[t for t in s.tiles if t.has_labels("mask")]) for s in sources]
+        masked = [source for source in masked if source.tiles and "mask" in tasks]
+        self.joint, self.crops = Stream(sources, seed), Stream(masked, seed + 2**32)
+        self.augment, self.texts = Augment(config.augment), Texts(sources, tasks, config)
+
+    def __len__(self) -> int:
+        return self.plan.steps_per_epoch
+
+    def __getitem__(self, step: int) -> list[Pass]:
+        samples = sorted(self._samples(step), key=lambda sample: sample.pixels.before.shape)
+        size = math.ceil(len(samples) / self.plan.passes)
+        parts = (samples[i * size : (i + 1) * size] for i in range(self.plan.passes))
+        passes = [batched(part, self.config.batch_size) for part in parts]
+        units = {
+            "pairs": len(samples),
+            "mask": sum(batch.labelled for batches in passes for batch in batches),
+            "caption": sum(len(sample.captions) for sample in samples),
+            "qa": sum(len(sample.questions) for sample in samples),
+        }
+        return [Pass(batches, units, i == 0) for i, batches in enumerate(passes)]
+
+    def _samples(self, step: int) -> list[Sample]:
+        rounds, place = divmod(step, self.config.augment.crop_steps + 1)
+        if place and not self.crops.sources:
+            return []
+        draw, turn = (self._crop, step - rounds - 1) if place else (self._joint, rounds)
+        own = range(self.plan.rank, self.plan.pairs, self.plan.devices)
+        return [draw(turn * self.plan.pairs + i) for i in own]
+
+    def _joint(self, position: int) -> Sample:
+        (source, tile), rng = self.joint[position], _generator(self.joint, position)
+        pixels, words = tile.read(rng), Random(rng.random())
+        if self._becomes_unchanged(pixels, rng):
+            pixels, tile = self.augment.unchanged(pixels, rng), self.texts.unchanged(tile, words)
+        captions, questions = [x.text for x in tile.captions], tile.questions
+        sample = Sample(tile.id, pixels, captions, [(q.text, q.answer) for q in questions])
+        sample = self.augment(sample, rng)
+        return self.texts.draw(sample, tile, source.subject, words) if sample.takes_text else sample
+
+    def _crop(self, position: int) -> Sample:
+        (_, tile), rng = self.crops[position], _generator(self.crops, position)
+        pixels = crop(tile.read(rng), rng)
+        if self._becomes_unchanged(pixels, rng):
+            pixels = self.augment.unchanged(pixels, rng)
+        return self.augment(Sample(tile.id, pixels, [], []), rng)
+
+    def _becomes_unchanged(self, pixels: Pixels, rng: np.random.Generator) -> bool:
+        return pixels.mask is not None and rng.random() < self.config.augment.unchanged
+
+
+def _generator(stream: Stream, position: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(stream.seed, spawn_key=[position]))

@@ -1,0 +1,65 @@
+"""Lightning's Trainer, as a config sets it up."""
+
+from typing import Any
+
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar
+from pytorch_lightning.strategies import Strategy
+
+from changewise.config.schema import RunConfig
+from changewise.distributed.launch import placement
+from changewise.errors import SharedError
+from changewise.storage.run_folder import RunFolder
+from changewise.targets import instantiate
+from changewise.training.callbacks.best_weights import BestWeights
+from changewise.training.callbacks.checkpoints import (
+    AtomicCheckpointIO,
+    LastCheckpoint,
+    SaveOnSignal,
+)
+from changewise.training.callbacks.logs import BudgetBar, WandbSamples
+
+
+def make_trainer(config: RunConfig, run: RunFolder, step: int) -> Trainer:
+    """For a run that starts at `step`. It has no logger yet, and writes nothing until it fits."""
+    settings = config.trainer
+    given = {key: instantiate(value, f"trainer.{key}") for key, value in settings.further.items()}
+    callbacks = _callbacks(config, run, given)
+    where = placement(settings)
+    is_alone = where["devices"] * where["num_nodes"] == 1
+    strategy = instantiate(settings.strategy, "trainer.strategy", Strategy)
+    # The module stops at any other budget. Lightning would skip a spent run's last validation.
+    by_steps = not (settings.max_epochs or settings.max_time) and (settings.max_steps or 0) > step
+    plugins = given.pop("plugins", [])
+    where["plugins"] += [AtomicCheckpointIO(), *(plugins if type(plugins) is list else [plugins])]
+    arguments = {
+        **where,
+        "strategy": ("auto" if is_alone else "ddp") if isinstance(strategy, str) else strategy,
+        "precision": "bf16-mixed" if settings.hardware().mixed else "32-true",
+        "max_steps": settings.max_steps if by_steps else -1,
+        "max_epochs": -1,
+        "log_every_n_steps": settings.log_every_n_steps,
+        "num_sanity_val_steps": 0,
+        "default_root_dir": run.path,
+        "logger": False,
+        "callbacks": callbacks,
+        "enable_checkpointing": any(isinstance(x, Checkpoint) for x in callbacks),
+        "enable_model_summary": False,
+    }
+    try:
+        return Trainer(**arguments | given)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise SharedError(f"Lightning refuses the keys under trainer: {error}") from error
+
+
+def _callbacks(config: RunConfig, run: RunFolder, given: dict[str, Any]) -> list[Callback]:
+    callbacks = [
+        instantiate(x, f"callbacks.{key}", Callback) for key, x in config.callbacks.items()
+    ]
+    if not ("enable_progress_bar" in given or any(isinstance(x, ProgressBar) for x in callbacks)):
+        callbacks.append(BudgetBar())
+    if given.get("fast_dev_run"):
+        return callbacks
+    last = LastCheckpoint(run.checkpoint, config.trainer.checkpoint_minutes)
+    return [*callbacks, WandbSamples(), SaveOnSignal(last), BestWeights(run.model), last]
