@@ -66,7 +66,7 @@ def test_every_shipped_config_is_valid(configure, group, choice):
         (["data.reader=changewise_mine"], "Leave out the prefix: data.reader=mine"),
         (["data.reader=mine", "data.fold=3"], "+data.fold=VALUE"),
         (["optimizer=null"], "optimizer is a section"),
-        (["~data"], "data is a section"),
+        (["~optimizer.lr.head"], "Did you mean optimizer.lr.heads?"),
         (["+foo=1"], "foo is not a setting"),
         (["model=tiny,small"], "add -m"),
         (["trainer.max_time=20"], "00:00:20:00"),

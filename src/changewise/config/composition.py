@@ -105,9 +105,10 @@ def _hydra(
             return hydra.compose(primary, words, return_hydra_config=True)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
         if (groups := _groups(overrides)) != overrides:
-            _refuse_unknown_keys(
-                list(overrides), _plain(_hydra(primary, groups, config_dir), False)
-            )
+            known = _plain(_hydra(primary, groups, config_dir), resolve=False)
+            for key in (key.lstrip("~") for key in overrides if key[0] != "+"):
+                if f"'{key}'" in str(error) and not has_key(known, key):
+                    raise _unknown_key(key, known, "data.reader" in overrides) from error
         raise ChangewiseError(f"Cannot compose the config: {error}") from error
 
 
@@ -132,13 +133,7 @@ def has_key(config: Any, key: str) -> bool:
     return True
 
 
-def _refuse_unknown_keys(keys: Sequence[str], config: Mapping[str, Any]) -> None:
-    for key in keys:
-        if not (key.startswith("+") or group_of(key) or has_key(config, key)):
-            raise _unknown_key(key.lstrip("~"), config)
-
-
-def _unknown_key(key: str, config: Mapping[str, Any]) -> ChangewiseError:
+def _unknown_key(key: str, config: Mapping[str, Any], own_reader: bool = False) -> ChangewiseError:
     known = dict(flatten(config))
     if parent := next((name for name in known if key.startswith(f"{name}.")), None):
         if known[parent] == {}:
@@ -147,7 +142,7 @@ def _unknown_key(key: str, config: Mapping[str, Any]) -> ChangewiseError:
     same_name = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     section = [name for name in known if name.partition(".")[0] == key.partition(".")[0]]
     hint = suggest(key, same_name or section or {*config, *GROUPS})
-    if key.startswith("data.") and known.get("data.reader") not in choices("data"):
+    if key.startswith("data.") and (own_reader or known.get("data.reader") not in choices("data")):
         hint += f" A key of your own reader takes a plus sign: +{key}=VALUE."
     if key.startswith("trainer.") and "trainer.max_steps" in known:
         hint += f" Any other argument of Lightning's Trainer takes a plus sign: +{key}=VALUE."
