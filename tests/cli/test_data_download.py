@@ -22,7 +22,7 @@ from changewise.errors import ChangewiseError
 from changewise.language.hub import checked_folder
 
 IMAGE = random.Random(0).randbytes(300_000)
-WAITS = download.RETRY_WAITS
+RETRIES, FIRST_WAIT = download.RETRIES, download.FIRST_WAIT
 RATE_LIMIT = "RateLimit", '"resolvers";r=0;t=280'
 
 
@@ -81,7 +81,8 @@ def hub(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(download, "RETRY_WAITS", (0,))
+    monkeypatch.setattr(download, "RETRIES", 1)
+    monkeypatch.setattr(download, "FIRST_WAIT", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("CHANGEWISE_DATA", str(tmp_path))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -134,13 +135,9 @@ def test_a_rate_limit_is_waited_out(hub, fetch, tmp_path, monkeypatch, where, he
         waited.append(seconds)
         hub.clock += seconds
 
-    class Event(threading.Event):
-        def wait(self, timeout):
-            wait(timeout)
-
     hub.files, hub.limit, waited = {"a.json": b"[1]"}, (where, headers), []
-    monkeypatch.setattr(download, "RETRY_WAITS", WAITS)
-    monkeypatch.setattr(download, "Event", Event)
+    monkeypatch.setattr(download, "RETRIES", RETRIES)
+    monkeypatch.setattr(download, "FIRST_WAIT", FIRST_WAIT)
     monkeypatch.setattr(time, "sleep", wait)
     fetch()
     assert ((tmp_path / "a.json").read_bytes(), len(waited)) == (b"[1]", waits)
@@ -173,7 +170,7 @@ def test_a_cut_transfer_goes_on_by_itself(hub, fetch, tmp_path):
 
 @pytest.mark.parametrize("honours_ranges", [True, False])
 def test_the_next_run_resumes_inside_a_file(hub, fetch, tmp_path, monkeypatch, honours_ranges):
-    monkeypatch.setattr(download, "RETRY_WAITS", ())
+    monkeypatch.setattr(download, "RETRIES", 0)
     hub.cut = 100_000
     with pytest.raises(ChangewiseError, match="goes on from where it stopped"):
         fetch()

@@ -203,7 +203,7 @@ def judged(good, bad):
         judged({"judge": {"style": 2, "overall": 8}}, {"judge": {"style": 10, "overall": 6}}),
         one(captions=[GOOD, BAD], scores=[9, 3], status="passed"),
         one(captions=[BAD, GOOD], keep=[False, True]),
-        one(captions=[BAD, GOOD], selected_indices=[1]),
+        one(captions=[BAD, GOOD], selected=[0, 1]),
         one(captions=[GOOD, BAD], selected_captions=[GOOD]),
         one(captions=[GOOD, BAD], rejected=[{"caption": BAD, "reason": OTHER}]),
         one(captions=[GOOD], candidates=[GOOD, BAD]),
@@ -242,7 +242,6 @@ def test_only_the_kept_caption_is_read(tmp_path, files):
     [
         one(qa=[{**ASKED, "score": 8}, {"question": "Why?", "answer": "47%.", "score": 3}]),
         one(qa={"WHERE": ASKED}, description=OTHER),
-        one(qa=[list(QA[0])]),
         one(qa=dict(QA)),
         one(qa=[ASKED], question_types=["WHERE", "WHY"]),
         one(questions=[{"text": QA[0][0], "answers": [QA[0][1], "Left."]}]),
@@ -256,9 +255,33 @@ def test_only_the_kept_question_is_read(tmp_path, files):
     assert texts(read(tmp_path, files)) == {"train/image_2": ([], QA)}
 
 
-def test_captions_may_be_keyed_by_style(tmp_path):
-    files = one(captions={"brief": GOOD, "spatial": BAD, "detailed": OTHER})
-    assert texts(read(tmp_path, files)) == {"train/image_2": ([GOOD, BAD, OTHER], [])}
+def test_captions_that_are_keyed_by_style_need_their_keys_named(tmp_path):
+    styles = {"brief": GOOD, "spatial": BAD, "detailed": OTHER}
+    found = read(tmp_path, one(captions=styles))
+    assert (texts(found), found.keys[-3:]) == ({}, list(styles))
+    found = read(tmp_path, {}, caption=list(styles))
+    assert texts(found) == {"train/image_2": ([GOOD, BAD, OTHER], [])}
+
+
+def test_captions_may_be_keyed_by_image_under_one_key(tmp_path):
+    by_image = {"train/A/image_1.png": GOOD, "image_2.png": BAD, "test/A/image_1.png": OTHER}
+    found = texts(read(tmp_path, {"x.json": {"captions": by_image}}))
+    assert [captions for captions, _ in found.values()] == [[GOOD], [BAD], [OTHER]]
+
+
+def test_a_rejected_record_takes_its_numbered_captions_with_it(tmp_path):
+    assert texts(read(tmp_path, one(caption_1=GOOD, caption_2=BAD, keep=False))) == {}
+
+
+@pytest.mark.parametrize("llm", [{"mark": [9, 2]}, [{"mark": 9}, {"mark": 2}]])
+def test_an_override_reaches_inside_parallel_lists(tmp_path, llm):
+    found = read(tmp_path, one(captions=[GOOD, BAD], llm=llm), score="llm.mark")
+    assert texts(found) == {"train/image_2": ([GOOD], [])}
+
+
+def test_positions_can_be_passed_over_for_the_scores(tmp_path):
+    files = one(captions=[GOOD, BAD], scores=[9, 2], selected_indices=[1])
+    assert texts(read(tmp_path, files, keep=[])) == {"train/image_2": ([GOOD], [])}
 
 
 def test_captions_that_repeat_as_context_count_once(tmp_path):
@@ -284,6 +307,8 @@ def test_scores_on_another_scale_need_their_own_cut(tmp_path, high, low, cut):
         ({"train.json": [{"id": n, "caption": GOOD} for n in (0, 1)]}, "data.fields.image"),
         (one(questions=["a?", "b?"], answers=["c"]), "image_2: 2 questions stand beside 1 answers"),
         (one(captions=[GOOD, BAD], selected=[2]), "counted from 0"),
+        (one(captions=[GOOD, BAD], selected_indices=[0, 1]), r"counted from 0.*fields\.keep=\[\]"),
+        (one(conversations=[{"from": "gpt", "value": GOOD}]), "turns do not alternate"),
         ({"captions.json": '{"image_2": ["a b"], "image_2": ["c d"]}'}, '"image_2" twice'),
         ({"qa.jsonl": '{"a": 1}\n{"b": '}, "qa.jsonl is not valid JSON.*line 2"),
         ({"captions.csv": "image,caption\nimage_2,a road, a field"}, "line 2 has 3 cells"),
@@ -306,6 +331,8 @@ def test_lost_and_doubtful_texts_are_reported(tmp_path):
     assert "2 captions are for pairs with no images and are left out: image_9" in warnings
     assert "1 questions have no answer" in warnings
     assert "status=pending" in warnings
+    (warning,) = read(tmp_path, {"x.json": {"image_2": {"qa": [list(QA[0])]}}}).warnings
+    assert "2 questions have no answer" in warning
     (warning,) = read(tmp_path, {"x.json": [{"image": "image_2", "text": GOOD}]}).warnings
     assert "text is read as the captions" in warning
 
@@ -333,7 +360,7 @@ def test_a_mistyped_override_is_refused(tmp_path):
 
 def test_files_can_be_given_for_each_split(tmp_path):
     files = {"a.json": {"image_1": [GOOD]}, "b.json": {"image_1": [OTHER]}}
-    found = read(tmp_path, files, locations={"train": Path("a.json"), "test": [Path("b.json")]})
+    found = read(tmp_path, files, locations={"train": [Path("a.json")], "test": [Path("b.json")]})
     assert texts(found) == {"train/image_1": ([GOOD], []), "test/image_1": ([OTHER], [])}
 
 

@@ -4,6 +4,8 @@ import csv
 import importlib
 import json
 import re
+import subprocess
+import sys
 from contextlib import suppress
 from functools import cache
 
@@ -357,6 +359,14 @@ def test_each_layout_is_known_by_its_signature(tmp_path, name):
         if all(any(re.search(p, path, re.IGNORECASE) for path in listing) for p in patterns)
     ]
     assert max(fitting, key=lambda other: len(signatures[other])) == name
+
+
+def test_a_readers_config_needs_no_slow_import():
+    names = {*(defaults(name)["reader"] for name in NAMES), "jl1", "generated", "oscd", "sztaki"}
+    imports = "".join(f"import changewise.data_modules.readers.{name}; " for name in names)
+    code = f"{imports}import sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "rasterio", "cv2"}.intersection(loaded)
 
 
 @pytest.mark.real_data

@@ -7,6 +7,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,14 @@ _TOO_DEEP = f"is nested over {_MAX_DEPTH} levels deep. Take its texts out of the
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _NOT_JSON = {"```": "a code fence", "//": "a comment", "/*": "a comment", "#": "a comment"}
+
+
+class BadRecord(Exception):
+    """One record cannot be read. Whoever catches this adds the file and the place."""
+
+    def __init__(self, cause: str, kind: str = "bad_entry") -> None:
+        super().__init__(cause)
+        self.kind = kind
 
 
 def load(
@@ -125,9 +134,7 @@ def _parse_table(
         raise ChangewiseError(
             f"{path}, line {reader.line_num}: {error}. Look for a quote that is not closed."
         ) from error
-    if not rows:
-        return []
-    header = _number_repeats(rows[0][1])
+    header = _number_repeats(rows[0][1]) if rows else []
     for line, row in rows:
         if any(row[len(header) :]):
             raise ChangewiseError(
@@ -160,12 +167,8 @@ def _find_header(
 
 def _number_repeats(header: list[str]) -> list[str]:
     """Give columns that share a name a number each, so that none hides another."""
-    total, seen = Counter(header), Counter[str]()
-    names = []
-    for name in header:
-        seen[name] += 1
-        names.append(f"{name}_{seen[name]}" if name and total[name] > 1 else name)
-    return names
+    numbers = {name: count(1) for name, total in Counter(header).items() if name and total > 1}
+    return [f"{name}_{next(numbers[name])}" if name in numbers else name for name in header]
 
 
 def _parse_cell(cell: str) -> Any:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
@@ -30,7 +31,7 @@ class Fields(Settings):
     score: KeyNames = None
 
 
-class Standing(IntEnum):
+class Status(IntEnum):
     """What the name of a list or file says of the texts in it."""
 
     REJECTED = 0
@@ -44,7 +45,7 @@ def by_word(**groups: str) -> dict[str, str]:
     return {word: meaning for meaning, words in groups.items() for word in words.split()}
 
 
-_STANDINGS = by_word(
+_STATUSES = by_word(
     KEPT="keep kept selected accept accepted approved pass passed retained final filtered chosen",
     CANDIDATE="candidate all raw original generated unfiltered initial draft",
     REJECTED="reject rejected discard discarded dropped removed failed excluded filteredout",
@@ -61,38 +62,46 @@ _ROLES = by_word(
     type="type kind category questiontype qtype qatype questioncategory",
     keep="status verdict decision judgedecision judgeverdict judgestatus",
     score="judge judgement judgment evaluation eval quality review assessment",
-    loose="text description desc reference",
-    meta="meta metadata info spatialmetadata spatialinfo",
+    maybe_caption="text description desc reference",
+    metadata="meta metadata info spatialmetadata spatialinfo",
     origin="origin",
 )
-#: Words that add nothing to a key. A key made of these alone only groups other things.
+#: Words that add nothing to a key. A key made of these alone has the role "group".
 _FILLERS = {"is", "list", "data", "item", "entry", "record", "annotation", "sample", "result"}
 _FILLERS |= {"change", "en", "english", "index", "indice", "idx", "jl1", "gt"}
-#: Words that mark a text as being about the annotations, and not one of them.
-_ASIDES = {"reason", "reasoning", "rationale", "explanation", "comment", "feedback", "prompt"}
-_ASIDES |= {"context", "region", "spatial", "stat", "statistic", "config", "example", "token"}
-_ASIDES |= {"prediction", "pred", "zh", "cn", "chinese", "template", "schema", "log"}
+#: Words that mark a text as being about the annotations, and give the role "ignored".
+_IGNORED = {"reason", "reasoning", "rationale", "explanation", "comment", "feedback", "prompt"}
+_IGNORED |= {"context", "region", "spatial", "stat", "statistic", "config", "example", "token"}
+_IGNORED |= {"prediction", "pred", "zh", "cn", "chinese", "template", "schema", "log"}
 _TASKS: dict[str, Task] = {"caption": "caption", "cc": "caption"}
 _TASKS |= dict.fromkeys(("qa", "vqa", "question"), "qa")
 _WORD = re.compile(r"jl1|JL1|[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 
-TEXT_ROLES = ("caption", "question", "answer")
+#: The roles of keys that hold texts, and the task of those texts.
+TEXT_ROLES: dict[str, Task] = {"caption": "caption", "question": "qa", "qa": "qa"}
 
 
-class Key(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class Key:
     """A key as written, and what its words say. `role` is "" where they say nothing."""
 
     name: str
     role: str
-    words: tuple[str, ...]
-    standing: Standing | None
-    split: str | None
-    task: Task | None
+    words: tuple[str, ...] = ()
+    status: Status | None = None
+    split: str | None = None
+    task: Task | None = None
+    #: Whether a single value under it is a verdict, as under status, passed or is_rejected.
+    is_flag: bool = False
     #: The 3 of caption_3, and the name without it.
-    number: str | None
-    base: str
+    number: str | None = None
+    base: str = ""
     #: The keys to follow inside the value, for an override such as judge.overall.
     inside: tuple[str, ...] = ()
+
+
+#: An object of a file, with the meaning of each key worked out.
+Record = dict[Key, Any]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -105,14 +114,17 @@ def infer_key(name: str) -> Key:
     if "with" in words:  # captions_with_scores holds captions
         words = words[: words.index("with")]
     number = words[-1] if words and words[-1].isdecimal() else None
-    standings = [Standing[_STANDINGS[word]] for word in words if word in _STANDINGS]
+    status = min((Status[_STATUSES[word]] for word in words if word in _STATUSES), default=None)
+    role = _role(words[:-1] if number else words, status)
+    is_verdict = status in (Status.KEPT, Status.REJECTED) or words[-1:] == ("valid",)
     return Key(
         name=name,
-        role=_role(words[:-1] if number else words, bool(standings)),
+        role=role,
         words=words,
-        standing=min(standings, default=None),
+        status=status,
         split=_only(SPLIT_NAMES.get(word) for word in words),
         task=_only(_TASKS.get(word) for word in words),
+        is_flag=role == "keep" or (role == "group" and is_verdict),
         number=number,
         base=re.sub(r"[\W_]*\d+$", "", name),
     )
@@ -123,22 +135,15 @@ def resolve_key(name: str, fields: Fields) -> Key:
     key = infer_key(name)
     for role, chosen in fields:
         for path in chosen or ():
-            first, *rest = path.split(".")
-            wanted = {path.lower(), (rest[-1] if rest and role in TEXT_ROLES else first).lower()}
-            if name.lower() in wanted or (role != "image" and key.base.lower() in wanted):
-                inside = () if role in TEXT_ROLES or name == path else tuple(rest)
-                standing = key.standing if role == "keep" else None
-                return key._replace(role=role, inside=inside, standing=standing)
-    guessed = {"id": "image", "loose": "caption"}.get(key.role, key.role)
-    overruled = getattr(fields, guessed, None) is not None
-    return key._replace(role="") if overruled else key
-
-
-def value_of(record: dict[str, Any], key: Key) -> Any:
-    value = record[key.name]
-    for step in key.inside:
-        value = value.get(step) if isinstance(value, dict) else None
-    return value
+            first, *inside = [name] if path == name else path.split(".")
+            if inside and role in ("caption", "question", "answer"):
+                first, inside = inside[-1], []  # The search reaches texts at any depth.
+            if first.lower() in (name.lower(), role != "image" and key.base.lower()):
+                key = replace(key, role=role, inside=tuple(inside), is_flag=role == "keep")
+                return key if key.is_flag else replace(key, status=None)
+    guessed = {"id": "image", "maybe_caption": "caption"}.get(key.role, key.role)
+    role = key.role if getattr(fields, guessed, None) is None else ""
+    return replace(key, role=role, is_flag=key.is_flag and fields.keep is None)
 
 
 def _singular(word: str) -> str:
@@ -147,18 +152,18 @@ def _singular(word: str) -> str:
     return word[:-3] + "y" if word.endswith("ies") else word.removesuffix("s")
 
 
-def _role(words: tuple[str, ...], has_standing: bool) -> str:
-    core = [w for w in words if w not in _FILLERS and w not in _STANDINGS and w not in SPLIT_NAMES]
+def _role(words: tuple[str, ...], status: Status | None) -> str:
+    core = [w for w in words if w not in _FILLERS and w not in _STATUSES and w not in SPLIT_NAMES]
     if {"score", "rating"} & set(core):
         return "score"
     if role := _ROLES.get("".join(core)):
-        return "group" if role == "id" and has_standing else role
-    if _ASIDES.intersection(core):
-        return "aside"
+        return "group" if role == "id" and status is not None else role
+    if _IGNORED.intersection(core):
+        return "ignored"
     if len(core) == 2 and core[0] in _TASKS and _ROLES.get(core[1]) in ("score", "keep"):
         return _ROLES[core[1]]
     if core[-1:] == ["caption"]:
-        return "loose"
+        return "maybe_caption"
     return "group" if words and not core else ""
 
 

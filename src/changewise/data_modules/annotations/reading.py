@@ -1,19 +1,23 @@
 """From a folder of annotation files to pairs that carry their captions and questions."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from changewise.data_modules.annotations import summary
-from changewise.data_modules.annotations.fields import Fields
+from changewise.data_modules.annotations import documents, summary
+from changewise.data_modules.annotations.fields import Fields, infer_key
 from changewise.data_modules.annotations.kinds import question_kind
 from changewise.data_modules.annotations.references import PairIndex
+from changewise.data_modules.annotations.scopes import scope_of_file
 from changewise.data_modules.annotations.search import Search, Text
-from changewise.data_modules.annotations.selection import Selection, select
-from changewise.data_modules.annotations.sources import Locations, find_sources, search_source
+from changewise.data_modules.annotations.selection import select
+from changewise.data_modules.files import folders
 from changewise.errors import ChangewiseError, suggest
-from changewise.records import Caption, Pair, Question, Task
+from changewise.records import SPLITS, Caption, Pair, Question, Task
+
+#: Files or folders to read, which may be given for each split. None searches the root.
+Locations = Sequence[Path] | Mapping[str, Sequence[Path]] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +28,9 @@ class Annotations:
     #: The field mapping, a sample and the counts.
     description: str
     warnings: tuple[str, ...]
-    #: Every file looked at and the keys in them, for the message when a task has no text.
-    files: tuple[Path, ...]
-    keys: tuple[str, ...]
+    #: Every file that was read and the keys in them, for the message when a task has no text.
+    files: list[str]
+    keys: list[str]
 
 
 def read_annotations(
@@ -39,53 +43,97 @@ def read_annotations(
 ) -> Annotations:
     """Give each pair the captions and questions found for it, as far as `tasks` needs them."""
     index, fields = PairIndex(splits), fields or Fields()
-    searches = [search_source(source, index, fields) for source in find_sources(root, locations)]
-    _check_overrides(fields, searches)
+    searches = [
+        search
+        for split, path in _locations(root, locations)
+        for search in _search(path, root, split, index, fields)
+    ]
+    seen = {name: key for search in searches for name, key in search.reader.seen.items()}
+    keys = [name for name, key in seen.items() if "." not in name and not key.number]
+    _check_overrides(fields, searches, keys)
     found = [text for search in searches for text in search.texts]
     qa_files = {text.file for text in found if text.task == "qa"}
-    # A loose key beside questions holds their context, never the dataset's captions.
+    # Beside questions, a key such as `text` holds their context, never the dataset's captions.
     found = [text for text in found if not (text.doubtful and text.file in qa_files)]
     selections = {
         task: select([text for text in found if text.task == task], index, min_score, qa_files)
         for task in summary.NOUNS
         if task in tasks
     }
-    return Annotations(
-        splits=_attach(splits, selections),
-        description="\n".join(summary.describe(searches, selections)),
-        warnings=tuple(summary.problems(searches, selections)),
-        files=tuple(search.file for search in searches),
-        keys=tuple(summary.keys_seen(searches)),
-    )
-
-
-def _check_overrides(fields: Fields, searches: Sequence[Search]) -> None:
-    """An override that matches nothing would otherwise switch its field off unnoticed."""
-    keys = [key for search in searches for key in search.reader.seen.values()]
-    for role, chosen in fields:
-        is_text = role in ("image", "caption", "question", "answer")
-        if is_text:
-            matched = any(key.role == role for key in keys)
-        else:
-            matched = any(search.reader.used[role] for search in searches)
-        if chosen and keys and not matched:
-            raise ChangewiseError(
-                f"data.fields.{role}={','.join(chosen)} finds no {role} in any annotation file. "
-                f"{suggest(chosen[0], summary.keys_seen(searches)[:40])}"
-            )
-
-
-def _attach(
-    splits: Mapping[str, Sequence[Pair]], selections: Mapping[Task, Selection]
-) -> dict[str, list[Pair]]:
     texts: dict[str, list[Text]] = defaultdict(list)
     for selection in selections.values():
         for pair, text in selection.kept:
             texts[pair].append(text)
-    return {
-        split: [_with_texts(pair, texts[pair.id]) for pair in pairs]
-        for split, pairs in splits.items()
-    }
+    return Annotations(
+        splits={name: [_with_texts(p, texts[p.id]) for p in splits[name]] for name in splits},
+        description="\n".join(summary.describe(searches, selections)),
+        warnings=tuple(summary.warnings(searches, selections)),
+        files=[search.file.name for search in searches],
+        keys=keys,
+    )
+
+
+def _locations(root: Path, locations: Locations) -> Iterator[tuple[str | None, Path]]:
+    """Each file or folder to read, with the split that the user gave it."""
+    if locations is None:
+        yield None, root
+        return
+    by_split = locations.items() if isinstance(locations, Mapping) else [(None, locations)]
+    for split, paths in by_split:
+        if split is not None and split not in SPLITS:
+            advice = suggest(split, SPLITS)
+            raise ChangewiseError(f"data.annotations names the split {split}. {advice}")
+        for given in dict.fromkeys(paths):
+            places = dict.fromkeys((root / given.expanduser(), given.expanduser().absolute()))
+            if not (path := next(filter(Path.exists, places), None)):
+                raise ChangewiseError(
+                    f"data.annotations names {given}, but there is no "
+                    f"{' and no '.join(map(str, places))}. "
+                    "Correct the path, or set data.annotations=null to search data.root."
+                )
+            yield split, path
+
+
+def _search(
+    top: Path, root: Path, split: str | None, index: PairIndex, fields: Fields
+) -> Iterator[Search]:
+    """Read a file, or a folder's files but for those whose names say that they hold no texts."""
+    # The names below `base` may tell the split, the task or the pair.
+    base = root if top.is_relative_to(root) else top.parent
+    base = base.parent if base.name.lower() in folders.SPLIT_NAMES else base
+    below = folders.walk(top, depth=folders.MAX_DEPTH + 1)
+    listed = [path for folder in below for path in folders.list_files(folder, documents.SUFFIXES)]
+    for path in listed if top.is_dir() else [top]:
+        scope = scope_of_file(path.relative_to(base), index)
+        is_notes = path.suffix.lower() == ".txt" and scope.task is None
+        is_log = infer_key(path.stem).role == "ignored" and not scope.image
+        # A manifest repeats the texts, or has made-up ones.
+        if path != top and (is_notes or is_log or path.name == folders.MANIFEST_NAME):
+            continue
+        try:
+            content = documents.load(path, fields, blanks=True)
+        except ChangewiseError as error:
+            raise ChangewiseError(f"{error} If it holds no annotations, move it away.") from error
+        search = Search(path, index, fields)
+        search.visit(content, scope)
+        for text in search.texts if split else ():
+            image = text.scope.image and text.scope.image._replace(split=None)
+            text.scope = text.scope._replace(split=split, image=image)
+        yield search
+
+
+def _check_overrides(fields: Fields, searches: Sequence[Search], keys: list[str]) -> None:
+    """An override that matches nothing would otherwise switch its field off unnoticed."""
+    readers = [search.reader for search in searches]
+    present = {key.role for reader in readers for key in reader.seen.values()}
+    matched = {role for reader in readers for role in reader.used}
+    matched |= present & {"image", "caption", "question", "answer"}
+    for role, chosen in fields:
+        if chosen and present and role not in matched:
+            raise ChangewiseError(
+                f"data.fields.{role}={','.join(chosen)} finds no {role} in any annotation file. "
+                f"{suggest(chosen[0], keys[:40])}"
+            )
 
 
 def _with_texts(pair: Pair, texts: Sequence[Text]) -> Pair:

@@ -1,26 +1,26 @@
 """Fetching a dataset from the Hugging Face hub.
 
-The hub's client lists the files and signs the requests. The transfer is done here, because the
-client drops a partial file when it stops, and one archive can be tens of gigabytes.
+The hub's client lists the files, signs the requests and waits out rate limits. The bytes are saved
+here, because its own download drops a partial file when it stops, and one archive can be tens of
+gigabytes.
 """
 
 import hashlib
+import json
 import logging
-import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from threading import Event
 from urllib.parse import quote
 
-from huggingface_hub import HfApi, errors, get_session, hf_raise_for_status
+from huggingface_hub import HfApi, errors, hf_raise_for_status
 from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils import build_hf_headers, http_backoff, httpx, parse_ratelimit_headers
+from huggingface_hub.utils import build_hf_headers, http_stream_backoff, httpx
 from rich.filesize import decimal
 
 from changewise.console import progress_bar
@@ -32,13 +32,11 @@ from changewise.files import locked
 
 log = logging.getLogger(__name__)
 
-#: Seconds before each new try, which outlast the five minutes over which the hub counts requests.
-#: A try that brings bytes starts the list again.
-RETRY_WAITS = (1.0, 3.0, 10.0, 30.0, 90.0, 180.0)
-_LONGEST_WAIT = 600
+#: The wait doubles with each retry. Together they outlast the five minutes over which the hub
+#: counts requests.
+RETRIES, FIRST_WAIT = 6, 5
 _TIMEOUT = 30
 _WORKERS = 4
-_PASSING = (408, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,15 +80,8 @@ def download(source: DownloadConfig, out: Path) -> None:
 def _list_files(repo: str, out: Path) -> Iterator[_File]:
     api = HfApi()
     # Unlike the listing of files, the client's `dataset_info` does not wait out a rate limit.
-    about = http_backoff(
-        "GET",
-        f"{api.endpoint}/api/datasets/{repo}?expand=sha",
-        headers=build_hf_headers(),
-        timeout=_TIMEOUT,
-        retry_on_exceptions=(),
-    )
-    hf_raise_for_status(about)
-    revision = about.json().get("sha")
+    with _get(f"{api.endpoint}/api/datasets/{repo}?expand=sha", {}) as about:
+        revision = json.loads(about.read()).get("sha")
     for entry in api.list_repo_tree(repo, recursive=True, revision=revision, repo_type="dataset"):
         parts = entry.path.replace("\\", "/").split("/")
         # The test for hidden names also drops "..", so no listed path leaves `out`.
@@ -114,9 +105,10 @@ def _still_wanted(files: list[_File], out: Path) -> list[_File]:
 
 
 def _check_room(files: list[_File], out: Path) -> None:
-    """Images barely compress, so an archive needs its own size again."""
-    unpacked = sum(file.size for file in files if unpacking.archive_of(file.path))
-    needed = sum(file.size - file.received for file in files) + unpacked
+    """Images barely compress, so an archive needs its size again, and a split one once more."""
+    archives = {file: unpacking.archive_of(file.path) for file in files}
+    needed = sum(file.size - file.received for file in files)
+    needed += sum(f.size * (1 if name == f.path else 2) for f, name in archives.items() if name)
     if needed > (free := shutil.disk_usage(out).free):
         raise ChangewiseError(
             f"Downloading and unpacking needs {decimal(needed)}, and {out} has {decimal(free)} "
@@ -125,55 +117,71 @@ def _check_room(files: list[_File], out: Path) -> None:
 
 
 def _fetch_all(files: list[_File], out: Path) -> None:
-    left, stop = sum(file.size - file.received for file in files), Event()
+    left, failed = sum(file.size - file.received for file in files), Event()
     verb = "Resuming" if any(file.received for file in files) else "Downloading"
     log.info("%s %s file(s) into %s, with %s to go.", verb, f"{len(files):,}", out, decimal(left))
-    with progress_bar("Downloading", left) as advance, ThreadPoolExecutor(_WORKERS) as pool:
+
+    def fetch(file: _File) -> None:
         try:
-            for job in as_completed([pool.submit(_fetch, f, advance, stop) for f in files]):
-                job.result()
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
+            if not failed.is_set():
+                _fetch(file, advance)
+        except Exception:
+            failed.set()
+            raise
+
+    # Unlike an executor's threads, these do not hold up Ctrl-C while they wait for the hub.
+    with progress_bar("Downloading", left) as advance, ThreadPool(_WORKERS) as pool:
+        pool.map(fetch, files, chunksize=1)
 
 
-def _fetch(file: _File, advance: Callable[[int], None], stop: Event) -> None:
+def _fetch(file: _File, advance: Callable[[int], None]) -> None:
     file.partial.touch()
-    waits, most = list(RETRY_WAITS), file.received
-    while file.received < file.size and not stop.is_set():
+    failures, most = 0, file.received
+    while file.received < file.size:
         try:
-            _receive(file, advance, stop)
-        except httpx.HTTPError as error:
-            if file.received > most:
-                waits, most = list(RETRY_WAITS), file.received
-            if not waits or _status(error) not in (None, *_PASSING):
+            _receive(file, advance)
+        except httpx.TransportError:
+            if file.received > most:  # A try that brings bytes starts the count again.
+                failures, most = 0, file.received
+            if failures == RETRIES:
                 raise
-            if (wait := max(waits.pop(0), _asked_wait(error))) > _TIMEOUT:
-                cause = "The rate limit is reached" if _status(error) == 429 else "The hub fails"
-                log.info("%s, so %s waits %d s.", cause, file.path.name, wait)
-            stop.wait(wait)
-    if file.received >= file.size:
-        _verify(file)
-        file.path.parent.mkdir(parents=True, exist_ok=True)
-        file.partial.rename(file.path)
+            time.sleep(FIRST_WAIT * 2**failures)
+            failures += 1
+    _verify(file)
+    file.path.parent.mkdir(parents=True, exist_ok=True)
+    file.partial.rename(file.path)
 
 
-def _receive(file: _File, advance: Callable[[int], None], stop: Event) -> None:
+def _receive(file: _File, advance: Callable[[int], None]) -> None:
     """Append the rest of a file to what has arrived."""
     start = file.received
-    headers = build_hf_headers() | {"Accept-Encoding": "identity"}
-    headers |= {"Range": f"bytes={start}-"} if start else {}
-    with get_session().stream("GET", file.url, headers=headers, timeout=_TIMEOUT) as response:
-        hf_raise_for_status(response)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    with _get(file.url, headers) as response:
         resumed = response.status_code == 206  # a server may ignore the range, and send it all
         advance(0 if resumed else -start)
         with file.partial.open("ab" if resumed else "wb") as sink:
             for chunk in response.iter_bytes():
                 advance(sink.write(chunk))
-                if stop.is_set() or sink.tell() > file.size:
+                if sink.tell() > file.size:
                     return
     if file.received < file.size:
         raise httpx.ReadError(f"{file.path.name} ended early")
+
+
+@contextmanager
+def _get(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
+    with http_stream_backoff(
+        "GET",
+        url,
+        headers=build_hf_headers() | headers,
+        timeout=_TIMEOUT,
+        max_retries=RETRIES,
+        base_wait_time=FIRST_WAIT,
+        max_wait_time=FIRST_WAIT * 2**RETRIES,
+        retry_on_exceptions=(),  # Its own retry would close the connections of the other threads.
+    ) as response:
+        hf_raise_for_status(response)
+        yield response
 
 
 def _verify(file: _File) -> None:
@@ -189,18 +197,6 @@ def _verify(file: _File) -> None:
         )
 
 
-def _asked_wait(error: Exception) -> float:
-    headers = getattr(getattr(error, "response", None), "headers", {})
-    limit = parse_ratelimit_headers(headers)
-    # The hub rounds its seconds down.
-    reset = limit.reset_in_seconds + 1 if limit and not limit.remaining else 0
-    return min(max(reset, retry_after(headers.get("Retry-After", ""))), _LONGEST_WAIT)
-
-
-def _status(error: Exception) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
 @contextmanager
 def _explained(repo: str) -> Iterator[None]:
     try:
@@ -210,7 +206,8 @@ def _explained(repo: str) -> Iterator[None]:
 
 
 def _explain(error: Exception, repo: str) -> str:
-    endpoint, status = HfApi().endpoint, _status(error)
+    endpoint = HfApi().endpoint
+    status = getattr(getattr(error, "response", None), "status_code", None)
     page = f"{endpoint}/datasets/{repo}"
     again = "Run the same command again: it goes on from where it stopped."
     if isinstance(error, errors.OfflineModeIsEnabled):
@@ -227,13 +224,3 @@ def _explain(error: Exception, repo: str) -> str:
         f"no proper answer came from {endpoint} ({error}). "
         f"Check the network, or set HF_ENDPOINT to a mirror. {again}"
     )
-
-
-def retry_after(header: str) -> float:
-    """The seconds that a Retry-After header asks for, as a number or a date; 0 if unreadable."""
-    if re.fullmatch(r"[0-9]+(\.[0-9]*)?", header):
-        return float(header)
-    try:
-        return max(0, parsedate_to_datetime(header).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return 0

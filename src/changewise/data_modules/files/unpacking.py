@@ -3,7 +3,6 @@
 import filecmp
 import gzip
 import hashlib
-import io
 import logging
 import lzma
 import re
@@ -13,10 +12,8 @@ import tarfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 
 from changewise.data_modules.files.folders import is_stray, name_some, natural_order
 from changewise.errors import ChangewiseError
@@ -42,13 +39,6 @@ _DAMAGED = (
     lzma.LZMAError,
     EOFError,
 )
-
-
-class _Member(NamedTuple):
-    name: str
-    size: int
-    is_plain: bool
-    open: Callable[[], Any]
 
 
 def archive_of(path: Path) -> Path | None:
@@ -150,92 +140,65 @@ def _moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def _extract(archive: Path, parts: list[Path], staging: Path) -> None:
-    room, total = shutil.disk_usage(staging).free, 0
-    limit = max(FREE_GROWTH, MAX_GROWTH * sum(part.stat().st_size for part in parts))
+    joined = staging / ".joined"
+    file = parts[0] if len(parts) == 1 else _join(parts, joined)
+    extract = _extract_zip if archive.suffix.lower() == ".zip" else _extract_tar
     try:
-        for count, member in enumerate(_members(archive, parts), 1):
-            total += member.size
-            if total > limit or count > MAX_MEMBERS:
-                raise _refusal(archive, "it grows far more than a dataset does")
-            if total > room:
-                raise ChangewiseError(f"The disk has no room to unpack {archive}. Free some space.")
-            if path := _safe_path(archive, member, staging):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with member.open() as source, path.open("wb") as file:
-                    shutil.copyfileobj(source, file)
+        extract(file, _Guard(archive, file.stat().st_size, staging), staging)
     except _DAMAGED as error:
         raise ChangewiseError(
             f"{archive} is damaged, or lacks a part: {error}. Delete it and download it again."
         ) from error
+    joined.unlink(missing_ok=True)
 
 
-def _safe_path(archive: Path, member: _Member, staging: Path) -> Path | None:
-    """Where a member goes, or None for a system file such as __MACOSX/._x."""
-    parts = [part for part in re.split(r"[\\/]", member.name) if part not in ("", ".")]
-    if ".." in parts or re.search(r"^[\\/]|(?:^|[\\/])[A-Za-z]:", member.name):
-        raise _refusal(archive, f"{member.name} points outside its folder")
-    if not member.is_plain:
-        raise _refusal(archive, f"{member.name} is a link or a device")
-    return staging.joinpath(*parts) if parts and not any(map(is_stray, parts)) else None
+def _join(parts: list[Path], joined: Path) -> Path:
+    with joined.open("wb") as sink:
+        for part in parts:
+            with part.open("rb") as source:
+                shutil.copyfileobj(source, sink)
+    return joined
 
 
-def _refusal(archive: Path, cause: str) -> ChangewiseError:
-    return ChangewiseError(
-        f"{archive} is not unpacked, because {cause}. If you trust it, unpack it yourself."
-    )
+class _Guard:
+    """Refuses what the libraries let through or quietly rename: links, escapes and bombs."""
+
+    def __init__(self, archive: Path, size: int, staging: Path) -> None:
+        self._archive, self._limit = archive, max(FREE_GROWTH, MAX_GROWTH * size)
+        self._room = shutil.disk_usage(staging).free
+        self._members = self._size = 0
+
+    def admits(self, name: str, size: int, is_link: bool) -> bool:
+        """False for a system file such as __MACOSX/._x."""
+        self._members += 1
+        self._size += size
+        parts = PurePosixPath(name).parts
+        if self._size > self._limit or self._members > MAX_MEMBERS:
+            cause = "it grows far more than a dataset does"
+        elif ".." in parts or re.search(r"^/|(?:^|/)[A-Za-z]:", name):
+            cause = f"{name} points outside its folder"
+        elif is_link:
+            cause = f"{name} is a link or a device"
+        elif self._size > self._room:
+            raise ChangewiseError(f"The disk has no room to unpack {self._archive}. Free some.")
+        else:
+            return bool(parts) and not any(map(is_stray, parts))
+        advice = "If you trust it, unpack it yourself."
+        raise ChangewiseError(f"{self._archive} is not unpacked, because {cause}. {advice}")
 
 
-def _members(archive: Path, parts: list[Path]) -> Iterator[_Member]:
-    """Everything but folders, which the files' paths imply."""
-    with io.BufferedReader(_Joined(parts), buffer_size=1 << 16) as file:
-        yield from _zip_members(file) if archive.suffix.lower() == ".zip" else _tar_members(file)
-
-
-def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
+def _extract_zip(file: Path, guard: _Guard, folder: Path) -> None:
     with zipfile.ZipFile(file) as archive:
-        for info in archive.infolist():
-            if not info.filename.endswith(("/", "\\")):
-                is_plain = not stat.S_ISLNK(info.external_attr >> 16)
-                yield _Member(info.filename, info.file_size, is_plain, partial(archive.open, info))
+        for member in archive.infolist():
+            member.filename = member.filename.replace("\\", "/")  # as Windows tools write it
+            is_link = stat.S_ISLNK(member.external_attr >> 16)
+            if guard.admits(member.filename, member.file_size, is_link):
+                archive.extract(member, folder)
 
 
-def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
-    with tarfile.open(fileobj=file) as archive:
-        for info in archive:
-            if not info.isdir():
-                yield _Member(
-                    info.name, info.size, info.isfile(), partial(archive.extractfile, info)
-                )
-
-
-class _Joined(io.RawIOBase):
-    """The parts of a split archive read as one file, without a joined copy on disk."""
-
-    def __init__(self, parts: list[Path]) -> None:
-        self._sizes = {part: part.stat().st_size for part in parts}
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origin = (0, self._position, sum(self._sizes.values()))[whence]
-        if origin + offset < 0:
-            raise OSError("seek before the start of the file")
-        self._position = origin + offset
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        offset = self._position
-        for part, size in self._sizes.items():
-            if offset < size:
-                with part.open("rb") as file:
-                    file.seek(offset)
-                    count = file.readinto(buffer)
-                self._position += count
-                return count
-            offset -= size
-        return 0
+def _extract_tar(file: Path, guard: _Guard, folder: Path) -> None:
+    with tarfile.open(file) as archive:
+        for member in archive:
+            member.name = member.name.replace("\\", "/")
+            if guard.admits(member.name, member.size, not (member.isfile() or member.isdir())):
+                archive.extract(member, folder, set_attrs=False, filter="data")

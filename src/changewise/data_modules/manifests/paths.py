@@ -1,10 +1,12 @@
-"""Paths in a manifest: relative when written, and found again when typed on another machine."""
+"""Paths in tables: relative when written, and found again when typed on another machine."""
 
 import os
 import re
-from collections.abc import Sequence
+from functools import cache, reduce
 from pathlib import Path
 
+from changewise.data_modules.annotations.documents import BadRecord
+from changewise.data_modules.files import folders
 from changewise.data_modules.layouts.names import fold
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -22,55 +24,64 @@ def relative_path(path: Path, folder: Path) -> str:
 
 
 class Locator:
-    """Finds the files that a manifest in `folder` names, listing each folder at most once.
+    """Finds the files that a table in `folder` names, listing each folder at most once.
 
-    A file that is not found keeps its path as written, for the checks that follow to report.
+    With a `root`, they may also lie in wrapper folders below that. A file that is not found keeps
+    its path as written, for the checks that follow to report.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._base = folder
-        self._folders: dict[tuple[str, bool], Path] = {}
-        self._names: dict[Path, dict[str, str]] = {}
+    def __init__(self, folder: Path, root: Path | None = None) -> None:
+        self._folder, self._root = folder, root
+        # A table names thousands of files in a few folders.
+        self._join = cache(self._joined)
+        self._search = cache(self._fits)
+        self._names = cache(_names)
+        self._wrappers = cache(lambda: [*folders.walk(root, folders.MAX_DEPTH + 2)] if root else [])
 
-    def find(self, text: str, exact: bool) -> Path:
+    def find(self, text: str, exact: bool = False) -> Path:
         if not exact:
-            text = text.strip('"').replace("\\", "/").removeprefix("file://")
+            text = os.path.expanduser(text.strip('"'))  # noqa: PTH111 (never raises)
+            text = text.replace("\\", "/").removeprefix("file://")
         head, slash, name = text.rstrip("/").rpartition("/")
-        if (key := (head + slash, exact)) not in self._folders:
-            self._folders[key] = self._join(key[0]) if exact else self._search(key[0])
-        folder = self._folders[key]
-        return folder / name if exact else self._child(folder, name)
+        written = self._join(head + slash)
+        if exact:
+            return written / name
+        if fold(name) in self._names(written):
+            return self._child(written, name)
+        found = [place for place in self._search(head + slash) if fold(name) in self._names(place)]
+        if len(found) > 1:
+            raise BadRecord(f"{text} may be in {found[0]} or {found[1]}", "ambiguous_image")
+        return self._child(found[0] if found else written, name)
 
-    def _join(self, text: str) -> Path:
+    def _joined(self, text: str) -> Path:
         """`..` climbs from where the folder really is, as the system does through a link."""
-        base = self._base.resolve() if text.startswith("..") else self._base
+        base = self._folder.resolve() if text.startswith("..") else self._folder
         return Path(os.path.normpath(base / text))
 
-    def _search(self, text: str) -> Path:
-        """An absolute folder that is not on this machine is sought by its last names."""
-        written = self._join(os.path.expanduser(text))  # noqa: PTH111 (never raises)
-        if os.path.isdir(written):  # noqa: PTH112 (never raises)
-            return written
+    def _fits(self, text: str) -> list[Path]:
+        """The folders whose paths end most like `text`, whose first names may be anyone's."""
         parts = [part for part in text.split("/") if part not in ("", ".")]
-        for start in range(len(parts)) if _ABSOLUTE.match(text) else [0]:
-            if os.path.isdir(found := self._descend(parts[start:])):  # noqa: PTH112
-                return found
-        is_base = _ABSOLUTE.match(text) and parts and fold(parts[-1]) == fold(self._base.name)
-        return self._base if is_base else written
-
-    def _descend(self, parts: Sequence[str]) -> Path:
-        folder = self._base
-        for part in parts:
-            folder = self._child(folder, part)
-        return folder
+        is_foreign = _ABSOLUTE.match(text) and not self._names(self._join(text))
+        tops = [self._folder, self._root] if self._root else [self._folder]
+        for start in range(len(parts) or 1) if self._root or is_foreign else [0]:
+            ending = parts[start:]
+            # A last folder such as A is too common to tell an image from its namesakes.
+            bases = tops if start and len(ending) < 2 else tops + self._wrappers()
+            places = (reduce(self._child, ending, base) for base in bases)
+            if found := {place.resolve(): place for place in places if self._names(place)}:
+                return list(found.values())
+        is_this_folder = is_foreign and fold("".join(parts[-1:])) == fold(self._folder.name)
+        return [self._folder] if is_this_folder else []
 
     def _child(self, folder: Path, name: str) -> Path:
-        """Windows and macOS ignore letter case, so their manifests may have it wrong."""
-        if folder not in self._names:
-            try:
-                names = [path.name for path in folder.iterdir()]
-            except (OSError, ValueError):
-                names = []
-            self._names[folder] = {fold(n): n for n in names} | {n: n for n in names}
-        known = self._names[folder]
-        return folder / (known.get(name) or known.get(fold(name), name))
+        """Windows and macOS ignore letter case, so their tables may have it wrong."""
+        names = self._names(folder)
+        return folder / (names.get(name) or names.get(fold(name), name))
+
+
+def _names(folder: Path) -> dict[str, str]:
+    try:
+        names = [path.name for path in folder.iterdir()]
+    except (OSError, ValueError):
+        return {}
+    return {fold(name): name for name in names} | {name: name for name in names}

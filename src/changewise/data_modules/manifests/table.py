@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,12 @@ from typing import Any
 from changewise.data_modules.annotations import Fields, documents
 from changewise.data_modules.files import folders
 from changewise.data_modules.layouts import Listing, missing_labels
-from changewise.data_modules.manifests.entries import FILES, BadEntry, column, parse_entry
-from changewise.data_modules.manifests.merging import Merger
-from changewise.data_modules.manifests.paths import relative_path
+from changewise.data_modules.manifests.entries import FILES, column, parse_entry
+from changewise.data_modules.manifests.merging import merge
+from changewise.data_modules.manifests.paths import Locator, relative_path
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import atomic_path
-from changewise.records import Caption, Origin, Pair, Problem, Question
+from changewise.records import Origin, Pair, Problem
 
 FORMAT_VERSION = 1
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
@@ -37,31 +39,38 @@ def write_manifest(path: Path, splits: Mapping[str, Sequence[Pair]]) -> None:
 def read_manifest(path: Path) -> Listing:
     """Read the pairs, which are all in train if no entry names a split. No image is opened."""
     path = path.absolute()
-    rows = _rows(_load(path), path)
-    headers = list(dict.fromkeys(chain.from_iterable(rows)))
-    _require_dates(headers, path)
-    merger, bad = Merger(path), []
+    rows = _load_rows(path)
+    fields = _check_rows(rows, path)
+    find, entries, bad = cache(Locator(path.parent).find), [], []
     for number, row in enumerate(rows, start=1):
         try:
-            merger.add(parse_entry(row), number)
-        except BadEntry as error:
+            entries.append(parse_entry(row, number, find))
+        except documents.BadRecord as error:
             bad.append(f"entry {number} ({error})")
-    splits, problems = merger.finish()
+    splits, problems = merge(entries, path)
     if bad:
-        message = f"In {path}, correct {folders.name_some(bad)}."
-        problems.insert(0, Problem("bad_entry", message))
+        problems.insert(0, Problem("bad_entry", f"In {path}, correct {folders.name_some(bad)}."))
     if not splits:
         raise ChangewiseError("\n".join([f"{path} has no pairs.", *(p.message for p in problems)]))
-    problems += _unlabelled(splits, path.parent)
-    problems += _unread_columns(headers, path)
-    found = Listing(splits, has_splits="split" in _fields(headers), problems=problems)
+    found = Listing(splits, has_splits="split" in fields.values(), problems=problems)
+    # A manifest may give each pair other labels, so only a pair with none is suspect.
+    bare = [p for p in found.pairs if not (p.label_files or p.captions or p.questions)]
+    found.problems += missing_labels(bare, path.parent, required=any(p.mask for p in found.pairs))
+    if unread := [header for header, name in fields.items() if name is None]:
+        message = (
+            f"{path} has columns that are not read: {folders.name_some(unread)}. If one holds "
+            "labels, rename it to mask, caption, question or answer."
+        )
+        found.problems.append(Problem("unread_column", message, serious=False))
     found.notes += origin_notes({pair.id: pair for pair in found.pairs}.values())
     return found
 
 
 def origin_notes(pairs: Iterable[Pair]) -> list[str]:
     """What results must say of text that no person wrote or checked."""
-    origins = Counter(text.origin for p in pairs for text in _texts(p))
+    origins = Counter[Origin]()
+    for pair in pairs:
+        origins.update([c.origin for c in pair.captions] + [q.origin for q in pair.questions])
     return [
         f"{origins[origin]:,} of the {origins.total():,} texts are {how}."
         for origin, how in _UNCHECKED.items()
@@ -84,97 +93,60 @@ def find_manifest(root: Path) -> Path | None:
     return found[0] if found else None
 
 
-def _texts(pair: Pair) -> list[Caption | Question]:
-    return [*pair.captions, *pair.questions]
-
-
 def _line(pair: Pair, split: str, folder: Path) -> dict[str, Any]:
     paths = zip(FILES, (pair.before, pair.after, pair.mask, *(pair.cover or ())), strict=False)
     optional = {
-        "window": pair.window and [int(number) for number in pair.window],
-        "captions": [{"text": c.text, "origin": c.origin} for c in pair.captions],
-        "questions": [
-            {"id": q.id, "text": q.text, "answer": q.answer, "kind": q.kind, "origin": q.origin}
-            for q in pair.questions
-        ],
-    }
-    return {
-        "format_version": FORMAT_VERSION,
-        "id": pair.id,
-        "scene": pair.scene,
-        "split": split,
         **{name: relative_path(path, folder) for name, path in paths if path},
-        **{name: value for name, value in optional.items() if value},
+        "window": pair.window and [int(number) for number in pair.window],
+        "captions": [asdict(caption) for caption in pair.captions],
+        "questions": [asdict(question) for question in pair.questions],
     }
+    line = {"format_version": FORMAT_VERSION, "id": pair.id, "scene": pair.scene, "split": split}
+    return line | {name: value for name, value in optional.items() if value}
 
 
-def _load(path: Path) -> Any:
-    return documents.load(path, Fields(), is_column=lambda name: bool(column(name)))
-
-
-def _rows(content: Any, path: Path) -> list[dict[str, Any]]:
+def _load_rows(path: Path) -> list[Any]:
     """The entries of a table, a list, JSON Lines, or an object with a list of `pairs`."""
-    rows = content if isinstance(content, list) else [content]
-    _check_versions(rows, path)
-    if isinstance(content, dict):
-        lists = [v for k, v in content.items() if k.lower() == "pairs" and isinstance(v, list)]
-        rows = lists[0] if lists else rows
-        _check_versions(rows, path)
-    if odd := [number for number, row in enumerate(rows, start=1) if not isinstance(row, dict)]:
-        raise ChangewiseError(
-            f"Entry {odd[0]} of {path} is not an object with before and after. "
-            "A manifest is a .csv table, a .json list of objects, or .jsonl with one a line."
-        )
-    return rows
+    content = documents.load(path, Fields(), is_column=lambda name: bool(column(name)[0]))
+    if not isinstance(content, dict):
+        return content if isinstance(content, list) else [content]
+    lists = [v for key, v in content.items() if key.lower() == "pairs" and isinstance(v, list)]
+    if lists:
+        _check_version(content, path)
+    return lists[0] if lists else [content]
 
 
-def _check_versions(rows: Sequence[Any], path: Path) -> None:
-    found = {str(row.get("format_version")) for row in rows if isinstance(row, dict)}
-    for version in sorted(found - {"None"}):
-        number = version.removesuffix(".0")
+def _check_version(row: Mapping[str, Any], path: Path) -> None:
+    if (version := row.get("format_version")) is not None:
+        number = str(version).removesuffix(".0")
         check_format_version(int(number) if number.isdecimal() else None, FORMAT_VERSION, path)
 
 
-def _fields(headers: Sequence[str]) -> set[str]:
-    return {key[0] for key in map(column, headers) if key}
-
-
-def _require_dates(headers: Sequence[str], path: Path) -> None:
-    if missing := [date for date in ("before", "after") if date not in _fields(headers)]:
-        found = f"It has {folders.name_some(headers, 12)}" if headers else "It has no entries"
+def _check_rows(rows: Sequence[Any], path: Path) -> dict[str, str | None]:
+    """Refuse what is no manifest of this version. Returns the field that each header stands for."""
+    for number, row in enumerate(rows, start=1):
+        if not isinstance(row, dict):
+            raise ChangewiseError(
+                f"Entry {number} of {path} is not an object with before and after. "
+                "A manifest is a .csv table, a .json list of objects, or .jsonl with one a line."
+            )
+        _check_version(row, path)
+    fields = {header: column(header)[0] for header in chain.from_iterable(rows)}
+    if missing := [date for date in ("before", "after") if date not in fields.values()]:
+        found = f"It has {folders.name_some(fields, 12)}" if fields else "It has no entries"
         raise ChangewiseError(
             f"{path} has no filled {' or '.join(missing)} column. {found}. "
             "Put the images' paths under the headers before and after."
         )
+    return fields
 
 
 def _lists_pairs(path: Path) -> bool:
     """Whether both dates' columns hold image files, and not, say, the days they were taken."""
     try:
-        content = _load(path)
+        rows = [row for row in _load_rows(path)[:100] if isinstance(row, dict)]
     except ChangewiseError as error:  # Passing over a manifest would drop its texts and splits.
         raise ChangewiseError(f"{error} If it is no manifest, move it away.") from error
-    try:
-        rows = _rows(content, path)[:100]
-    except ChangewiseError:
-        return False
-    cells = ((column(name), str(cell).lower()) for row in rows for name, cell in row.items())
-    filled = {key[0] for key, cell in cells if key and cell.endswith(folders.IMAGE_SUFFIXES)}
+    cells = ((header, str(cell).lower()) for row in rows for header, cell in row.items())
+    filled = {column(header)[0] for header, cell in cells if cell.endswith(folders.IMAGE_SUFFIXES)}
     return {"before", "after"} <= filled
-
-
-def _unlabelled(splits: Mapping[str, Sequence[Pair]], folder: Path) -> list[Problem]:
-    """A manifest may give each pair other labels, so only a pair with none is suspect."""
-    pairs = [pair for pairs in splits.values() for pair in pairs]
-    bare = [p for p in pairs if not (p.label_files or p.captions or p.questions)]
-    return missing_labels(bare, folder, required=any(pair.mask for pair in pairs))
-
-
-def _unread_columns(headers: Sequence[str], path: Path) -> Iterator[Problem]:
-    if unread := [name for name in headers if not column(name)]:
-        yield Problem(
-            "unread_column",
-            f"{path} has columns that are not read: {folders.name_some(unread)}. If one holds "
-            "labels, rename it to mask, caption, question or answer.",
-            serious=False,
-        )

@@ -4,13 +4,11 @@ A JSON list gives `index`, `domain`, `image_t0_path`, `image_t1_path` and `capti
 in `data/<domain>/<topic>/`.
 """
 
+import re
 from collections.abc import Collection
-from functools import partial
-from pathlib import Path
 
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.readers import _listed as listed
-from changewise.data_modules.readers._paths import ImageIndex, parts_of, stem_of
+from changewise.data_modules.readers._listed import Collector, Record, stem_of
 from changewise.errors import ChangewiseError, suggest
 from changewise.records import Caption, Corpus, Pair, Task
 
@@ -22,40 +20,26 @@ class Config(DataConfig):
 
 
 def read(config: Config, tasks: Collection[Task]) -> Corpus:
-    loaded = listed.load_those_with(listed.find_files(config, "", listed.JSON_SUFFIXES), _DATES)
-    if not loaded:
-        raise listed.not_found(config, "JSON file with image_t0_path and image_t1_path")
-    collector, images = listed.Collector(), ImageIndex(listed.root_folder(config))
+    collector = Collector(config, "JSON file with image_t0_path and image_t1_path")
     domains: set[str] = set()
 
-    def take(file: Path, record: listed.Record) -> None:
-        written = [listed.text_in(record, key) for key in _DATES]
-        domains.add(domain := _domain(record, written[0]))
-        if config.domain in (None, domain):
-            before, after = (images.find(path, file.parent) for path in written)
-            captions = tuple(map(Caption, listed.texts_in(record, "captions", "caption")))
-            name = f"test/{_name(record, written[0], file, collector)}"
-            collector.add("test", Pair(name, name, before, after, captions=captions))
+    def take(record: Record) -> None:
+        paths = [record.text(key) for key in _DATES]
+        folder = re.search(r"(?:^|[\\/])data[\\/]+([^\\/]+)[\\/]", paths[0])
+        domain = str(record.get("domain") or (folder[1] if folder else "unknown")).strip()
+        domains.add(domain)
+        if config.domain not in (None, domain):
+            return
+        name = stem_of(paths[0])
+        if record.get("index") is not None:
+            name = record.text("index")
+            collector.claim(record, f"index {name}")
+        before, after = (collector.image(path, record.file.parent) for path in paths)
+        captions = tuple(map(Caption, record.texts("captions", "caption")))
+        collector.add("test", Pair(f"test/{name}", f"test/{name}", before, after, None, captions))
 
-    for file, records in loaded.items():
-        collector.read(file, records, partial(take, file))
-    return collector.corpus(config, _notes(config.domain, domains))
-
-
-def _domain(record: listed.Record, path: str) -> str:
-    if record.get("domain"):
-        return listed.text_in(record, "domain")
-    *parents, _ = parts_of(path) or [""]
-    below = parents[parents.index("data") + 1 :] if "data" in parents else []
-    return below[0] if below else "unknown"
-
-
-def _name(record: listed.Record, path: str, file: Path, collector: listed.Collector) -> str:
-    if record.get("index") is None:
-        return stem_of(path)
-    index = listed.text_in(record, "index")
-    collector.claim(file, f"index {index}")
-    return index
+    collector.read(collector.records_with(_DATES), take)
+    return collector.corpus(_notes(config.domain, domains))
 
 
 def _notes(chosen: str | None, domains: set[str]) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from pydantic import Field, NonNegativeInt
 
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.generated import GENERATOR_VERSION, write_scenes
 from changewise.data_modules.readers.jl1 import read_generated
 from changewise.records import Corpus, Task
 
@@ -18,6 +17,8 @@ class Config(DataConfig):
 
 
 def read(config: Config, tasks: Collection[Task]) -> Corpus:
+    from changewise.data_modules.generated import GENERATOR_VERSION, write_scenes  # slow to import
+
     name = f"{config.size}px-{config.train}+{config.test}-seed{config.seed}-v{GENERATOR_VERSION}"
     folder = config.root / name
     write_scenes(folder, train=config.train, test=config.test, size=config.size, seed=config.seed)

@@ -8,7 +8,6 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from changewise.data_modules.checks.survey import subset_remark
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files import folders
 from changewise.data_modules.layouts import missing_labels
@@ -23,6 +22,8 @@ _DATES = ("imgs_1_rect", "imgs_2_rect")
 
 
 def read(config: DataConfig, tasks: Collection[Task]) -> Corpus:
+    from changewise.data_modules.checks.survey import subset_remark  # slow to import
+
     places = list(folders.walk(config.root, depth=folders.MAX_DEPTH + 1))
     before, after = (_by_city(p for p in places if p.name.lower() == name) for name in _DATES)
     if not (cities := sorted(before.keys() & after.keys())):

@@ -10,11 +10,13 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
+from changewise.data_modules.annotations.documents import BadRecord
 from changewise.data_modules.annotations.kinds import question_kind
 from changewise.data_modules.annotations.references import split_of
 from changewise.data_modules.config import DataConfig
+from changewise.data_modules.manifests.paths import Locator
 from changewise.data_modules.readers import _listed as listed
-from changewise.data_modules.readers._paths import ImageIndex, stem_of
+from changewise.data_modules.readers._listed import Collector, Record, as_path, as_text, stem_of
 from changewise.records import Corpus, Pair, Question, Task
 
 MODEL_NOTE = "RSRCC's questions and answers were written by a language model."
@@ -32,25 +34,24 @@ class Config(DataConfig):
 
 
 def read(config: Config, tasks: Collection[Task]) -> Corpus:
+    collector = Collector(config, "{train,val,test}/metadata.csv")
     found: dict[str, list[Path]] = defaultdict(list)
-    for file in listed.find_files(config, r"^metadata\.", (".csv", ".tsv", ".jsonl")):
+    for file in collector.files(r"^metadata\.(.*\.)?(csv|tsv|jsonl)$"):
         found[split_of(file.parent.name) or "train"].append(file)
-    if not found:
-        raise listed.not_found(config, "{train,val,test}/metadata.csv")
-    collector = listed.Collector()
 
-    def take(split: str, images: ImageIndex, record: listed.Record) -> None:
-        written = listed.text_in(record, *_BEFORE), listed.text_in(record, *_AFTER)
-        before, after = (images.find(path, images.root) for path in written)
-        questions = (_question(listed.text_in(record, "text")),)
-        name = f"{split}/{stem_of(written[0])}"
+    def take(split: str, images: Locator, record: Record) -> None:
+        paths = record.text(*_BEFORE), record.text(*_AFTER)
+        before, after = (images.find(as_path(path)) for path in paths)
+        name, questions = f"{split}/{stem_of(paths[0])}", (_question(record.text("text")),)
         collector.add(split, Pair(name, name, before, after, questions=questions))
 
     for split, files in found.items():
         file = listed.one_file(files)
+        # Splits may share file names, so each looks for its images in its own folder only.
+        images = Locator(file.parent, root=file.parent)
         records = listed.load_records(file, (*_BEFORE, *_AFTER, "text"))
-        collector.read(file, records, partial(take, split, ImageIndex(file.parent)))
-    return collector.corpus(config, [MODEL_NOTE])
+        collector.read(records, partial(take, split, images))
+    return collector.corpus([MODEL_NOTE])
 
 
 def _question(text: str) -> Question:
@@ -58,8 +59,8 @@ def _question(text: str) -> Question:
     plain = " ".join(text.replace("\\n", " ").replace("*", "").split())
     match = _TEXT.match(plain) if re.search(r"(?i)\banswer ?:", plain) else None
     if not match:
-        raise listed.BadRecord('"text" has no "Answer:"')
-    asked, answer = listed.as_text(match[1], "the question"), listed.as_text(match[2], "the answer")
+        raise BadRecord('"text" has no "Answer:"')
+    asked, answer = as_text(match[1], "the question"), as_text(match[2], "the answer")
     _, *rest = _OPTION.split(asked)
     options = dict(zip(rest[::2], rest[1::2], strict=True))
     if {"A", "B"} <= options.keys():
@@ -75,4 +76,4 @@ def _letter(answer: str, options: dict[str, str]) -> str:
         return match[1].upper()
     if answer.lower().strip(' ."') == _UNSURE.lower():
         return _UNSURE
-    raise listed.BadRecord(f"the answer {answer[:40]!r} is not one of the options")
+    raise BadRecord(f"the answer {answer[:40]!r} is not one of the options")

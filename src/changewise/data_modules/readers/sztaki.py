@@ -7,10 +7,8 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from changewise.data_modules.checks.survey import subset_remark
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files import folders
-from changewise.data_modules.files.rasters import read_header
 from changewise.data_modules.layouts import FolderNames, missing_labels, read_layout
 from changewise.errors import ChangewiseError
 from changewise.records import Corpus, Pair, Task, Window
@@ -27,6 +25,8 @@ _NAMES = FolderNames(before=("im1",), after=("im2",), mask=("gt",), train=(), va
 
 
 def read(config: DataConfig, tasks: Collection[Task]) -> Corpus:
+    from changewise.data_modules.checks.survey import subset_remark  # slow to import
+
     found = read_layout(config.root, _NAMES)
     if not found.splits:
         expected = "{Szada,Tiszadob}/<n>"
@@ -58,6 +58,8 @@ def _by_site(pair: Pair) -> Pair:
 
 def _cut(pair: Pair) -> list[Pair]:
     """The test window, then the L-shaped remainder as a strip to its right and one below."""
+    from changewise.data_modules.files.rasters import read_header  # slow to import
+
     _, _, height, width = read_header(pair.before).window
     rows, columns = TEST_WINDOW.height, TEST_WINDOW.width
     if width <= columns or height <= rows:
