@@ -1,4 +1,5 @@
 import io
+import shutil
 import stat
 import tarfile
 import zipfile
@@ -47,6 +48,14 @@ def test_archives_with_several_entries_get_a_folder_each(root):
     loose = {"A/1.png": b"a", "B\\1.png": b"b", "__MACOSX/._1.png": b""}
     unpack(root, {"train.zip": zipped(loose), "x.tgz": tarred({"./test/A/1.png": b"a"})})
     assert listing(root) == ["test/A/1.png", "train/A/1.png", "train/B/1.png"]
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_may_list_its_folders_too(root, tmp_path, kind):
+    (tmp_path / "source/train/A").mkdir(parents=True)
+    (tmp_path / "source/train/A/1.png").touch()
+    unpack_all([root / shutil.make_archive(root / "x", kind, tmp_path / "source")], root)
+    assert listing(root) == ["train/A/1.png"]
 
 
 def test_shards_merge_and_are_unpacked_once(root):
