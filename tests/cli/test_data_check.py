@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from changewise.data_modules.checks.check import check as check_config
+from changewise.data_modules.checks.contact_sheet import contact_sheet
 from changewise.data_modules.corpus import load_dataset
 from changewise.data_modules.generated import write_scenes
+from changewise.reports.pictures import TRUE_CHANGE
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +65,21 @@ def test_sound_data_is_described_and_left_untouched(root, check):
     assert again["splits"] == result["splits"]
 
 
-def test_a_small_carved_split_is_pointed_out(root, check):
+def test_a_small_held_out_split_is_pointed_out(root, check):
     (note,) = (note for note in check(root)["notes"] if "aside" in note)
     assert "1 for val" in note
     assert "raise data.val_fraction" in note
+
+
+def test_the_contact_sheet_paints_change_in_colour(root, configure):
+    sheet = contact_sheet(check_config(configure("data=jl1", f"data.root={root}").data))
+    most_changed = sheet["Sample pairs"][-1].panels["mask"]
+    assert set(map(tuple, most_changed.reshape(-1, 3))) == {(0, 0, 0), TRUE_CHANGE}
+
+
+def test_a_value_with_two_classes_is_blamed_on_the_setting(root, check):
+    (problem,) = check(root, "data.labels.classes={same:0,new:[0,255]}", status=2)["problems"]
+    assert problem["message"] == "data.labels lists 0 twice. Remove one."
 
 
 def test_every_problem_is_listed_in_one_go(root, check, cli):

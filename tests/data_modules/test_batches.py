@@ -19,7 +19,7 @@ from changewise.data_modules.files.mask_encoding import MaskEncoding
 from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling.augment import Augment, Sample, crop
 from changewise.data_modules.sampling.tiles import Tile
-from changewise.data_modules.splits import carve
+from changewise.data_modules.splits import split_off
 from changewise.errors import ChangewiseError
 from changewise.language.claims import read_place, read_whether
 from changewise.language.facts import mask_facts
@@ -260,11 +260,11 @@ def test_a_bad_file_in_a_worker_gets_a_plain_message(configure, copies):
 
 
 @given(st.lists(st.integers(0, 20), min_size=2).filter(lambda s: len(set(s)) > 1), st.randoms())
-def test_a_carved_split_keeps_scenes_whole_in_any_order(scenes, random):
+def test_a_held_out_split_keeps_scenes_whole_in_any_order(scenes, random):
     pairs = [Pair(str(i), str(scene), None, None) for i, scene in enumerate(scenes)]
-    train, val = carve(pairs, 0.2)
+    train, val = split_off(pairs, 0.2)
     assert train
     assert val
     assert len(train) + len(val) == len(pairs)
     assert not {pair.scene for pair in train} & {pair.scene for pair in val}
-    assert set(carve(random.sample(pairs, len(pairs)), 0.2)[1]) == set(val)
+    assert set(split_off(random.sample(pairs, len(pairs)), 0.2)[1]) == set(val)

@@ -1,4 +1,4 @@
-"""Images and masks as people save them, through the quick check and the decoder."""
+"""Images and masks as people save them, through the scan and the decoder."""
 
 import json
 import warnings

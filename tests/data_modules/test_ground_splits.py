@@ -68,7 +68,7 @@ def test_overlapping_chips_are_split_by_ground(tmp_path, config, count, grid):
 
 
 @pytest.mark.parametrize("grid", [NORTH_UP, TURNED])
-def test_chips_that_only_touch_are_carved_by_name(tmp_path, config, grid):
+def test_chips_that_only_touch_are_split_by_name(tmp_path, config, grid):
     save_scene(tmp_path, 4, 32, grid=grid)
     data = load_mixture(config(), {}, ["mask"])
     names = sorted(

@@ -148,6 +148,13 @@ def test_other_names_can_be_set(tmp_path):
     assert (pair.before.parent.name, pair.mask.parent.name) == ("winter", "flooded")
 
 
+def test_a_numbered_name_that_is_set_counts_as_an_affix(tmp_path):
+    touch(tmp_path, "lyon_date_{1,2}.png")
+    assert ids(read(tmp_path, folders={"before": "date_1", "after": "date_2"})) == {
+        "train": ["lyon"]
+    }
+
+
 def test_every_problem_is_listed_in_one_go(tmp_path):
     touch(tmp_path, "A/{1,2,3,5,6}.png", "B/{1,2,4,5,6}.png", "B/5.jpg", "label/{1,7}.png")
     touch(tmp_path, "label/6.{png,tif}", "captions.json")
@@ -226,6 +233,14 @@ def test_faulty_lists_are_reported(tmp_path):
     corpus = read(tmp_path)
     assert ids(corpus) == {"train": ["1"], "val": ["2"]}
     assert faults(corpus) == [("missing_file", True), ("leakage", True), ("unlisted_pair", False)]
+
+
+@pytest.mark.parametrize("text", ['["1.png", "2.png"]', '[\n"1.png",\n"2.png"\n]'])
+def test_a_list_written_as_json_is_refused(tmp_path, text):
+    (touch(tmp_path, "{A,B}/{1,2,3}.png") / "test.txt").write_text(text)
+    (problem,) = read(tmp_path).problems
+    assert problem.serious
+    assert "one pair's name on each line" in problem.message
 
 
 def test_a_publishers_lists_may_name_more_pairs_than_a_subset_has(tmp_path):

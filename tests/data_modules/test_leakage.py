@@ -1,12 +1,13 @@
 import shutil
+from itertools import chain
 
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
 from changewise.data_modules.checks import leakage, overview
-from changewise.data_modules.checks.leakage import find_copies, leak_problems, list_shots
-from changewise.data_modules.checks.likeness import fingerprint, near_leaks
+from changewise.data_modules.checks.leakage import find_copies, leak_problems
+from changewise.data_modules.checks.near_duplicates import NearDuplicates
 from changewise.data_modules.checks.overview import read_overview
 from changewise.data_modules.checks.survey import Survey
 from changewise.data_modules.files.images import Decoder
@@ -44,13 +45,10 @@ def copies(**splits):
 
 
 def near(**splits):
-    found = surveyed(splits)
-    shots = list_shots(splits, found)
-    prints = {
-        (s.pair.id, s.date): fingerprint(getattr(read_overview(s.pair, found), s.date))
-        for s in shots
-    }
-    return [(x.seen.pair.id, x.held_out.pair.id) for x in near_leaks(shots, prints, found)]
+    scan, duplicates = surveyed(splits), NearDuplicates()
+    for pair in chain(*splits.values()):
+        duplicates.add(pair, read_overview(pair, scan))
+    return [(x.seen.pair.id, x.held_out.pair.id) for x in duplicates.find(splits, scan)]
 
 
 @pytest.mark.parametrize("suffix", [".png", ".bmp"])
@@ -84,7 +82,7 @@ def test_windows_of_one_file_leak_only_where_they_overlap(scenes, save):
 
 
 def test_files_that_cheaper_tests_tell_apart_are_not_hashed(scenes, save, monkeypatch):
-    monkeypatch.setattr(leakage, "_digest", pytest.fail)
+    monkeypatch.setattr(leakage, "hash_raster", pytest.fail)
     assert not copies(train=[save("a", *scenes[0], ".bmp")], test=[save("b", *scenes[1], ".bmp")])
 
 
@@ -148,5 +146,12 @@ def test_a_scene_read_in_blocks_gives_the_same_overview(scenes, save, tmp_path, 
     monkeypatch.setattr(overview, "_BLOCK", 25)
     parts = read_overview(pair, surveyed({"train": [pair]}))
     assert (parts.changed, parts.labelled) == (30 * 45, SIDE**2)
-    np.testing.assert_array_equal(parts.after, whole.after)
+    np.testing.assert_array_equal(parts.dates["after"], whole.dates["after"])
     np.testing.assert_array_equal(parts.mask, whole.mask)
+
+
+def test_a_block_smaller_than_a_pixel_of_the_overview_is_still_read(scenes, save, monkeypatch):
+    monkeypatch.setattr(overview, "_SIDE", 2)
+    monkeypatch.setattr(overview, "_BLOCK", 16)
+    pair = save("a", *scenes[0])
+    assert read_overview(pair, surveyed({"train": [pair]})).dates["after"].all()

@@ -3,7 +3,7 @@
 import argparse
 import logging
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,7 @@ def register(commands: Command) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from changewise.data_modules.checks.check import check
+    from changewise.data_modules.synthetic import find_record
 
     root = arguments.root.resolve()
     summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "root": str(root)}
@@ -51,13 +52,15 @@ def run(arguments: argparse.Namespace) -> None:
         findings = check(data_config(overrides, arguments.config_dir))
     except ChangewiseError as error:
         if arguments.json:
-            problems = _plain([Problem("unreadable_dataset", str(error))])
+            problems = [asdict(Problem("unreadable_dataset", str(error)))]
             print_json({**summary, "pairs": 0, "change_ratio": None, "problems": problems})
         raise
+    off = {f"loss.weights.{task}": "0" for task in TASKS if task not in findings.tasks}
+    command = train_command(overrides | off, arguments.config_dir)
     summary |= findings.statistics | {
         "notes": list(findings.corpus.notes),
-        "problems": _plain(findings.problems),
-        "train_command": _train_command(overrides, arguments.config_dir, findings),
+        "problems": [asdict(problem) for problem in findings.problems],
+        "train_command": command if findings.tasks and not find_record(root) else None,
         "report": str(out / REPORT),
     }
     try:
@@ -78,21 +81,6 @@ def _out_folder(given: Path | None, root: Path) -> Path:
     if given:
         raise ChangewiseError(f"--out {given} would write into the data. Choose another folder.")
     return Path(tempfile.mkdtemp(prefix="changewise-check-"))
-
-
-def _train_command(
-    overrides: Mapping[str, str], config_dir: Path | None, findings: "Findings"
-) -> str | None:
-    from changewise.data_modules.synthetic import find_record
-
-    if not findings.tasks or find_record(Path(overrides["data.root"])):
-        return None
-    off = {f"loss.weights.{task}": "0" for task in TASKS if task not in findings.tasks}
-    return train_command({**overrides, **off}, config_dir)
-
-
-def _plain(problems: Sequence[Problem]) -> list[dict[str, Any]]:
-    return [asdict(problem) for problem in problems]
 
 
 def _write(out: Path, summary: dict[str, Any], findings: "Findings") -> None:

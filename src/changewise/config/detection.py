@@ -23,29 +23,30 @@ _IMAGES, _OTHERS = 8, 200
 def detect_layout(root: Path) -> str:
     """The config with the most expressions that all match, unless the folder has a manifest."""
     paths = list(islice(list_paths(root.parent if root.is_file() else root), _MAX_PATHS))
-    fitting = {
-        name: len(signature)
-        for name, signature in signatures().items()
-        if all(_matches(pattern, paths) for pattern in signature)
-        and (not root.is_file() or _names_file(signature, root))
+    configs = {
+        name: yaml.safe_load((CONF / "data" / f"{name}.yaml").read_bytes())
+        for name in choices("data")
     }
+    fitting = {}
+    for name, config in configs.items():
+        # Only the file's own key: with an inherited one, it could not be told from its parent.
+        signature = config.get("signature")
+        fits = signature and all(_matches(pattern, paths) for pattern in signature)
+        if fits and (not root.is_file() or _names_file(signature, root)):
+            fitting[name] = len(signature)
     best = max(fitting, key=fitting.__getitem__, default=FALLBACK)
-    return FALLBACK if fitting and root.is_dir() and _has_own_manifest(root, best) else best
+    return FALLBACK if fitting and root.is_dir() and _has_manifest(root, configs[best]) else best
 
 
-def _has_own_manifest(root: Path, layout: str) -> bool:
+def _has_manifest(root: Path, config: dict[str, Any]) -> bool:
     """Generated scenes come with one, and a reader's own tables can look like one."""
     from changewise.data_modules.generated import MARKER
     from changewise.data_modules.manifests.table import SUFFIXES, find_manifest
 
-    if FALLBACK in _config(layout)["defaults"]:
+    if FALLBACK in config["defaults"]:
         return find_manifest(root) is not None
     named = any(path.stem.lower() == "manifest" for path in list_files(root, SUFFIXES))
     return named and not (root / MARKER).exists()
-
-
-def _config(layout: str) -> dict[str, Any]:
-    return yaml.safe_load((CONF / "data" / f"{layout}.yaml").read_bytes())
 
 
 def _names_file(signature: list[str], file: Path) -> bool:
@@ -57,37 +58,23 @@ def _names_file(signature: list[str], file: Path) -> bool:
     )
 
 
-def signatures() -> dict[str, list[str]]:
-    """Each file's own key. One that inherited a signature could not be told from its parent."""
-    configs = {name: _config(name) for name in choices("data")}
-    return {name: each["signature"] for name, each in configs.items() if each.get("signature")}
-
-
 def list_paths(root: Path) -> Iterator[str]:
     """Posix paths that start with the root's own name, shallowest first."""
     waiting = deque([(root, root.name, 1)])
     while waiting:
         folder, prefix, depth = waiting.popleft()
-        below, images, others = _contents(folder)
-        for name in (*others[:_OTHERS], *images[:_IMAGES], *below):
-            yield f"{prefix}/{name}"
+        try:
+            with os.scandir(folder) as entries:
+                is_folder = {e.name: e.is_dir() for e in entries if not is_stray(e.name)}
+        except OSError:
+            continue  # The reader explains it, if it matters.
+        below = sorted(name for name in is_folder if is_folder[name])
+        files = sorted(name for name in is_folder if not is_folder[name])
+        images = [name for name in files if name.lower().endswith(IMAGE_SUFFIXES)]
+        others = [name for name in files if not name.lower().endswith(IMAGE_SUFFIXES)]
+        yield from (f"{prefix}/{name}" for name in (*others[:_OTHERS], *images[:_IMAGES], *below))
         if depth < _DEPTH:
             waiting += ((folder / name, f"{prefix}/{name}", depth + 1) for name in below)
-
-
-def _contents(folder: Path) -> tuple[list[str], list[str], list[str]]:
-    """The sorted names of the folders, the images and the other files."""
-    try:
-        with os.scandir(folder) as entries:
-            is_folder = {e.name: e.is_dir() for e in entries if not is_stray(e.name)}
-    except OSError:
-        return [], [], []  # The reader explains it.
-    files = sorted(name for name in is_folder if not is_folder[name])
-    return (
-        sorted(name for name in is_folder if is_folder[name]),
-        [name for name in files if name.lower().endswith(IMAGE_SUFFIXES)],
-        [name for name in files if not name.lower().endswith(IMAGE_SUFFIXES)],
-    )
 
 
 def _matches(pattern: str, paths: list[str]) -> bool:

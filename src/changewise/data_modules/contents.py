@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files
+from changewise.data_modules.files.folders import image_files
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.files import hash_whole
 from changewise.records import Pair
@@ -19,7 +19,7 @@ def contents(tiles: Sequence[Tile]) -> Contents:
     pairs = {tile.pair.id: tile.pair for tile in tiles}
     paths = list({path for p in pairs.values() for path in (p.before, p.after, *p.label_files)})
     with ThreadPoolExecutor() as pool:
-        hashes = dict(zip(paths, pool.map(_hash_raster, paths), strict=True))
+        hashes = dict(zip(paths, pool.map(hash_raster, paths), strict=True))
     return {key: _parts(pair, hashes) for key, pair in pairs.items()}
 
 
@@ -47,8 +47,8 @@ def _parts(pair: Pair, hashes: Mapping[Path, str]) -> dict[str, str]:
     return {part: _hash(values) for part, values in parts.items() if values}
 
 
-def _hash_raster(path: Path) -> str:
-    return _hash(map(hash_whole, list_files(path, IMAGE_SUFFIXES) if path.is_dir() else [path]))
+def hash_raster(path: Path) -> str:
+    return _hash(map(hash_whole, image_files(path)))
 
 
 def _hash(values: Iterable[object]) -> str:

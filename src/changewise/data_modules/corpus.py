@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from changewise.console import track
-from changewise.data_modules.checks.contract import breaches, check_types
+from changewise.data_modules.checks.contract import check_types, split_problems
 from changewise.data_modules.checks.survey import Survey, all_pairs, survey
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files.images import Decoder
@@ -23,7 +23,7 @@ from changewise.errors import ChangewiseError
 from changewise.language.claims import read_whether
 from changewise.language.facts import MaskFacts, mask_facts
 from changewise.language.rules import write_captions, write_questions
-from changewise.records import IGNORE, Corpus, Legend, Origin, Pair, Problem, Task, Window
+from changewise.records import IGNORE, Corpus, Legend, Origin, Pair, Problem, Task
 from changewise.settings import find_module
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def read_corpus(config: DataConfig, tasks: Collection[Task]) -> Corpus:
         empty = f"data.reader={config.reader} finds no pairs in {config.root}. Check data.root."
         raise ChangewiseError("\n".join([empty, *(p.message for p in corpus.problems)]))
     said = {problem.kind for problem in corpus.problems}
-    unsaid = (problem for problem in breaches(corpus) if problem.kind not in said)
+    unsaid = (problem for problem in split_problems(corpus) if problem.kind not in said)
     return replace(corpus, problems=(*corpus.problems, *unsaid))
 
 
@@ -98,10 +98,10 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
     corpus = read_corpus(config, tasks)
     if train_only:
         corpus = replace(corpus, splits={"train": all_pairs(corpus)}, notes=())
-    found = survey(corpus, config)
-    plan = plan_splits(corpus, found, config, tasks, train_only)
-    _stop_at_problems(plan.problems, found, config)
-    assert found.decoder is not None
+    scan = survey(corpus, config)
+    plan = plan_splits(corpus, scan, config, tasks, train_only)
+    _stop_at_problems(plan.problems, scan, config)
+    assert scan.decoder is not None
     splits, notes = dict(plan.splits), [*corpus.notes, *plan.notes]
     pairs = [pair for split in splits.values() for pair in split]
     subject = rule_subject(pairs, config)
@@ -110,7 +110,7 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
         splits["train"], withheld = take_fraction(train, config.real_fraction, config.real_seed)
         notes.append(f"Only {len(splits['train']):,} of {len(train):,} training pairs are used.")
     tiles = {
-        name: _tiles(split, name == "train", tasks, subject, found, config)
+        name: _tiles(split, name == "train", tasks, subject, scan, config)
         for name, split in splits.items()
     }
     if subject and {"caption", "qa"} & set(tasks):
@@ -119,12 +119,12 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
     log.info("Data: %s in %s, with %s pairs", corpus.name, config.root, sizes)
     for note in notes:
         log.info("Note: %s", note)
-    is_8_bit = next(iter(found.headers.values())).dtype == "uint8"
+    is_8_bit = next(iter(scan.headers.values())).dtype == "uint8"
     if is_8_bit and config.value_range:
         log.info("The images are 8-bit, so their value range is 0 to 255, not data.value_range.")
-    used = None if is_8_bit else found.decoder.value_range
+    used = None if is_8_bit else scan.decoder.value_range
     config = config.model_copy(update={"value_range": used})
-    names = found.decoder.encoding.names
+    names = scan.decoder.encoding.names
     legend = Legend(names, any(pair.cover for pair in pairs)) if len(names) > 2 else None
     leaks = (x for x in plan.leak_problems if x.serious and not (config.skip_problems and x.pairs))
     return Dataset(
@@ -132,9 +132,9 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
         config,
         tiles,
         tuple(filter(None, [config.notice, *notes])),
-        found.decoder,
+        scan.decoder,
         legend,
-        found.with_blocks(pairs),
+        scan.with_blocks(pairs),
         tuple(withheld),
         tuple(leaks),
         tuple(plan.kept_out),
@@ -146,9 +146,9 @@ def rule_subject(pairs: Iterable[Pair], config: DataConfig) -> str | None:
     return None if any(pair.captions or pair.questions for pair in pairs) else config.subject
 
 
-def _stop_at_problems(problems: list[Problem], found: Survey, config: DataConfig) -> None:
+def _stop_at_problems(problems: list[Problem], scan: Survey, config: DataConfig) -> None:
     serious = [problem for problem in problems if problem.serious]
-    can_skip = found.decoder is not None and not any(x.kind in _NEVER_SKIPPED for x in serious)
+    can_skip = scan.decoder is not None and not any(x.kind in _NEVER_SKIPPED for x in serious)
     if not can_skip or (serious and not config.skip_problems):
         raise refusal(f"The data in {config.root} has problems:", serious, can_skip)
     for problem in problems:
@@ -167,36 +167,35 @@ def _tiles(
     for_training: bool,
     tasks: Collection[Task],
     subject: str | None,
-    found: Survey,
+    scan: Survey,
     config: DataConfig,
 ) -> list[Tile]:
-    assert found.decoder is not None
+    assert scan.decoder is not None
     # Rule text ties a tile to its place, so training takes overlapping tiles, not random crops.
     # A run with no text head takes them too, or it would not compare with a joint run.
     stride = config.crop // 2 if for_training and subject else config.crop
     tiles: list[Tile] = []
     for pair in pairs:
-        extent = found.extent(pair)
-        crop_area: Window | None = extent if for_training and not subject else None
+        extent = scan.extent(pair)
+        crop_area = extent if for_training and not subject else None
         captions = pair.captions if "caption" in tasks else ()
         used = replace(pair, captions=captions, questions=pair.questions if "qa" in tasks else ())
         origins = {c.origin for c in pair.captions} | {q.origin for q in pair.questions}
         stays_whole = origins and not config.crop_pairs_with_text
         side = MAX_WHOLE_SIDE if stays_whole and max(extent[2:]) <= MAX_WHOLE_SIDE else config.crop
-        parts = cut(used, extent, found.decoder, side, stride)
-        told = for_training and "qa" in tasks and any(read_whether(c.text) for c in pair.captions)
-        stored = _shared(*origins)
-        tiles += (
-            replace(x, crop_area=crop_area, stored_text=stored, tells_change=told) for x in parts
-        )
+        stored = _interned(*origins)
+        asked = for_training and "qa" in tasks
+        tells = asked and any(read_whether(caption.text) for caption in pair.captions)
+        for tile in cut(used, extent, scan.decoder, side, stride):
+            tiles.append(replace(tile, crop_area=crop_area, stored_text=stored, tells_change=tells))
     if not (subject and {"caption", "qa"} & set(tasks)):
         return tiles
     with_negatives = for_training and config.augment.unchanged > 0
-    return _with_rule_text(tiles, subject, found.has_gaps, with_negatives)
+    return _with_rule_text(tiles, subject, scan.has_gaps, with_negatives)
 
 
 @cache
-def _shared(*origins: Origin) -> frozenset[Origin]:
+def _interned(*origins: Origin) -> frozenset[Origin]:
     """One set for all the pairs that share it."""
     return frozenset(origins)
 

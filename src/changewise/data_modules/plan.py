@@ -4,18 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from changewise.data_modules.checks.leakage import (
-    Leak,
-    find_leaks,
-    leak_problems,
-    pairs_by_side,
-    seen_of_test,
-)
+from changewise.data_modules.checks import leakage
+from changewise.data_modules.checks.faults import Faults
 from changewise.data_modules.checks.survey import Survey, all_pairs, has_publisher
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.files.folders import name_some, pairs_have
+from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
-from changewise.data_modules.splits import Carving, complete_splits
+from changewise.data_modules.splits import Holdout, hold_out
 from changewise.records import Corpus, Pair, Problem, Task
 
 #: Anyone can arrange files in these layouts, so a split is the publisher's only in a copy of the
@@ -31,53 +26,43 @@ _CARRIED = ("absent_pair", "leakage", "shared_scene")
 class Plan:
     """`problems` stop any use of the data if serious, and `leak_problems` only a training.
 
-    `given` are the usable pairs in the reader's splits, and `leaks` are among those splits.
+    `leaks` are among the reader's splits, and `holdout` makes those that it lacks.
     A model that was trained on pairs that are `kept_out` has met held-out ground.
     """
 
-    given: dict[str, list[Pair]]
-    carving: Carving
+    splits: dict[str, list[Pair]]
+    holdout: Holdout
     problems: list[Problem]
-    leaks: list[Leak]
+    leaks: list[leakage.Leak]
     leak_problems: list[Problem]
     notes: list[str]
     kept_out: list[Pair]
 
-    @property
-    def splits(self) -> dict[str, list[Pair]]:
-        return self.carving.splits
-
 
 def plan_splits(
-    corpus: Corpus, found: Survey, config: DataConfig, tasks: Collection[Task], train_only: bool
+    corpus: Corpus, scan: Survey, config: DataConfig, tasks: Collection[Task], train_only: bool
 ) -> Plan:
     """Find what leaks, leave out the pairs that the config says to, and add missing splits."""
-    problems = [*corpus.problems, *found.problems, *_too_large(corpus, found, tasks)]
-    leaks = find_leaks(corpus.splits, found)
-    leaking = leak_problems(leaks, published=is_as_published(corpus, config))
-    faulty = [*(problem for problem in problems if problem.serious), *leaking]
-    skipped = {key for problem in faulty if config.skip_problems for key in problem.pairs}
+    problems = [*corpus.problems, *scan.problems, *_too_large(corpus, scan, tasks)]
+    leaks = leakage.find_leaks(corpus.splits, scan)
+    leaking = leakage.leak_problems(leaks, published=is_as_published(corpus, config))
+    passed_over = [x for x in problems if x.serious] + leaking if config.skip_problems else []
+    skipped = {key for problem in passed_over for key in problem.pairs}
     given = {
-        name: [pair for pair in pairs if pair.id in found.headers and pair.id not in skipped]
+        name: [pair for pair in scan.readable(pairs) if pair.id not in skipped]
         for name, pairs in corpus.splits.items()
     }
-    carving = Carving(given) if train_only else complete_splits(given, config, found)
+    holdout = Holdout({}) if train_only else hold_out(given, config, scan)
     remarks = [x for x in (*problems, *leaking) if not (x.serious or skipped & set(x.pairs))]
-    remarks += shared_scenes(corpus, config)
-    notes = [remark.message for remark in remarks if remark.kind in _CARRIED]
+    notes = [x.message for x in (*remarks, *shared_scenes(corpus, config)) if x.kind in _CARRIED]
     if skipped:
         notes.append(f"{len(skipped):,} of the pairs had problems, and are left out.")
-    if passed := dict.fromkeys(x.kind for x in faulty if config.skip_problems and not x.pairs):
-        notes.append(f"data.skip_problems=true passed over serious problems: {name_some(passed)}.")
-    return Plan(
-        given,
-        carving,
-        problems,
-        leaks,
-        [*leaking, *carving.problems],
-        [*notes, *carving.notes],
-        [*(seen_of_test(leaks) if config.skip_problems else ()), *carving.kept_out],
-    )
+    if kinds := dict.fromkeys(problem.kind for problem in passed_over if not problem.pairs):
+        notes.append(f"data.skip_problems=true passed over serious problems: {name_some(kinds)}.")
+    notes += holdout.notes
+    leaking += holdout.problems
+    kept_out = [*(leakage.seen_of_test(leaks) if config.skip_problems else ()), *holdout.kept_out]
+    return Plan(given | holdout.splits, holdout, problems, leaks, leaking, notes, kept_out)
 
 
 def is_as_published(corpus: Corpus, config: DataConfig) -> bool:
@@ -87,7 +72,7 @@ def is_as_published(corpus: Corpus, config: DataConfig) -> bool:
 
 def shared_scenes(corpus: Corpus, config: DataConfig) -> Iterator[Problem]:
     scenes: dict[str, dict[str, list[Pair]]] = defaultdict(lambda: defaultdict(list))
-    for side, pairs in pairs_by_side(corpus.splits).items():
+    for side, pairs in leakage.pairs_by_side(corpus.splits).items():
         for pair in pairs:
             scenes[pair.scene][side].append(pair)
     shared = {scene: sides for scene, sides in scenes.items() if len(sides) > 1}
@@ -110,17 +95,11 @@ def shared_scenes(corpus: Corpus, config: DataConfig) -> Iterator[Problem]:
     yield Problem("shared_scene", message, not by_design, tuple(pair.id for pair in seen))
 
 
-def _too_large(corpus: Corpus, found: Survey, tasks: Collection[Task]) -> Iterator[Problem]:
-    sizes = {
-        pair.id: f"{pair.id} is {extent.width} x {extent.height} px"
-        for pair in all_pairs(corpus)
-        if (pair.captions and "caption" in tasks) or (pair.questions and "qa" in tasks)
-        if pair.id in found.headers and max((extent := found.extent(pair))[2:]) > MAX_WHOLE_SIDE
-    }
-    if sizes:
-        message = (
-            f"{pairs_have(len(sizes))} text, and must be seen whole, for which the limit is "
-            f"{MAX_WHOLE_SIDE} px: {name_some(sizes.values(), 3)}. Shrink the images, or train the "
-            "mask alone with loss.weights.caption=0 loss.weights.qa=0."
-        )
-        yield Problem("too_large", message, True, tuple(sizes))
+def _too_large(corpus: Corpus, scan: Survey, tasks: Collection[Task]) -> list[Problem]:
+    faults = Faults()
+    for pair in scan.readable(all_pairs(corpus)):
+        _, _, height, width = scan.extent(pair)
+        has_text = (pair.captions and "caption" in tasks) or (pair.questions and "qa" in tasks)
+        if has_text and max(height, width) > MAX_WHOLE_SIDE:
+            faults.add("too_large", pair, f"{pair.id} is {width} x {height} px")
+    return faults.problems()

@@ -1,4 +1,4 @@
-"""Carving validation and test splits out of train, and taking a fraction of what is left."""
+"""Holding out validation and test pairs from train, and taking a fraction of what is left."""
 
 import hashlib
 import math
@@ -26,18 +26,20 @@ _SLIVER = 16
 #: Ground is set aside in squares of this many pairs a side. Smaller ones lose more at their edges.
 _SQUARE = 8
 _OFFSETS = re.compile(r"_(?!(?:19|20)\d\d_(?:19|20)\d\d$)(\d{4})_(\d{4})$")
-BLOCKS_NOTE = (
+_BLOCKS_NOTE = (
     "Held-out pairs are blocks of the training scenes. Scores measure accuracy within those "
     "scenes, not on new ones."
 )
-
 
 Halves = tuple[list[Pair], list[Pair]]
 
 
 @dataclass(frozen=True)
-class Carving:
-    """`kept_out` are the test pairs and the straddlers, where the splits follow the map."""
+class Holdout:
+    """`splits` are what is left of train and the splits taken from it, if there are any.
+
+    `kept_out` are the test pairs and the straddlers, where the splits follow the map.
+    """
 
     splits: dict[str, list[Pair]]
     notes: Sequence[str] = ()
@@ -45,7 +47,7 @@ class Carving:
     problems: Sequence[Problem] = ()
 
 
-def carve(pairs: Sequence[Pair], fraction: float) -> Halves:
+def split_off(pairs: Sequence[Pair], fraction: float) -> Halves:
     """Set whole scenes aside by a hash of their names, the same for every seed and machine."""
     scenes = sorted({p.scene for p in pairs}, key=_hash)
     held = set(scenes[: min(max(1, round(fraction * len(scenes))), len(scenes) - 1)])
@@ -60,63 +62,62 @@ def take_fraction(pairs: Sequence[Pair], share: float, seed: int) -> Halves:
     return [p for p in pairs if p.id in kept], [p for p in bare if p.id not in kept]
 
 
-def complete_splits(splits: dict[str, list[Pair]], config: DataConfig, found: Survey) -> Carving:
-    """Add the splits that are missing: by scene or, where scenes overlap on the map, by ground."""
+def hold_out(splits: dict[str, list[Pair]], config: DataConfig, scan: Survey) -> Holdout:
+    """Make the splits that are missing: by scene or, where scenes overlap on the map, by ground."""
     fractions = {"test": config.test_fraction, "val": config.val_fraction}
     wanted = {name: share for name, share in fractions.items() if share and not splits.get(name)}
     train = splits.get("train")
     if not train or not wanted:
-        return Carving(splits)
-    scenes = join_scenes(train, found.extent)
-    parts = _blocks(scenes, config.crop, found)
-    if _count(parts) == 1:  # One scene that cannot be cut gives up whole pairs.
-        parts = join_scenes([replace(pair, scene=pair.id) for pair in train], found.extent)
-    notes = [BLOCKS_NOTE] if _count(parts) > _count(scenes) else []
-    carved = _carve_each(parts, wanted, carve)
-    if not (leak := next(shared_ground(carved, found.with_blocks(parts)), None)):
-        return Carving(splits | carved, notes)
+        return Holdout({})
+    scenes = join_scenes(train, scan.extent)
+    parts = _blocks(scenes, config.crop, scan)
+    if _count_scenes(parts) == 1:  # One scene that cannot be cut gives up whole pairs.
+        parts = join_scenes([replace(pair, scene=pair.id) for pair in train], scan.extent)
+    notes = [_BLOCKS_NOTE] if _count_scenes(parts) > _count_scenes(scenes) else []
+    by_scene = _split_off_each(parts, wanted, split_off)
+    if not (leak := next(shared_ground(by_scene, scan.with_blocks(parts)), None)):
+        return Holdout(by_scene, notes)
     # Where every pair overlaps every other, only blocks of them can be kept apart.
     as_one = [replace(pair, scene=train[0].scene) for pair in train]
     only_val = {name: share for name, share in wanted.items() if name == "val"}
     for shares, is_one in product((wanted, only_val), (False, True)):
-        pieces = _blocks(as_one, config.crop, found) if is_one else parts
-        if apart := _by_ground(pieces, shares, found):
-            said = [*([BLOCKS_NOTE] if is_one else notes), *apart.notes]
-            return Carving(splits | apart.splits, said, apart.kept_out)
+        pieces = _blocks(as_one, config.crop, scan) if is_one else parts
+        if apart := _by_ground(pieces, shares, scan):
+            return replace(apart, notes=[*([_BLOCKS_NOTE] if is_one else notes), *apart.notes])
     message = (
         f"The pairs overlap on the map so much that none can be held out, as where {leak}. Add "
         "pairs of other ground. If the files' georeferencing is wrong, correct or remove it."
     )
-    return Carving(splits | carved, notes, problems=[Problem("shared_ground", message)])
+    return Holdout(by_scene, notes, problems=[Problem("shared_ground", message)])
 
 
-def _carve_each(
+def _split_off_each(
     pairs: list[Pair], wanted: Mapping[str, float], cut: Callable[[Sequence[Pair], float], Halves]
 ) -> dict[str, list[Pair]]:
     splits = {"train": pairs}
     for name, share in wanted.items():
         # Validation is needed to train at all, so test never takes its last chance.
-        if name == "val" or _count(splits["train"]) > len(wanted):
+        if name == "val" or _count_scenes(splits["train"]) > len(wanted):
             splits["train"], splits[name] = cut(splits["train"], share)
     return splits
 
 
-def _by_ground(pairs: list[Pair], wanted: Mapping[str, float], found: Survey) -> Carving | None:
+def _by_ground(pairs: list[Pair], wanted: Mapping[str, float], scan: Survey) -> Holdout | None:
     """None if no pair would be left to train on."""
-    shapes = footprints(pairs, found.with_blocks(pairs).headers)
-    splits = _carve_each(pairs, wanted, partial(_carve_ground, shapes))
+    shapes = footprints(pairs, scan.with_blocks(pairs).headers)
+    splits = _split_off_each(pairs, wanted, partial(_split_off_ground, shapes))
     used = {pair.id for pair in chain(*splits.values())}
-    note = "Pairs overlap on the map, so the splits are carved by ground."
+    note = "Pairs overlap on the map, so the splits are made by ground."
     if straddlers := [pair for pair in pairs if pair.id not in used]:
         note += (
             f" That leaves out {len(straddlers):,} at their edges, and scores measure accuracy "
             "beside the training ground."
         )
     kept_out = [*straddlers, *splits.get("test", ())]
-    return Carving(splits, [note], kept_out) if splits["train"] else None
+    return Holdout(splits, [note], kept_out) if splits["train"] else None
 
 
-def _carve_ground(
+def _split_off_ground(
     shapes: Mapping[str, np.ndarray], pairs: Sequence[Pair], fraction: float
 ) -> Halves:
     """Set scenes aside a square of the map at a time, and drop the pairs that reach into them."""
@@ -139,41 +140,42 @@ def _hash(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()
 
 
-def _count(pairs: Sequence[Pair]) -> int:
+def _count_scenes(pairs: Sequence[Pair]) -> int:
     return len({pair.scene for pair in pairs})
 
 
-def _blocks(pairs: list[Pair], crop: int, found: Survey) -> list[Pair]:
-    if _count(pairs) >= _MIN_SCENES or any(pair.captions or pair.questions for pair in pairs):
+def _blocks(pairs: list[Pair], crop: int, scan: Survey) -> list[Pair]:
+    if _count_scenes(pairs) >= _MIN_SCENES or any(
+        pair.captions or pair.questions for pair in pairs
+    ):
         return pairs
     scenes = defaultdict(list)
     for pair in pairs:
         scenes[pair.scene].append(pair)
-    a_side = math.ceil(math.sqrt(_MIN_SCENES / len(scenes)))
-    blocks = [block for scene in scenes.values() for block in _cut(scene, a_side, crop, found)]
-    return join_scenes(blocks, found.extent)
+    per_side = math.ceil(math.sqrt(_MIN_SCENES / len(scenes)))
+    blocks = [block for scene in scenes.values() for block in _cut(scene, per_side, crop, scan)]
+    return join_scenes(blocks, scan.extent)
 
 
-def _cut(scene: list[Pair], a_side: int, crop: int, found: Survey) -> Iterator[Pair]:
+def _cut(scene: list[Pair], per_side: int, crop: int, scan: Survey) -> Iterator[Pair]:
     """Cut along one grid, so that a scene's tiles, windows and years give up the same ground."""
-    extents = [found.extent(pair) for pair in scene]
-    origins = [_origin(pair, scene[0], found) for pair in scene]
-    placed = list(zip(extents, origins, strict=True))
-    starts = [min(box[axis] + at[axis] for box, at in placed) for axis in (0, 1)]
-    sizes = [max(box[i] + box[i + 2] + at[i] for box, at in placed) - starts[i] for i in (0, 1)]
-    side = min(4 * crop, max(_MIN_BLOCK, math.ceil(max(sizes) / a_side)))
-    edges = [
-        [start + i * size // count for i in range(count + 1)]
-        for start, size in zip(starts, sizes, strict=True)
-        for count in [math.ceil(size / side)]
-    ]
-    for pair, (box, at) in zip(scene, placed, strict=True):
-        spans = (_spans(edges[axis], at[axis], box[axis], box[axis + 2]) for axis in (0, 1))
+    boxes = np.array([scan.extent(pair) for pair in scene])
+    origins = np.array([_origin(pair, scene[0], scan) for pair in scene])
+    starts = (origins + boxes[:, :2]).min(axis=0)
+    sizes = (origins + boxes[:, :2] + boxes[:, 2:]).max(axis=0) - starts
+    side = min(4 * crop, max(_MIN_BLOCK, math.ceil(sizes.max() / per_side)))
+    edges = []  # Of the rows, and of the columns.
+    for start, size in zip(starts.tolist(), sizes.tolist(), strict=True):
+        count = math.ceil(size / side)
+        edges.append([start + i * size // count for i in range(count + 1)])
+    for pair, origin in zip(scene, origins.tolist(), strict=True):
+        box = scan.extent(pair)
+        spans = (_spans(edges[axis], origin[axis], box[axis], box[axis + 2]) for axis in (0, 1))
         for (row, top, height), (column, left, width) in product(*spans):
             block = replace(pair, scene=f"{pair.scene}#{row},{column}")
             if (window := Window(top, left, height, width)) != box:
                 block = replace(block, id=f"{pair.id}#{top},{left}", window=window)
-            yield block if max(map(len, edges)) > 2 else pair
+            yield block if sizes.max() > side else pair
 
 
 def _spans(edges: list[int], origin: int, start: int, length: int) -> list[tuple[int, int, int]]:
@@ -186,9 +188,9 @@ def _spans(edges: list[int], origin: int, start: int, length: int) -> list[tuple
     return spans
 
 
-def _origin(pair: Pair, first: Pair, found: Survey) -> tuple[int, int]:
+def _origin(pair: Pair, first: Pair, scan: Survey) -> tuple[int, int]:
     """Where a pair's files start in its scene: by the map, or by the offsets in its name."""
-    own, base = found.headers[pair.id], found.headers[first.id]
+    own, base = scan.headers[pair.id], scan.headers[first.id]
     if own.transform and base.transform and own.crs == base.crs:
         left, top, _ = np.linalg.solve(base.matrix, own.matrix[:, 2])
         return round(top), round(left)

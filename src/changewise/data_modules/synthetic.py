@@ -97,22 +97,20 @@ def load_synthetic(real: Sequence[Dataset], tasks: Collection[Task]) -> Dataset:
     if not root.exists():
         raise ChangewiseError(f"data.synthetic.root={root} does not exist. Check the path.")
     if record := find_record(root):
-        _refuse_unfit(record, root, main)
-        _refuse_leaks(record.origin, root, real)
+        _check_record(record, root, real)
     try:
-        dataset = load_dataset(_reading(real[0], record), tasks, train_only=True)
+        dataset = load_dataset(_synthetic_config(real[0], record), tasks, train_only=True)
     except ChangewiseError as error:
         error.add_note("This is the synthetic set: write +data.synthetic. in place of data.")
         raise
     if not record:
         for folder, inner in sets_behind(dataset.pairs("train")).items():
-            _refuse_unfit(inner, folder, main)
-            _refuse_leaks(inner.origin, folder, real)
+            _check_record(inner, folder, real)
         _refuse_withheld_pairs(dataset, real)
     return dataset
 
 
-def _reading(main: Dataset, record: Record | None) -> DataConfig:
+def _synthetic_config(main: Dataset, record: Record | None) -> DataConfig:
     """As plain folders or a manifest, unless the record or further keys say otherwise."""
     config = main.config
     values = config.model_dump(include=set(DataConfig.model_fields) - {"synthetic"})
@@ -131,7 +129,8 @@ def _reading(main: Dataset, record: Record | None) -> DataConfig:
     return parse_data_config(values | own | fixed, "data.synthetic")
 
 
-def _refuse_unfit(record: Record, root: Path, main: DataConfig) -> None:
+def _check_record(record: Record, root: Path, real: Sequence[Dataset]) -> None:
+    main = real[0].config
     if record.pairs is None:
         raise ChangewiseError(f"{root} is unfinished. Run its `changewise synthesize` again.")
     if record.origin.name == main.name and record.origin.bands != main.bands:
@@ -139,6 +138,7 @@ def _refuse_unfit(record: Record, root: Path, main: DataConfig) -> None:
             f"{root} was made with data.bands={record.origin.bands}, and this run has "
             f"data.bands={main.bands}. Use the same, or synthesise another set."
         )
+    _refuse_leaks(record.origin, root, real)
 
 
 def _refuse_leaks(origin: Origin, root: Path, real: Sequence[Dataset]) -> None:

@@ -13,38 +13,28 @@ from changewise.records import SPLITS, Caption, Corpus, Pair, Problem, Question,
 _SPLIT_NAME = re.compile(rf"({'|'.join(SPLITS)})([\W\d_].*)?")
 
 
-def check_types(corpus: object, reader: str) -> None:
+def check_types(corpus: Corpus, reader: str) -> None:
     """Each split's ends show a slip that its loop makes."""
-    try:
-        if not isinstance(corpus, Corpus):
-            raise TypeError(f"a {type(corpus).__name__}, not a Corpus")
-        for pairs in corpus.splits.values():
-            for pair in (*pairs[:1], *pairs[-1:]):
-                _check_pair(pair)
-    except TypeError as error:
-        raise ChangewiseError(
-            f"data.reader={reader} gives {error}. See the types in docs/add-a-dataset.md."
-        ) from error
 
-
-def _check_pair(pair: object) -> None:
-    if not isinstance(pair, Pair):
-        raise TypeError(f"a {type(pair).__name__} in a split, not a Pair")
-    fields: list[tuple[str, Sequence[object], type]] = [
-        ("id and scene", (pair.id, pair.scene), str),
-        ("files", (pair.before, pair.after, *pair.label_files), Path),
-        ("captions", pair.captions, Caption),
-        ("questions", pair.questions, Question),
-        ("window", [pair.window] if pair.window else [], Window),
-    ]
-    for name, values, kind in fields:
-        for value in (value for value in values if not isinstance(value, kind)):
-            raise TypeError(
-                f"a {type(value).__name__} in {pair.id}'s {name}, not a {kind.__name__}"
+    def require(kind: type, values: Sequence[object], place: str) -> None:
+        if wrong := [value for value in values if not isinstance(value, kind)]:
+            raise ChangewiseError(
+                f"data.reader={reader} gives a {type(wrong[0]).__name__} {place}, not a "
+                f"{kind.__name__}. See the types in docs/add-a-dataset.md."
             )
 
+    require(Corpus, [corpus], "as its result")
+    ends = [pair for pairs in corpus.splits.values() for pair in (*pairs[:1], *pairs[-1:])]
+    require(Pair, ends, "in a split")
+    for pair in ends:
+        require(str, (pair.id, pair.scene), f"in {pair.id}'s id and scene")
+        require(Path, (pair.before, pair.after, *pair.label_files), f"in {pair.id}'s files")
+        require(Caption, pair.captions, f"in {pair.id}'s captions")
+        require(Question, pair.questions, f"in {pair.id}'s questions")
+        require(Window, [pair.window] if pair.window else [], f"as {pair.id}'s window")
 
-def breaches(corpus: Corpus) -> Iterator[Problem]:
+
+def split_problems(corpus: Corpus) -> Iterator[Problem]:
     """Slips in a reader that would hide pairs from the checks for leakage."""
     if odd := [name for name in corpus.splits if not _SPLIT_NAME.fullmatch(name)]:
         message = (

@@ -1,11 +1,11 @@
-"""Knowing imagery again by its content, under any name and in any folder."""
+"""Fingerprints, by which runs and synthetic sets know their imagery again under any name."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files
+from changewise.data_modules.files.folders import image_files
 from changewise.records import Pair
 
 #: Each hash, with the windows of it that were used. An empty window is all of it.
@@ -49,7 +49,7 @@ class Hasher:
 def hash_file(path: Path) -> bytes:
     """Of an image, or of a folder of bands."""
     if path.is_dir():
-        return b"".join(map(hash_file, list_files(path, IMAGE_SUFFIXES)))
+        return b"".join(map(hash_file, image_files(path)))
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:

@@ -1,18 +1,19 @@
-"""The same imagery in two splits: the quick search, for identical files and overlapping ground."""
+"""The same imagery in two splits: identical files, and pairs that overlap on the map."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, combinations
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from changewise.data_modules.checks.imprints import hash_file
 from changewise.data_modules.checks.survey import Survey
-from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files, name_some
+from changewise.data_modules.contents import hash_raster
+from changewise.data_modules.files.folders import image_files, name_some
 from changewise.data_modules.files.ground import footprints, overlapping
 from changewise.data_modules.files.rasters import read_raster
 from changewise.data_modules.sampling.windows import partition, spread
@@ -21,20 +22,18 @@ from changewise.records import SPLITS, Pair, Problem, Window
 
 Splits = Mapping[str, Sequence[Pair]]
 
-#: Uncompressed files all have one size, so this many bytes are compared before the rest.
-_SAMPLE_BYTES = 4096
 #: A tile is flat if fewer than this share of its pixels differ from their neighbours.
 _FLAT_SHARE = 0.05
 _FLAT_SIDE, _FLAT_WINDOWS = 512, 16
 _FIX = "Keep each image, and each piece of ground, in one split."
 
 
-class Shot(NamedTuple):
-    """One date of a pair, in one of `SPLITS` or, before carving, in a scene."""
+class PairImage(NamedTuple):
+    """One date of a pair. Its `side` is one of `SPLITS` or, before there are splits, a scene."""
 
     side: str
     pair: Pair
-    date: Literal["before", "after"]
+    date: str
 
     @property
     def path(self) -> Path:
@@ -44,12 +43,12 @@ class Shot(NamedTuple):
 class Leak(NamedTuple):
     """`relation` completes the sentence "`seen` ... `held_out`"."""
 
-    seen: Shot
-    held_out: Shot
+    seen: PairImage
+    held_out: PairImage
     relation: str
 
     def __str__(self) -> str:
-        seen, held_out = (f"{s.path} ({s.pair.id})" for s in (self.seen, self.held_out))
+        seen, held_out = (f"{x.path} ({x.pair.id})" for x in (self.seen, self.held_out))
         return f"{seen} {self.relation} {held_out}"
 
 
@@ -62,19 +61,12 @@ def pairs_by_side(splits: Splits) -> dict[str, list[Pair]]:
     return {side: list(pairs.values()) for side, pairs in sides.items() if pairs}
 
 
-def list_shots(splits: Splits, found: Survey) -> list[Shot]:
-    """Both dates of each pair that can be read, in the order of `SPLITS`."""
-    return [
-        shot
-        for side, pairs in pairs_by_side(splits).items()
-        for pair in pairs
-        if pair.id in found.headers
-        for shot in (Shot(side, pair, "before"), Shot(side, pair, "after"))
-    ]
+def images_of(side: str, pairs: Iterable[Pair]) -> list[PairImage]:
+    return [PairImage(side, pair, date) for pair in pairs for date in ("before", "after")]
 
 
-def find_leaks(splits: Splits, found: Survey) -> list[Leak]:
-    return [*find_copies(splits, found), *shared_ground(splits, found)]
+def find_leaks(splits: Splits, scan: Survey) -> list[Leak]:
+    return [*find_copies(splits, scan), *shared_ground(splits, scan)]
 
 
 def leak_problems(leaks: Iterable[Leak], fix: str = _FIX, published: bool = False) -> list[Problem]:
@@ -85,12 +77,10 @@ def leak_problems(leaks: Iterable[Leak], fix: str = _FIX, published: bool = Fals
         by_sides[leak.seen.side, leak.held_out.side].setdefault(leak.seen.pair.id, leak)
     problems = []
     for (seen, held_out), by_pair in by_sides.items():
-        count = f"{len(by_pair):,} {seen} " + (
-            "pair shares" if len(by_pair) == 1 else "pairs share"
-        )
+        share = "pair shares" if len(by_pair) == 1 else "pairs share"
         message = (
-            f"Leakage: {count} imagery with {held_out}, which inflates {held_out} scores: "
-            f"{name_some(by_pair.values(), 3)}. {fix}"
+            f"Leakage: {len(by_pair):,} {seen} {share} imagery with {held_out}, which inflates "
+            f"{held_out} scores: {name_some(by_pair.values(), 3)}. {fix}"
         )
         problems.append(Problem("leakage", message, not published, tuple(by_pair)))
     return problems
@@ -101,105 +91,85 @@ def seen_of_test(leaks: Iterable[Leak]) -> list[Pair]:
     return [leak.seen.pair for leak in leaks if leak.held_out.side == "test"]
 
 
-def find_copies(splits: Splits, found: Survey) -> list[Leak]:
-    groups = _copies(list_shots(splits, found))
-    return [leak for group in groups for leak in _overlaps(group, found)]
+def shared_ground(splits: Splits, scan: Survey) -> Iterator[Leak]:
+    """Georeferenced pairs of two splits that overlap by a pixel or more."""
+    sides = pairs_by_side(splits)
+    shapes = footprints(chain(*sides.values()), scan.headers)
+    for seen, held_out in combinations(sides, 2):
+        for pair, other in overlapping(sides[seen], sides[held_out], shapes):
+            images = PairImage(seen, pair, "before"), PairImage(held_out, other, "before")
+            yield Leak(*images, "overlaps on the map with")
+
+
+def find_copies(splits: Splits, scan: Survey) -> list[Leak]:
+    """Uses of one image that show the same textured ground to two splits."""
+    sides, leaks = pairs_by_side(splits), []
+    for copies in _copies(
+        [x for side in sides for x in images_of(side, scan.readable(sides[side]))]
+    ):
+        is_flat = cache(partial(_is_flat, copies[0].path))
+        for first, second in combinations(dict.fromkeys(image.side for image in copies), 2):
+            held_out = {scan.extent(x.pair): x for x in reversed(copies) if x.side == second}
+            others, boxes = list(held_out.values()), np.array(list(held_out))
+            for image in (image for image in copies if image.side == first):
+                own = scan.extent(image.pair)
+                for index, shared in _intersections(own, boxes):
+                    if not is_flat(shared):
+                        relation = "is the same image as" if shared == own else "overlaps"
+                        leaks.append(Leak(image, others[index], relation))
+                        break
+    return leaks
 
 
 def join_scenes(pairs: Sequence[Pair], extent: Callable[[Pair], Window]) -> list[Pair]:
     """Give one name to the scenes that show the same textured part of one image."""
-    joined: dict[str, str] = {}
+    parents: dict[str, str] = {}  # A union-find forest, with each set's first name at its root.
 
-    def name(scene: str) -> str:
-        while scene in joined:
-            joined[scene] = joined.get(joined[scene], joined[scene])  # Keeps long chains short.
-            scene = joined[scene]
+    def root(scene: str) -> str:
+        while scene in parents:
+            parents[scene] = parents.get(parents[scene], parents[scene])  # Keeps chains short.
+            scene = parents[scene]
         return scene
 
     by_scene = sorted(pairs, key=lambda pair: pair.scene)
-    shots = [s for p in by_scene for s in (Shot(p.scene, p, "before"), Shot(p.scene, p, "after"))]
-    for copies in _copies(shots):
+    for copies in _copies([image for pair in by_scene for image in images_of(pair.scene, [pair])]):
         is_flat = cache(partial(_is_flat, copies[0].path))
-        windows = [extent(shot.pair) for shot in copies]
+        windows = [extent(image.pair) for image in copies]
         boxes = np.array(windows)
-        for at, (shot, window) in enumerate(zip(copies, windows, strict=True)):
+        for at, (image, window) in enumerate(zip(copies, windows, strict=True)):
             for index, shared in _intersections(window, boxes[:at]):
-                first, second = sorted((name(copies[index].side), name(shot.side)))
+                first, second = sorted((root(copies[index].side), root(image.side)))
                 if first != second and not is_flat(shared):
-                    joined[second] = first
+                    parents[second] = first
                 if windows[index] == window:
                     break  # Its twin meets all the others.
-    return [replace(pair, scene=name(pair.scene)) for pair in pairs] if joined else list(pairs)
+    return [replace(pair, scene=root(pair.scene)) for pair in pairs] if parents else list(pairs)
 
 
-def shared_ground(splits: Splits, found: Survey) -> Iterator[Leak]:
-    """Georeferenced pairs of two splits that overlap by a pixel or more."""
-    sides = pairs_by_side(splits)
-    shapes = footprints(chain(*sides.values()), found.headers)
-    for seen, held_out in combinations(sides, 2):
-        for pair, other in overlapping(sides[seen], sides[held_out], shapes):
-            shots = Shot(seen, pair, "before"), Shot(held_out, other, "before")
-            yield Leak(*shots, "overlaps on the map with")
-
-
-def _copies(shots: list[Shot]) -> list[list[Shot]]:
-    """Only files that every cheaper test fails to tell apart are read whole."""
-    groups = [shots]
-    for key in (_size, _sample, _digest):
-        once = cache(key)
-        groups = [part for group in groups for part in _across_sides(group, once)]
+def _copies(images: list[PairImage]) -> list[list[PairImage]]:
+    """Groups of identical files on two sides. Only those that cheaper keys leave are read whole."""
+    groups = [images]
+    for key in (cache(_size), cache(hash_file), cache(hash_raster)):
+        groups = [part for group in groups for part in _across_sides(group, key)]
     return groups
 
 
-def _across_sides(shots: list[Shot], key: Callable[[Path], Hashable]) -> Iterator[list[Shot]]:
-    """Group shots by their files' key, and keep the groups that reach into two sides."""
-    if len({shot.side for shot in shots}) < 2:
-        return
-    if len({shot.path for shot in shots}) == 1:
-        yield shots  # Windows of one mosaic, which need not be read to be known equal.
-        return
+def _across_sides(
+    images: list[PairImage], key: Callable[[Path], Hashable]
+) -> list[list[PairImage]]:
+    """Group images by their files' key, and keep the groups that reach into two sides."""
+    if len({image.side for image in images}) < 2:
+        return []
+    if len({image.path for image in images}) == 1:
+        return [images]  # Windows of one mosaic, which need not be read to be known equal.
     groups = defaultdict(list)
-    for shot in shots:
-        groups[key(shot.path)].append(shot)
-    yield from (group for group in groups.values() if group[0].side != group[-1].side)
-
-
-def _files(path: Path) -> list[Path]:
-    return list_files(path, IMAGE_SUFFIXES) if path.is_dir() else [path]
+    for image in images:
+        groups[key(image.path)].append(image)
+    return [group for group in groups.values() if group[0].side != group[-1].side]
 
 
 def _size(path: Path) -> int:
-    return sum(file.stat().st_size for file in _files(path))
-
-
-def _sample(path: Path) -> int:
-    first = _files(path)[0]
-    with first.open("rb") as file:
-        file.seek(first.stat().st_size // 2)
-        return hash(file.read(_SAMPLE_BYTES))
-
-
-def _digest(path: Path) -> tuple[bytes, ...]:
-    digests = []
-    for name in _files(path):
-        with name.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").digest())
-    return tuple(digests)
-
-
-def _overlaps(copies: list[Shot], found: Survey) -> Iterator[Leak]:
-    """Among uses of one image, those that show the same textured ground to two sides."""
-    is_flat = cache(lambda window: _is_flat(copies[0].path, window))
-    for first, second in combinations(dict.fromkeys(shot.side for shot in copies), 2):
-        held_out = {found.extent(s.pair): s for s in reversed(copies) if s.side == second}
-        others, boxes = list(held_out.values()), np.array(list(held_out))
-        for shot in (shot for shot in copies if shot.side == first):
-            own = found.extent(shot.pair)
-            for index, shared in _intersections(own, boxes):
-                if not is_flat(shared):
-                    relation = "is the same image as" if shared == own else "overlaps"
-                    yield Leak(shot, others[index], relation)
-                    break
+    return sum(file.stat().st_size for file in image_files(path))
 
 
 def _intersections(window: Window, boxes: np.ndarray) -> Iterator[tuple[int, Window]]:

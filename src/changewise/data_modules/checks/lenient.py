@@ -13,10 +13,9 @@ from changewise.data_modules.corpus import read_corpus
 from changewise.errors import ChangewiseError, MissingLabels
 from changewise.records import TASKS, Corpus, Problem
 
-log = logging.getLogger(__name__)
-
 #: Every task first, then fewer and fewer.
 _ATTEMPTS = [tasks for count in (3, 2, 1, 0) for tasks in combinations(TASKS, count)]
+_NO_MASKS = "No pair has a mask. To train without them, add loss.weights.mask=0."
 
 
 def read_leniently(config: DataConfig) -> Corpus:
@@ -24,48 +23,34 @@ def read_leniently(config: DataConfig) -> Corpus:
     refusals: list[ChangewiseError] = []
     for tasks in _ATTEMPTS:
         try:
-            with _held_messages() as messages:
+            with _captured_log() as records:
                 corpus = read_corpus(config, tasks)
+            break
         except ChangewiseError as error:
             refusals.append(error)
-            continue
-        added = [*_refusal_problems(refusals), *_warning_problems(messages)]
-        return replace(corpus, problems=(*_own_problems(corpus), *added))
-    raise refusals[0]
-
-
-def _own_problems(corpus: Corpus) -> Iterator[Problem]:
-    """A set with no masks at all can still train its text."""
-    pairs = all_pairs(corpus)
-    text_only = not any(pair.label_files for pair in pairs)
+    else:
+        raise refusals[0]
+    problems, pairs = [], all_pairs(corpus)
     for problem in corpus.problems:
-        if text_only and problem.kind == "missing_partner" and len(problem.pairs) == len(pairs):
-            message = "No pair has a mask. To train without them, add loss.weights.mask=0."
-            yield Problem("missing_masks", message, serious=False)
-        else:
-            yield problem
-
-
-def _refusal_problems(refusals: list[ChangewiseError]) -> list[Problem]:
-    """Text that is absent is a remark. Text that is there and broken is serious."""
-    lacking = [str(error) for error in refusals if isinstance(error, MissingLabels)]
-    broken = dict.fromkeys(str(error) for error in refusals if str(error) not in lacking)
-    return [
-        *(Problem("unreadable_labels", message) for message in broken),
-        *(Problem("missing_text", message, serious=False) for message in lacking[:1]),
-    ]
-
-
-def _warning_problems(messages: list[logging.LogRecord]) -> Iterator[Problem]:
-    for record in messages:
+        is_about_all = problem.kind == "missing_partner" and len(problem.pairs) == len(pairs)
+        # A set with no masks at all can still train its text.
+        is_text_only = is_about_all and not any(pair.label_files for pair in pairs)
+        problems.append(Problem("missing_masks", _NO_MASKS, False) if is_text_only else problem)
+    # Text that is absent is a remark. Text that is there and broken is serious.
+    absent = [str(error) for error in refusals if isinstance(error, MissingLabels)]
+    broken = dict.fromkeys(str(error) for error in refusals if str(error) not in absent)
+    problems += [Problem("unreadable_labels", message) for message in broken]
+    problems += [Problem("missing_text", message, serious=False) for message in absent[:1]]
+    for record in records:
         if record.levelno >= logging.WARNING:
-            yield Problem("reader_warning", record.getMessage(), serious=False)
+            problems.append(Problem("reader_warning", record.getMessage(), serious=False))
         else:
-            log.handle(record)
+            logging.getLogger(record.name).handle(record)
+    return replace(corpus, problems=tuple(problems))
 
 
 @contextmanager
-def _held_messages() -> Iterator[list[logging.LogRecord]]:
+def _captured_log() -> Iterator[list[logging.LogRecord]]:
     """Hold back what readers log, so that failed attempts say nothing."""
     logger, handler = logging.getLogger("changewise.data_modules"), BufferingHandler(10**6)
     logger.addHandler(handler)

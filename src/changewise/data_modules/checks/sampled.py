@@ -1,6 +1,6 @@
 """What a sample of a dataset's pixels shows: its value range, and two ways to misread it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,19 +11,21 @@ from changewise.data_modules.sampling.windows import partition, spread
 from changewise.errors import ChangewiseError
 from changewise.records import Pair, Problem, Window
 
-Sample = Sequence[tuple[Pair, Window]]
+Extent = Callable[[Pair], Window]
 
 _WINDOWS, _SIDE = 48, 256
 
 
-def choose_sample(extents: Sample) -> Sample:
-    windows = [(p, w) for p, whole in spread(extents, _WINDOWS) for w in partition(whole, _SIDE)]
-    return spread(windows, _WINDOWS)
-
-
-def learn_range(sample: Sample, decoder: Decoder) -> tuple[Decoder, list[Problem]]:
+def learn_range(
+    pairs: Sequence[Pair], extent: Extent, decoder: Decoder
+) -> tuple[Decoder, list[Problem]]:
     """From 0, or the darkest values if they are negative, to nearly the brightest."""
-    values, problems = _values(sample, decoder), []
+    raw, parts = replace(decoder, value_range=(0, 1)), [np.zeros(1, np.float32)]
+    for pair, window in _sample(pairs, extent):
+        with suppress(ChangewiseError):  # A file that does not decode is a problem of another kind.
+            pixels = raw.read(replace(pair, mask=None, cover=None), window)
+            parts += [date[np.isfinite(date)][::7] for date in (pixels.before, pixels.after)]
+    values, problems = np.concatenate(parts), []
     if (fill := find_fill(values)) is not None:
         message = (
             f"The images hold {fill:g}, far from all their other values, and do not declare it "
@@ -37,10 +39,10 @@ def learn_range(sample: Sample, decoder: Decoder) -> tuple[Decoder, list[Problem
     return replace(decoder, value_range=(dark, bright if bright > dark else dark + 1)), problems
 
 
-def cover_problems(sample: Sample, decoder: Decoder) -> Iterator[Problem]:
+def cover_problems(pairs: Sequence[Pair], extent: Extent, decoder: Decoder) -> Iterator[Problem]:
     """Maps that mark changed ground alone seldom give it one class on both dates."""
     same = marked = 0
-    for pair, window in sample:
+    for pair, window in _sample([pair for pair in pairs if pair.cover and not pair.mask], extent):
         mask, classes = decoder.read_labels(pair, window)
         if classes is not None:
             first, second = classes[mask == 1].T
@@ -55,13 +57,9 @@ def cover_problems(sample: Sample, decoder: Decoder) -> Iterator[Problem]:
         )
 
 
-def _values(sample: Sample, decoder: Decoder) -> np.ndarray:
-    raw, parts = replace(decoder, value_range=(0, 1)), [np.zeros(1, np.float32)]
-    for pair, window in sample:
-        with suppress(ChangewiseError):  # A file that does not decode is a problem of another kind.
-            pixels = raw.read(replace(pair, mask=None, cover=None), window)
-            parts += [date[np.isfinite(date)][::7] for date in (pixels.before, pixels.after)]
-    return np.concatenate(parts)
+def _sample(pairs: Sequence[Pair], extent: Extent) -> list[tuple[Pair, Window]]:
+    windows = [(p, w) for p in spread(pairs, _WINDOWS) for w in partition(extent(p), _SIDE)]
+    return spread(windows, _WINDOWS)
 
 
 def find_fill(values: np.ndarray) -> float | None:

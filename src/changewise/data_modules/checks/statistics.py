@@ -32,18 +32,18 @@ class Area(NamedTuple):
 
 
 def describe(
-    corpus: Corpus, found: Survey, areas: Mapping[str, Area], classes: Mapping[int, int]
+    corpus: Corpus, scan: Survey, areas: Mapping[str, Area], classes: Mapping[int, int]
 ) -> dict[str, Any]:
     pairs = all_pairs(corpus)
     captions = [caption for pair in pairs for caption in pair.captions]
     questions = [question for pair in pairs for question in pair.questions]
-    names = found.decoder.encoding.names if found.decoder else ()
+    names = scan.decoder.encoding.names if scan.decoder else ()
     return {
         **_counts(pairs, areas),
         "splits": {name: _counts(split, areas) for name, split in corpus.splits.items()},
         "change_areas": _area_bands(areas.values()),
         "classes": {names[n]: classes[n] / sum(classes.values()) for n in sorted(classes)},
-        "images": _images(pairs, found),
+        "images": _images(pairs, scan),
         "caption_words": describe_words([caption.text for caption in captions]),
         "answer_words": describe_words([question.answer for question in questions]),
         "question_types": _tally(question.kind for question in questions),
@@ -76,14 +76,14 @@ def _area_bands(areas: Iterable[Area]) -> dict[str, int]:
     return dict(zip(labels, counts.tolist(), strict=True))
 
 
-def _images(pairs: Sequence[Pair], found: Survey) -> dict[str, Any]:
-    extents = [found.extent(pair) for pair in pairs if pair.id in found.headers]
+def _images(pairs: Sequence[Pair], scan: Survey) -> dict[str, Any]:
+    extents = [scan.extent(pair) for pair in scan.readable(pairs)]
     return {
         "readable_pairs": len(extents),
         "sizes": _tally(f"{extent.width} x {extent.height}" for extent in extents),
-        "bands": _tally(header.bands for header in found.headers.values()),
-        "types": _tally(header.dtype for header in found.headers.values()),
-        "value_range": list(found.decoder.value_range) if found.decoder else None,
+        "bands": _tally(header.bands for header in scan.headers.values()),
+        "types": _tally(header.dtype for header in scan.headers.values()),
+        "value_range": list(scan.decoder.value_range) if scan.decoder else None,
     }
 
 

@@ -8,8 +8,6 @@ from pathlib import Path
 from changewise.errors import ChangewiseError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
-#: Images that are not read, and are pointed out where a pair's files should be.
-OTHER_IMAGE_SUFFIXES = (".jp2", ".j2k", ".webp", ".gif", ".avif", ".heic", ".ppm", ".pgm")
 ARCHIVE_SUFFIXES = (".zip", ".rar", ".7z", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -38,10 +36,6 @@ def name_some(names: Collection[object], limit: int = 5) -> str:
     """List the first few of possibly thousands of names, for a message."""
     shown = ", ".join(str(name) for name in list(names)[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
-
-
-def pairs_have(count: int) -> str:
-    return "1 pair has" if count == 1 else f"{count:,} pairs have"
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -76,8 +70,17 @@ def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return [folder / name for name in sorted(names)]
 
 
+def image_files(path: Path) -> list[Path]:
+    """An image's one file, or the files in its folder of bands."""
+    return list_files(path, IMAGE_SUFFIXES) if path.is_dir() else [path]
+
+
+def find_files(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    return [path for folder in walk(root) for path in list_files(folder, suffixes)]
+
+
 def find_archives(root: Path) -> list[Path]:
-    return [path for folder in walk(root) for path in list_files(folder, ARCHIVE_SUFFIXES)]
+    return find_files(root, ARCHIVE_SUFFIXES)
 
 
 def missing_dataset(name: str, root: Path, expected: str, how_to_get: str) -> ChangewiseError:

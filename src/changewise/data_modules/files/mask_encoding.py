@@ -1,7 +1,7 @@
-"""What a dataset's mask codes mean. It is settled once, from all the masks together."""
+"""What a dataset's mask codes mean. It is inferred once, from all the masks together."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,9 +15,13 @@ from changewise.data_modules.files.mask_codes import (
     COLOUR,
     brightness,
     parse_code,
+    read_codes,
+    read_mask_header,
     show_code,
 )
+from changewise.data_modules.files.rasters import Header
 from changewise.data_modules.limits import MAX_CLASSES
+from changewise.data_modules.sampling.windows import partition
 from changewise.errors import ChangewiseError
 from changewise.records import IGNORE, Problem
 
@@ -28,6 +32,8 @@ _SLIP_SHARE, _SLIP_PIXELS = 0.001, 4
 #: Edges take up no more than this share of all pixels.
 _EDGE_SHARE = 0.25
 _MAX_SHOWN = 12
+#: Masks are counted in blocks of this side, so that a mosaic never has to fit in memory.
+_BLOCK = 2048
 
 
 @dataclass
@@ -41,6 +47,19 @@ class Census:
     faint: list[Path] = field(default_factory=list)
     #: Pixels with both a darker and a brighter neighbour, as on a blurred edge.
     slopes: int = 0
+    counted: set[Path] = field(default_factory=set)
+
+    def add_file(self, path: Path, grid: Header | None, listed: Collection[int] = ()) -> None:
+        """Count a mask once, however many pairs are windows of it. See `read_codes`."""
+        if path in self.counted:
+            return
+        header = read_mask_header(path)
+        if header.nodata is not None and abs(header.nodata) < COLOUR:
+            self.nodata.add(round(header.nodata))
+        blocks = partition((grid or header).window, _BLOCK)
+        for block in blocks:
+            self.add(path, read_codes(path, block if len(blocks) > 1 else None, grid, listed))
+        self.counted.add(path)
 
     def add(self, path: Path, codes: np.ndarray) -> None:
         if codes.min() >= 0 and codes.max() < 2**16:

@@ -1,10 +1,13 @@
-"""Reading image files as they are: small plain ones through Pillow, the rest through rasterio."""
+"""Reading image files as they are: small plain ones through Pillow, the rest through rasterio.
+
+GDAL alone would not do. It takes three times as long over a JPEG, and decodes it to other values.
+"""
 
 import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -30,7 +33,6 @@ _PILLOW_PIXELS = 4096**2
 _GDAL_CACHE = 32 * 2**20
 #: Naming the driver keeps GDAL from following a disguised file's links to other places.
 _DRIVERS = {b"II": "GTiff", b"MM": "GTiff", b"\x89P": "PNG", b"\xff\xd8": "JPEG", b"BM": "BMP"}
-_PILLOW_FORMATS = ("PNG", "JPEG", "BMP")
 _PLAIN_MODES = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB", "PA": "RGBA"}
 
 
@@ -92,9 +94,10 @@ class Raster:
     def colours(self) -> np.ndarray:
         return self.values if self.palette is None else self.palette[self.values[..., 0]]
 
-    def cut(self, rows: slice, columns: slice) -> "Raster":
-        alpha, valid = (x if x is None else x[rows, columns] for x in (self.alpha, self.valid))
-        return replace(self, values=self.values[rows, columns], alpha=alpha, valid=valid)
+    def cut(self, window: Window) -> "Raster":
+        at = tuple(slice(*ends) for ends in span(window))
+        alpha, valid = (x if x is None else x[at] for x in (self.alpha, self.valid))
+        return replace(self, values=self.values[at], alpha=alpha, valid=valid)
 
 
 def read_header(path: Path) -> Header:
@@ -103,17 +106,16 @@ def read_header(path: Path) -> Header:
         if not all(headers[0].same_grid(header) for header in headers):
             raise ChangewiseError(f"The band files in {path} differ in size. Resample them.")
         return replace(headers[0], bands=len(headers))
-    with _explained(path):
-        if _suits_pillow(path):
-            with Image.open(path, formats=_PILLOW_FORMATS) as image:
-                bands = 1 if image.mode in ("1", "L", "LA") else 3
-                # Asked for EXIF that it has not yet met, Pillow decodes a whole PNG.
-                exif = image.getexif() if "exif" in image.info else {}
-                turn = exif.get(ExifTags.Base.Orientation) or 1
-                header = Header(image.height, image.width, bands, "uint8", exif_orientation=turn)
-                return replace(header, transparent=image.has_transparency_data)
-        with open_raster(path) as file:
-            return _header_of(file)
+    with _explained(path), _open_with_pillow(path) as image:
+        if image is None:
+            with open_raster(path) as file:
+                return _header_of(file)
+        bands = 1 if image.mode in ("1", "L", "LA") else 3
+        # Asked for EXIF that it has not yet met, Pillow decodes a whole PNG.
+        exif = image.getexif() if "exif" in image.info else {}
+        turn = exif.get(ExifTags.Base.Orientation) or 1
+        header = Header(image.height, image.width, bands, "uint8", exif_orientation=turn)
+        return replace(header, transparent=image.has_transparency_data)
 
 
 def read_raster(
@@ -133,14 +135,12 @@ def read_raster(
         chosen = [files[band - 1] for band in bands] if bands else files
         layers = [read_raster(file, window, [1], onto, fill=fill) for file in chosen]
         return replace(layers[0], values=np.concatenate([x.values for x in layers], axis=-1))
-    with _explained(path):
-        if not _suits_pillow(path):
+    with _explained(path), _open_with_pillow(path) as image:
+        if image is None:
             return _read_with_rasterio(path, window, bands, onto, categorical, fill)
         if window is None:
-            return _select(_read_with_pillow(path, categorical), bands)
-        top, left, height, width = window
-        whole = _cached(path, categorical, path.stat().st_mtime_ns)
-        return _select(whole.cut(slice(top, top + height), slice(left, left + width)), bands)
+            return _select(_read_with_pillow(image, categorical), bands)
+        return _select(_cached(path, categorical, path.stat().st_mtime_ns).cut(window), bands)
 
 
 def _select(raster: Raster, bands: Sequence[int] | None) -> Raster:
@@ -182,30 +182,31 @@ def _driver(path: Path) -> tuple[str, bytes]:
     return _DRIVERS[start[:2]], start
 
 
-def _suits_pillow(path: Path) -> bool:
+def _open_with_pillow(path: Path) -> AbstractContextManager[Image.Image | None]:
+    """Gives None for a file that is left to rasterio."""
     driver, start = _driver(path)
     # Pillow would cut a 16-bit colour PNG to 8 bits without a word.
     if driver == "GTiff" or (driver == "PNG" and start[24:25] == b"\x10"):
-        return False
-    try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=_PILLOW_FORMATS) as image,
-        ):
-            return image.width * image.height <= _PILLOW_PIXELS
-    except Image.DecompressionBombError:
-        return False
+        return nullcontext()
+    with (
+        suppress(Image.DecompressionBombError),
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+    ):
+        image = Image.open(path, formats=[driver])
+        if image.width * image.height <= _PILLOW_PIXELS:
+            return image
+        image.close()
+    return nullcontext()
 
 
-def _read_with_pillow(path: Path, categorical: bool) -> Raster:
-    with Image.open(path, formats=_PILLOW_FORMATS) as opened:
-        mode = _PLAIN_MODES.get(opened.mode, opened.mode)
-        if "transparency" in opened.info and not categorical:  # A mask's clear colour is a class.
-            mode = "LA" if mode == "L" else "RGBA"
-        image = opened if mode == opened.mode else opened.convert(mode)
-        values = np.atleast_3d(np.asarray(image))
-        if image.mode == "P":
-            return Raster(values, palette=_full_palette(image.getpalette() or []))
+def _read_with_pillow(opened: Image.Image, categorical: bool) -> Raster:
+    mode = _PLAIN_MODES.get(opened.mode, opened.mode)
+    if "transparency" in opened.info and not categorical:  # A mask's clear colour is a class.
+        mode = "LA" if mode == "L" else "RGBA"
+    image = opened if mode == opened.mode else opened.convert(mode)
+    values = np.atleast_3d(np.asarray(image))
+    if image.mode == "P":
+        return Raster(values, palette=_full_palette(image.getpalette() or []))
     if image.mode in ("LA", "RGBA"):
         colours, alpha = values[..., :-1], values[..., -1]
         # Some tools write an alpha of 0 all over a picture, and mean nothing by it.
@@ -216,7 +217,8 @@ def _read_with_pillow(path: Path, categorical: bool) -> Raster:
 @lru_cache(maxsize=4)
 def _cached(path: Path, categorical: bool, modified: int) -> Raster:
     """A scene's tiles are read one after another, and need only one decoding between them."""
-    return _read_with_pillow(path, categorical)
+    with Image.open(path, formats=[_driver(path)[0]]) as image:
+        return _read_with_pillow(image, categorical)
 
 
 def _full_palette(values: Sequence[int]) -> np.ndarray:

@@ -32,17 +32,24 @@ def write_scenes(root: Path, *, train: int, test: int, size: int, seed: int) -> 
     counts = {"train": train, "test": test}
     settings = {"format_version": 1, "generator_version": GENERATOR_VERSION}
     settings |= counts | {"size": size, "seed": seed}
-    _check_ranges(settings)
+    for key, least in {"train": 0, "test": 0, "seed": 0, "size": MIN_SIZE}.items():
+        if settings[key] < least:
+            raise ChangewiseError(
+                f"Cannot generate scenes with {key}={settings[key]}. Use {least} or more."
+            )
     try:
-        if _is_complete(root, settings):
+        if _has_record(root / MARKER, settings):
             return
         _refuse_other_files(root)  # Before the lock, whose file would be left among them.
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / _LOCK):
-            if not _is_complete(root, settings):
-                _claim(root, settings)
-                _write_content(root, counts, size, seed)
-                (root / _PENDING).replace(root / MARKER)
+            if _has_record(root / MARKER, settings):
+                return
+            # The settings come first, so that a later attempt knows whose files these are.
+            if not _has_record(root / _PENDING, settings):
+                write_json(root / _PENDING, settings)
+            _write_content(root, counts, size, seed)
+            (root / _PENDING).replace(root / MARKER)
     except OSError as error:
         raise ChangewiseError(
             f"Cannot write generated scenes to {root}: {error}. "
@@ -50,41 +57,19 @@ def write_scenes(root: Path, *, train: int, test: int, size: int, seed: int) -> 
         ) from error
 
 
-def _check_ranges(settings: dict[str, int]) -> None:
-    for key, least in {"train": 0, "test": 0, "seed": 0, "size": MIN_SIZE}.items():
-        if settings[key] < least:
-            raise ChangewiseError(
-                f"Cannot generate scenes with {key}={settings[key]}. Use {least} or more."
-            )
-
-
-def _is_complete(root: Path, settings: dict[str, int]) -> bool:
-    if not (root / MARKER).exists():
+def _has_record(record: Path, settings: dict[str, int]) -> bool:
+    """Whether the file exists. One that holds other settings is refused."""
+    if not record.exists():
         return False
-    _refuse_other_settings(root / MARKER, settings)
-    return True
-
-
-def _claim(root: Path, settings: dict[str, int]) -> None:
-    """Record the settings first, so that a later attempt knows whose files these are."""
-    if (root / _PENDING).exists():
-        _refuse_other_settings(root / _PENDING, settings)
-    else:
-        write_json(root / _PENDING, settings)
-
-
-def _refuse_other_settings(record: Path, settings: dict[str, int]) -> None:
     content = read_json(record)
     found = content if isinstance(content, dict) else {}
-    if differences := [
-        f"{key} is {found.get(key)}, not {wanted}"
-        for key, wanted in settings.items()
-        if found.get(key) != wanted
-    ]:
+    other = [key for key in settings if found.get(key) != settings[key]]
+    if differences := "; ".join(f"{x} is {found.get(x)}, not {settings[x]}" for x in other):
         raise ChangewiseError(
-            f"{record.parent} holds scenes generated with other settings "
-            f"({'; '.join(differences)}). Delete it, or set data.root to a new folder."
+            f"{record.parent} holds scenes generated with other settings ({differences}). "
+            "Delete it, or set data.root to a new folder."
         )
+    return True
 
 
 def _refuse_other_files(root: Path) -> None:

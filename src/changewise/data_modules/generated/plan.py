@@ -47,7 +47,7 @@ ROOFS = ("red", "blue", "white")
 _QUANTILES = (0.0, 0.425, 0.68, 0.9, 0.975, 1.0)
 _SHARES = (0.0047, 0.029, 0.095, 0.31, 0.61, 0.8)
 # Areas are measured at one size, so that every image size gets the same plan.
-_SURVEY_SIZE = 128
+_MEASURING_SIZE = 128
 # The most patches of each cover that a scene has on both dates.
 _PATCHES = {Cover.BARE: 2, Cover.PAVING: 1, Cover.TREES: 4, Cover.WATER: 2, Cover.BUILDINGS: 3}
 
@@ -123,7 +123,7 @@ def _draw_regions(
     scale = 1.0
     for _ in range(6):  # Edges and overlaps take some of the area.
         regions = [at + scale * points for at, points in zip(centres, outlines, strict=True)]
-        scale *= np.sqrt(share / fill(regions, _SURVEY_SIZE).mean())
+        scale *= np.sqrt(share / fill(regions, _MEASURING_SIZE).mean())
     return regions
 
 
@@ -155,12 +155,12 @@ def _draw_roads(
     regions: list[np.ndarray], angle: float, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Roads right across the scene, less any that would hide much of a changed region."""
-    areas = [fill([region], _SURVEY_SIZE) for region in regions]
+    areas = [fill([region], _MEASURING_SIZE) for region in regions]
     roads: list[np.ndarray] = []
     for turn in range(rng.integers(1, 4)):
         road = ribbon(2.6, rng.uniform(0.008, 0.03), rng) @ rotation(angle + turn * np.pi / 2)
         road += rng.uniform(0.1, 0.9, 2)
-        paved = fill([*roads, road], _SURVEY_SIZE)
+        paved = fill([*roads, road], _MEASURING_SIZE)
         if all(paved[area].mean() < 0.08 for area in areas):
             roads.append(road)
     return roads

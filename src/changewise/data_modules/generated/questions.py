@@ -1,16 +1,20 @@
 """Questions of JL1's eight types, in about its proportions, with answers true of the pixels."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
-from changewise.data_modules.generated.existence import ask_existence
-from changewise.data_modules.generated.plan import Cover
+from changewise.data_modules.generated.plan import UNCHANGED_SHARE, Cover, Kind
 from changewise.data_modules.generated.wording import COVERS, KINDS, NO_CHANGE_LABEL, Writer
+from changewise.language.phrases import place_phrase
 
 #: A question and its answer, or None where the scene allows no clear answer.
 Exchange = tuple[str, str] | None
 
 _LABEL_SHARE = 2 / 3
+# Few pairs are unchanged, so changed ones are asked about any change that much less often.
+_ANY_IF_UNCHANGED = 0.7
+_ANY_IF_CHANGED = _ANY_IF_UNCHANGED * UNCHANGED_SHARE / (1 - UNCHANGED_SHARE)
+# Unchanged pairs always answer "no", which changed pairs make up for.
+_YES_IF_CHANGED = 0.53
 
 
 def write_questions(writer: Writer) -> list[dict[str, str]]:
@@ -18,12 +22,84 @@ def write_questions(writer: Writer) -> list[dict[str, str]]:
     rng = writer.rng
     wanted = rng.choice((4, 5))
     # Sorting by exponential waiting times is a weighted draw without replacement.
-    order = sorted(_TYPES, key=lambda name: rng.expovariate(_TYPES[name].weight))
+    waits = [(rng.expovariate(weight), name, ask) for name, (ask, weight) in _TYPES.items()]
     questions: list[dict[str, str]] = []
-    for name in order:
-        if len(questions) < wanted and (exchange := _TYPES[name].ask(writer)):
+    for _, name, ask in sorted(waits):
+        if len(questions) < wanted and (exchange := ask(writer)):
             questions.append({"question": exchange[0], "answer": exchange[1], "type": name})
     return questions
+
+
+def _existence(writer: Writer) -> Exchange:
+    """Drawn so that each wording is answered "yes" about half the time."""
+    rng = writer.rng
+    if rng.random() < (_ANY_IF_CHANGED if writer.plan.kind else _ANY_IF_UNCHANGED):
+        return _any_change(writer)
+    yes = writer.plan.kind is not None and rng.random() < _YES_IF_CHANGED
+    # Where every place has changed none could be denied, so a "yes" would tip the balance.
+    if rng.random() < 0.4 and 0 in writer.facts.cells.values():
+        return _in_place(writer, yes)
+    return _of_kind(writer, yes)
+
+
+def _any_change(writer: Writer) -> Exchange:
+    question = writer.write(
+        "Has the land cover changed anywhere {between}?",
+        "Is there any real change on the ground {between}?",
+        "Does {later} show any change in land cover?",
+    )
+    if writer.plan.kind:
+        return question, writer.write("Yes, {event}, {mainly} in the {place}, while {rest}.")
+    return question, _denial(writer)
+
+
+def _of_kind(writer: Writer, yes: bool) -> Exchange:
+    actual = writer.plan.kind
+    others = [kind for kind in Kind if kind is not actual]
+    asked = writer.rng.choice(KINDS[actual if yes and actual else writer.rng.choice(others)].asked)
+    question = writer.write("{asked} {between}?", "{asked} anywhere in this {scene}?", asked=asked)
+    if not actual:
+        return question, _denial(writer)
+    if yes:
+        return question, writer.write(
+            "Yes, {event}, {mainly} in the {place}, where {earlier} shows {old}.",
+            "Yes, {event} {between}, and this can be seen {mainly} in the {place}.",
+        )
+    return question, writer.write(
+        "No, instead {event} {between}, and that is the only change in land cover.",
+        "No, the only change is {noun}, which can be seen {mainly} in the {place}.",
+    )
+
+
+def _in_place(writer: Writer, yes: bool) -> Exchange:
+    facts, rng = writer.facts, writer.rng
+    untouched = [place for place, share in facts.cells.items() if share == 0]
+    asked = place_phrase(facts.place if yes else rng.choice(untouched), rng)
+    question = writer.write(
+        "Has the land cover changed in the {asked} {between}?",
+        "Is there any real change in the {asked}?",
+        "Does {later} show any change in the {asked}?",
+        asked=asked,
+    )
+    if not facts.changed:
+        return question, _denial(writer)
+    if yes:
+        return question, writer.write(
+            "Yes, {event} there, so that {later} shows {new} in place of {old}.",
+            "Yes, {event} in the {asked}, where {earlier} still shows {old}.",
+            asked=asked,
+        )
+    return question, writer.write(
+        "No, the land cover there stays as it was, but {event} elsewhere in the {scene}.",
+        "No, the change lies {mainly} in the {place} instead, where {event} {between}.",
+    )
+
+
+def _denial(writer: Writer) -> str:
+    return writer.write(
+        "No, nothing has changed on the ground, and the two images differ only in {conditions}.",
+        "No, the land cover is the same on both dates, although {conditions} alter its look.",
+    )
 
 
 def _location(writer: Writer) -> Exchange:
@@ -172,19 +248,14 @@ def _unchanged(writer: Writer, opening: str) -> str:
     )
 
 
-class _Type(NamedTuple):
-    ask: Callable[[Writer], Exchange]
-    weight: float
-
-
 # A pair gets a type once at most, so common types need more than their share of the weight.
-_TYPES = {
-    "existence": _Type(ask_existence, 14),
-    "location": _Type(_location, 14),
-    "description": _Type(_description, 4.6),
-    "magnitude": _Type(_magnitude, 3.1),
-    "comparison": _Type(_comparison, 2.0),
-    "temporal": _Type(_temporal, 1.1),
-    "causation": _Type(_causation, 1.1),
-    "detail": _Type(_detail, 1.2),
+_TYPES: dict[str, tuple[Callable[[Writer], Exchange], float]] = {
+    "existence": (_existence, 14),
+    "location": (_location, 14),
+    "description": (_description, 4.6),
+    "magnitude": (_magnitude, 3.1),
+    "comparison": (_comparison, 2.0),
+    "temporal": (_temporal, 1.1),
+    "causation": (_causation, 1.1),
+    "detail": (_detail, 1.2),
 }

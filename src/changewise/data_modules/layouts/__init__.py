@@ -1,8 +1,7 @@
 """Finds pairs in folders of images, by what the folders and files are called.
 
-`names` knows the usual words. `search` sorts a root's files into groups and roles, `pairing`
-matches each group's files by name, and `reading` makes pairs of them. `lists` assigns splits where
-no folder does.
+`names` knows the usual words. `grouping` sorts a root's files into groups and roles, `pairing`
+matches each group's files by name, and `reading` makes pairs of them. `lists` reads list files.
 """
 
 from changewise.data_modules.layouts.names import FolderNames

@@ -7,12 +7,16 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
+from changewise.data_modules.files import folders
 from changewise.data_modules.files.folders import name_some, natural_order
-from changewise.data_modules.layouts.names import COVER_OF, DATES, FolderNames
+from changewise.data_modules.layouts.grouping import POLYGONS, Grouping, Place, Tree, dated_folders
+from changewise.data_modules.layouts.names import DATES, FolderNames, Vocabulary
 from changewise.data_modules.layouts.pairing import Match, pair_files
-from changewise.data_modules.layouts.search import Place, Search, search
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Pair, Problem
+
+#: Images that are not read, and are pointed out where a pair's files should be.
+_UNSUPPORTED = (".jp2", ".j2k", ".webp", ".gif", ".avif", ".heic", ".ppm", ".pgm")
 
 
 @dataclass(slots=True)
@@ -24,8 +28,6 @@ class Listing:
     has_splits: bool = False
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    #: The folders that hold a whole dataset each, if there are several.
-    sets: list[str] = field(default_factory=list)
 
     @property
     def pairs(self) -> list[Pair]:
@@ -41,25 +43,30 @@ class Listing:
 
 def read_layout(root: Path, names: FolderNames) -> Listing:
     """Pair the images under `root`. There are no splits if it has no before and after images."""
-    found = search(root, names)
+    tree, unsupported = _list_images(root)
+    found = Grouping(root, tree, Vocabulary(names))
+    has_dates = found.groups or names.before or names.after
+    if not has_dates and (dated := dated_folders(tree, found.words)):
+        found = Grouping(root, tree, Vocabulary(FolderNames(**dict(names) | dated)))
+    found.problems += _format_problems(root, unsupported, found.words)
     splits = _splits_of_places(found)
-    pairs: dict[str, list[Pair]] = defaultdict(list)
+    pairs: dict[str, list[Pair]] = {split: [] for split in SPLITS if split in splits.values()}
     left_over: list[Match] = []
     for place, site in _sites(splits).items():
         matches, labels = pair_files(found.groups[place], found.words)
-        left_over += [match for match in matches if not _has_dates(match)] + labels
-        for match in filter(_has_dates, matches):
+        left_over += labels
+        for match in matches:
+            if not match.files.keys() >= set(DATES):
+                left_over.append(match)
+                continue
             own = [*site, match.name] if site or match.name else (root.name, *place.parts)[-1:]
             name = "/".join(filter(None, [place.split and splits[place], *own]))
             pairs[splits[place]].append(_pair(name, match))
-    ordered = {
-        split: sorted(pairs[split], key=lambda pair: natural_order(pair.id))
-        for split in SPLITS
-        if split in splits.values()
-    }
-    problems = [*found.problems, *_unpaired(left_over, root), *_repeated_ids(ordered, root)]
-    problems += _unread(found, ordered, root)
-    return Listing(ordered, any(p.split for p in splits), found.notes, problems, _sets(splits))
+    for split in pairs.values():
+        split.sort(key=lambda pair: natural_order(pair.id))
+    listing = Listing(pairs, any(place.split for place in splits), found.notes, found.problems)
+    listing.problems += [*_unpaired(left_over, root), *_layout_problems(listing.pairs, found, root)]
+    return listing
 
 
 def read_published(root: Path, names: FolderNames) -> Listing:
@@ -92,9 +99,31 @@ def missing_labels(pairs: Sequence[Pair], root: Path, required: bool = False) ->
     return problems
 
 
-def _splits_of_places(found: Search) -> dict[Place, str]:
+def _list_images(root: Path) -> tuple[Tree, list[Path]]:
+    """Each folder's images, and those in other formats that have no converted copy."""
+    tree, unsupported = {}, []
+    # One level more than usual, since there may be a folder for the site as well as the split.
+    for folder in folders.walk(root, folders.MAX_DEPTH + 1):
+        if images := folders.list_files(folder, (*folders.IMAGE_SUFFIXES, POLYGONS)):
+            tree[folder.relative_to(root).parts] = images
+        stems = {path.stem for path in images}
+        unsupported += [p for p in folders.list_files(folder, _UNSUPPORTED) if p.stem not in stems]
+    return tree, unsupported
+
+
+def _format_problems(root: Path, paths: Sequence[Path], words: Vocabulary) -> Iterator[Problem]:
+    meant = [p for p in paths if any(map(words.role, p.relative_to(root).with_suffix("").parts))]
+    if meant:
+        yield Problem(
+            "unsupported_format",
+            f"{root} holds images in a format that is not read: {_name_files(meant, root)}. "
+            "Convert them to PNG or TIFF, or move them away.",
+        )
+
+
+def _splits_of_places(found: Grouping) -> dict[Place, str]:
     """Pairs outside every split folder are the training pairs, unless train has a folder."""
-    named = {place: found.words.split(place.split or "") for place in found.groups}
+    named = {place: found.words.split(place.split) for place in found.groups}
     if "train" not in named.values():
         return {place: split or "train" for place, split in named.items()}
     outside = [found.groups[place] for place, split in named.items() if not split]
@@ -109,51 +138,35 @@ def _splits_of_places(found: Search) -> dict[Place, str]:
 
 def _sites(splits: Mapping[Place, str]) -> dict[Place, Sequence[str]]:
     """Each place's folders, without the wrappers that all of its split shares."""
-    by_folder = defaultdict(list)
+    by_split, wrappers = defaultdict(list), {}
     for place in splits:
-        by_folder[place.split].append(place.parts)
-    shared = {name: _shared_length(paths) for name, paths in by_folder.items()}
-    return {place: place.parts[shared[place.split] :] for place in splits}
-
-
-def _shared_length(paths: Sequence[tuple[str, ...]]) -> int:
-    levels = zip(*paths, strict=False)
-    return len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
-
-
-def _sets(splits: Mapping[Place, str]) -> list[str]:
-    """The folders that have several splits of their own, as OmbriaS1 and OmbriaS2 do."""
-    counts = Counter(place.parts for place in splits if place.split)
-    whole = ["/".join(parts) or "." for parts, count in counts.items() if count > 1]
-    return whole if len(whole) > 1 else []
-
-
-def _has_dates(match: Match) -> bool:
-    return all(date in match.files for date in DATES)
+        by_split[place.split].append(place.parts)
+    for split, paths in by_split.items():
+        levels = zip(*paths, strict=False)
+        wrappers[split] = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return {place: place.parts[wrappers[place.split] :] for place in splits}
 
 
 def _pair(name: str, match: Match) -> Pair:
-    earlier, later = (match.files.get(role) for role in COVER_OF.values())
+    files = match.files
+    earlier, later = files.get("before_cover"), files.get("after_cover")
     cover = (earlier, later) if earlier and later else None
-    before, after = (match.files[date] for date in DATES)
-    return Pair(name, name, before, after, match.files.get("mask"), cover=cover)
+    return Pair(name, name, files["before"], files["after"], files.get("mask"), cover=cover)
 
 
 def _unpaired(left_over: Sequence[Match], root: Path) -> Iterator[Problem]:
-    lone = [match for match in left_over if not match.unsure]
-    lacking = {
-        "after image": [m for m in lone if "before" in m.files],
-        "before image": [m for m in lone if "after" in m.files],
-        "images": [m for m in lone if not m.files.keys() & DATES],
-    }
-    for noun, matches in lacking.items():
-        if matches:
-            yield Problem(
-                "missing_partner",
-                f"{root} has no {noun} for {_name_files(map(_first, matches), root)}. Files pair "
-                "by name: add or rename the missing ones, or move these away.",
-            )
-    if unsure := [_first(match) for match in left_over if match.unsure]:
+    lacking, unsure = defaultdict(list), []
+    for match in left_over:
+        role, path = next(iter(match.files.items()))
+        noun = {"before": "after image", "after": "before image"}.get(role, "images")
+        (unsure if match.unsure else lacking[noun]).append(path)
+    for noun, paths in sorted(lacking.items()):
+        yield Problem(
+            "missing_partner",
+            f"{root} has no {noun} for {_name_files(paths, root)}. Files pair by name: add or "
+            "rename the missing ones, or move these away.",
+        )
+    if unsure:
         yield Problem(
             "name_clash",
             f"In {root}, the names of {_name_files(unsure, root)} fit together in more than one "
@@ -161,8 +174,7 @@ def _unpaired(left_over: Sequence[Match], root: Path) -> Iterator[Problem]:
         )
 
 
-def _repeated_ids(splits: Mapping[str, Sequence[Pair]], root: Path) -> Iterator[Problem]:
-    pairs = [pair for pairs in splits.values() for pair in pairs]
+def _layout_problems(pairs: Sequence[Pair], found: Grouping, root: Path) -> Iterator[Problem]:
     counts = Counter(pair.id for pair in pairs)
     if repeats := [pair for pair in pairs if counts[pair.id] > 1]:
         yield Problem(
@@ -171,22 +183,22 @@ def _repeated_ids(splits: Mapping[str, Sequence[Pair]], root: Path) -> Iterator[
             "a name of their own. Rename or remove the copies.",
             pairs=tuple(dict.fromkeys(pair.id for pair in repeats)),
         )
-
-
-def _unread(found: Search, splits: Mapping[str, Sequence[Pair]], root: Path) -> Iterator[Problem]:
-    """Other images matter only if they may be the masks, or pairs with unusual affixes."""
-    labelled = any(pair.label_files for pairs in splits.values() for pair in pairs)
-    if found.unread and (found.by_affix or not labelled):
+    # Other images matter only if they may be the masks, or pairs with unusual affixes.
+    if found.unread and (found.by_affix or not any(pair.label_files for pair in pairs)):
         yield Problem(
             "unread_file",
             f"In {root}, {_name_files(found.unread, root)} belong to no pair and are not read. "
             "If they should be, set data.folders.mask, .before or .after to what they are called.",
             serious=False,
         )
-
-
-def _first(match: Match) -> Path:
-    return next(iter(match.files.values()))
+    split_folders = Counter("/".join(place.parts) or "." for place in found.groups if place.split)
+    if len(sets := [name for name, count in split_folders.items() if count > 1]) > 1:
+        yield Problem(
+            "several_sets",
+            f"{root} holds several sets with their own splits, which are read as one: "
+            f"{name_some(sets)}. To use only one, set data.root to its folder.",
+            serious=False,
+        )
 
 
 def _name_files(paths: Iterable[Path], root: Path) -> str:

@@ -18,7 +18,7 @@ from changewise.data_modules.layouts import FolderNames, Listing, lists, missing
 from changewise.data_modules.layouts.names import Vocabulary
 from changewise.data_modules.manifests import table as manifest
 from changewise.errors import ChangewiseError
-from changewise.records import Corpus, Pair, Problem, Task
+from changewise.records import SPLITS, Corpus, Pair, Problem, Task
 
 _TABLES = (*manifest.SUFFIXES, ".xlsx", ".xls", ".parquet", ".geojson", ".shp", ".gpkg")
 
@@ -46,32 +46,43 @@ def read(config: Config, tasks: Collection[Task]) -> Corpus:
 def _read_folders(config: Config) -> Listing:
     root, words = config.root, Vocabulary(config.folders)
     found = read_layout(root, config.folders)
-    if not found.splits:
-        if any(problem.kind == "unsupported_format" for problem in found.problems):
-            found.require_pairs()
+    if not found.splits and not any(x.kind == "unsupported_format" for x in found.problems):
         raise _nothing_found(config)
     found.require_pairs()
-    list_files: dict[Path, str] = {}
-    if not found.has_splits:
-        if list_files := lists.find_lists(root, found.pairs, words):
-            found.splits, problems = lists.split_by_lists(found.pairs, list_files)
-            # Where the lists place every pair that is here, they only name more than are here.
-            is_listed = "train" in list_files.values() and has_publisher(config)
-            if is_listed and {problem.kind for problem in problems} == {"missing_file"}:
-                problems = [subset_remark(config, "some of the pairs that its lists name")]
-            found.problems += problems
-        else:
-            found.splits = lists.split_by_prefix(found.pairs, words)
-            # One's own test_area_1 and test_area_2 are names, and leave nothing to train on.
-            if "train" not in found.splits and config.test_fraction and not config.homepage:
-                found.splits = {"train": [p for pairs in found.splits.values() for p in pairs]}
+    list_files = {} if found.has_splits else lists.find_lists(root, found.pairs, words)
+    has_train_list = lists.lists_train(list_files, words)
+    if list_files:
+        found.splits, problems = lists.split_by_lists(found.pairs, list_files, words)
+        # Where the lists place every pair that is here, they only name more than are here.
+        is_subset = has_train_list and {problem.kind for problem in problems} == {"missing_file"}
+        if is_subset and has_publisher(config):
+            problems = [subset_remark(config, "some of the pairs that its lists name")]
+        found.problems += problems
         found.require_pairs()
-    if "train" not in list_files.values():
-        by_default = [p for p in found.splits.get("train", ()) if not p.id.startswith("train/")]
-        found.problems += lists.misplaced(by_default, words)
-    found.problems += missing_labels(found.pairs, root)
-    found.problems += [*_several_sets(found, root), *_unread_tables(root, list_files)]
+    if not has_train_list:
+        _split_by_names(found, words, config, may_move=not (found.has_splits or list_files))
+    found.problems += [*missing_labels(found.pairs, root), *_unread_tables(root, list_files)]
     return found
+
+
+def _split_by_names(found: Listing, words: Vocabulary, config: Config, may_move: bool) -> None:
+    """Follow names such as test_7 if all have one, or else report those that would be ignored."""
+    unplaced = [p for p in found.splits.get("train", ()) if not p.id.startswith("train/")]
+    said = {pair.id: words.split_in(pair.id.rpartition("/")[2]) for pair in unplaced}
+    splits = set(said.values())
+    if may_move and None not in splits:
+        found.splits = {x: [p for p in unplaced if said[p.id] == x] for x in SPLITS if x in splits}
+        # One's own test_area_1 and test_area_2 are names, and leave nothing to train on.
+        if "train" not in splits and config.test_fraction and not config.homepage:
+            found.splits = {"train": found.pairs}
+    elif "train" in splits and (held_out := [x for x in said if said[x] in ("val", "test")]):
+        unnamed = [name for name, split in said.items() if not split]
+        cause = f", since names such as {unnamed[0]} give no split" if unnamed else ""
+        message = (
+            f"{folders.name_some(held_out)} would be trained on{cause}. Give every name its "
+            "split, or use split folders or list files."
+        )
+        found.problems.append(Problem("unclear_split", message, pairs=tuple(held_out)))
 
 
 def _nothing_found(config: Config) -> ChangewiseError:
@@ -97,7 +108,6 @@ def _with_scenes(splits: Mapping[str, list[Pair]], pattern: str | None) -> dict[
     # Where each split folder counts from 1 again, one name in two splits is two scenes.
     if len(set(names.values())) < len(names):
         names = {name: name for name in names}
-
     return {
         split: [replace(p, scene=scene_in(names[p.id], pattern) or p.scene) for p in pairs]
         for split, pairs in splits.items()
@@ -110,25 +120,10 @@ def scene_in(path: str, pattern: str) -> str | None:
     return site + slash + (next(filter(None, match.groups()), None) or match[0]) if match else None
 
 
-def _several_sets(found: Listing, root: Path) -> Iterator[Problem]:
-    if found.sets:
-        yield Problem(
-            "several_sets",
-            f"{root} holds several sets with their own splits, which are read as one: "
-            f"{folders.name_some(found.sets)}. To use only one, set data.root to its folder.",
-            serious=False,
-        )
-
-
 def _unread_tables(root: Path, used: Collection[Path]) -> Iterator[Problem]:
     """Text or polygons beside the images would otherwise be missed without a word."""
-    paths = [
-        path
-        for folder in folders.walk(root)
-        for path in folders.list_files(folder, (*_TABLES, ".txt"))
-        if path not in used and _may_hold_labels(path)
-    ]
-    if names := [path.relative_to(root).as_posix() for path in paths]:
+    paths = [path for path in folders.find_files(root, (*_TABLES, ".txt")) if path not in used]
+    if names := [path.relative_to(root).as_posix() for path in paths if _may_hold_labels(path)]:
         yield Problem(
             "unread_file",
             f"{root} holds files that may be annotations and are not read: "

@@ -74,19 +74,19 @@ def test_overlapping_tiles_are_cut_apart(tmp_path, config):
 
 
 @pytest.mark.parametrize("name", ["image_2001_20{:02}", "image_0001_00{:02}"])
-def test_names_that_only_look_like_offsets_are_still_carved(tmp_path, config, name):
+def test_names_that_only_look_like_offsets_are_still_split(tmp_path, config, name):
     for n in range(11):
         save(tmp_path, name.format(n) + ".png", *[PICTURE[16 * n : 16 * n + 16, :16]] * 2)
     assert_apart(config())
 
 
-def test_the_check_finds_near_copies_across_carved_splits(tmp_path, config):
+def test_the_check_finds_near_copies_across_the_splits_that_training_makes(tmp_path, config):
     for n in range(5):
         for name in (f"x{n}.png", f"y{n}.jpg"):
             save(tmp_path, name, *make_scene(0, "train", n, 64).images())
     leaks = [problem for problem in check(config()).problems if problem.kind == "leakage"]
     assert leaks
-    assert all("carves" in problem.message for problem in leaks)
+    assert all("makes these splits" in problem.message for problem in leaks)
 
 
 def test_a_mix_is_refused_if_one_dataset_gives_away_another(tmp_path, config):
