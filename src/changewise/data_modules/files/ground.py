@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
+import shapely
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 from rasterio.warp import transform
@@ -67,31 +68,22 @@ def footprints(pairs: Iterable[Pair], headers: Mapping[str, Header]) -> dict[str
             points = transform(crs, "EPSG:4326", *np.concatenate(list(own.values())).T)
             east, north = np.reshape(points, (2, -1, 4))
             own |= zip(list(own), np.dstack([np.unwrap(east, period=360), north]), strict=True)
-    return {key: corners for own in placed.values() for key, corners in own.items()}
+    return {key: x for own in placed.values() for key, x in own.items() if np.isfinite(x).all()}
 
 
 def overlapping(
     pairs: Iterable[Pair], others: Iterable[Pair], shapes: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[Pair, Pair]]:
     """Each of `pairs` whose footprint overlaps one of `others`, with the first such."""
-    if not (placed := [other for other in others if other.id in shapes]):
-        return
-    theirs = np.array([shapes[other.id] for other in placed])
-    (west, south), (east, north) = theirs.min(axis=1).T, theirs.max(axis=1).T
+    placed = [other for other in others if other.id in shapes]
+    tree = shapely.STRtree([_polygon(shapes[other.id]) for other in placed])
     for pair in (pair for pair in pairs if pair.id in shapes):
-        own = shapes[pair.id]
-        (left, bottom), (right, top) = own.min(axis=0), own.max(axis=0)
-        for at in np.flatnonzero((west < right) & (left < east) & (south < top) & (bottom < north)):
-            # The bounds of turned neighbours overlap where their pixels do not.
-            if _reaches(own, theirs[at]) and _reaches(theirs[at], own):
-                yield pair, placed[at]
-                break
+        if len(hits := tree.query(_polygon(shapes[pair.id]), predicate="intersects")):
+            yield pair, placed[hits.min()]
 
 
-def _reaches(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether no side of `one` has all of `other` beyond it."""
-    within = np.linalg.solve((one[1:3] - one[0]).T, (other - one[0]).T)
-    return bool(((within.max(axis=1) > 0) & (within.min(axis=1) < 1)).all())
+def _polygon(corners: np.ndarray) -> shapely.Polygon:
+    return shapely.Polygon(corners[[0, 1, 3, 2]])
 
 
 def unread_georeference(path: Path) -> str | None:

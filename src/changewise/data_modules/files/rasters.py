@@ -94,10 +94,9 @@ class Raster:
     def colours(self) -> np.ndarray:
         return self.values if self.palette is None else self.palette[self.values[..., 0]]
 
-    def cut(self, window: Window) -> "Raster":
-        at = tuple(slice(*ends) for ends in span(window))
-        alpha, valid = (x if x is None else x[at] for x in (self.alpha, self.valid))
-        return replace(self, values=self.values[at], alpha=alpha, valid=valid)
+    def cut(self, rows: slice, columns: slice) -> "Raster":
+        alpha, valid = (x if x is None else x[rows, columns] for x in (self.alpha, self.valid))
+        return replace(self, values=self.values[rows, columns], alpha=alpha, valid=valid)
 
 
 def read_header(path: Path) -> Header:
@@ -140,7 +139,8 @@ def read_raster(
             return _read_with_rasterio(path, window, bands, onto, categorical, fill)
         if window is None:
             return _select(_read_with_pillow(image, categorical), bands)
-        return _select(_cached(path, categorical, path.stat().st_mtime_ns).cut(window), bands)
+        whole = _cached(path, categorical, path.stat().st_mtime_ns)
+        return _select(whole.cut(*(slice(*ends) for ends in span(window))), bands)
 
 
 def _select(raster: Raster, bands: Sequence[int] | None) -> Raster:

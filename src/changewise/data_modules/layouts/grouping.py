@@ -121,7 +121,7 @@ class Grouping:
             self.groups = moved
 
 
-def dated_folders(tree: Tree, words: Vocabulary) -> dict[Role, list[str]]:
+def dated_folders(tree: Tree, words: Vocabulary) -> dict[str, tuple[str]]:
     """The dates' names, if just two folders have names such as `2021` or `After 2021`."""
     dated = []
     for name in {name for folder in tree for name in folder}:
@@ -129,7 +129,7 @@ def dated_folders(tree: Tree, words: Vocabulary) -> dict[Role, list[str]]:
         if dates == 1 and (not rest or words.role(rest) in DATES):
             dated.append(name)
     dated.sort(key=lambda name: (words.date_in(name) == "after", squeeze(name)))
-    return {"before": dated[:1], "after": dated[1:]} if len(dated) == 2 else {}
+    return {"before": (dated[0],), "after": (dated[1],)} if len(dated) == 2 else {}
 
 
 def _dated_files(paths: Sequence[Path]) -> dict[Path, Role]:

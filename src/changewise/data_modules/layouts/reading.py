@@ -47,7 +47,7 @@ def read_layout(root: Path, names: FolderNames) -> Listing:
     found = Grouping(root, tree, Vocabulary(names))
     has_dates = found.groups or names.before or names.after
     if not has_dates and (dated := dated_folders(tree, found.words)):
-        found = Grouping(root, tree, Vocabulary(FolderNames(**dict(names) | dated)))
+        found = Grouping(root, tree, Vocabulary(names.model_copy(update=dated)))
     found.problems += _format_problems(root, unsupported, found.words)
     splits = _splits_of_places(found)
     pairs: dict[str, list[Pair]] = {split: [] for split in SPLITS if split in splits.values()}
@@ -155,7 +155,8 @@ def _pair(name: str, match: Match) -> Pair:
 
 
 def _unpaired(left_over: Sequence[Match], root: Path) -> Iterator[Problem]:
-    lacking, unsure = defaultdict(list), []
+    lacking: dict[str, list[Path]] = defaultdict(list)
+    unsure: list[Path] = []
     for match in left_over:
         role, path = next(iter(match.files.items()))
         noun = {"before": "after image", "after": "before image"}.get(role, "images")
