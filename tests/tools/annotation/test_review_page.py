@@ -108,6 +108,48 @@ def test_enter_on_cancel_cancels(page, out):
     assert page.input_value("#text") == written
 
 
+@pytest.mark.parametrize(("button", "decided"), [("Cancel", 0), ("Save", 1), ("A Accept", 1)])
+def test_a_double_click_decides_no_more_than_a_click(page, button, decided):
+    press(page, *(["e"] if button != "A Accept" else []))
+    page.get_by_role("button", name=button).hover()
+    for count in (1, 2):
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+        settle(page)
+    assert page.inner_text("#count").startswith(f"{decided} of 3")
+
+
+def test_an_edit_that_is_begun_while_another_is_saved_decides_nothing(page, lines):
+    waiting = []
+    page.route("**/decisions/*", lambda route: waiting.append(route), times=1)
+    press(page, "e", *"New ")
+    page.keyboard.press("Enter")
+    while not waiting:
+        page.wait_for_timeout(10)
+    page.keyboard.press("e")
+    waiting[0].continue_()
+    settle(page)
+    press(page, *"area")
+    assert len(lines("decisions.jsonl")) == 1
+
+
+def test_an_edit_that_is_refused_stays_open(page, out):
+    press(page, "e", "Control+a", "Delete", "Enter", *"a road", "Enter")
+    assert finish(page, out) == ["a road"]
+
+
+@pytest.mark.parametrize("size", [(1280, 640), (360, 600)])
+def test_the_answer_the_keys_and_a_failure_are_in_sight(annotate, start, tab, size):
+    tab.set_viewport_size({"width": size[0], "height": size[1]})
+    annotate("rules", "--limit", 2)
+    start(100)
+    while not tab.input_value("#answer"):
+        press(tab, "ArrowRight")
+    press(tab, "u")
+    for part in ("#text", "#answer", "#browsing", "#message"):
+        expect(tab.locator(part)).to_be_in_viewport(ratio=0.99, timeout=1000)
+
+
 def test_finished_is_shown_only_once_the_dataset_is_written(page, out, monkeypatch):
     def full_disk(_):
         raise OSError("No space left on device")

@@ -64,8 +64,16 @@ async function decide(action) {
   if (!$("pictures").children.length) throw new Error("The images did not load, so this text cannot be decided.");
   const saved = await call(`decisions/${index}`, { action, text: $("text").value, answer: $("answer").value });
   [state.items[index], state.review] = [saved.item, saved.review];
-  if (action === "edit") edit(false);
   await show(index + 1);
+}
+
+async function saveEdit() {
+  // At once, so that an E which is typed during the wait begins the next edit.
+  edit(false);
+  await decide("edit").catch((error) => {
+    startEditing();
+    throw error;
+  });
 }
 
 async function undo() {
@@ -106,7 +114,7 @@ function setBusy(on) {
 
 function actionFor(key) {
   if ($("item").hidden) return undefined;
-  if (editing) return { enter: () => decide("edit"), escape: cancel }[key];
+  if (editing) return { enter: saveEdit, escape: cancel }[key];
   return {
     a: () => decide("accept"), r: () => decide("reject"), e: startEditing, u: undo, q: finish,
     arrowleft: () => show(index - 1), arrowright: () => show(index + 1),
@@ -137,8 +145,10 @@ document.addEventListener("keydown", (event) => {
   if (!event.repeat) perform(action);
 });
 for (const button of document.querySelectorAll("button")) {
-  button.addEventListener("click", () => {
+  button.addEventListener("click", (event) => {
     button.blur();
+    // The second half of a double click would land on the next text, or on another button.
+    if (event.detail > 1 && !button.dataset.key.startsWith("arrow")) return;
     perform(actionFor(button.dataset.key));
   });
 }
