@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from changewise.errors import ChangewiseError
 from changewise.language.hub import checked_folder
@@ -101,9 +101,12 @@ class Remark(Structured):
 @pytest.fixture
 def chat_model(tmp_path, monkeypatch):
     monkeypatch.setenv("CHANGEWISE_CACHE", str(tmp_path / "cache"))
-    letters = {letter: number for number, letter in enumerate(' {}":holdstruefa')}
+    alphabet = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "<end>"]
+    letters = {letter: number for number, letter in enumerate(alphabet)}
     words = Tokenizer(models.BPE(letters, []))
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words)
+    words.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    words.decoder = decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>")
     tokenizer.chat_template = "{{ messages[0].content }}"
     tokenizer.save_pretrained(tmp_path)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
@@ -127,4 +130,4 @@ def test_a_chat_models_config_does_not_choose_its_attention_kernel(chat_model, t
     write(tmp_path, {"config.json": stored | {"attn_implementation": "flash_attention_2"}})
     with ChatClient(ChatConfig(str(tmp_path))) as client:
         assert client.ask(Request(("hold",), Verdict)).status == "ok"
-        assert client._backend._network.model.config._attn_implementation == "sdpa"
+        assert client._backend._decoder.model.config._attn_implementation == "sdpa"

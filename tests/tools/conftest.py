@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import anyio
 import pytest
 
 
@@ -13,6 +14,7 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
         self.server.keys.append(self.headers["Authorization"])
+        self.server.headers.append(str(self.headers))
         action = self.server.script.pop(0) if self.server.script else self.server.answer(body)
         with suppress(OSError):
             self.act(action)
@@ -46,12 +48,25 @@ def server():
     """It plays `script`, then `answer(body)`: a reply, (status, text, headers), or a fault."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        server.script, server.bodies, server.keys = [], [], []
+        server.script, server.bodies, server.keys, server.headers = [], [], [], []
         server.answer, server.closing = lambda body: "Hello", threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         yield server
         server.closing.set()
         server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The seconds that the client would have slept between attempts."""
+    found, sleep = [], anyio.sleep
+
+    async def record(seconds):
+        found.append(seconds)
+        await sleep(0)
+
+    monkeypatch.setattr(anyio, "sleep", record)
+    return found
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@ import hashlib
 import json
 import socket
 import threading
+import time
 from dataclasses import replace
 from email.utils import formatdate
 
@@ -11,9 +12,8 @@ from pydantic import Field
 
 from changewise.errors import ChangewiseError
 from changewise.tools.chat import ChatClient, ChatConfig, Image, Request, Structured
-from changewise.tools.chat.endpoint import MAX_WAIT, Endpoint
 from changewise.tools.chat.messages import read_reply
-from changewise.tools.chat.transport import MAX_BYTES, retry_after
+from changewise.tools.chat.transport import MAX_BYTES
 
 KEY = "sk-test/0123456789"
 
@@ -30,7 +30,7 @@ HELLO = Request(("Hello?",), Score)
 
 
 def ask(server, *requests, model="m", **settings):
-    with ChatClient(ChatConfig(model, server.url, **{"backoff": 0} | settings)) as client:
+    with ChatClient(ChatConfig(model, server.url, **settings)) as client:
         return list(client.ask_all(requests or [HELLO]))
 
 
@@ -85,15 +85,41 @@ def test_a_huge_reply_is_dropped(server):
     assert ask(server, attempts=1)[0].status == "failed"
 
 
-def test_waits_double_and_honour_retry_after_within_reason(server, monkeypatch):
-    server.script = [(500,), (500,), *((429, "", {"Retry-After": s}) for s in ("30", "9999"))]
-    stopped, waits = threading.Event(), []
-    monkeypatch.setattr(stopped, "wait", waits.append)
-    assert Endpoint(ChatConfig("m", server.url), stopped).complete(HELLO) == "Hello"
-    assert 1 <= waits[0] <= 1.5 < 2 <= waits[1] <= 3
-    assert waits[2:] == [30, MAX_WAIT]
-    assert retry_after(formatdate(2**33, usegmt=True)) > MAX_WAIT
-    assert {retry_after(text) for text in ("", "soon", "-1", "nan", formatdate(0))} == {0}
+def test_waits_double_and_honour_retry_after_within_reason(server, waits):
+    later = formatdate(time.time() + 100, usegmt=True)
+    server.script = [(500,), (500,), *((429, "", {"Retry-After": s}) for s in ("30", later))]
+    assert ask(server)[0].text == "Hello"
+    assert 0.3 < waits[0] <= 0.5 < waits[1] <= 1
+    assert waits[2:] == [pytest.approx(30, abs=1), pytest.approx(100, abs=20)]
+    server.script = [(429, "", {"Retry-After": "9999"})]
+    assert (ask(server, *numbered(1))[0].status, len(waits)) == ("failed", 4)
+
+
+def test_leaving_the_client_abandons_a_request_that_stalls(server):
+    server.answer = lambda body: "stall" if body["messages"][0]["content"] == "1" else "Hello"
+    started = time.monotonic()
+    with ChatClient(ChatConfig("m", server.url)) as client:
+        assert next(client.ask_all(numbered(2))).text == "Hello"
+    assert time.monotonic() - started < 30
+
+
+def test_nothing_that_is_meant_for_openai_goes_to_the_endpoint(server, monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "SECRET")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: SECRET")
+    assert ask(server)[0].text == "Hello"
+    assert server.keys == [None]
+    assert "SECRET" not in server.headers[0]
+
+
+def test_the_users_own_limit_is_never_dropped(server):
+    def answer(body):
+        asked = body.get("max_tokens") or body.get("max_completion_tokens")
+        return (400, "At most 4096 tokens.") if asked else "Hello"
+
+    server.answer = answer
+    [reply] = ask(server, max_tokens=5000)
+    assert (reply.status, reply.text) == ("failed", "HTTP 400 At most 4096 tokens.")
 
 
 def test_refused_fields_are_left_out_from_then_on(server):
@@ -113,9 +139,9 @@ def test_refused_fields_are_left_out_from_then_on(server):
 @pytest.mark.parametrize(
     ("reply", "status", "cause", "sent"),
     [
-        (completion(""), "failed", "empty", 5),
-        (completion(None, reasoning_content="Hm."), "failed", "empty", 5),
-        (completion('{"score": 1}', "abort"), "failed", "broken off", 5),
+        (completion(""), "failed", "empty", 6),
+        (completion(None, reasoning_content="Hm."), "failed", "empty", 6),
+        (completion('{"score": 1}', "abort"), "failed", "broken off", 6),
         (completion("", "length"), "failed", "--max-tokens", 1),
         (completion('Perhaps {"score": 1}, or rather', "length"), "failed", "--max-tokens", 1),
         (completion(None, refusal="Not \x1b[1mthat."), "unreadable", "declined: Not that.", 1),
@@ -243,7 +269,7 @@ def test_an_echoed_key_goes_nowhere(server, cache, monkeypatch, caplog):
     caplog.set_level("INFO")
     monkeypatch.setenv("CHANGEWISE_API_KEY", f"{KEY}\n")
     escaped = json.dumps({"key": KEY}).replace("/", "\\/")
-    server.script = [KEY, escaped, (409, escaped), (409, KEY.replace("/", "%2F")), (401, KEY)]
+    server.script = [KEY, escaped, (413, escaped), (413, KEY.replace("/", "%2F")), (401, KEY)]
     replies = ask(server, *numbered(4), concurrency=1)
     with pytest.raises(ChangewiseError) as refusal:
         ask(server)

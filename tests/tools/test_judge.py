@@ -8,7 +8,6 @@ import pytest
 
 from changewise.metrics.results import Result, Results, Said, write_results
 from changewise.tools.chat import Image
-from changewise.tools.chat.endpoint import Endpoint
 from changewise.tools.judge.captioner import Prompting
 from changewise.tools.judge.prompts import context_of, contexts, render
 from changewise.tools.judge.verdicts import Marks
@@ -39,7 +38,6 @@ def sensible(body):
 @pytest.fixture
 def judge(cli, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Endpoint, "_delay", lambda *_: 0)
     server.answer = sensible
 
     def judge(*words, status=0):
@@ -88,7 +86,7 @@ def test_repeats_give_a_mean_and_a_deviation(judge, saved, server):
 
 def test_a_server_that_limits_stalls_and_talks_rubbish(judge, saved, server):
     server.script = [(429, "", {"Retry-After": "0"}), "stall", (200, "<html>"), marks(8)]
-    server.script += ["I would rather not.", marks(99), {"reversed": False}, *[(503,)] * 5]
+    server.script += ["I would rather not.", marks(99), {"reversed": False}, *[(503,)] * 6]
     result = judge(saved, "--concurrency", 1, "--timeout", 1, "--allow-missing")
     assert result["replies"]["marks"] == {"ok": 1, "unreadable": 1, "failed": 1}
     assert result["metrics"]["judge/correctness"] == 8

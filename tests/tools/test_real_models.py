@@ -1,7 +1,6 @@
 """Tiny real models. They show that the path works: their opinions are worth nothing."""
 
 import json
-import threading
 
 import numpy as np
 import PIL.Image
@@ -52,14 +51,14 @@ def test_a_local_vision_model_gives_a_readable_caption(real_data):
 def test_a_reused_encoding_of_the_images_changes_nothing(real_data):
     images = real_data / "levir-cc/images/train"
     one, other = (Image((images / date / "train_000054.png").read_bytes()) for date in "AB")
-    network = LocalModel("HuggingFaceTB/SmolVLM-256M-Instruct", threading.Event())._network
+    decoder = LocalModel(ChatConfig("HuggingFaceTB/SmolVLM-256M-Instruct"))._decoder
     fresh, reused, moved = (
-        network.start(Request((image, "What is it?"), Basket), threading.Event())
+        decoder.read_prompt(Request((image, "What is it?"), Basket))[1]
         for image in (one, one, other)
     )
-    assert reused.encoded_images is fresh.encoded_images is not None
-    assert reused._logits.allclose(fresh._logits, atol=1e-4)
-    assert not moved._logits.allclose(fresh._logits, atol=1e-2)
+    assert reused.image_outputs is fresh.image_outputs is not None
+    assert reused.logits.allclose(fresh.logits, atol=1e-4)
+    assert not moved.logits.allclose(fresh.logits, atol=1e-2)
 
 
 def test_siglip_keeps_a_new_warehouse_and_drops_it_where_it_stands_on_both_dates(real_data):

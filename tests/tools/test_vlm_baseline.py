@@ -68,8 +68,7 @@ def test_a_model_that_gives_nothing_readable_stops_the_command(vlm, tmp_path):
     assert not (tmp_path / "metrics.json").exists()
 
 
-def test_a_failed_request_is_not_scored_as_a_wrong_answer(vlm, server, tmp_path, monkeypatch):
-    monkeypatch.setattr("changewise.tools.chat.endpoint.MAX_WAIT", 0)
+def test_a_failed_request_is_not_scored_as_a_wrong_answer(vlm, server, tmp_path):
     server.answer = lambda body: (503, "Busy.") if parts(body)[1] else {"caption": "A road."}
     assert "so there is no score" in vlm("--limit", 1, status=2)
     assert not (tmp_path / "metrics.json").exists()

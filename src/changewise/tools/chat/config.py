@@ -11,8 +11,7 @@ class ChatConfig:
     """Without an `endpoint`, `model` is a hub id or a folder, and runs in this process.
 
     `key_variable` names the environment variable that holds the endpoint's key. `timeout` bounds
-    one attempt, from connecting to the last byte. `backoff` is the first wait, which then doubles.
-    `max_tokens` bounds a server's reply with its reasoning, or each text that a local model writes.
+    one attempt, from connecting to the last byte. `max_tokens` bounds a reply with its reasoning.
     """
 
     model: str
@@ -20,8 +19,7 @@ class ChatConfig:
     key_variable: str = "CHANGEWISE_API_KEY"
     concurrency: int = 4
     timeout: float = 120
-    attempts: int = 5
-    backoff: float = 1
+    attempts: int = 6
     max_tokens: int | None = None
     reasoning_effort: str | None = None
 
@@ -29,6 +27,10 @@ class ChatConfig:
     def name(self) -> str:
         """All that a user chose of what decides the replies."""
         return "@".join(filter(None, [self.model, self.reasoning_effort]))
+
+    @property
+    def workers(self) -> int:
+        return self.concurrency if self.endpoint else 1
 
     def __post_init__(self) -> None:
         if not self.model.strip() or "://" in self.model:

@@ -1,22 +1,23 @@
-"""An OpenAI-compatible server: what to send, what its refusals mean, and when to try again."""
+"""An OpenAI-compatible server: what to send, and what its replies mean. `openai` retries."""
 
 import base64
 import json
 import logging
-import random
-import threading
+from contextlib import ExitStack
 from typing import Any
+
+import httpx2
+import openai
+from anyio.from_thread import start_blocking_portal
 
 from changewise.console import printable
 from changewise.errors import ChangewiseError
 from changewise.tools.chat.config import ChatConfig
 from changewise.tools.chat.messages import CutOff, Declined, Image, NoReply, Request
-from changewise.tools.chat.transport import Response, Transport, Unreachable
+from changewise.tools.chat.transport import Transport
 
 log = logging.getLogger(__name__)
 
-#: The longest wait between attempts, whatever the server asks for.
-MAX_WAIT = 60
 #: Room for reasoning, where the user sets no limit. With none, a JSON grammar can loop.
 MAX_TOKENS = 8192
 #: Fields that some servers refuse, and the word that a refusal then has. Hosted reasoning models
@@ -28,72 +29,73 @@ _OPTIONAL = {
     "max_completion_tokens": "tokens",
 }
 _BAD_REQUEST = (400, 422, 501)
+_UNREACHABLE = httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError
 
 
 class Endpoint:
-    def __init__(self, config: ChatConfig, stopped: threading.Event) -> None:
+    """Its requests run on an event loop of their own, where they can be cancelled."""
+
+    def __init__(self, config: ChatConfig) -> None:
         self.identity: dict[str, Any] = {"model": config.model, "endpoint": config.endpoint}
         if config.reasoning_effort:
             self.identity["reasoning_effort"] = config.reasoning_effort
-        self._config, self._stopped = config, stopped
-        self._transport = Transport(config, stopped)
+        self._config, self._transport = config, Transport(config, self._check)
+        self._client = openai.AsyncOpenAI(
+            base_url=config.endpoint,
+            api_key="added by the transport",
+            max_retries=config.attempts - 1,
+            http_client=self._transport,
+        )
         self._refused: set[str] = set()
-        self._reached = False
-        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._loop = self._stack.enter_context(start_blocking_portal())
+
+    def close(self) -> None:
+        with self._stack:
+            self._loop.call(self._loop.stop, True)
 
     def complete(self, request: Request[Any]) -> str:
-        for attempt in range(1, self._config.attempts + 1):
-            response = None
-            try:
-                response = self._negotiate(request)
-                return _content(response)
-            except NoReply as error:
-                failure = error
-            retry = self._may_pass(failure, response) and attempt < self._config.attempts
-            if not retry or self._stopped.wait(self._delay(attempt, response)):
-                break
-        if isinstance(failure, Unreachable):
+        try:
+            return _content(self._loop.call(self._negotiate, request))
+        except openai.APIConnectionError as error:
+            cause = self._transport.redact(str(error.__cause__) or str(error))
+            if not isinstance(error.__cause__, _UNREACHABLE):
+                raise NoReply(cause) from None
             raise ChangewiseError(
-                f"Cannot reach {self._config.endpoint}: {failure}. "
+                f"Cannot reach {self._config.endpoint}: {cause}. "
                 "Check that the server is running, and its address."
-            )
-        raise failure
+            ) from None
 
-    def _may_pass(self, failure: NoReply, response: Response | None) -> bool:
-        if isinstance(failure, CutOff | Declined):
-            return False
-        if response is None:
-            # A server that has answered before may be restarting.
-            return self._reached or not isinstance(failure, Unreachable)
-        return response.status in (408, 429) or not 400 <= response.status < 500
-
-    def _delay(self, attempt: int, response: Response | None) -> float:
-        # Jitter keeps workers that were refused together from coming back together.
-        own = self._config.backoff * 2 ** (attempt - 1) * random.uniform(1, 1.5)
-        return min(max(own, response.retry_after if response else 0), MAX_WAIT)
-
-    def _negotiate(self, request: Request[Any]) -> Response:
+    async def _negotiate(self, request: Request[Any]) -> httpx2.Response:
         """Send the request, leaving out each optional field that the server refuses."""
         without = set(self._refused)
         while True:
             body = _body(self._config, request, without)
-            response = self._transport.post(body)
-            self._reached = True
-            self._check_access(response)
-            if (field := _blamed(response, body)) is None:
+            try:
+                reply = await self._client.post(
+                    "chat/completions", body=body, cast_to=httpx2.Response
+                )
                 break
-            without.add(field)
+            except openai.APIStatusError as error:
+                field = _blamed(error.response, body)
+                # The user's own limit may be renamed, but never dropped.
+                if not field or (field == "max_completion_tokens" and self._config.max_tokens):
+                    cause = f"HTTP {error.status_code} {_excerpt(error.response.text)}"
+                    raise NoReply(cause.strip()) from None
+                without.add(field)
         # Only success shows that those fields were the cause.
-        if response.status == 200:
-            with self._lock:
-                for field in sorted(without - self._refused):
-                    log.warning("%s refuses %s, so it is left out.", self._config.model, field)
-                self._refused = self._refused | without
-        return response
+        for field in sorted(without - self._refused):
+            log.warning("%s refuses %s, so it is left out.", self._config.model, field)
+        self._refused |= without
+        return reply
 
-    def _check_access(self, response: Response) -> None:
-        status, config = response.status, self._config
-        if status == 402 or (status >= 400 and "insufficient_quota" in response.text):
+    def _check(self, response: httpx2.Response) -> None:
+        """So that `openai` retries an empty reply, and does not retry a hopeless status."""
+        status, config = response.status_code, self._config
+        if response.is_success:
+            _content(response)
+            return
+        if status == 402 or "insufficient_quota" in response.text:
             advice = f"The account of {config.key_variable} has no credit left. Add some."
         elif status in (401, 403):
             # The body is left out: servers quote part of the key in it.
@@ -137,32 +139,30 @@ def _part(part: str | Image) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _blamed(response: Response, body: dict[str, Any]) -> str | None:
+def _blamed(response: httpx2.Response, body: dict[str, Any]) -> str | None:
     """The optional field that a refusal names, or else the schema, as the likeliest cause."""
     sent = [field for field in _OPTIONAL if field in body]
     named = [field for field in sent if _OPTIONAL[field] in response.text]
-    if response.status in _BAD_REQUEST:
+    if response.status_code in _BAD_REQUEST:
         return next(iter(named), "response_format" if "response_format" in sent else None)
-    return "response_format" if response.status == 500 and "response_format" in named else None
+    return "response_format" if response.is_server_error and "response_format" in named else None
 
 
-def _content(response: Response) -> str:
-    """Only a reply that the model finished, since the cache keeps it for good."""
-    if response.status != 200:
-        raise NoReply(f"HTTP {response.status} {_excerpt(response.text)}".strip())
+def _content(response: httpx2.Response) -> str:
+    """Only a finished reply, since the cache keeps it for good. A `ReadError` is retried."""
     try:
-        choice = json.loads(response.text)["choices"][0]
+        choice = response.json()["choices"][0]
         ending, refusal = choice.get("finish_reason"), choice["message"].get("refusal")
         content = choice["message"].get("content") or ""
         text = content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise NoReply(f"not a chat completion: {_excerpt(response.text)}") from None
+        raise httpx2.ReadError(f"not a chat completion: {_excerpt(response.text)}") from None
     if ending == "length":
         raise CutOff
     if refusal or ending == "content_filter":
         raise Declined(f"the request was declined: {_excerpt(str(refusal or ending))}")
     if ending in ("error", "abort") or not text.strip():
-        raise NoReply("the reply was empty or broken off")
+        raise httpx2.ReadError("the reply was empty or broken off")
     return text
 
 

@@ -5,32 +5,39 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from changewise.errors import require_extra
 from changewise.language.hub import checked_folder
-from changewise.tools.chat.forms import fill
+from changewise.tools.chat.config import ChatConfig
 from changewise.tools.chat.messages import Request
 
 if TYPE_CHECKING:
-    from changewise.tools.chat.decoding import Network
+    from changewise.tools.chat.decoding import ConstrainedDecoder
 
-#: For each piece of free text, where the user sets no limit.
-MAX_TOKENS = 400
+#: Where the user sets no limit. Keys and punctuation do not count.
+MAX_TOKENS = 1024
 
 
 class LocalModel:
-    def __init__(self, name: str, stopped: threading.Event, max_tokens: int | None = None) -> None:
-        self._name, self._stopped, self._max_tokens = name, stopped, max_tokens or MAX_TOKENS
-        self._folder = checked_folder(name, "If a server runs the model, give its endpoint.")
-        self.identity: dict[str, Any] = {"model": name, "revision": self._folder.name}
-        if Path(name).expanduser().is_dir():
+    def __init__(self, config: ChatConfig) -> None:
+        self._config, self._closed = config, threading.Event()
+        self._folder = checked_folder(
+            config.model, "If a server runs the model, give its endpoint."
+        )
+        require_extra("local-chat", "llguidance")
+        self.identity: dict[str, Any] = {"model": config.model, "revision": self._folder.name}
+        if Path(config.model).expanduser().is_dir():
             # A folder has no revision, and its weights can be replaced under the same name.
             written = max(file.stat().st_mtime_ns for file in self._folder.glob("*.safetensors"))
             self.identity = {"model": str(self._folder), "revision": f"written-{written}"}
 
     def complete(self, request: Request[Any]) -> str:
-        return fill(request.schema, self._network.start(request, self._stopped), request.frames)
+        return self._decoder.generate(request, self._config.max_tokens or MAX_TOKENS)
+
+    def close(self) -> None:
+        self._closed.set()
 
     @cached_property
-    def _network(self) -> "Network":
-        from changewise.tools.chat.decoding import Network
+    def _decoder(self) -> "ConstrainedDecoder":
+        from changewise.tools.chat.decoding import ConstrainedDecoder
 
-        return Network(self._name, self._folder, self._max_tokens)
+        return ConstrainedDecoder(self._config.model, self._folder, self._closed)
