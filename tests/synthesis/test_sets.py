@@ -1,6 +1,9 @@
 """The command, its folder, and what may not leak into it."""
 
+import base64
+import io
 import json
+import re
 import shutil
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -12,6 +15,7 @@ from PIL import Image
 from changewise.data_modules.corpus import load_dataset
 from changewise.data_modules.mixture import load_mixture
 from changewise.errors import ChangewiseError
+from changewise.reports.pictures import TRUE_CHANGE
 from changewise.tools.chat import ChatConfig, Reply
 from changewise.tools.synthesis.generator import Generator
 
@@ -121,6 +125,13 @@ def test_the_sheet_shows_specks_of_change_as_such_and_one_pair_without(make, wor
     assert 0 < (specks := made.images("label").any(axis=(1, 2)).sum()) < 7
     assert page.count("0.0% changed") == 1
     assert page.count("under 0.1% changed") == specks + 6
+
+
+def test_the_sheet_draws_masks_in_a_colour_that_a_white_page_shows(made):
+    page = (made.root / "report.html").read_text(encoding="utf-8")
+    masks = re.findall(r'base64,([^"]+)" alt="mask', page)
+    pictures = [np.asarray(Image.open(io.BytesIO(base64.b64decode(mask)))) for mask in masks]
+    assert np.unique(np.reshape(pictures, (-1, 3)), axis=0).tolist() == [[0] * 3, [*TRUE_CHANGE]]
 
 
 def test_training_pairs_that_repeat_a_held_out_image_are_not_used(make, world, tmp_path):

@@ -138,6 +138,16 @@ def test_scores_any_models_files(judge, tmp_path):
     assert (metrics["judge/overall"], metrics["judge/reversibility"]) == (6, 0.5)
 
 
+def test_the_column_of_the_predictions_can_be_named(judge, tmp_path):
+    rows = [{"id": "a", "caption": "a lake appears", "prediction": "a road appears"}]
+    (tmp_path / "said.json").write_text(json.dumps(rows))
+    (tmp_path / "truth.json").write_text(json.dumps({"a": ["a road appears"]}))
+    assert "--column" in judge("said.json", "truth.json", status=2)
+    for column, mark in (("caption", 2), ("prediction", 10)):
+        result = judge("said.json", "truth.json", "--column", column)
+        assert result["metrics"]["judge/overall"] == mark
+
+
 def test_prompts_a_captioner_on_a_dataset_with_its_own_key(judge, server, tmp_path, monkeypatch):
     monkeypatch.setenv("CHANGEWISE_JUDGE_API_KEY", "only-for-the-judge")
     paths = {f"image_t{i}_path": f"data/satellite_imagery/water_dynamics/{i}.png" for i in (0, 1)}

@@ -90,10 +90,7 @@ def _options(arguments: argparse.Namespace) -> "Options":
 
     from changewise.tools.annotation.job import Options
 
-    models = None
-    if arguments.writer:
-        writer = chat_options.chat_config(arguments, "writer")
-        models = writer, chat_options.annotation_judge(arguments, writer)
+    models = chat_options.annotation_models(arguments) if arguments.writer else {}
     screener = (arguments.screener or SCREENER) if pipeline == "rsrcc" else None
     plain = ("prompts", "regions", "examples", "limit", "max_calls")
     return Options(pipeline, models, screener=screener, **{k: vars(arguments)[k] for k in plain})

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from changewise.cli.command import count
 
 if TYPE_CHECKING:
+    from changewise.tools.annotation.calls import Role
     from changewise.tools.chat import ChatConfig
     from changewise.tools.judge.captioner import Prompting
 
@@ -60,14 +61,15 @@ def chat_config(arguments: argparse.Namespace, role: str) -> "ChatConfig":
     )
 
 
-def annotation_judge(arguments: argparse.Namespace, writer: "ChatConfig") -> "ChatConfig":
-    """The writer, but for what the judge's own flags say."""
-    judge = (
-        replace(writer, model=arguments.judge, reasoning_effort=None) if arguments.judge else writer
-    )
+def annotation_models(arguments: argparse.Namespace) -> "dict[Role, ChatConfig]":
+    """The judge is the writer, but for what its own flags say."""
+    judge = writer = chat_config(arguments, "writer")
+    if arguments.judge:
+        judge = replace(judge, model=arguments.judge, reasoning_effort=None)
     if url := arguments.judge_endpoint:
         judge = replace(judge, endpoint=url, key_variable=_key_variable("judge"))
-    return replace(judge, reasoning_effort=arguments.judge_effort or judge.reasoning_effort)
+    effort = arguments.judge_effort or judge.reasoning_effort
+    return {"writer": writer, "judge": replace(judge, reasoning_effort=effort)}
 
 
 def read_captioner(

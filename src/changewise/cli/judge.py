@@ -50,6 +50,7 @@ def register(commands: Command) -> None:
     add("--repeats", type=count, default=1, metavar="N", help="(default: 1; the paper has 3)")
     add("--allow-missing", action="store_true", help="go on without some ids, captions or marks")
     add = parser.add_argument_group("with PREDICTIONS REFERENCES").add_argument
+    add("--column", metavar="NAME", help="the one that holds the predictions")
     add("--swapped", type=path, metavar="FILE", help="the captions with the dates swapped")
     chat_options.add_captioner_flags(parser.add_argument_group("with a dataset").add_argument)
 
@@ -103,7 +104,7 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         flags = "captioner_endpoint", "captioner_effort", "context", "order", "config_dir"
         refuse_flags(arguments, flags, "--captioner")
     if prompted or len(words) == 1:
-        refuse_flags(arguments, ["swapped"], "PREDICTIONS REFERENCES")
+        refuse_flags(arguments, ["swapped", "column"], "PREDICTIONS REFERENCES")
     if not prompted and len(words) == 1:
         refuse_flags(arguments, ["split"], "PREDICTIONS REFERENCES or a dataset")
     if prompted and "data" not in split_overrides(words):
@@ -143,11 +144,10 @@ def _read(arguments: argparse.Namespace) -> tuple["Results", None]:
 def _read_files(arguments: argparse.Namespace, predictions: Path, references: Path) -> "Results":
     from changewise.evaluation.text_files import read_captions
 
-    results = read_captions(predictions, references, arguments.split, arguments.allow_missing)
+    how = arguments.split, arguments.allow_missing, arguments.column
+    results = read_captions(predictions, references, *how)
     if arguments.swapped:
-        other = read_captions(
-            arguments.swapped, references, arguments.split, arguments.allow_missing
-        )
+        other = read_captions(arguments.swapped, references, *how)
         swapped = {item.id: item.said.caption for item in other.items}
         results.items = [replace(i, swapped_caption=swapped.get(i.id)) for i in results.items]
         results.notes += [f"Swapped captions: {n}" for n in other.notes if n not in results.notes]

@@ -12,12 +12,7 @@ from changewise.errors import ChangewiseError
 from changewise.evaluation.baselines.base import Baseline
 from changewise.records import Prediction, Task
 from changewise.tools.chat import ChatClient, Image, Request
-from changewise.tools.judge.captioner import (
-    Prompting,
-    reply_notes,
-    require_colours,
-    unreadable_error,
-)
+from changewise.tools.judge.captioner import Prompting, require_colours, unreadable_error
 
 
 class Vlm(Baseline):
@@ -67,7 +62,11 @@ class Vlm(Baseline):
             f"This text is the vlm baseline's: {self._client.config.model}, zero-shot. Whether it "
             "was trained on these pairs cannot be checked."
         )
-        return [about, *(f"{n} They count as empty text." for n in reply_notes(self._statuses))]
+        gaps = (
+            f"Of the captioner's {self._statuses.total():,} replies, "
+            f"{self._statuses['unreadable']:,} were unreadable. They count as empty text."
+        )
+        return [about, gaps] if self._statuses["unreadable"] else [about]
 
     def _requests(
         self, before: Tensor, after: Tensor, questions: Sequence[Sequence[str]]

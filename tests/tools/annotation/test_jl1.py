@@ -97,7 +97,7 @@ def test_what_is_finished_is_published_at_ctrl_c(annotate, model, lines, monkeyp
             raise KeyboardInterrupt
         return labelled_view(decoder, pair)
 
-    monkeypatch.setattr("changewise.tools.annotation.job.labelled_view", stop_at_the_third)
+    monkeypatch.setattr("changewise.tools.annotation.views.labelled_view", stop_at_the_third)
     annotate("jl1", *model.flags, "--concurrency", 1, status=130)
     assert len(lines("manifest.jsonl")) == 2
 

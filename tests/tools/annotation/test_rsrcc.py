@@ -11,8 +11,8 @@ from changewise.data_modules.manifests.table import read_manifest
 from changewise.errors import ChangewiseError
 from changewise.language import claims
 from changewise.language.facts import mask_facts
-from changewise.tools.annotation.rsrcc.balance import balanced
 from changewise.tools.annotation.rsrcc.examples import read_examples
+from changewise.tools.annotation.rsrcc.questions import balanced
 from changewise.tools.annotation.rsrcc.regions import changed_regions, cover_regions
 from changewise.tools.annotation.rsrcc.screening import Screener
 from changewise.tools.annotation.texts import Outcome, Text

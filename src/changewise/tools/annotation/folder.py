@@ -13,7 +13,14 @@ from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.manifests.table import read_manifest
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import locked, write_text
-from changewise.tools.annotation.texts import FORMAT_VERSION, Decision, Outcome, Stored, digest
+from changewise.tools.annotation.texts import (
+    FORMAT_VERSION,
+    Decision,
+    Outcome,
+    Stored,
+    Text,
+    digest,
+)
 
 R = TypeVar("R", bound=Stored)
 
@@ -89,28 +96,36 @@ class Folder:
         replies = [x.detail for x in (*found.texts, *found.regions) if x.detail is not None]
         return found if found.stamp == stamp and all(map(str.strip, replies)) else None
 
-    def save_outcome(self, pair: str, outcome: Outcome) -> None:
-        write_lines(self._outcome_path(pair), [outcome])
+    def save_outcome(self, pair: str, stamp: str, outcome: Outcome) -> None:
+        write_lines(self._outcome_path(pair), [outcome.model_copy(update={"stamp": stamp})])
 
     def _outcome_path(self, pair: str) -> Path:
         return self._finished / f"{digest(pair)}.json"
 
     def read_decisions(self) -> dict[tuple[str, str], Decision]:
         """The latest on each wording of each text."""
-        found = read_lines(self.decisions, Decision) if self.decisions.exists() else ()
-        return {(decision.id, decision.of): decision for decision in found}
+        return {(x.id, x.of): x for x in self._all_decisions()}
 
-    def add_decision(self, decision: Decision) -> None:
-        earlier = self.decisions.read_text("utf-8").rstrip() if self.decisions.exists() else ""
-        write_text(self.decisions, f"{earlier}\n{_line(decision)}".lstrip())
+    def _all_decisions(self) -> list[Decision]:
+        return list(read_lines(self.decisions, Decision)) if self.decisions.exists() else []
+
+    def read_texts(self) -> list[Text]:
+        """Each with the decision on it."""
+        decisions = self.read_decisions()
+        return [
+            text.model_copy(update={"review": decisions.get((text.id, text.fingerprint))})
+            for text in read_lines(self.texts, Text)
+        ]
+
+    def set_decision(self, text: Text, decision: Decision | None) -> None:
+        """Add one, or with None remove all those on this wording of the text."""
+        found = self._all_decisions()
+        others = [x for x in found if (x.id, x.of) != (text.id, text.fingerprint)]
+        write_lines(self.decisions, [*found, decision] if decision else others)
 
 
 def write_lines(path: Path, records: Iterable[Stored]) -> None:
-    write_text(path, "".join(map(_line, records)))
-
-
-def _line(record: Stored) -> str:
-    return record.model_dump_json() + "\n"
+    write_text(path, "".join(f"{record.model_dump_json()}\n" for record in records))
 
 
 def read_lines(path: Path, kind: type[R]) -> Iterator[R]:

@@ -1,7 +1,6 @@
 """Prompt templates: the built-in ones, with a preset's or the user's files in place of some."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +11,7 @@ from changewise.data_modules.annotations.documents import read_text
 from changewise.data_modules.files.folders import is_stray
 from changewise.errors import ChangewiseError, suggest
 from changewise.tools.annotation.texts import digest
-from changewise.tools.chat import Image, Request, quote
-from changewise.tools.chat.messages import S
+from changewise.tools.chat import quote
 
 _BUILT_IN = Path(__file__).parent / "templates"
 PRESETS = ("disaster", "small")
@@ -29,10 +27,6 @@ class Prompt(NamedTuple):
     text: str
     version: str
     frames: dict[str, str]
-
-    def asking(self, images: Iterable[Image], form: type[S], creative: bool = False) -> Request[S]:
-        """The images come first, where a server can cache them across a pair's calls."""
-        return Request((*images, self.text), form, 0.7 if creative else 0, frames=self.frames)
 
 
 class Prompts:

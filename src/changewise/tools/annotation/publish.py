@@ -17,17 +17,9 @@ from changewise.tools.annotation.texts import FORMAT_VERSION, Finding, Text
 from changewise.tools.annotation.views import WHY_SKIPPED
 
 
-def reviewed_texts(folder: Folder) -> list[Text]:
-    decisions = folder.read_decisions()
-    return [
-        text.model_copy(update={"review": decisions.get((text.id, text.fingerprint))})
-        for text in read_lines(folder.texts, Text)
-    ]
-
-
 def publish(folder: Folder) -> dict[str, Any]:
     """Write everything that is derived, and give the summary."""
-    job, texts = folder.read_job(), reviewed_texts(folder)
+    job, texts = folder.read_job(), folder.read_texts()
     regions = list(read_lines(folder.regions, Finding)) if folder.regions.exists() else []
     splits = _with_texts(read_manifest(folder.pairs).splits, texts)
     write_manifest(folder.manifest, splits)

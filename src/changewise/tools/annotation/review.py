@@ -12,8 +12,8 @@ from changewise.data_modules.manifests.table import read_manifest
 from changewise.errors import ChangewiseError
 from changewise.records import IGNORE
 from changewise.reports.pictures import TRUE_CHANGE, image_uri, paint_truth
-from changewise.tools.annotation.folder import Folder, read_lines, write_lines
-from changewise.tools.annotation.publish import publish, reviewed_texts
+from changewise.tools.annotation.folder import Folder
+from changewise.tools.annotation.publish import publish
 from changewise.tools.annotation.summary import agreement
 from changewise.tools.annotation.texts import Decision, Text, digest
 
@@ -26,7 +26,7 @@ class Review:
         self._summary: dict[str, Any] | None = None
         self._decoder = folder.read_job().decoder
         self._pairs = {pair.id: pair for pair in read_manifest(folder.pairs).pairs}
-        self._texts = {text.id: text for text in reviewed_texts(folder)}
+        self._texts = {text.id: text for text in folder.read_texts()}
         shown = [text for text in self._texts.values() if text.passed or text.scores]
         if not shown:
             raise ChangewiseError(f"No text in {folder.path} passed the rules. See rejected.jsonl.")
@@ -57,12 +57,7 @@ class Review:
         with self._lock:
             shown = self._texts[self._sample[index]]
             decision = None if action == "undo" else _decision(shown, action, text, answer)
-            if decision:
-                self.folder.add_decision(decision)
-            elif shown.review:
-                earlier = read_lines(self.folder.decisions, Decision)
-                others = (x for x in earlier if (x.id, x.of) != (shown.id, shown.fingerprint))
-                write_lines(self.folder.decisions, others)
+            self.folder.set_decision(shown, decision)
             self._summary = None
             self._texts[shown.id] = shown = shown.model_copy(update={"review": decision})
             return {"item": _shown(shown), "review": self.agreement()}

@@ -7,10 +7,10 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from changewise.records import Caption, Origin, Question, Window
-from changewise.tools.annotation.rsrcc.regions import Event
 
 FORMAT_VERSION = 1
 LETTERS = "ABCD"
+Event = Literal["appeared", "disappeared", "altered", "unchanged"]
 
 
 class Stored(BaseModel):
@@ -27,6 +27,10 @@ class Vetted(Stored):
     stages: dict[str, bool] = Field(default_factory=dict)
     reason: str | None = None
     detail: str | None = None
+    model: str | None = None
+    prompt: str | None = None
+    judge: str | None = None
+    judge_prompt: str | None = None
 
     @property
     def passed(self) -> bool:
@@ -55,10 +59,6 @@ class Text(Vetted):
     answer: str | None = None
     kind: str = "caption"
     origin: Origin = "model"
-    model: str | None = None
-    prompt: str | None = None
-    judge: str | None = None
-    judge_prompt: str | None = None
     scores: dict[str, int] = Field(default_factory=dict)
     region: str | None = None
     box: Window | None = None
@@ -105,10 +105,6 @@ class Finding(Vetted):
     ranks: tuple[int, int] | None = None
     gain: float | None = None
     readings: list[dict[str, str | int | None]] = Field(default_factory=list)
-    model: str | None = None
-    prompt: str | None = None
-    judge: str | None = None
-    judge_prompt: str | None = None
 
 
 class Outcome(Stored):

@@ -13,12 +13,14 @@ from changewise.data_modules.files.mask_codes import read_codes
 from changewise.data_modules.files.rasters import read_header
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.errors import ChangewiseError
+from changewise.files import atomic_path
 from changewise.language.facts import MaskFacts, mask_facts
-from changewise.records import IGNORE, Pair
+from changewise.records import IGNORE, Pair, Window
 from changewise.tools.annotation.texts import digest
 
 #: Nothing is said of a tile with more than this share unlabelled: it might be false.
 _MAX_UNLABELLED = 0.1
+_STRIP_ROWS = 1024
 WHY_SKIPPED = (
     "Each has no mask, or is over a tenth unlabelled or nodata, so text could be false of it. "
     "A smaller data.crop finds the parts that are labelled."
@@ -50,7 +52,7 @@ class View:
 Viewer = Callable[[Pair], View | None]
 
 
-def pairs_of(splits: Mapping[str, Sequence[Tile]]) -> dict[str, list[Pair]]:
+def tiles_as_pairs(splits: Mapping[str, Sequence[Tile]]) -> dict[str, list[Pair]]:
     """Each tile as a pair of its own, since text is true only of what was seen."""
     return {
         name: [replace(t.pair, id=t.id, window=t.window or t.pair.window) for t in tiles]
@@ -115,3 +117,24 @@ def stamp(pair: Pair) -> str:
     for path in (pair.before, pair.after, *pair.label_files):
         paths += sorted(path.iterdir()) if path.is_dir() else [path]
     return digest([pair.window, *((s.st_size, s.st_mtime_ns) for s in map(Path.stat, paths))])
+
+
+def with_plain_mask(pair: Pair, decoder: Decoder, folder: Path) -> Pair:
+    """With a copy of its mask that needs no `data.labels`: 0, 1 and nodata. Tiles share it."""
+    if not pair.label_files:
+        return pair
+    scene = replace(pair, window=None)
+    name = digest([scene.before, scene.label_files, stamp(scene)])
+    if not (path := folder / f"{name}.tif").exists():
+        from changewise.inference.rasters import create, write_rows  # brings torch with it
+
+        grid, has_gaps = read_header(pair.before), False
+        with atomic_path(path) as scratch, create(scratch, grid) as file:
+            for top in range(0, grid.height, _STRIP_ROWS):
+                strip = Window(top, 0, min(_STRIP_ROWS, grid.height - top), grid.width)
+                mask = np.asarray(decoder.read_labels(scene, strip)[0])
+                has_gaps |= bool((mask == IGNORE).any())
+                write_rows(file, top, mask)
+            if has_gaps:
+                file.nodata = IGNORE
+    return replace(pair, mask=path)

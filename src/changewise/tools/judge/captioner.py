@@ -1,6 +1,5 @@
 """Prompting a vision-language model for a pair's caption, or for the answer to a question."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -105,12 +104,3 @@ def unreadable_error(client: ChatClient, first: Reply[Any], wanted: str) -> Chan
         f"{client.config.model} gave no readable {wanted}. Its first reply: "
         f"{first.text[:300]!r}. Check that it reads images, and the server's limits."
     )
-
-
-def reply_notes(statuses: Counter[str]) -> list[str]:
-    if statuses["ok"] == statuses.total():
-        return []
-    return [
-        f"Of the captioner's {statuses.total():,} replies, {statuses['unreadable']:,} were "
-        f"unreadable and {statuses['failed']:,} failed."
-    ]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median_low
 from typing import Self
 
@@ -112,6 +113,10 @@ class Material:
     def read_background(self, tile: Tile) -> np.ndarray | None:
         image = self.decoder.read_image(tile.pair.before, tile.window, None)
         return None if np.isnan(image[..., 0]).mean() > _MAX_GAPS else _without_gaps(image)
+
+    def read_synthetic(self, path: Path) -> np.ndarray:
+        """An image that synthesis wrote, which has only the chosen bands, and no gaps."""
+        return replace(self.decoder, bands=None, nodata=None).read_image(path, None, None)
 
     def classes_of(self, kinds: np.ndarray | int) -> tuple[np.ndarray, ...]:
         """The class numbers in each of the legend's maps."""

@@ -168,6 +168,5 @@ def _later_dates(
         for window, _ in cover(scene.window, side, side)
     ]
     real = (material.decoder.read(*square).after for square in spread(squares, _MAX_IMAGES))
-    own = replace(material.decoder, bands=None, nodata=None)
-    made = (own.read_image(pair.after, None, None) for pair in pairs[:_MAX_IMAGES])
+    made = (material.read_synthetic(pair.after) for pair in pairs[:_MAX_IMAGES])
     return map(for_display, real), map(for_display, made)

@@ -1,7 +1,6 @@
 """The contact sheet: synthetic pairs from the least change to the most, and real ones to match."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from changewise.data_modules.sampling.windows import spread
 from changewise.data_modules.synthetic import Record
 from changewise.records import IGNORE, Pair
 from changewise.reports.dataset import Card
-from changewise.reports.pictures import paint_truth
+from changewise.reports.pictures import TRUE_CHANGE, paint_truth
 from changewise.reports.synthesis import write_synthesis_report
 from changewise.tools.synthesis.generator import Generator
 from changewise.tools.synthesis.knowledge import Donor
@@ -42,8 +41,7 @@ def write_sheet(
 
 def _made_card(pair: Pair, line: Line, material: Material) -> Card:
     assert pair.mask is not None
-    own = replace(material.decoder, bands=None, nodata=None)
-    before, after = (own.read_image(path, None, None) for path in (pair.before, pair.after))
+    before, after = map(material.read_synthetic, (pair.before, pair.after))
     texts = [pair.captions[0].text, *(f"{q.text} {q.answer}" for q in pair.questions[-1:])]
     texts += _classes({kind: n / material.side**2 for kind, n in line["pixels"] if kind}, material)
     texts.append(f"Ground of {line['background']['pair']}, look of {line['exemplar']['pair']}.")
@@ -60,7 +58,7 @@ def _card(donor: Donor, material: Material) -> Card:
 
 
 def _classes(shares: Mapping[int, float], material: Material) -> list[str]:
-    """The largest kinds of change, which a black and white mask does not show."""
+    """The largest kinds of change, which the mask does not show."""
     largest = sorted(shares, key=lambda kind: -shares[kind])[:_KINDS]
     named = ", ".join(f"{material.name_of(kind)} {_percent(shares[kind])}" for kind in largest)
     return [f"Largest classes: {named}."] if material.legend and largest else []
@@ -71,4 +69,5 @@ def _percent(share: float) -> str:
 
 
 def _panels(before: np.ndarray, after: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
-    return {"before": for_display(before), "after": for_display(after), "mask": paint_truth(mask)}
+    dates = {"before": for_display(before), "after": for_display(after)}
+    return dates | {"mask": paint_truth(mask, TRUE_CHANGE)}

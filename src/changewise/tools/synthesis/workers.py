@@ -5,13 +5,13 @@ import os
 import signal
 import sys
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
 import cv2
 
 from changewise.errors import ChangewiseError
+from changewise.tools.parallel import lazy_map
 from changewise.tools.synthesis.generator import Generator
 from changewise.tools.synthesis.plan import Plan
 from changewise.tools.synthesis.store import Line, Store
@@ -39,13 +39,8 @@ def make_pairs(
     # The chat client has threads, which a fork would leave half-copied.
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(workers, context, _start, (generator, store))
-    waiting: deque[Future[Line]] = deque()
     try:
-        for plan in plans:
-            waiting.append(pool.submit(_make, plan))
-            if len(waiting) >= _AHEAD * workers:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+        yield from lazy_map(pool, _make, plans, _AHEAD * workers)
     except BrokenExecutor as error:
         raise ChangewiseError(
             "A worker was killed, perhaps for lack of memory. The same command continues; "

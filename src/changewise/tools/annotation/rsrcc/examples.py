@@ -12,6 +12,7 @@ import PIL.Image
 from changewise.data_modules.annotations import Fields, documents
 from changewise.data_modules.manifests.paths import Locator
 from changewise.errors import ChangewiseError
+from changewise.tools.chat import Image
 
 HIGHEST = 5
 _COLUMNS = ("before", "after", "statement", "score")
@@ -34,10 +35,10 @@ class Example:
         return [*hashes, self.statement, self.score]
 
 
-def side_by_side(crops: Sequence[np.ndarray]) -> np.ndarray:
+def side_by_side(crops: Sequence[np.ndarray]) -> Image:
     """Both dates in one picture, which halves the images of a call."""
     left, right = (cv2.resize(c, (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC) for c in crops)
-    return np.hstack([left, np.full((_SIDE, _GAP, 3), 255, np.uint8), right])
+    return Image.from_array(np.hstack([left, np.full((_SIDE, _GAP, 3), 255, np.uint8), right]))
 
 
 def read_examples(path: Path) -> list[Example]:

@@ -10,20 +10,17 @@ import numpy as np
 
 from changewise.language import claims
 from changewise.language.phrases import place_phrase
-from changewise.tools.annotation.calls import Call, Speakers
+from changewise.tools.annotation.calls import Call, Exchange, Models, with_exchange
 from changewise.tools.annotation.checks import vet
-from changewise.tools.annotation.forms import Exchange
 from changewise.tools.annotation.prompts import Prompts
-from changewise.tools.annotation.rsrcc import judging
-from changewise.tools.annotation.rsrcc.candidates import candidates, named_in, negatives
+from changewise.tools.annotation.rsrcc import best_of_n
 from changewise.tools.annotation.rsrcc.examples import HIGHEST, Example, side_by_side
 from changewise.tools.annotation.rsrcc.questions import closed_questions, statement
-from changewise.tools.annotation.rsrcc.regions import Event, Region, crop
+from changewise.tools.annotation.rsrcc.regions import Region, candidates, crop, negatives
 from changewise.tools.annotation.rsrcc.screening import Screener, Screening
 from changewise.tools.annotation.rules import rule_captions
-from changewise.tools.annotation.texts import Finding, Outcome, Text
+from changewise.tools.annotation.texts import Event, Finding, Outcome, Text
 from changewise.tools.annotation.views import View
-from changewise.tools.chat import Image, Request
 
 #: A model sees this much around a region, and the judge this many examples.
 _CONTEXT, _SHOWN = 0.5, 3
@@ -42,14 +39,15 @@ class Rsrcc:
     ) -> None:
         self._prompts, self._subject, self._training = prompts, subject, training
         self._screener = Screener(screener, prompts)
-        self._thing = named_in(subject, prompts.classes)
+        self._thing = self._screener.class_in(subject)
         self._usual_thing = self._thing or next(iter(prompts.classes))
         self._examples, self._vectors = examples, np.empty(0)
         self._lock = threading.Lock()
 
-    def annotate(self, view: View, speakers: Speakers) -> Outcome:
+    def annotate(self, view: View, models: Models) -> Outcome:
+        """Its result depends on the view and the replies alone."""
         found = [
-            self._examine(view, region, f"{view.id}/region_{number}", speakers)
+            self._examine(view, region, f"{view.id}/region_{number}", models)
             for number, region in enumerate(candidates(view, self._thing), start=1)
         ]
         changes = [finding for finding in found if finding.passed]
@@ -62,29 +60,27 @@ class Rsrcc:
             # An unchanged cell is asked what was asked of a change, and so gives nothing away.
             asked: Event = (change.event if change else None) or "appeared"
             if change:
-                texts += self._questions(view, change, asked, speakers)
+                texts += self._questions(view, change, asked, models)
             if cell:
                 thing = (change.thing if change else None) or self._usual_thing
                 found.append(still := self._confirm(view, cell, f"{view.id}/still_{number}", thing))
-                texts += self._questions(view, still, asked, speakers) if still.passed else []
+                texts += self._questions(view, still, asked, models) if still.passed else []
         return Outcome(texts=texts, regions=found)
 
-    def plan(self, view: View) -> list[Call]:
+    def plan(self, view: View) -> Iterator[Call[Any]]:
+        """The most calls that `annotate` could make."""
         regions = [region for region in candidates(view, self._thing) if not region.fault]
-        readings = [judging.Reading(event="altered", evidence="word " * 15)] * judging.READINGS
-        calls, thing = [], self._usual_thing
+        readings = [best_of_n.Reading(event="altered", evidence="word " * 15)] * best_of_n.READINGS
+        thing = self._usual_thing
         for region in regions:
             crops = _crops(view, region)
             examples = [Example(crops, statement(thing, "altered"), HIGHEST)] * _SHOWN
-            proposing = judging.proposing(self._prompts, thing, crops)[0]
-            marking = judging.marking(self._prompts, thing, crops, readings, examples)[0]
-            calls += [Call("writer", proposing, 110), Call("judge", marking, 25)]
+            yield best_of_n.readings_call(self._prompts, thing, crops)
+            yield best_of_n.marks_call(self._prompts, thing, crops, readings, examples)
         for region in (*regions, *negatives(view, len(regions) if view.facts.changed else 1)):
-            finding = _finding(view, region, "").model_copy(update={"thing": thing})
-            calls.append(Call("writer", self._asking(view, finding, "altered")[0], 50))
-        return calls
+            yield self._question_call(view, region, thing, "altered")
 
-    def _examine(self, view: View, region: Region, name: str, speakers: Speakers) -> Finding:
+    def _examine(self, view: View, region: Region, name: str, models: Models) -> Finding:
         finding = _finding(view, region, name).after("filters", region.fault)
         if region.fault:
             return finding
@@ -95,7 +91,7 @@ class Rsrcc:
         if seen.fault:
             return finding
         examples = self._nearest(seen.vectors, view.id)
-        return judging.best_of_n(finding, _crops(view, region), examples, self._prompts, speakers)
+        return best_of_n.settle(finding, _crops(view, region), examples, self._prompts, models)
 
     def _confirm(self, view: View, cell: Region, name: str, thing: str) -> Finding:
         """Labels miss changes, so a cell that clearly looks changed is no negative."""
@@ -135,31 +131,24 @@ class Rsrcc:
                         yield Example(_crops(view, cell), said, 1, view.id)
                     break
 
-    def _questions(
-        self, view: View, finding: Finding, asked: Event, speakers: Speakers
-    ) -> list[Text]:
-        assert finding.event
-        blank = Text(id="", pair=view.id, text="", region=finding.id, box=finding.box)
-        source = blank.model_copy(update={"model": finding.judge or finding.screener})
-        request, version = self._asking(view, finding, finding.event)
-        reply = speakers.writer.ask(request)
-        own = {"id": f"{finding.id}/open", "kind": "description"}
-        own |= {"model": speakers.writer.name, "prompt": version}
-        if reply.value is None:
-            written = blank.after("reply", "unreadable reply", detail=reply.text, answer="", **own)
-        else:
-            written = blank.after(
-                "reply", text=reply.value.question, answer=reply.value.answer, **own
-            )
-            written = _fitted(next(vet([written], None, "")), finding)
-        return [*closed_questions(finding, asked, source), written]
-
-    def _asking(self, view: View, finding: Finding, event: Event) -> tuple[Request[Exchange], str]:
+    def _questions(self, view: View, finding: Finding, asked: Event, models: Models) -> list[Text]:
         assert finding.thing
-        values = {"thing": finding.thing, "event": event, "place": finding.place}
-        prompt = self._prompts.render("region", finding=statement(finding.thing, event), **values)
-        picture = Image.from_array(side_by_side(_crops(view, finding)))
-        return prompt.asking([picture], Exchange, creative=True), prompt.version
+        assert finding.event
+        blank = Text(
+            id=f"{finding.id}/open", pair=view.id, text="", region=finding.id, box=finding.box
+        )
+        said, source = models.ask(self._question_call(view, finding, finding.thing, finding.event))
+        written = with_exchange(blank, "description", said, source)
+        if said:
+            written = _with_place(next(vet([written], None, "")), finding)
+        return [*closed_questions(finding, asked, blank), written]
+
+    def _question_call(
+        self, view: View, region: Region | Finding, thing: str, event: Event
+    ) -> Call[Exchange]:
+        values = {"thing": thing, "event": event, "place": region.place}
+        prompt = self._prompts.render("region", finding=statement(thing, event), **values)
+        return Call("writer", prompt, [side_by_side(_crops(view, region))], Exchange, 50)
 
 
 def _finding(view: View, region: Region, name: str) -> Finding:
@@ -173,7 +162,7 @@ def _crops(view: View, region: Region | Finding) -> tuple[np.ndarray, np.ndarray
     return crop(view.before, region.box, margin), crop(view.after, region.box, margin)
 
 
-def _fitted(text: Text, finding: Finding) -> Text:
+def _with_place(text: Text, finding: Finding) -> Text:
     """A model in training sees no crop, so an open question must name its region's place."""
     if not text.passed:
         return text

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from random import Random
 
 import cv2
 import numpy as np
 
 from changewise.language.facts import PLACES, mask_facts
 from changewise.records import IGNORE, Window
+from changewise.tools.annotation.texts import Event
+from changewise.tools.annotation.views import View
 
-Event = Literal["appeared", "disappeared", "altered", "unchanged"]
-
+MOST_REGIONS = 3
 #: A region needs this share of the image, which is the paper's 500 px at 512 x 512 ...
 _OF_IMAGE = 0.0019
 #: ... and this share of the median region, so that the limit follows the objects' size.
@@ -37,11 +38,36 @@ class Region:
     fault: str | None = None
 
 
-def changed_regions(
-    mask: np.ndarray, thing: str | None = None, event: Event | None = None
-) -> list[Region]:
+def candidates(view: View, thing: str | None) -> list[Region]:
+    """Largest first. `thing` is what changes in labels that do not name it."""
+    if view.maps is None or view.maps.shape[-1] == 1:
+        regions = changed_regions(view.mask == 1, thing)
+    else:
+        names = [name.lower().replace("_", " ") for name in view.names]
+        regions = cover_regions(view.maps, names if len(names) > 2 else [None, thing])
+    return list(_one_a_cell(regions))
+
+
+def _one_a_cell(regions: Sequence[Region]) -> Iterator[Region]:
+    """A question names its region by a cell, so the cell must have one answer for the object."""
+    sound, taken = [region for region in regions if not region.fault], set[object]()
+    for region in regions:
+        key = region.place, region.thing
+        faults = {
+            "gained and lost in one cell": any(
+                (other.place, other.thing) == key and other.event != region.event for other in sound
+            ),
+            "not the largest in its cell": key in taken,
+            f"not among the largest {MOST_REGIONS}": len(taken) == MOST_REGIONS,
+        }
+        if not (fault := region.fault or next((f for f, found in faults.items() if found), None)):
+            taken.add(key)
+        yield replace(region, fault=fault)
+
+
+def changed_regions(mask: np.ndarray, thing: str | None = None) -> list[Region]:
     """The components of a boolean (H, W) mask, largest first."""
-    return [replace(region, thing=thing, event=event) for region, _ in _components(mask)]
+    return [replace(region, thing=thing) for region, _ in _components(mask)]
 
 
 def cover_regions(maps: np.ndarray, things: Sequence[str | None]) -> list[Region]:
@@ -61,17 +87,17 @@ def cover_regions(maps: np.ndarray, things: Sequence[str | None]) -> list[Region
     return sorted(regions, key=lambda region: -region.area)
 
 
-def unchanged_cells(touched: np.ndarray) -> list[Region]:
-    """The cells of the 3 x 3 grid that a boolean (H, W) mask leaves empty."""
-    rows, columns = ([side * i // 3 for i in range(4)] for side in touched.shape)
+def negatives(view: View, count: int) -> list[Region]:
+    """A fixed sample of the cells of the 3 x 3 grid in which every pixel is unchanged."""
+    rows, columns = ([side * i // 3 for i in range(4)] for side in view.mask.shape)
     cells = []
     for index, place in enumerate(PLACES):
         row, column = divmod(index, 3)
         top, left = rows[row], columns[column]
         box = Window(top, left, rows[row + 1] - top, columns[column + 1] - left)
-        if not crop(touched, box).any():
+        if not crop(view.mask, box).any():
             cells.append(Region(box, 0, place, event="unchanged"))
-    return cells
+    return Random(view.id).sample(cells, min(count, len(cells)))
 
 
 def crop(image: np.ndarray, box: Window, margin: float = 0) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Asking an image-text model whether a region shows its object on one date and not the other."""
 
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,8 @@ import numpy as np
 from changewise.errors import ChangewiseError
 from changewise.records import Window
 from changewise.tools.annotation.prompts import CLASSES, Prompts
-from changewise.tools.annotation.rsrcc.regions import Event, crop
+from changewise.tools.annotation.rsrcc.regions import crop
+from changewise.tools.annotation.texts import Event
 
 if TYPE_CHECKING:
     from changewise.models.image_text import Encoder
@@ -63,6 +65,16 @@ class Screener:
         self._loaded: Encoder | None = None
         self._texts: dict[str, np.ndarray] = {}
         self._lock = threading.RLock()
+
+    def class_in(self, subject: str) -> str | None:
+        """The class of which a subject such as "building change" speaks."""
+        found = [
+            (len(word), name)
+            for name, words in self._classes.items()
+            for word in words
+            if re.search(rf"\b{re.escape(word)}(?:s|ing)?\b", subject.lower())
+        ]
+        return max(found)[1] if found else None
 
     def embed(self, crops: Sequence[np.ndarray]) -> np.ndarray:
         return self._encoder().images(crops)
