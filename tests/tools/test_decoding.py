@@ -58,6 +58,18 @@ def test_a_frame_leaves_the_model_only_its_gap(model):
     assert not sheet.other.text.startswith("Où")
 
 
+def test_a_model_that_would_end_its_turn_ends_its_text(model):
+    class Remark(Structured):
+        text: str
+
+    def prefer_the_end(_module, _inputs, logits):
+        logits[..., 0], logits[..., -1] = 50, 100  # Its second choice is "!", for ever.
+
+    with ChatClient(ChatConfig(model, max_tokens=20)) as client:
+        client._backend._decoder.model.lm_head.register_forward_hook(prefer_the_end)
+        assert client.ask(Request(("Hi",), Remark)).status == "ok"
+
+
 def test_without_the_extra_the_remedy_is_named(model, monkeypatch):
     monkeypatch.setattr("changewise.errors.find_spec", lambda _: None)
     with pytest.raises(ChangewiseError, match=r"llguidance.*\[local-chat\]"):

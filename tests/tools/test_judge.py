@@ -139,11 +139,11 @@ def test_scores_any_models_files(judge, tmp_path):
 
 
 def test_the_column_of_the_predictions_can_be_named(judge, tmp_path):
-    rows = [{"id": "a", "caption": "a lake appears", "prediction": "a road appears"}]
+    rows = [{"id": "a", "hypothesis": "a lake appears", "prediction": "a road appears"}]
     (tmp_path / "said.json").write_text(json.dumps(rows))
     (tmp_path / "truth.json").write_text(json.dumps({"a": ["a road appears"]}))
     assert "--column" in judge("said.json", "truth.json", status=2)
-    for column, mark in (("caption", 2), ("prediction", 10)):
+    for column, mark in (("hypothesis", 2), ("prediction", 10)):
         result = judge("said.json", "truth.json", "--column", column)
         assert result["metrics"]["judge/overall"] == mark
 

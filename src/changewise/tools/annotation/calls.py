@@ -73,7 +73,8 @@ class Call(Generic[S]):
     @property
     def request(self) -> Request[S]:
         """The images come first, where a server can cache them across a pair's calls."""
-        parts, temperature = (*self.images, self.prompt.text), 0.7 if self.role == "writer" else 0
+        parts: tuple[str | Image, ...] = (*self.images, self.prompt.text)
+        temperature = 0.7 if self.role == "writer" else 0
         return Request(parts, self.form, temperature, frames=self.prompt.frames)
 
 

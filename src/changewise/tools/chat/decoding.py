@@ -53,6 +53,8 @@ class ConstrainedDecoder:
         self._processor = reader.from_pretrained(folder, **LOCAL_ONLY)
         tokenizer = self._processor.tokenizer if self._sees else self._processor
         self._vocabulary = llguidance.hf.from_tokenizer(tokenizer)
+        spellings = (self._vocabulary.decode_bytes([n]) for n in range(self._vocabulary.vocab_size))
+        self._quotes = np.flatnonzero([b'"' in token and b"\\" not in token for token in spellings])
         kind = "AutoModelForImageTextToText" if self._sees else "AutoModelForCausalLM"
         device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
         model = getattr(transformers, kind).from_pretrained(folder, dtype=dtype, **_LOADING)
@@ -77,9 +79,22 @@ class ConstrainedDecoder:
             if unread:
                 inputs = {"input_ids": torch.tensor([unread]), "cache": output.cache}
                 output = self._forward(inputs, len(prompt) + len(reply))
-            chosen = [_sample(output.logits[0, -1], matcher, request.temperature, random)]
+            logits = self._constrain(output.logits[0, -1].float().cpu(), matcher)
+            chosen = [_sample(logits, request.temperature, random)]
             matcher.consume_tokens(chosen)
         raise CutOff
+
+    def _constrain(self, logits: torch.Tensor, matcher: LLMatcher) -> torch.Tensor:
+        mask = np.frombuffer(matcher.compute_logit_bias(), np.uint8)
+        allowed = np.flatnonzero(mask[: len(logits)])
+        # A small model ends a text with a line break or its end token. Merely refused those, it
+        # would ramble on, so it gets only the tokens that close the string.
+        closing = np.intersect1d(allowed, self._quotes)
+        if len(closing) and int(logits.argmax()) not in allowed:
+            allowed = closing
+        constrained = torch.full_like(logits, -torch.inf)
+        constrained[allowed] = logits[allowed]
+        return constrained
 
     def read_prompt(self, request: Request[Any]) -> tuple[list[int], Any]:
         """Its tokens, and the model's output after them."""
@@ -128,16 +143,10 @@ class ConstrainedDecoder:
         return self.model(**inputs | moved, use_cache=True, **self._options)
 
 
-def _sample(
-    logits: torch.Tensor, matcher: LLMatcher, temperature: float, random: torch.Generator
-) -> int:
-    """One of the tokens that the matcher allows."""
-    allowed = np.flatnonzero(np.frombuffer(matcher.compute_logit_bias(), np.uint8)[: len(logits)])
-    scores = logits.float().cpu()[allowed]
+def _sample(logits: torch.Tensor, temperature: float, random: torch.Generator) -> int:
     if not temperature:
-        return int(allowed[int(scores.argmax())])
-    chances = (scores / temperature).softmax(-1)
-    return int(allowed[int(torch.multinomial(chances, 1, generator=random))])
+        return int(logits.argmax())
+    return int(torch.multinomial((logits / temperature).softmax(-1), 1, generator=random))
 
 
 def reply_grammar(request: Request[Any]) -> str:
