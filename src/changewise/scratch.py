@@ -44,6 +44,18 @@ def remove_scratch(folder: Path) -> None:
     _claims.pop(folder, None)
 
 
+class Drafts:
+    """A scratch folder for files that wait to be saved. It goes when this object does."""
+
+    def __init__(self) -> None:
+        self.folder = make_scratch()
+        weakref.finalize(self, remove_scratch, self.folder)
+
+    def path(self, name: str) -> Path:
+        """Should the process be killed, this name misleads no one."""
+        return self.folder / f"{name}.partial"
+
+
 def _remove_abandoned(parent: Path) -> None:
     for folder in parent.glob(f"changewise-{'[0-9a-f]' * 32}.*.partial"):
         lock = FileLock(parent / f"{folder.name.partition('.')[0]}.lock")

@@ -17,6 +17,7 @@ from changewise.models.text.vocabulary import Vocabulary
 
 TEXT = ["Where is the change? In the upper left.", "A road was built. Yes, no, top, bottom."] * 2
 SHORT = ("model.caption.max_tokens=5", "model.qa.max_tokens=5")
+CONTEXT = "model.qa.context=Look."
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +26,8 @@ def store(configure, tmp_path_factory):
 
     @cache
     def store(*overrides, legend=None, bands=3, resolution=10):
-        config = configure(*(overrides or ("model=tiny", *SHORT)), "data=generated", "data.crop=64")
+        overrides = overrides or ("model=tiny", *SHORT, CONTEXT)
+        config = configure(*overrides, "data=generated", "data.crop=64")
         vocabulary = Vocabulary.learn(TEXT, 300) if config.model.needs_vocabulary else None
         normalisation = Normalisation(mean=[0.5] * bands, std=[0.25] * bands)
         imagery = Imagery(side=32, resolution=resolution)
@@ -74,7 +76,7 @@ def by_pixel(store):
                 outputs.class_logits = torch.stack([0.5 - green, green - 0.5], 1).nan_to_num(0)
             return outputs, None
 
-        model._engine.network.encode = encode
+        model.network.encode = encode
         return model
 
     return by_pixel

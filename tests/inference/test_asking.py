@@ -53,12 +53,12 @@ def flood(folder, painted):
     mask = np.zeros((90, 120), bool)
     mask[:30, :30] = mask[70:80, 90:110] = mask[40:42, 100:102] = True
     model = changewise.load(folder, "cpu", "fp32")
-    encode = model._engine.network.encode
+    encode = model.network.encode
 
     def by_pixel(before, after, for_text):
         return Outputs(20 * ((after - before)[:, 0] - 0.2)), encode(before, after, for_text)[1]
 
-    model._engine.network.encode = by_pixel
+    model.network.encode = by_pixel
     return model.predict(*painted(mask))
 
 
@@ -77,6 +77,16 @@ def test_areas_shares_and_counts_agree_with_the_mask(flood):
     assert corner["window"] == {"top": 60, "left": 0, "height": 30, "width": 40}
     assert (written["measured"], written["window"]["width"]) == (False, 32)
     assert (whole["measured"], whole["window"]["width"]) == (True, 120)
+
+
+def test_whether_there_is_change_agrees_with_the_mask(flood):
+    assert flood.ask("Is there any change?").startswith("Yes. 0.11 km²")
+    assert flood.ask("Has anything changed in the right half?").startswith("Yes. 20,4")
+    assert flood.ask("Was there a change in the bottom left?").startswith("No. No change")
+    assert flood.ask("Is there any change between the two images?").startswith("Yes. 0.11")
+    flood.ask(["Is there a large change?", "Is there a road?"])
+    flood.ask(["Is there any change in the forest?", "Is there any change in the corner?"])
+    assert [x["measured"] for x in flood.to_dict()["answers"]] == [True] * 4 + [False] * 4
 
 
 def on_axes(texts):

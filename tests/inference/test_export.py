@@ -26,7 +26,7 @@ def on_bases(store, pretrained, tmp_path):
 def test_peft_loads_the_adapters(cli, on_bases, tmp_path):
     folder, bases = on_bases
     cli("export", folder, "--out", tmp_path, "--format", "peft")
-    ours = changewise.load(folder, "cpu", "fp32")._engine.network
+    ours = changewise.load(folder, "cpu", "fp32").network
     ids, images = torch.arange(12)[None], torch.rand(1, 3, 28, 28)
     llm = AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapters/qa", dtype=torch.float32)
     torch.testing.assert_close(llm(ids).logits, ours.qa_head.network(ids).logits)

@@ -113,6 +113,13 @@ def test_the_summary_is_worked_out_from_the_mask(plain, painted, tmp_path):
     )
 
 
+def test_a_region_is_placed_where_it_has_pixels(plain, painted):
+    mask = np.zeros((300, 90), bool)
+    mask[:, :5] = mask[-10:] = True
+    result = plain.predict(*painted(mask))
+    assert result.summary.endswith("at the bottom left.")
+
+
 def test_a_second_date_in_another_projection_is_resampled_onto_the_overlap(plain, geotiff):
     before, after = np.full((80, 80, 3), 100, np.uint8), np.full((80, 80, 3), 100, np.uint8)
     after[20:50, 10:30] = 200
@@ -154,6 +161,9 @@ def test_pairs_that_cannot_be_compared_are_refused(plain, geotiff, noise):
     here = geotiff("here.tif", before)
     with pytest.raises(ChangewiseError, match="do not overlap"):
         plain.predict(here, geotiff("far.tif", after, at=(600_000, 5e6)))
+    for crs, at in [("EPSG:32703", (500_000, 5e6)), ("EPSG:4326", (-75, 0)), ("EPSG:3031", (0, 0))]:
+        with pytest.raises(ChangewiseError, match="do not overlap"):
+            plain.predict(here, geotiff("far.tif", after, crs, at, 1e-4 if "4326" in crs else 10))
     with pytest.raises(ChangewiseError, match="anywhere that both have data"):
         plain.predict(here, geotiff("empty.tif", 0 * after, nodata=0))
     with pytest.raises(ChangewiseError, match=r"two\.tif has 2 bands"):

@@ -1,3 +1,4 @@
+import copy
 import gc
 import inspect
 import json
@@ -25,13 +26,13 @@ ASKED = ["Where is the change?", "Was a road built?"]
 @pytest.fixture
 def encodings(model, monkeypatch):
     """The size of each pair that the model encodes."""
-    sizes, encode = [], model._engine.network.encode
+    sizes, encode = [], model.network.encode
 
     def counted(before, after, for_text):
         sizes.append(tuple(before.shape[-2:]))
         return encode(before, after, for_text)
 
-    monkeypatch.setattr(model._engine.network, "encode", counted)
+    monkeypatch.setattr(model.network, "encode", counted)
     return sizes
 
 
@@ -144,8 +145,8 @@ def test_a_caption_goes_to_one_region_and_says_what_it_is_about(model, geotiff, 
         ({"after": "nowhere.tif"}, r"nowhere\.tif does not exist"),
         ({"questions": [" "]}, "question is empty"),
         ({"threshold": 1}, "between 0 and 1"),
-        ({"threshold": "high"}, "Give numbers"),
-        ({"tile": 64.5}, "whole numbers"),
+        ({"threshold": "high"}, "Give a number"),
+        ({"tile": 64.5}, "a whole number"),
         ({"tile": 10_000}, "2,048"),
         ({"bands": [1, 2]}, "takes 3 bands"),
         ({"bands": [1, 2, 4]}, "^`before` has 3 bands"),
@@ -176,7 +177,7 @@ def test_text_on_a_large_scene_is_about_the_window_that_it_names(model, noise, e
     assert result.window == result.regions[0].caption_window
     assert result.mask[part].any()
     assert encodings.count((32, 32)) == sum(r.caption is not None for r in result.regions)
-    network = model._engine.network
+    network = model.network
     dates = (torch.from_numpy(x[part] / np.float32(255)).permute(2, 0, 1) for x in (before, after))
     with torch.no_grad():
         outputs, visual = network.encode(*(date[None] for date in dates), True)
@@ -207,6 +208,45 @@ def test_a_context_stands_where_training_puts_it(model, store, noise):
     usual, prompted = (model.predict(*dates, ASKED, context=x).answers for x in (None, context))
     assert usual != prompted == trained.predict(*dates, ASKED).answers
     assert model.predict(*dates, ASKED).answers == usual
+
+
+def test_a_context_that_would_be_ignored_is_refused(cli, store, folder, model, painted, tmp_path):
+    dates = painted(np.zeros((32, 32), bool))
+    with pytest.raises(ChangewiseError, match="trained without one"):
+        changewise.load(store("model=tiny")).predict(*dates, ASKED, context="Only roads matter.")
+    unasked = cli("predict", folder, *dates, "--out", tmp_path, "--context", "Roads.", status=2)
+    assert "--context goes with --ask" in unasked
+    result = model.predict(*dates, context="Roads.")
+    assert result.ask("How much has changed?").endswith("whatever the context.")
+
+
+def test_a_question_past_training_s_limit_is_read_whole(store, noise):
+    short = "model=tiny", "model.caption.max_tokens=5", "model.qa.max_tokens=5"
+    limited, free = (
+        changewise.load(store(*short, f"model.qa.max_question_tokens={limit}"), "cpu", "fp32")
+        for limit in (1, "null")
+    )
+    dates = noise(32, 32)
+    assert limited.predict(*dates, ASKED).answers == free.predict(*dates, ASKED).answers
+
+
+@pytest.mark.parametrize("precision", ["auto", "bf16", "fp32"])
+def test_the_network_takes_plain_float32_batches(store, pretrained, noise, precision):
+    folder = store("model=tiny", "model.caption.max_tokens=4", *pretrained)
+    model, dates = changewise.load(folder, "cpu", precision), noise(32, 32)
+    assert isinstance(model.network, torch.nn.Module)
+    assert not model.network.training
+    if precision == "bf16":
+        assert any(weight.dtype == torch.bfloat16 for weight in model.network.parameters())
+    before, after = torch.from_numpy(dates / np.float32(255)).permute(0, 3, 1, 2)[:, None]
+    with torch.no_grad():
+        logits = model.network(before, after).mask_logits
+    expected = model.predict(*dates, probabilities=True).probability
+    assert logits.shape == (1, 32, 32)
+    np.testing.assert_allclose(logits[0].sigmoid().numpy(), expected, atol=1e-6)
+    other = copy.deepcopy(model.network)
+    other.mask_head.classify.bias.data += 1
+    assert (other(before, after).mask_logits > logits).all()
 
 
 @pytest.mark.parametrize(
@@ -289,7 +329,7 @@ def test_a_model_takes_its_threshold_beams_and_true_range_along(cli, quick, nois
     cli("export", tmp_path / "run", "--out", tmp_path, "--format", "bundle")
     model = changewise.load(tmp_path / "model")
     result = model.predict(*noise(32, 32))
-    assert (result.to_dict()["threshold"], result._viewer.beams) == (tuned, 2)
+    assert (result.to_dict()["threshold"], model._engine.stored.decoding.beams) == (tuned, 2)
     card = (tmp_path / "model" / "README.md").read_text()
     assert f"| Value range | 0 to 255 |\n| Threshold | {tuned:g} |" in card
     last = changewise.load(tmp_path / "run" / "checkpoints" / "last.ckpt")._engine.stored.decoding

@@ -275,6 +275,7 @@ def test_a_refusal_stays_in_view_beside_the_options_that_answer_it(
     visitor.reads(str(refusal.value).replace(f"{tmp_path}/", "").partition(" (")[0])
     expect(tab.get_by_label("--bands")).to_be_in_viewport()
     expect(tab.locator(".refusal")).to_be_in_viewport(ratio=1)
+    expect(tab.get_by_text("--keep-resolution")).to_be_in_viewport(ratio=1)
     for flag, text in {
         "--bands": "2 1 1",
         "--value-range": "0, 2550",
@@ -294,7 +295,7 @@ def test_a_refusal_stays_in_view_beside_the_options_that_answer_it(
 
 def test_every_reading_option_is_a_flag_that_fills_its_field(cli, folder, monkeypatch):
     gradio = pytest.importorskip("gradio")
-    from changewise.inference.form import FIELDS
+    from changewise.inference.page import FIELDS
 
     found = {}
 

@@ -9,7 +9,9 @@ import pytest
 import rasterio
 from PIL import Image
 
-from changewise.inference import inputs, saving, viewer
+from changewise.inference.loaded import LoadedModel
+from changewise.inference.outputs import saving
+from changewise.inference.reading.pairs import list_pairs
 
 
 @pytest.fixture
@@ -64,10 +66,8 @@ def test_a_png_is_0_and_255_and_its_changed_share_is_printed(cli, folder, dates,
 
 def test_a_prompt_takes_questions_and_survives_bad_ones(cli, folder, dates, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("Where?\n999: What?\n1: Why?\n"))
-    answer = viewer.Viewer.answer
-    monkeypatch.setattr(
-        viewer.Viewer, "answer", lambda *x: [f"\x1b[2Jsaid {a}" for a in answer(*x)]
-    )
+    answer = LoadedModel.answer
+    monkeypatch.setattr(LoadedModel, "answer", lambda *x: [f"\x1b[2Jsaid {a}" for a in answer(*x)])
     printed = cli("predict", folder, *dates, "--out", tmp_path / "out", "--interactive")
     assert printed.count("(about the whole pair)") == printed.count("said ") == 2
     assert "\x1b" not in printed
@@ -100,7 +100,7 @@ def test_a_pair_that_fails_has_its_earlier_result_set_aside(cli, folder, dates, 
     command = "predict", folder, *(p.parent for p in dates), "--out", tmp_path / "out"
     cli(*command)
     with pytest.MonkeyPatch.context() as patch:
-        where = (viewer.Viewer, "look") if failing == "predicting" else (saving.shutil, "copyfile")
+        where = (LoadedModel, "encode") if failing == "predicting" else (saving.shutil, "copyfile")
         patch.setattr(*where, fail)
         assert "1 of 1 pairs" in cli(*command, status=2)
     assert names_in(tmp_path / "out" / "x") == ["mask.png.stale", "result.json.stale"]
@@ -130,7 +130,7 @@ def test_a_manifest_needs_both_dates_and_no_labels_or_ids(cli, folder, dates, tm
         (tmp_path / site).mkdir()
         rows.append(",".join([*(str(shutil.copy(date, tmp_path / site)) for date in dates), mask]))
     manifest.write_text("\n".join(rows))
-    assert list(inputs.list_pairs(manifest, None)) == ["north", "south"]
+    assert list(list_pairs(manifest, None)) == ["north", "south"]
     manifest.write_text("\n".join([*rows, "alone.png,,"]))
     assert "after image for alone.png" in cli(
         "predict", folder, manifest, "--out", tmp_path, status=2
@@ -174,7 +174,7 @@ def test_an_interrupted_run_leaves_nothing_that_looks_complete(cli, folder, date
     command = "predict", folder, *dates, "--out", tmp_path / "out"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            *((viewer.Viewer, "look") if stage == "predicting" else (saving.shutil, "copyfile")),
+            *((LoadedModel, "encode") if stage == "predicting" else (saving.shutil, "copyfile")),
             interrupt,
         )
         cli(*command, status=130)

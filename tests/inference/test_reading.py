@@ -162,6 +162,16 @@ def test_an_array_of_reflectance_is_not_taken_for_a_picture(plain, noise):
     assert is_right(plain, *DATES / 255)
 
 
+def test_whole_numbers_of_0_and_1_are_not_taken_for_black_and_white(plain):
+    assert "range 0 to 255, `after`" in refusal(plain, BEFORE, np.ones(BEFORE.shape, int))
+
+
+def test_brightness_is_checked_where_few_rows_have_data(by_pixel, files):
+    model, values = by_pixel(None, "data.value_range=[0,3060]"), np.full((2, 5000, 4, 3), np.nan)
+    values[:, -9:] = 0.12
+    assert "times as bright" in refusal(model, *files(values))
+
+
 def test_a_range_leaves_an_8_bit_date_beside_a_wide_one_alone(plain, files):
     assert is_right(plain, *files([BEFORE, WIDE[1]]), value_range=(0, 3060))
 

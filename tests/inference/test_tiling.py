@@ -12,7 +12,8 @@ from changewise.data_modules.mixture import load_mixture
 from changewise.data_modules.sampling.augment import Sample
 from changewise.data_modules.sampling.batches import Batch
 from changewise.evaluation.predict import Predictor
-from changewise.inference import rasters, scene
+from changewise.inference import rasters
+from changewise.inference.reading import scene
 from changewise.metrics.masks import confusion
 from changewise.models.base import Outputs
 from changewise.records import Legend
@@ -79,7 +80,7 @@ def test_a_scene_is_read_and_written_a_few_rows_at_a_time(plain, painted, monkey
 def test_tiles_that_disagree_are_blended_without_a_step(plain, noise, monkeypatch):
     signs = iter(np.random.default_rng(0).choice([-1.0, 1.0], 100))
     monkeypatch.setattr(
-        plain._engine.network,
+        plain.network,
         "encode",
         lambda *_: (Outputs(torch.full((1, 128, 128), next(signs))), None),
     )
@@ -92,7 +93,7 @@ def test_a_pair_of_tile_size_gets_what_evaluate_scores(finished_run):
     model = changewise.load(finished_run, "cpu", "fp32")
     data = load_mixture(*parse_datasets(model._engine.stored.trained_on), model.tasks)
     tile = data.split("test")[0]
-    scorer = Predictor(model._engine.network, data.main.config, model._engine.hardware)
+    scorer = Predictor(model.network, data.main.config, model._engine.hardware)
     batch = Batch.of([Sample(tile.id, tile.read(), [], [])])
     chance = scorer.mask_logits(batch)[0].sigmoid()
     asked = [question.text for question in tile.questions]

@@ -15,7 +15,7 @@ def told(folder):
 
     def told(logits, *dates, **options):
         model, amounts = changewise.load(folder, "cpu", "fp32"), []
-        network = model._engine.network
+        network = model.network
         encode = network.encode
 
         def hear(visual):

@@ -42,10 +42,11 @@ def run(arguments: argparse.Namespace) -> None:
         refuse_flags(arguments, ["tile"], "--format onnx")
 
     from changewise.inference import export
-    from changewise.inference.engine import Engine, check_tile
+    from changewise.inference.loaded import LoadedModel
+    from changewise.inference.request import Request
 
-    check_tile(arguments.tile)
-    model = Engine(arguments.model, "cpu", "fp32")
+    tile = Request.parse(tile=arguments.tile).tile
+    model = LoadedModel(arguments.model, "cpu", "fp32")
     has = {"onnx": "mask" in model.network.tasks, "peft": bool(export.adapted_parts(model))}
     formats = _formats(arguments.format, has)
     paths = {name: arguments.out / export.NAMES[name] for name in formats}
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ChangewiseError(f"{taken[0]} exists. Remove it, or choose another --out.")
     if "onnx" in paths:
         require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
-        side = arguments.tile or model.trained_side
+        side = tile or model.trained_side
         log.info("Exporting the mask path for tiles of %d x %d px", side, side)
         gap = export.export_onnx(model, paths["onnx"], side)
         log.info("On a random pair, ONNX Runtime's probabilities are within %.1g of torch's.", gap)

@@ -10,17 +10,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from changewise.cli.command import Command, path
+from changewise.cli.command import Command, path, refuse_flags
 from changewise.cli.output import print_json, say
-from changewise.cli.reading import add_reading
-from changewise.cli.trained import add_hardware, add_model
+from changewise.cli.trained import add_hardware, add_model, add_reading
 from changewise.console import console, printable
 from changewise.errors import ChangewiseError
 from changewise.files import write_json
-from changewise.records import Pair, Window
+from changewise.records import Pair
 
 if TYPE_CHECKING:
-    from changewise.inference.engine import Engine, Request
+    from changewise.inference.engine import Engine
+    from changewise.inference.request import Request
     from changewise.inference.result import Result
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def register(commands: Command) -> None:
     add("--ask", action="append", default=[], metavar="QUESTION", help="may be repeated")
     add("--interactive", action="store_true", help="then take more questions at a prompt")
     add("--no-decline", action="store_true", help="also answer questions unlike any in training")
-    add("--context", metavar="TEXT", help="a prompt that says which changes matter")
+    add("--context", metavar="TEXT", help="in place of the model.qa.context of training")
     add("--plot", action="store_true", help="also write plot.png: both dates, mask and text")
     add("--probabilities", action="store_true", help="also write probability.tif")
     add("--threshold", type=float, metavar="P", help="the probability from which a pixel changed")
@@ -59,34 +59,28 @@ def run(arguments: argparse.Namespace) -> None:
     for given in filter(None, (before, after)):
         if not given.exists():
             raise ChangewiseError(f"{given} does not exist. Check the path.")
+    if not (arguments.ask or arguments.interactive):
+        refuse_flags(arguments, ["context"], "--ask or --interactive")
 
-    from changewise.inference.engine import Engine, Request
-    from changewise.inference.inputs import list_pairs
-    from changewise.inference.reading import Reading
-    from changewise.inference.saving import earlier_files
+    from changewise.inference.engine import Engine
+    from changewise.inference.outputs.saving import earlier_files
+    from changewise.inference.reading.pairs import list_pairs
+    from changewise.inference.request import Request
 
     pairs = list_pairs(before, after)
     if pairs and arguments.interactive:
         raise ChangewiseError("--interactive takes one pair. For several, use --ask.")
     for folder in [out / name for name in pairs] if pairs else [out]:
         earlier_files(folder, arguments.plot)
+    asked = {"questions": arguments.ask, "decline": not arguments.no_decline}
+    request = Request.parse(**vars(arguments), **asked)
     model = Engine(arguments.model, arguments.device, arguments.precision)
-    values = arguments.bands, arguments.value_range, arguments.nodata
-    request = Request(
-        arguments.ask,
-        arguments.context,
-        Reading(*values, keep_resolution=arguments.keep_resolution),
-        arguments.threshold,
-        arguments.tile,
-        arguments.probabilities,
-        not arguments.no_decline,
-    )
     model.check(request)
     if arguments.interactive and "qa" not in model.network.tasks:
         raise ChangewiseError("This model has no question-answering head. Leave out --interactive.")
     _require_writable(out)
     if pairs:
-        return _predict_all(model, pairs, request, out, arguments.plot, arguments.json)
+        return _predict_all(model, pairs, request, arguments)
     result = model.predict(Pair("", "", before, after), request)
     result.save(out, plot=arguments.plot)
     if not arguments.json:
@@ -105,33 +99,28 @@ def _require_writable(out: Path) -> None:
 
 
 def _predict_all(
-    model: "Engine",
-    pairs: dict[str, Pair],
-    request: "Request",
-    out: Path,
-    plot: bool,
-    as_json: bool,
+    model: "Engine", pairs: dict[str, Pair], request: "Request", arguments: argparse.Namespace
 ) -> None:
     """One bad pair does not stop the others."""
-    from changewise.inference.saving import FORMAT_VERSION, mark_stale
+    from changewise.inference.outputs.saving import FORMAT_VERSION, mark_stale
 
-    done, failed = [], []
+    out, done, failed = arguments.out, [], []
     for number, (name, pair) in enumerate(pairs.items(), start=1):
         log.info("Pair %d of %d: %s", number, len(pairs), pair.id)
         try:
             result = model.predict(pair, request)
-            result.save(out / name, plot=plot)
+            result.save(out / name, plot=arguments.plot)
         except (ChangewiseError, OSError) as error:
             log.warning(str(error))
             failed.append({"id": pair.id, "error": str(error)})
             with suppress(ChangewiseError, OSError):  # The folder may be what failed.
                 mark_stale(out / name)
             continue
-        if as_json:
+        if arguments.json:
             done.append({"id": pair.id, "folder": str(out / name), **result.to_dict()})
         else:
             say(out / name, textwrap.indent(str(result), "  "))
-    if as_json:
+    if arguments.json:
         print_json({"format_version": FORMAT_VERSION, "pairs": done, "failed": failed})
     if failed:
         raise ChangewiseError(
@@ -141,8 +130,7 @@ def _predict_all(
 
 
 def _converse(result: "Result", out: Path, as_json: bool) -> None:
-    from changewise.inference.changes import in_words
-    from changewise.inference.saving import RESULT
+    from changewise.inference.outputs.saving import RESULT
 
     console.print('Ask a question. Start with "2:" to ask about region 2. An empty line ends.')
     while question := console.input("> ", stream=sys.stdin).strip():
@@ -153,8 +141,6 @@ def _converse(result: "Result", out: Path, as_json: bool) -> None:
             log.warning(str(error))
             continue
         content = result.to_dict()
-        whole = Window(0, 0, content["height"], content["width"])
-        about = in_words(Window(**content["answers"][-1]["window"]), whole)
-        said = f"{printable(answer)} (about {about})"
+        said = f"{answer} (about {content['answers'][-1]['about']})"
         print(printable(said), file=sys.stderr if as_json else sys.stdout, flush=True)
         write_json(out / RESULT, content)

@@ -5,8 +5,7 @@ import os
 import time
 
 from changewise.cli.command import Command, count
-from changewise.cli.reading import add_reading
-from changewise.cli.trained import add_hardware, add_model
+from changewise.cli.trained import add_hardware, add_model, add_reading
 from changewise.errors import require_extra
 
 _EXAMPLES = "changewise serve runs/flood --port 8000"
@@ -29,9 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
     require_extra("serve", "gradio")
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
 
-    from changewise.inference.form import FIELDS
     from changewise.inference.model import load
-    from changewise.inference.page import HOST, launch
+    from changewise.inference.page import FIELDS, HOST, launch
 
     model = load(arguments.model, arguments.device, arguments.precision)
     reading = {key: getattr(arguments, key) for key in FIELDS}

@@ -18,3 +18,18 @@ def add_hardware(parser: Command) -> None:
         default="auto",
         help="(default: auto, which is bf16 where that is native)",
     )
+
+
+def add_reading(parser: Command) -> None:
+    add = parser.add_argument_group("reading the images (by default, as in training)").add_argument
+    add("--bands", type=int, nargs="+", metavar="N", help="counted from 1, such as 3 2 1")
+    add(
+        "--value-range",
+        type=float,
+        nargs=2,
+        action="extend",
+        metavar=("DARK", "BRIGHT"),
+        help="such as 0 3000; given twice, one for each date",
+    )
+    add("--nodata", type=float, metavar="VALUE", help="a fill that the files do not declare")
+    add("--keep-resolution", action="store_true", help="take pixel sizes far from the trained one")

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from changewise.errors import ChangewiseError
 from changewise.files import atomic_path
-from changewise.inference.engine import Engine
+from changewise.inference.loaded import LoadedModel
 from changewise.models.base import BaseNetwork, ChangeModel
 from changewise.models.pretrained import NetworkConfig
 from changewise.scratch import make_scratch, remove_scratch
@@ -40,37 +40,33 @@ class _MaskPath(nn.Module):
     def forward(self, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:
         outputs, _ = self.network.encode(before, after, for_text=False)
         assert outputs.mask_logits is not None
-        chance = outputs.mask_logits.sigmoid()
-        return (
-            (chance,)
-            if outputs.class_logits is None
-            else (chance, outputs.class_logits.argmax(1) + 1)
-        )
+        probability, classes = outputs.mask_logits.sigmoid(), outputs.class_logits
+        return (probability,) if classes is None else (probability, classes.argmax(1) + 1)
 
 
-def export_onnx(model: Engine, path: Path, side: int) -> float:
+def export_onnx(model: LoadedModel, path: Path, side: int) -> float:
     """Write the mask path for tiles of `side`. Gives the largest gap from torch's probabilities."""
     import onnxruntime
 
-    path_of_mask = _MaskPath(model.network).eval()
+    mask_path = _MaskPath(model.network).eval()
     shape, seeded = (1, len(model.network.mean), side, side), torch.Generator().manual_seed(0)
     traced, checked = ([torch.rand(shape, generator=seeded) for _ in _DATES] for _ in range(2))
     outputs = ["probability", "classes"][: 2 if model.network.legend else 1]
     with torch.no_grad(), _quietly():
         program = torch.onnx.export(
-            path_of_mask,
+            mask_path,
             tuple(traced),
             input_names=_DATES,
             output_names=outputs,
             opset_version=_OPSET,
             verbose=False,
         )
-        expected = path_of_mask(*checked)[0].numpy()
+        expected = mask_path(*checked)[0].numpy()
     assert program is not None
     program.model.metadata_props["changewise"] = json.dumps(_how_to_read(model))
     for node in program.model.graph.all_nodes():  # Stack traces, with this machine's paths.
         node.metadata_props.clear()
-    with _whole(path) as drafted, atomic_path(drafted) as scratch:
+    with _staged(path) as drafted, atomic_path(drafted) as scratch:
         scratch.write_bytes(program.model_proto.SerializeToString())
         session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
         given = {name: date.numpy() for name, date in zip(_DATES, checked, strict=True)}
@@ -83,7 +79,7 @@ def export_onnx(model: Engine, path: Path, side: int) -> float:
     return gap
 
 
-def _how_to_read(model: Engine) -> dict[str, Any]:
+def _how_to_read(model: LoadedModel) -> dict[str, Any]:
     data, legend = model.stored.trained_on.get("data", {}), model.network.legend
     return {
         "format_version": FORMAT_VERSION,
@@ -111,7 +107,7 @@ def _quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def adapted_parts(model: Engine) -> dict[str, Any]:
+def adapted_parts(model: LoadedModel) -> dict[str, Any]:
     """The pretrained networks that have LoRA adapters, by their keys in the `model` section.
 
     An adapter on random weights would be wrong on any base that peft can load.
@@ -125,8 +121,8 @@ def adapted_parts(model: Engine) -> dict[str, Any]:
     }
 
 
-def export_adapters(model: Engine, folder: Path) -> None:
-    with _whole(folder) as scratch:
+def export_adapters(model: LoadedModel, folder: Path) -> None:
+    with _staged(folder) as scratch:
         for part, network in adapted_parts(model).items():
             base: NetworkConfig = getattr(model.stored.blueprint.config, part)
             config = deepcopy(network.peft_config["default"])
@@ -135,18 +131,17 @@ def export_adapters(model: Engine, folder: Path) -> None:
             config.save_pretrained(scratch / part)
             state = get_peft_model_state_dict(network, save_embedding_layers=False)
             tensors = {f"base_model.model.{key}": x.contiguous() for key, x in state.items()}
-            (scratch / part / "adapter_model.safetensors").write_bytes(
-                save(tensors, {"format": "pt"})
-            )
+            content = save(tensors, {"format": "pt"})
+            (scratch / part / "adapter_model.safetensors").write_bytes(content)
 
 
-def export_bundle(model: Engine, folder: Path) -> None:
-    with _whole(folder) as scratch:
+def export_bundle(model: LoadedModel, folder: Path) -> None:
+    with _staged(folder) as scratch:
         model.stored.bundle(scratch, model.source)
 
 
 @contextmanager
-def _whole(path: Path) -> Iterator[Path]:
+def _staged(path: Path) -> Iterator[Path]:
     """Yield a place for a file or folder, which moves to `path` once the block has written it."""
     scratch = make_scratch(path.parent)
     try:

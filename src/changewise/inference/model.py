@@ -2,18 +2,16 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
-
-import numpy as np
 
 from changewise.errors import ChangewiseError
-from changewise.inference.engine import Engine, Request, drafts
-from changewise.inference.inputs import Picture, as_file
-from changewise.inference.rasters import draft
-from changewise.inference.reading import Reading
+from changewise.inference.engine import Engine
+from changewise.inference.reading.arrays import Picture, as_file
+from changewise.inference.request import Request
 from changewise.inference.result import Result
+from changewise.models.base import ChangeModel
 from changewise.models.precision import Accelerator, Precision
 from changewise.records import Pair, Task
+from changewise.scratch import Drafts
 
 
 def load(
@@ -37,6 +35,11 @@ class Model:
     def tasks(self) -> tuple[Task, ...]:
         """Which of mask, caption and qa the model has heads for."""
         return self._engine.network.tasks
+
+    @property
+    def network(self) -> ChangeModel:
+        """The `nn.Module`, in eval mode and on its device. A call runs in the loaded precision."""
+        return self._engine.network
 
     def __repr__(self) -> str:
         return f"<changewise.Model from {self._engine.source}: {', '.join(self.tasks)}>"
@@ -63,7 +66,7 @@ class Model:
             before: A path, a PIL image, or an array or tensor: (H, W), (H, W, C) or (C, H, W).
             after: The same, for the second date.
             questions: What to ask. `Result.ask` takes more later.
-            context: A prompt that says which changes matter, in place of the trained one.
+            context: What goes before the questions, in place of the context of training.
             bands: Those to give the model, counted from 1. By default, as in training.
             value_range: Dark and bright, or those of each date in turn. By default, as in training.
             nodata: A fill value that the images do not declare.
@@ -73,37 +76,26 @@ class Model:
             decline: Whether to decline a question far from those that the model learned from.
             keep_resolution: Whether to take pixels over twice or under half the trained size.
         """
-        asked = [questions] if isinstance(questions, str) else list(questions)
-        bands = _numbers("bands", bands, int)
-        value_range = _numbers("value_range", value_range, float)
-        nodata, tile = _number("nodata", nodata, float), _number("tile", tile, int)
-        threshold = _number("threshold", threshold, float)
-        with drafts() as folder:
-            paths = as_file(before, "before", folder), as_file(after, "after", folder)
-            arrays = [path for path in paths if path.parent == folder]
-            reading = Reading(bands, value_range, nodata, arrays, bool(keep_resolution))
-            flags = bool(probabilities), bool(decline)
-            request = Request(asked, context, reading, threshold, tile, *flags)
-            try:
-                return self._engine.run(Pair("", "", *paths), request, folder)
-            except ChangewiseError as error:  # An image in memory has no path that the user knows.
-                for date in ("before", "after"):
-                    error.args = (str(error).replace(str(draft(folder, date)), f"`{date}`"),)
-                raise
-
-
-def _numbers(name: str, given: Any, kind: type) -> list[Any] | None:
-    """Python's own numbers, since numpy's and torch's cannot be saved as JSON."""
-    if given is None:
-        return None
-    found = np.asarray(given).ravel()
-    if found.dtype.kind not in "uif" or (kind is int and not all(found % 1 == 0)):
-        raise ChangewiseError(f"{name} is {given!r}. Give {'whole ' * (kind is int)}numbers.")
-    return [kind(number) for number in found]
-
-
-def _number(name: str, given: Any, kind: type) -> Any:
-    found = _numbers(name, given, kind)
-    if found is not None and len(found) != 1:
-        raise ChangewiseError(f"{name} is {given!r}. Give one number.")
-    return found and found[0]
+        drafts = Drafts()
+        arrays = {name: drafts.path(name) for name in ("before", "after")}
+        request = Request.parse(
+            questions=[questions] if isinstance(questions, str) else list(questions),
+            context=context,
+            bands=bands,
+            value_range=value_range,
+            nodata=nodata,
+            threshold=threshold,
+            tile=tile,
+            probabilities=probabilities,
+            decline=decline,
+            keep_resolution=keep_resolution,
+            arrays=list(arrays.values()),
+        )
+        before = as_file(before, "before", arrays["before"])
+        after = as_file(after, "after", arrays["after"])
+        try:
+            return self._engine.predict(Pair("", "", before, after), request, drafts)
+        except ChangewiseError as error:  # An image in memory has no path that the user knows.
+            for name, path in arrays.items():
+                error.args = (str(error).replace(str(path), f"`{name}`"),)
+            raise

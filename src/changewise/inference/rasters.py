@@ -1,8 +1,9 @@
-"""The images that a prediction writes: the mask, its classes and its probabilities."""
+"""The images that a prediction writes, a strip at a time: the mask, classes and probabilities."""
 
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,37 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from changewise.data_modules.files.coverage import span
 from changewise.data_modules.files.rasters import Header, gdal_settings
-from changewise.inference.tiling import BLOCK, Strip
 from changewise.records import IGNORE, Legend, Window
+from changewise.scratch import Drafts
 
-MASK = "mask.tif"
-PLAIN_MASK = "mask.png"
-CLASSES = "classes.tif"
-PROBABILITY = "probability.tif"
+MASK, PLAIN_MASK, CLASSES, PROBABILITY = "mask.tif", "mask.png", "classes.tif", "probability.tif"
+#: The rows of a strip, and the side of a block in the files that strips are written to.
+BLOCK = 256
 #: In a PNG, change is white and nodata a transparent grey that any cut-off takes for unchanged.
 _WHITE, _GREY = 255, 127
 
 
-def draft(folder: Path, name: str) -> Path:
-    """Where a file waits to be saved. Should the process be killed, its name misleads no one."""
-    return folder / f"{name}.partial"
+@dataclass(frozen=True)
+class Strip:
+    """Finished rows of a mask, each array (h, W).
+
+    `probability` is NaN where there is no data. `classes` is (maps, h, W), and 0 off the mask.
+    """
+
+    window: Window
+    changed: np.ndarray
+    probability: np.ndarray
+    classes: np.ndarray
+
+    @property
+    def valid(self) -> np.ndarray:
+        return ~np.isnan(self.probability)
+
+
+def split_rows(window: Window, rows: int = BLOCK) -> list[Window]:
+    bottom = window.top + window.height
+    tops = range(window.top, bottom, rows)
+    return [window._replace(top=top, height=min(rows, bottom - top)) for top in tops]
 
 
 @contextmanager
@@ -55,46 +73,46 @@ def write_rows(file: Any, top: int, values: np.ndarray) -> None:
 
 
 @contextmanager
-def raster_writer(
-    folder: Path, grid: Header, legend: Legend | None, probabilities: bool
+def strip_writer(
+    drafts: Drafts, grid: Header, legend: Legend | None, probabilities: bool
 ) -> Iterator[Callable[[Strip], Strip]]:
-    """Yield the function that adds a strip to the drafts in `folder`, and passes it on."""
+    """Yield the function that adds a strip to the drafts, and passes it on."""
     on, fill = (1, IGNORE) if grid.transform else (_WHITE, _GREY)
     with ExitStack() as stack:
 
         def start(name: str, **profile: Any) -> Any:
-            return stack.enter_context(create(draft(folder, name), grid, **profile))
+            return stack.enter_context(create(drafts.path(name), grid, **profile))
 
         mask = start(MASK, nodata=fill)
-        if chances := probabilities and start(
-            PROBABILITY, dtype="float32", nodata=np.nan, predictor=3
-        ):
-            chances.set_band_description(1, "probability of change")
-        if classes := legend and start(CLASSES, count=legend.maps, nodata=IGNORE):
+        if probabilities:
+            probability = start(PROBABILITY, dtype="float32", nodata=np.nan, predictor=3)
+            probability.set_band_description(1, "probability of change")
+        if legend:
+            classes = start(CLASSES, count=legend.maps, nodata=IGNORE)
             classes.descriptions = ("before", "after") if legend.per_date else ("change",)
             classes.update_tags(**{f"class_{i}": name for i, name in enumerate(legend.names)})
 
         def write(strip: Strip) -> Strip:
-            valid = strip.valid
-            write_rows(mask, strip.top, np.where(valid, strip.changed * np.uint8(on), fill))
-            if chances:
-                write_rows(chances, strip.top, strip.probability)
-            if classes:
-                write_rows(classes, strip.top, np.where(valid, strip.classes, IGNORE))
+            top, valid = strip.window.top, strip.valid
+            write_rows(mask, top, np.where(valid, strip.changed * np.uint8(on), fill))
+            if probabilities:
+                write_rows(probability, top, strip.probability)
+            if legend:
+                write_rows(classes, top, np.where(valid, strip.classes, IGNORE))
             return strip
 
         yield write
     if not grid.transform:  # GDAL writes a PNG only as a copy, which it makes row by row.
         with gdal_settings(), rasterio.Env(GDAL_PAM_ENABLED=False):
-            rasterio.shutil.copy(draft(folder, MASK), draft(folder, PLAIN_MASK), driver="PNG")
+            rasterio.shutil.copy(drafts.path(MASK), drafts.path(PLAIN_MASK), driver="PNG")
 
 
-def read_draft(path: Path, step: int = 1) -> np.ma.MaskedArray:
+def read_draft(path: Path, window: Window, step: int = 1) -> np.ma.MaskedArray:
     """(bands, H, W) at every `step` pixels, masked where there is no data."""
     with open_draft(path) as file:
-        parts = []
-        for top in range(0, file.height, BLOCK):
-            rows = file.read(window=span(Window(top, 0, min(BLOCK, file.height - top), file.width)))
-            parts.append(rows[:, -top % step :: step, ::step].copy())
+        parts = [
+            file.read(window=span(rows))[:, -rows.top % step :: step, ::step].copy()
+            for rows in split_rows(window)
+        ]
         values = np.concatenate(parts, axis=1)
         return np.ma.masked_array(values, np.isnan(values) | (values == file.nodata))

@@ -1,39 +1,50 @@
 """What `Model.predict` gives."""
 
 import io
+import logging
 import os
-import re
-import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
-from itertools import groupby, repeat
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
+import torch
 
 from changewise.console import printable
 from changewise.data_modules.files.ground import resolution
 from changewise.errors import ChangewiseError
-from changewise.inference.changes import NAMED, Region, in_words
-from changewise.inference.measuring import measured, size_of
-from changewise.inference.rasters import CLASSES, MASK, PROBABILITY, draft, read_draft
-from changewise.inference.saving import FORMAT_VERSION, PLOT, drafted_files, publish
-from changewise.inference.viewer import Viewer, check_questions, window_around
-from changewise.language.measures import measure_asked
+from changewise.inference.loaded import LoadedModel
+from changewise.inference.outputs import saving
+from changewise.inference.outputs.changes import NAMED, Changes, Region, in_words, to_plain
+from changewise.inference.outputs.measuring import measured_answer
+from changewise.inference.outputs.polygons import write_geojson
+from changewise.inference.rasters import CLASSES, MASK, PROBABILITY, read_draft
+from changewise.inference.reading.scene import Scene
+from changewise.inference.request import Request
+from changewise.models.layout import layout_weights
+from changewise.models.visual_tokens import Visual
 from changewise.records import Window
 from changewise.reports.pictures import data_uri
-from changewise.scratch import remove_scratch
+from changewise.scratch import Drafts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+log = logging.getLogger(__name__)
+
+_CANNOT_DECLINE = (
+    "This model has no reader, and so cannot decline a question. Its answers mean something only "
+    "for questions like those that it was trained on."
+)
+
 
 @dataclass(frozen=True)
-class Exchange:
-    """An answer is `measured` on the mask, `declined` with the reason, or the model's words."""
+class _Answer:
+    """It is `measured` on the mask, `declined` with the reason, or the model's words."""
 
     question: str
     answer: str
@@ -58,33 +69,35 @@ class Result:
 
     def __init__(
         self,
-        viewer: Viewer,
-        folder: Path,
-        view_side: int,
-        settings: dict[str, Any],
-        notes: list[str],
+        model: LoadedModel,
+        request: Request,
+        scene: Scene,
+        changes: Changes | None,
+        visuals: dict[Window, Visual | None],
+        drafts: Drafts,
     ) -> None:
-        weakref.finalize(self, remove_scratch, folder)
-        changes = viewer.changes
-        self._viewer, self._changes, self._folder = viewer, changes, folder
-        self._view_side, self._settings, self._grid = view_side, settings, viewer.scene.grid
-        self.notes, self._exchanges = notes, list[Exchange]()
+        """`visuals` are the windows that have been encoded. Each is encoded only once."""
+        self._model, self._request, self._scene, self._grid = model, request, scene, scene.grid
+        self._changes, self._visuals, self._drafts = changes, visuals, drafts
+        self._tile, self._answers = request.tile or model.tile, list[_Answer]()
+        self.notes = list(scene.notes)
         self.summary = changes.summary() if changes else None
         self.regions: list[Region] = changes.regions if changes else []
         self.window = self._grid.window
-        if changes and max(self.window) > settings["tile"]:
-            row, column = middle = changes.central_pixel
-            pixel = Window(row, column, 1, 1)
-            self.window = self._around(1) if self.regions else self._centred(pixel, middle)
-        self.caption = viewer.describe(self.window)
-        if changes:
+        if changes and max(self.window) > self._tile:
+            self.window = self._around(1) if self.regions else self._at(*changes.central_pixel())
+        self.caption = None
+        if model.network.caption_head:
+            self.caption = model.describe(self._visual(self.window))
             self._caption_regions()
-            changes.write_geojson()
+        if changes and changes.is_on_earth:
+            write_geojson(changes, drafts.path(saving.CHANGES))
+        self.ask(request.questions)
 
     @property
     def answers(self) -> list[str]:
         """One for each question so far, in order."""
-        return [exchange.answer for exchange in self._exchanges]
+        return [said.answer for said in self._answers]
 
     @cached_property
     def mask(self) -> np.ndarray | None:
@@ -113,71 +126,73 @@ class Result:
     def ask(self, question: str | Iterable[str], region: int | None = None) -> str | list[str]:
         """Answer one question or several about `window`, or about the ground around a region.
 
-        An area, a share or a number of regions is measured on the mask, of the whole scene unless
-        a region is given. A question far from all that the model learned from is declined.
+        Whether there is change, how much and in how many regions is measured on the mask, of the
+        whole scene unless a region is given. A question unlike any in training is declined.
         """
         window = self.window if region is None else self._around(region)
         questions = [question] if isinstance(question, str) else list(question)
-        check_questions(self._viewer.network, questions, self._viewer.context)
-        settled = [self._settle(text, window, region) for text in questions]
-        rest = [text for text, known in zip(questions, settled, strict=True) if not known]
-        said = map(Exchange, rest, self._viewer.answer(window, rest), repeat(window))
-        self._exchanges += (new := [known or next(said) for known in settled])
-        return new[0].answer if isinstance(question, str) else [x.answer for x in new]
+        self._model.check(Request.parse(questions=questions))
+        found = {x: self._measure(x, window, region) or self._decline(x, window) for x in questions}
+        if rest := [text for text, said in found.items() if said is None]:
+            written = self._model.answer(self._visual(window), rest, self._request.context)
+            found |= {q: _Answer(q, a, window) for q, a in zip(rest, written, strict=True)}
+        self._answers += (new := [said for text in questions if (said := found[text])])
+        return new[0].answer if isinstance(question, str) else [said.answer for said in new]
 
     def to_dict(self) -> dict[str, Any]:
         """What `result.json` holds."""
-        pair, grid = self._viewer.scene.pair, self._grid
-        dates = {"before": pair.before, "after": pair.after}
+        pair, grid, request = self._scene.pair, self._grid, self._request
         metres = resolution(grid)
         return {
-            "format_version": FORMAT_VERSION,
-            **{k: None if path.parent == self._folder else str(path) for k, path in dates.items()},
+            "format_version": saving.FORMAT_VERSION,
+            "before": None if pair.before in request.reading.arrays else str(pair.before),
+            "after": None if pair.after in request.reading.arrays else str(pair.after),
             "height": grid.height,
             "width": grid.width,
             "crs": grid.crs.to_string() if grid.crs else None,
             "resolution_m": metres and float(f"{metres:.4g}"),
-            **self._settings,
-            "context": self._viewer.context,
+            "model": str(self._model.source),
+            "threshold": request.threshold,
+            "tile": request.tile,
+            "context": request.context,
             "summary": self.summary,
             "caption": self.caption,
             "caption_window": None if self.caption is None else self.window._asdict(),
-            "answers": [
-                {**vars(said), "window": said.window._asdict()} for said in self._exchanges
-            ],
+            "answers": [to_plain(x) | {"about": in_words(x.window, grid)} for x in self._answers],
             **(self._changes.to_plain() if self._changes else {}),
             "notes": self.notes,
-            "files": drafted_files(self._folder),
+            "files": saving.drafted_files(self._drafts),
         }
 
     def save(self, folder: str | os.PathLike[str], *, plot: bool = False) -> Path:
         """Write what `changewise predict` writes. Only an earlier result is ever replaced."""
-        (picture := draft(self._folder, PLOT)).unlink(missing_ok=True)
+        (picture := self._drafts.path(saving.PLOT)).unlink(missing_ok=True)
         if plot:
             self.plot().savefig(picture, format="png")
-        publish(self._folder, path := Path(folder).expanduser(), self.to_dict())
+        saving.publish(self._drafts, path := Path(folder).expanduser(), self.to_dict())
         return path
 
     def plot(self) -> "Figure":
         """Both dates, the mask, the text and the notes, as a matplotlib figure."""
-        from changewise.inference.figure import draw
+        from changewise.inference.outputs.figure import draw
 
-        spoke = self.caption is not None or self._exchanges
-        frame = self.window if spoke and self.window != self._grid.window else None
-        centres = self._changes.centres[:NAMED] if self._changes else []
-        return draw(*preview(self), report(self), centres, frame)
+        has_text = self.caption is not None or self._answers
+        frame = self.window if has_text and self.window != self._grid.window else None
+        centres = self._changes.table.centre[:NAMED].tolist() if self._changes else []
+        notes = (f"Note: {printable(note)}" for note in self.notes)
+        return draw(*preview(self), "\n".join([*notes, str(self)]), centres, frame)
 
     def __str__(self) -> str:
         lines = [self.summary] if self.summary else []
         lines += (
-            f"Around region {region.id} ({self._about(region.caption_window)}): {region.caption}"
+            f"Around region {region.id} ({in_words(window, self._grid)}): {region.caption}"
             for region in self.regions
-            if region.caption_window and region.caption_window != self.window
+            if (window := region.caption_window) and window != self.window
         )
         said = [(self.window, f"Caption: {self.caption}")] if self.caption is not None else []
-        said += [(x.window, f"Q: {x.question}\nA: {x.answer}") for x in self._exchanges]
+        said += [(x.window, f"Q: {x.question}\nA: {x.answer}") for x in self._answers]
         for window, texts in groupby(said, lambda item: item[0]):
-            lines += [f"About {self._about(window)}:", *(text for _, text in texts)]
+            lines += [f"About {in_words(window, self._grid)}:", *(text for _, text in texts)]
         return printable("\n".join(lines))
 
     def __repr__(self) -> str:
@@ -188,55 +203,71 @@ class Result:
         picture = data_uri(file.getvalue(), "image/png")
         return f'<img src="{picture}" alt="{escape(str(self))}" style="max-width: 100%">'
 
-    def _settle(self, question: str, window: Window, region: int | None) -> Exchange | None:
-        """The answer to a question that is not for the language model."""
-        # Asked about a region, "it" is that region's change.
-        named = (
-            question if region is None else re.sub(r"\b(?:it|this region)\b", "change", question)
-        )
-        if self._changes and (measure := measure_asked(named, self._viewer.subject)):
-            if region and measure.kind == "size" and not measure.place:
-                found = size_of(self._changes, self.regions[region - 1])
-            else:
-                found = measured(self._changes, measure, window if region else self._grid.window)
-            return Exchange(question, *found, measured=True)
-        refusal = self._viewer.refusal(question)
-        return Exchange(question, refusal, window, declined=True) if refusal else None
+    def _measure(self, question: str, window: Window, number: int | None) -> _Answer | None:
+        if self._changes is None:
+            return None
+        window, region = (window, self.regions[number - 1]) if number else (self._grid.window, None)
+        found = measured_answer(question, self._model.subject, self._changes, window, region)
+        if found is None:
+            return None
+        text, window = found
+        text += " This is of the whole mask, whatever the context." if self._request.context else ""
+        return _Answer(question, text, window, measured=True)
 
-    def _about(self, window: Window) -> str:
-        return in_words(window, self._grid.window)
+    def _decline(self, question: str, window: Window) -> _Answer | None:
+        if not self._request.decline:
+            return None
+        if gate := self._model.gate:
+            refusal = gate.refusal(question)
+            return _Answer(question, refusal, window, declined=True) if refusal else None
+        if _CANNOT_DECLINE not in self.notes:
+            self.notes.append(_CANNOT_DECLINE)
+            log.warning(_CANNOT_DECLINE)
+        return None
+
+    def _visual(self, window: Window) -> Visual | None:
+        """The text heads get the saved mask, since a window by itself can give another."""
+        if window not in self._visuals:
+            self._visuals[window] = self._model.encode(self._scene.read(window), for_text=True)[1]
+        if (visual := self._visuals[window]) is None or self._changes is None:
+            return visual
+        changed = torch.from_numpy(self._changes.read(window).changed)
+        return replace(visual, layout=layout_weights(changed[None]).to(self._model.hardware.device))
 
     def _raster(self, name: str, step: int = 1) -> np.ma.MaskedArray | None:
-        return read_draft(path, step) if (path := draft(self._folder, name)).exists() else None
+        path = self._drafts.path(name)
+        return read_draft(path, self._grid.window, step) if path.exists() else None
 
     def _caption_regions(self) -> None:
         """A window's caption goes to the largest region in it, and is not said of the others."""
-        for region in self.regions[:NAMED] if self.caption is not None else ():
+        for index, region in enumerate(self.regions[:NAMED]):
             window = self._around(region.id)
-            if any(window == larger.caption_window for larger in self.regions[: region.id]):
-                continue
-            caption = self.caption if window == self.window else self._viewer.describe(window)
-            self.regions[region.id - 1] = replace(region, caption=caption, caption_window=window)
+            if all(window != larger.caption_window for larger in self.regions[:index]):
+                is_main = window == self.window
+                caption = self.caption if is_main else self._model.describe(self._visual(window))
+                self.regions[index] = replace(region, caption=caption, caption_window=window)
 
     def _around(self, number: int) -> Window:
+        """The window on a region's bounding box or, where that does not fit, on its midst."""
         if not (self._changes and 1 <= number <= len(self.regions)):
             choice = f"Choose from 1 to {len(self.regions)}." if self.regions else "It has none."
             raise ChangewiseError(f"The result has no region {number}. {choice}")
-        return self._centred(self.regions[number - 1].window, self._changes.centres[number - 1])
+        table, index = self._changes.table, number - 1
+        start, end = table.start[index], table.end[index]
+        fits = end - start <= min(self._model.trained_side, self._tile)
+        return self._at(*np.where(fits, (start + end) / 2, table.centre[index]))
 
-    def _centred(self, box: Window, point: tuple[float, float]) -> Window:
-        """The language heads know scenes of the size that they were trained on."""
-        return window_around(box, point, self._view_side, self._grid.window)
+    def _at(self, row: float, column: float) -> Window:
+        """A window of the size that the text heads were trained on, as near a point as fits."""
+        whole, side = self._grid, min(self._model.trained_side, self._tile)
+        height, width = min(side, whole.height), min(side, whole.width)
+        top = min(max(0, round(row - height / 2)), whole.height - height)
+        left = min(max(0, round(column - width / 2)), whole.width - width)
+        return Window(top, left, height, width)
 
 
 def preview(result: Result) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int]:
     """Both dates in RGB and the mask at every few pixels, and how many that is."""
-    before, after, step = result._viewer.scene.preview()
+    before, after, step = result._scene.preview()
     mask = result._raster(MASK, step)
     return before, after, None if mask is None else mask[0].filled(0) > 0, step
-
-
-def report(result: Result) -> str:
-    """The result's text under its notes, for where the log is not seen."""
-    notes = (f"Note: {printable(note)}" for note in result.notes)
-    return "\n".join([*notes, str(result)])

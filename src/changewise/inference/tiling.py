@@ -5,7 +5,6 @@ Only one row of tiles is held, so memory follows the scene's width and not its a
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -13,56 +12,42 @@ import torch
 
 from changewise.console import progress_bar
 from changewise.data_modules.sampling.windows import cover
-from changewise.inference.scene import Dates, Scene
+from changewise.inference.rasters import BLOCK, Strip
+from changewise.inference.reading.scene import Dates, Scene
 from changewise.models.base import Outputs
-from changewise.records import Window
+from changewise.records import Legend, Window
 
-#: The rows of a strip, and the side of a block in the files that strips are written to.
-BLOCK = 256
 #: The share of a tile's side that its neighbour sees too.
 _OVERLAP = 0.25
 
 
-@dataclass(frozen=True)
-class Strip:
-    """Finished rows from `top`, each array (h, W).
-
-    `probability` is NaN where there is no data. `classes` is (maps, h, W), and 0 off the mask.
-    """
-
-    top: int
-    changed: np.ndarray
-    probability: np.ndarray
-    classes: np.ndarray
-
-    @property
-    def valid(self) -> np.ndarray:
-        return ~np.isnan(self.probability)
-
-
 def predict_strips(
-    scene: Scene, look: Callable[[Dates], Outputs], side: int, threshold: float, maps: int
+    scene: Scene,
+    predict_tile: Callable[[Dates], Outputs],
+    side: int,
+    threshold: float,
+    legend: Legend | None,
 ) -> Iterator[Strip]:
-    """`look` gives one tile's logits, with `maps` maps of classes."""
     extent = scene.grid.window
     tiles = [window for window, _ in cover(extent, side, side - round(side * _OVERLAP))]
     rows = [list(row) for _, row in groupby(tiles, lambda window: window.top)]
-    down = _shares([row[0].top for row in rows], tiles[0].height)
-    across = _shares([tile.left for tile in rows[0]], tiles[0].width)
+    down = _blend_weights([row[0].top for row in rows], tiles[0].height)
+    across = _blend_weights([tile.left for tile in rows[0]], tiles[0].width)
+    maps = legend.maps if legend else 0
     canvas = _Canvas(min(extent.height, tiles[0].height + BLOCK), extent.width, maps)
     ends = [row[0].top // BLOCK * BLOCK for row in rows[1:]]
     with progress_bar("Predicting", len(tiles)) as advance:
         for row, weights, end in zip(rows, down, [*ends, extent.height], strict=True):
             for tile, dates, shares in zip(row, scene.read_row(row), across, strict=True):
                 valid = ~np.isnan(dates[0][..., 0])
-                outputs = look(dates) if valid.any() else None
+                outputs = predict_tile(dates) if valid.any() else None
                 canvas.add(tile, outputs, np.where(valid, np.outer(weights, shares), np.nan))
                 advance(1)
             while canvas.top < end:
                 yield canvas.take(min(BLOCK, end - canvas.top), threshold)
 
 
-def _shares(starts: Sequence[int], length: int) -> list[np.ndarray]:
+def _blend_weights(starts: Sequence[int], length: int) -> list[np.ndarray]:
     """Each tile's weights along one axis. They fade out to its edges, and sum to 1 at a pixel."""
     centres = np.arange(length) + 0.5
     ramp = np.minimum(np.minimum(centres, length - centres) / (length * _OVERLAP), 1)
@@ -78,9 +63,9 @@ class _Canvas:
     def __init__(self, height: int, width: int, maps: int) -> None:
         self.top = 0
         self.logits = np.zeros((height, width), np.float32)
-        # Blending would hold a plane for every class, so the surest tile names a pixel's class.
+        # Blending would need a plane a class, so the most confident tile's class is kept.
         self.classes = np.zeros((maps, height, width), np.uint8)
-        self.sureness = np.zeros((maps, height, width), np.float32)
+        self.confidence = np.zeros((maps, height, width), np.float32)
 
     def add(self, tile: Window, outputs: Outputs | None, weights: np.ndarray) -> None:
         top = tile.top - self.top
@@ -90,18 +75,19 @@ class _Canvas:
             return
         self.logits[at] += weights * outputs.mask_logits[0].float().cpu().numpy()
         if outputs.class_logits is not None:
-            chance, best = outputs.class_logits[0].float().softmax(0).cpu().max(0)
-            sureness = weights * chance.numpy()
-            surer = sureness > self.sureness[at]
-            self.sureness[at][surer] = sureness[surer]
-            self.classes[at][surer] = best.numpy()[surer] + 1
+            probability, best = outputs.class_logits[0].float().softmax(0).cpu().max(0)
+            confidence = weights * probability.numpy()
+            is_better = confidence > self.confidence[at]
+            self.confidence[at][is_better] = confidence[is_better]
+            self.classes[at][is_better] = best.numpy()[is_better] + 1
 
     def take(self, rows: int, threshold: float) -> Strip:
         logits = self.logits[:rows]
         changed = logits > math.log(threshold / (1 - threshold))
         probability = torch.from_numpy(logits).sigmoid().numpy()
-        strip = Strip(self.top, changed, probability, self.classes[:, :rows] * changed)
-        for plane in (self.logits, self.classes, self.sureness):
+        window = Window(self.top, 0, *logits.shape)
+        strip = Strip(window, changed, probability, self.classes[:, :rows] * changed)
+        for plane in (self.logits, self.classes, self.confidence):
             plane[..., :-rows, :] = plane[..., rows:, :]
             plane[..., -rows:, :] = 0
         self.top += rows

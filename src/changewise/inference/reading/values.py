@@ -1,4 +1,4 @@
-"""How each date's numbers are read: as declared, as in training or as asked. Else it is refused."""
+"""Which of a date's numbers are dark, bright and nodata: as declared, as trained or as asked."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,28 +12,18 @@ from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.files.mask_encoding import MaskEncoding
 from changewise.data_modules.files.rasters import Header
 from changewise.errors import ChangewiseError
-from changewise.inference.bands import choose_bands
+from changewise.inference.rasters import split_rows
+from changewise.inference.reading import Reading
 from changewise.models.folder import StoredModel
 from changewise.records import Pair, Window
 
-_EIGHT_BITS, _ROWS = (0, 255), 256
+_EIGHT_BITS = 0, 255
 #: How far from a whole level float16 can round an 8-bit value.
 _ROUNDING = 0.13
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How the user asks for the files to be read. None is as in training.
-
-    `value_range` is dark and bright, or those of each date in turn. `arrays` are the files that
-    stand for images in memory.
-    """
-
-    bands: Sequence[int] | None = None
-    value_range: Sequence[float] | None = None
-    nodata: float | None = None
-    arrays: Collection[Path] = ()
-    keep_resolution: bool = False
+#: Both dates may be this many times brighter or darker than the training images.
+_FAR_BRIGHTNESS = 5.0
+#: A flood or snow moves one date far. Past these ratios, its numbers are in other units.
+_DARKEST, _BRIGHTEST = 0.01, 10.0
 
 
 @dataclass(frozen=True)
@@ -47,9 +37,7 @@ class _Date:
 
     def values(self) -> Iterator[np.ndarray]:
         """All that are not nodata, a few rows at a time."""
-        bottom = self.window.top + self.window.height
-        for top in range(self.window.top, bottom, _ROWS):
-            rows = self.window._replace(top=top, height=min(_ROWS, bottom - top))
+        for rows in split_rows(self.window):
             values = self.decoder.read_image(self.path, rows, None)
             yield values[~np.isnan(values)]
 
@@ -60,26 +48,51 @@ class _Date:
 
 
 def choose_decoders(
-    pair: Pair, headers: Sequence[Header], stored: StoredModel, reading: Reading, notes: list[str]
-) -> tuple[Decoder, Decoder]:
+    pair: Pair,
+    headers: Sequence[Header],
+    bands: Sequence[tuple[int, ...]],
+    stored: StoredModel,
+    reading: Reading,
+) -> list[Decoder]:
+    """One for each date, as `headers` and `bands` are."""
     data, dates = stored.trained_on.get("data", {}), []
     nodata = data.get("nodata") if reading.nodata is None else reading.nodata
-    chosen = choose_bands(pair, stored, reading.bands, notes)
-    for path, header, bands in zip((pair.before, pair.after), headers, chosen, strict=True):
+    for path, header, own in zip((pair.before, pair.after), headers, bands, strict=True):
         window = pair.window if pair.window and header.same_grid(headers[0]) else header.window
-        raw = Decoder(len(bands), MaskEncoding({}), bands, (0, 1), nodata)
+        raw = Decoder(len(own), MaskEncoding({}), own, (0, 1), nodata)
         dates.append(_Date(path, header.dtype, window, raw))
     ranges = _value_ranges(dates, reading, stored)
     for date in dates:
         _refuse_fill(date)
-    before, after = (
+    return [
         replace(date.decoder, value_range=(dark, bright))
         for date, (dark, bright) in zip(dates, ranges, strict=True)
-    )
-    return before, after
+    ]
 
 
-def range_flag(*ranges: Sequence[float]) -> str:
+def check_brightness(
+    pair: Pair,
+    headers: Sequence[Header],
+    decoders: Sequence[Decoder],
+    brightness: Sequence[float],
+    stored: StoredModel,
+) -> None:
+    """Refuse a value range that puts the images where no training image was."""
+    usual = np.hypot(stored.blueprint.normalisation.mean, stored.blueprint.normalisation.std).mean()
+    ratios, ranges = np.divide(brightness, usual), [decoder.value_range for decoder in decoders]
+    both_are_off = 0 < max(ratios) < 1 / _FAR_BRIGHTNESS or min(ratios) > _FAR_BRIGHTNESS
+    paths = pair.before, pair.after
+    for path, header, ratio, (dark, bright) in zip(paths, headers, ratios, ranges, strict=True):
+        if both_are_off or (header.dtype != "uint8" and not _DARKEST < ratio < _BRIGHTEST):
+            raise ChangewiseError(
+                f"On the value range {dark:g} to {bright:g}, {path} is {ratio:.3g} times as "
+                "bright as the training images. Give the values that are black and white with "
+                "--value-range, and any fill with --nodata. If the ground does look so, confirm "
+                f"each date's range with {_flag(*ranges)}."
+            )
+
+
+def _flag(*ranges: Sequence[float]) -> str:
     """One range, or one for each date, as a user would give it."""
     flags = " ".join(f"--value-range {dark:.7g} {bright:.7g}" for dark, bright in ranges)
     numbers = ", ".join(f"{end:.7g}" for ends in ranges for end in ends)
@@ -100,12 +113,10 @@ def _value_ranges(
     known = imagery.offsets if (imagery := stored.blueprint.imagery) else []
     if wide and not given and not np.isin(offsets, known or [0]).all():
         shifted = np.subtract(ends, offsets[0] / scales[0]).tolist()
-        remedy = (
-            f"{range_flag(shifted)} if they had none" if offsets[0] else "another --value-range"
-        )
+        remedy = f"{_flag(shifted)} if they had none" if offsets[0] else "another --value-range"
         raise ChangewiseError(
             f"{wide[0].path} declares an offset of {offsets[0]:g}, and the training images did "
-            f"not. Give {range_flag(ends)} if their numbers were like these, or {remedy}."
+            f"not. Give {_flag(ends)} if their numbers were like these, or {remedy}."
         )
     return [_converted(ends, ranged[0], x) if x in ranged else _EIGHT_BITS for x in dates]
 
@@ -118,7 +129,7 @@ def _converted(ends: Sequence[float], first: _Date, date: _Date) -> Sequence[flo
     if ((scales == 1) != (own_scales == 1)).any() or not np.allclose(found, found[:, :1]):
         raise ChangewiseError(
             f"{first.path} and {date.path} declare scales or offsets that one value range cannot "
-            f"serve. Give each date its own, such as {range_flag((0, 3000), (1000, 4000))}, or "
+            f"serve. Give each date its own, such as {_flag((0, 3000), (1000, 4000))}, or "
             "save both on one scale, as gdal_translate -unscale -ot Float32 does."
         )
     return found[:, 0].tolist()
@@ -130,12 +141,13 @@ def _picture_range(date: _Date, arrays: Collection[Path]) -> Sequence[float]:
     def is_picture(levels: np.ndarray) -> bool:
         return bool((np.abs(levels - levels.round().clip(*_EIGHT_BITS)) < _ROUNDING).all())
 
-    for bright in (1, 255) if date.path in arrays else ():
+    brights = (1, 255) if "float" in date.dtype else (255,)
+    for bright in brights if date.path in arrays else ():
         if all(is_picture(values * np.float64(255 / bright)) for values in date.values()):
             return 0, bright
     raise ChangewiseError(
         f"{date.path} is {date.dtype}, and the model was trained on 8-bit images. Say which "
-        f"values are black and white, such as {range_flag((0, 3000))} for reflectance times "
+        f"values are black and white, such as {_flag((0, 3000))} for reflectance times "
         "10,000, 0 0.3 for reflectance, or 0 255 or 0 1 for a picture."
     )
 

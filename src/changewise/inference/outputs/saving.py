@@ -7,12 +7,11 @@ from typing import Any
 
 from changewise.errors import ChangewiseError
 from changewise.files import atomic_path, read_json, write_json
-from changewise.inference.geojson import CHANGES
-from changewise.inference.rasters import CLASSES, MASK, PLAIN_MASK, PROBABILITY, draft
+from changewise.inference.rasters import CLASSES, MASK, PLAIN_MASK, PROBABILITY
+from changewise.scratch import Drafts
 
 FORMAT_VERSION = 1
-RESULT = "result.json"
-PLOT = "plot.png"
+RESULT, CHANGES, PLOT = "result.json", "changes.geojson", "plot.png"
 
 _FILES = (PLAIN_MASK, MASK, CLASSES, PROBABILITY, CHANGES, PLOT)
 #: Stands in for `result.json` while files are swapped, so that a retry knows whose they are.
@@ -22,8 +21,8 @@ _STALE = ".stale"
 _BESIDE = (".ovr", ".aux.xml", ".msk", ".msk.ovr", ".ovr.aux.xml", _STALE)
 
 
-def drafted_files(drafts: Path) -> list[str]:
-    names = [name for name in _FILES if draft(drafts, name).exists()]
+def drafted_files(drafts: Drafts) -> list[str]:
+    names = [name for name in _FILES if drafts.path(name).exists()]
     return [name for name in names if name != MASK or PLAIN_MASK not in names]
 
 
@@ -48,7 +47,7 @@ def earlier_files(folder: Path, plot: bool = False) -> list[str]:
     return found
 
 
-def publish(drafts: Path, folder: Path, content: dict[str, Any]) -> None:
+def publish(drafts: Drafts, folder: Path, content: dict[str, Any]) -> None:
     """An earlier result goes only once the whole new one lies beside it, under hidden names."""
     names = content["files"]
     earlier = earlier_files(folder, PLOT in names)
@@ -58,7 +57,7 @@ def publish(drafts: Path, folder: Path, content: dict[str, Any]) -> None:
     with ExitStack() as staged:  # Files take their names in the reverse of this order.
         write_json(staged.enter_context(atomic_path(folder / RESULT)), content)
         for name in names:
-            shutil.copyfile(draft(drafts, name), staged.enter_context(atomic_path(folder / name)))
+            shutil.copyfile(drafts.path(name), staged.enter_context(atomic_path(folder / name)))
         _claim(folder, [*earlier, *names])
         for name in (*earlier, *(x + suffix for x in (RESULT, *_FILES) for suffix in _BESIDE)):
             (folder / name).unlink(missing_ok=True)

@@ -1,35 +1,35 @@
 """Two dates on one grid, read as the model's training images were."""
 
+import logging
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
 import numpy as np
-import rasterio
-from rasterio.transform import array_bounds
-from rasterio.warp import transform_bounds
 
 from changewise.data_modules.files.coverage import moved
 from changewise.data_modules.files.declared import placement
 from changewise.data_modules.files.ground import resolution, sampled_areas, unread_georeference
 from changewise.data_modules.files.images import Decoder, for_display
 from changewise.data_modules.files.rasters import Header, read_header, read_raster
-from changewise.data_modules.sampling.windows import partition, spread
 from changewise.errors import ChangewiseError
-from changewise.inference.reading import Reading, choose_decoders, range_flag
+from changewise.inference.rasters import split_rows
+from changewise.inference.reading import Reading
+from changewise.inference.reading.bands import choose_bands
+from changewise.inference.reading.values import check_brightness, choose_decoders
 from changewise.models.folder import StoredModel
 from changewise.records import Pair, Window
+
+log = logging.getLogger(__name__)
 
 #: Before and after, each float32 (H, W, C), and NaN in both wherever either has no data.
 Dates = tuple[np.ndarray, np.ndarray]
 
-#: Pixel sizes, and the brightness of both dates, may be this many times off the training data's.
-_FAR_RESOLUTION, _FAR_BRIGHTNESS = 2.0, 5.0
-#: A flood or snow moves one date far. Past these ratios, its numbers are in other units.
-_DARKEST, _BRIGHTEST = 0.01, 10.0
-#: A prime count, so that the windows do not line up in one column.
-_SAMPLES, _SAMPLE_SIDE = 17, 256
-_PREVIEW_SIDE = 1024
+#: Pixels may be this many times larger or smaller than in training.
+_FAR_RESOLUTION = 2.0
+_SAMPLED_STRIPS, _PREVIEW_SIDE = 8, 1024
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,28 @@ class Scene:
 
     pair: Pair
     source: Header
-    decoders: tuple[Decoder, Decoder]
+    decoders: Sequence[Decoder]
+    #: What the user should know about the files.
+    notes: Sequence[str]
 
     @classmethod
-    def open(cls, pair: Pair, stored: StoredModel, reading: Reading, notes: list[str]) -> Self:
-        """Check the files, and add to `notes` whatever the user should know about them."""
-        headers = _read_headers(pair)
+    def open(cls, pair: Pair, stored: StoredModel, reading: Reading) -> Self:
+        headers, notes = _read_headers(pair), list[str]()
         source = _common_grid(pair, *headers, notes)
-        notes += _off_the_map(pair, source, headers)
-        notes += _unlike_resolution(pair, source, stored, reading.keep_resolution)
-        scene = cls(pair, source, choose_decoders(pair, headers, stored, reading, notes))
+        notes += _check_placement(pair, source, headers)
+        notes += _check_resolution(pair, source, stored, reading.keep_resolution)
+        bands = choose_bands(pair, stored, reading.bands, notes)
+        decoders = choose_decoders(pair, headers, bands, stored, reading)
+        scene = cls(pair, source, decoders, list(dict.fromkeys(notes)))
+        if not (brightness := scene._brightness()):
+            raise ChangewiseError(
+                f"{pair.before} ({headers[0]}) and {pair.after} ({headers[1]}) do not overlap "
+                "anywhere that both have data. Check their nodata, and that they show one place."
+            )
         if len(reading.value_range or ()) != 4:  # A range for each date settles it.
-            _check_brightness(scene, headers, stored)
+            check_brightness(pair, headers, decoders, brightness, stored)
+        for note in scene.notes:
+            log.warning(note)
         return scene
 
     @property
@@ -82,12 +92,22 @@ class Scene:
 
     def preview(self) -> tuple[np.ndarray, np.ndarray, int]:
         """Both dates in 8-bit RGB at every few pixels, and how many that is."""
-        height, width = self.grid.height, self.grid.width
-        step, rows = -(-max(height, width) // _PREVIEW_SIDE), _PREVIEW_SIDE
-        strips = (Window(top, 0, min(rows, height - top), width) for top in range(0, height, rows))
-        parts = [next(self.read_row([strip], step)) for strip in strips]
+        whole = self.grid.window
+        step = -(-max(whole) // _PREVIEW_SIDE)
+        parts = [next(self.read_row([rows], step)) for rows in split_rows(whole, _PREVIEW_SIDE)]
         before, after = (for_display(np.concatenate(date)) for date in zip(*parts, strict=True))
         return before, after, step
+
+    def _brightness(self) -> list[float]:
+        """Each date's root mean square, over a few strips that have data. Empty if none has."""
+        strips = split_rows(self.grid.window)
+        random.Random(0).shuffle(strips)
+        with_data = (dates for dates in map(self.read, strips) if not np.isnan(dates[0]).all())
+        squares = [
+            [np.nanmean(np.square(date, dtype=float)) for date in dates]
+            for dates in islice(with_data, _SAMPLED_STRIPS)
+        ]
+        return np.sqrt(np.mean(squares, axis=0)).tolist() if squares else []
 
 
 def _read_headers(pair: Pair) -> tuple[Header, Header]:
@@ -111,13 +131,11 @@ def _common_grid(pair: Pair, first: Header, second: Header, notes: list[str]) ->
         if (first.transform is None) != (second.transform is None):
             notes.append("Only one date is georeferenced. The other is taken to lie on its grid.")
         return grid
-    both = f"{pair.before} is {first}, but {pair.after} is {second}."
     if not (resolution(first) and resolution(second)):
         raise ChangewiseError(
-            f"{both} Cut or resample them to one grid, or give both as GeoTIFFs with a CRS."
+            f"{pair.before} is {first}, but {pair.after} is {second}. Cut or resample them to one "
+            "grid, or give both as GeoTIFFs with a CRS."
         )
-    if not _overlap(first, second):
-        raise ChangewiseError(f"The two dates do not overlap: {both} Give images of one place.")
     notes.append(
         f"The second date ({second}) was resampled onto the first date's grid ({first}). "
         "Ground that it does not reach is nodata."
@@ -125,21 +143,7 @@ def _common_grid(pair: Pair, first: Header, second: Header, notes: list[str]) ->
     return first
 
 
-def _overlap(first: Header, second: Header) -> bool:
-    """Whether the bounding boxes meet, in degrees."""
-    boxes = []
-    for grid in (first, second):
-        x0, y0, x1, y1 = array_bounds(grid.height, grid.width, grid.transform)
-        with rasterio.Env():
-            boxes.append(transform_bounds(grid.crs, "EPSG:4326", x0, min(y0, y1), x1, max(y0, y1)))
-    (west, south, east, north), (left, bottom, right, top) = boxes
-    # Longitudes are compared round the circle, for scenes on the date line.
-    spans = (east - west) % 360 or 360, (right - left) % 360 or 360
-    beside = (left - west) % 360 >= spans[0] and (west - left) % 360 >= spans[1]
-    return south < top and bottom < north and not beside
-
-
-def _off_the_map(pair: Pair, grid: Header, headers: Sequence[Header]) -> Iterator[str]:
+def _check_placement(pair: Pair, grid: Header, headers: Sequence[Header]) -> Iterator[str]:
     paths = pair.before, pair.after
     unread = {
         path: kind
@@ -164,7 +168,7 @@ def _off_the_map(pair: Pair, grid: Header, headers: Sequence[Header]) -> Iterato
         )
 
 
-def _unlike_resolution(pair: Pair, grid: Header, stored: StoredModel, keep: bool) -> Iterator[str]:
+def _check_resolution(pair: Pair, grid: Header, stored: StoredModel, keep: bool) -> Iterator[str]:
     imagery = stored.blueprint.imagery
     trained, found = imagery and imagery.resolution, resolution(grid)
     if not (trained and found) or max(found / trained, trained / found) <= _FAR_RESOLUTION:
@@ -178,28 +182,3 @@ def _unlike_resolution(pair: Pair, grid: Header, stored: StoredModel, keep: bool
             "(keep_resolution=True in Python)."
         )
     yield f"The resolution was kept at {sizes}."
-
-
-def _check_brightness(scene: Scene, headers: Sequence[Header], stored: StoredModel) -> None:
-    """Refuse a value range that puts the images where no training image was."""
-    usual = np.hypot(stored.blueprint.normalisation.mean, stored.blueprint.normalisation.std).mean()
-    ratios = [brightness / usual for brightness in _brightness(scene)]
-    ranges = [decoder.value_range for decoder in scene.decoders]
-    paths = scene.pair.before, scene.pair.after
-    for path, header, ratio, (dark, bright) in zip(paths, headers, ratios, ranges, strict=False):
-        both_are_off = 0 < max(ratios) < 1 / _FAR_BRIGHTNESS or min(ratios) > _FAR_BRIGHTNESS
-        if both_are_off or (header.dtype != "uint8" and not _DARKEST < ratio < _BRIGHTEST):
-            raise ChangewiseError(
-                f"On the value range {dark:g} to {bright:g}, {path} is {ratio:.3g} times as "
-                "bright as the training images. Give the values that are black and white with "
-                "--value-range, and any fill with --nodata. If the ground does look so, confirm "
-                f"each date's range with {range_flag(*ranges)}."
-            )
-
-
-def _brightness(scene: Scene) -> list[float]:
-    """Each date's root mean square, over a few windows. Empty if those have no data."""
-    windows = spread(partition(scene.grid.window, _SAMPLE_SIDE), _SAMPLES)
-    values = np.concatenate([np.stack(scene.read(w)).reshape(2, -1) for w in windows], axis=1)
-    values = values[:, ~np.isnan(values[0])].astype(np.float64)
-    return np.sqrt((values**2).mean(axis=1)).tolist() if values.size else []

@@ -51,17 +51,18 @@ def _checked(path: Path, names: list[str], asked: Sequence[int]) -> Numbers:
 
 
 def _matched(path: Path, names: list[str], stored: StoredModel) -> Numbers:
-    count, layout = len(stored.blueprint.normalisation.mean), _training_names(stored)
+    count, trained_names = len(stored.blueprint.normalisation.mean), _training_names(stored)
     picked, in_order = stored.trained_on.get("data", {}).get("bands"), tuple(range(1, count + 1))
     usual = tuple(picked or in_order)
-    wanted = [layout[band - 1] for band in usual] if layout else []
-    if named := usual if names == layout else _find(wanted, names):
+    wanted = [trained_names[band - 1] for band in usual] if trained_names else []
+    if named := usual if names == trained_names else _find(wanted, names):
         return named
+    # Failing names, training's numbers serve only if nothing speaks against them.
     if colours := _find(COLOURS, names) if count == 3 else None:
         fits = colours == usual and not any(wanted)
-    elif layout:
-        clashes = (a != b for a, b in zip(names, layout, strict=False) if a and b)
-        fits = len(names) == len(layout) and not any(clashes)
+    elif trained_names:
+        clashes = (a != b for a, b in zip(names, trained_names, strict=False) if a and b)
+        fits = len(names) == len(trained_names) and not any(clashes)
     elif len(names) == count:  # They may have been put in the model's order already.
         fits = usual == in_order and not (count == 3 and any(names))
     else:

@@ -1,0 +1,123 @@
+"""A stored model on its device, and what can be asked of it. Threads that share one take turns."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import torch
+
+from changewise.data_modules.limits import MAX_WHOLE_SIDE
+from changewise.errors import ChangewiseError, suggest
+from changewise.inference.request import Request
+from changewise.language.scope import Gate
+from changewise.models.base import ChangeModel, Outputs
+from changewise.models.precision import Accelerator, Hardware, Precision
+from changewise.models.visual_tokens import Visual
+from changewise.storage.opening import locate, open_stored
+
+
+class LoadedModel:
+    def __init__(
+        self, model: str | os.PathLike[str], device: Accelerator, precision: Precision
+    ) -> None:
+        self.hardware, self._lock = _hardware(device, precision), threading.RLock()
+        path = locate(model if isinstance(model, str) else Path(model))
+        self.stored, self.source, _ = open_stored(path)
+        self.network = network = self.stored.build(self.hardware, self.source)
+        if self.hardware.mixed:  # Frozen matrices are in bf16, and take float32 only in autocast.
+            network.forward = partial(_forward_in_autocast, network, self.hardware)  # type: ignore[method-assign]
+        if hasattr(network.qa_head, "max_question_tokens"):  # Training's limit would cut silently.
+            network.qa_head.max_question_tokens = None
+        data, plan = self.stored.trained_on.get("data", {}), self.stored.blueprint
+        crop = data.get("crop", 512)
+        self.trained_side: int = min(plan.imagery.side if plan.imagery else crop, MAX_WHOLE_SIDE)
+        self.tile: int = min(max(crop, self.trained_side), MAX_WHOLE_SIDE)
+        #: What the mask marks, such as "flooding".
+        self.subject: str = data.get("subject") or "change"
+        trained_context = getattr(getattr(plan.config, "qa", None), "context", None)
+        self.takes_context = bool(trained_context) and hasattr(network.qa_head, "opening")
+
+    def check(self, request: Request) -> None:
+        """Refuse what this model cannot do."""
+        if request.probabilities and "mask" not in self.network.tasks:
+            raise ChangewiseError("This model has no mask head, and so gives no probabilities.")
+        if request.questions and not self.network.qa_head:
+            raise ChangewiseError(
+                "This model has no question-answering head. Leave out the questions, or use a "
+                "model that was trained with loss.weights.qa above 0."
+            )
+        if request.context and not self.takes_context:
+            raise ChangewiseError(
+                "This model takes no context: it was trained without one, and would ignore it. "
+                "Leave it out, or use a model that was trained with model.qa.context."
+            )
+
+    def encode(self, dates: Sequence[np.ndarray], for_text: bool) -> tuple[Outputs, Visual | None]:
+        """`dates` are before and after, each (H, W, C)."""
+        before, after = (
+            torch.from_numpy(date)[None].permute(0, 3, 1, 2).to(self.hardware.device)
+            for date in dates
+        )
+        with self._running():
+            return self.network.encode(before, after, for_text)
+
+    def describe(self, visual: Visual | None) -> str:
+        with self._running():
+            return self.network.caption_head.describe(visual, self.stored.decoding.beams)[0]
+
+    def answer(self, visual: Visual | None, asked: Sequence[str], context: str | None) -> list[str]:
+        with self._running(), self._in_context(context):
+            return self.network.qa_head.answer(visual, [asked], self.stored.decoding.beams)[0]
+
+    @cached_property
+    def gate(self) -> Gate | None:
+        """Tells which questions to decline. It needs the reader's sentence encoder."""
+        scope, reader = self.stored.blueprint.scope, getattr(self.network.qa_head, "reader", None)
+
+        def embed(words: Sequence[str]) -> np.ndarray:
+            with self._running():
+                return reader.sentences.embed(words).cpu().numpy()  # type: ignore[union-attr]
+
+        return Gate(scope, embed) if scope and reader else None
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Under a lock, since generating text and setting a context both change the network."""
+        with self._lock, torch.no_grad(), self.hardware.autocast():
+            yield
+
+    @contextmanager
+    def _in_context(self, context: str | None) -> Iterator[None]:
+        """Put the context where `model.qa.context` stood in training."""
+        if context is None or not self.takes_context:
+            yield
+            return
+        head = self.network.qa_head
+        trained = head.opening
+        head.opening = head.opening_with(context).to(trained.device)
+        try:
+            yield
+        finally:
+            head.opening = trained
+
+
+def _forward_in_autocast(
+    network: ChangeModel, hardware: Hardware, *inputs: Any, **options: Any
+) -> Outputs:
+    with hardware.autocast():
+        return type(network).forward(network, *inputs, **options)
+
+
+def _hardware(device: Accelerator, precision: Precision) -> Hardware:
+    for key, value, kind in (("device", device, Accelerator), ("precision", precision, Precision)):
+        if value not in (choices := get_args(kind)):
+            raise ChangewiseError(f"The {key} {value} is unknown. {suggest(str(value), choices)}")
+    try:
+        return Hardware.choose(device, precision)
+    except ChangewiseError as error:
+        raise ChangewiseError(f"torch finds no {device} device. Use the device auto.") from error
