@@ -293,6 +293,25 @@ def test_a_refusal_stays_in_view_beside_the_options_that_answer_it(
     assert visitor.download("result.json")["context"] == "Roads."
 
 
+def test_a_model_that_takes_no_context_has_no_field_for_one(served, browser, plain, pair):
+    from changewise.inference.page import launch
+
+    page, tab = launch(plain, 0, megabytes=1), browser.new_page(viewport=LAPTOP)
+    try:
+        tab.goto(page.local_url)
+        tab.get_by_text("Options").click()
+        visitor = Visitor(tab)
+        visitor.give("Before", pair[0])
+        visitor.give("After", pair[1])
+        visitor.compare()
+        visitor.reads(plain.predict(*pair).summary)
+        expect(tab.get_by_label("--bands")).to_be_visible()
+        expect(tab.get_by_label("Which changes matter")).to_be_hidden()
+    finally:
+        tab.close()
+        page.close(verbose=False)
+
+
 def test_every_reading_option_is_a_flag_that_fills_its_field(cli, folder, monkeypatch):
     gradio = pytest.importorskip("gradio")
     from changewise.inference.page import FIELDS

@@ -114,7 +114,9 @@ def _build(model: Model, reading: Mapping[str, Any]) -> gr.Blocks:
             with gr.Column():
                 with gr.Accordion("Options", open=False) as options:
                     with gr.Row():
-                        fields = [_field(key, reading.get(key)) for key in FIELDS]
+                        *numbers, switch = FIELDS
+                        fields = [_field(key, reading.get(key)) for key in numbers]
+                    fields.append(_field(switch, reading.get(switch)))  # A row would clip it.
                     context = gr.Textbox(
                         label="Which changes matter",
                         info="It goes before each question, and does not move the mask.",
@@ -140,7 +142,7 @@ def _build(model: Model, reading: Mapping[str, Any]) -> gr.Blocks:
 def _field(key: str, value: Any) -> gr.Textbox | gr.Checkbox:
     flag, example = FIELDS[key]
     if not example:
-        return gr.Checkbox(bool(value), label=flag, min_width=200)
+        return gr.Checkbox(bool(value), label=flag)
     start = "" if value is None else " ".join(str(x).removesuffix(".0") for x in np.ravel(value))
     return gr.Textbox(start, label=flag, placeholder=f"such as {example}", min_width=160)
 
