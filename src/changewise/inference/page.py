@@ -119,7 +119,7 @@ def _build(model: Model, reading: Mapping[str, Any]) -> gr.Blocks:
                     fields.append(_field(switch, reading.get(switch)))  # A row would clip it.
                     context = gr.Textbox(
                         label="Which changes matter",
-                        info="It goes before each question, and does not move the mask.",
+                        info="It goes to the language model, and does not move the mask.",
                         visible=model._engine.takes_context,
                     )
                 label = "Before | After, with the change marked"
