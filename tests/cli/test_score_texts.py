@@ -33,6 +33,7 @@ def beside_truth(column, **more):
         (beside_truth("response", question="Is it?"), "response"),
         (beside_truth("text"), "text"),
         (beside_truth("gpt-4o"), "gpt-4o"),
+        (beside_truth("choice"), "choice"),
         ({k: {"answer": v, "output": "Yes"} for k, v in TRUTH.items()}, "output"),
         ("id,answer,model_output\n1,yes,Yes\n2,no,Yes\n", "model_output"),
     ],
@@ -49,6 +50,7 @@ def test_the_truth_beside_a_prediction_is_never_scored(score, said, column):
     [
         "id,answer,response\n1,yes,\n2,no,\n",
         {"answers": TRUTH, "responses": {"1": "yes", "2": "yes"}},
+        {"answers": TRUTH, "responses": [{"id": k, "answer": "yes"} for k in TRUTH]},
     ],
 )
 def test_nor_is_it_scored_beside_an_empty_column_or_a_second_list(score, said):
@@ -59,6 +61,8 @@ def test_nor_is_it_scored_beside_an_empty_column_or_a_second_list(score, said):
     "said",
     [
         beside_truth("prediction"),
+        {"1": {"answer": "yes", "prediction": "Yes"}, "2": {"answer": "no"}},
+        {"references": TRUTH, "predictions": {k: [{"answer": "Yes"}] for k in TRUTH}},
         "id,answer,Remarks\n1,Yes,checked\n2,Yes,\n",
         [{"question_id": k, "gt_answer": v, "answer": "Yes"} for k, v in TRUTH.items()],
         [
@@ -74,6 +78,46 @@ def test_columns_whose_names_tell_need_no_flag(score, said):
 def test_a_prediction_beside_the_references_is_not_one_of_them(score):
     both = beside_truth("prediction")
     assert score("answers", both, both)["metrics"]["qa/accuracy"] == 50
+
+
+def with_own_answers(truth_column, own_column="answer", **more):
+    return [{"qid": k, own_column: "Yes", truth_column: v, **more} for k, v in TRUTH.items()]
+
+
+@pytest.mark.parametrize("more", [{}, {"question": "Is it?"}])
+@pytest.mark.parametrize(
+    "columns",
+    [["gt"], ["correct_answer"], ["gold"], ["label", "response"], ["label", "prediction"]],
+)
+def test_references_are_the_column_that_is_named_as_the_truth(score, columns, more):
+    references = with_own_answers(*columns, **more)
+    assert score("answers", dict.fromkeys(TRUTH, "Yes"), references)["metrics"]["qa/accuracy"] == 50
+
+
+@pytest.mark.parametrize("more", [{}, {"question": "Is it?"}])
+@pytest.mark.parametrize("column", ["label", "target", "reference"])
+def test_references_with_two_possible_truths_are_refused(score, column, more):
+    message = score("answers", TRUTH, with_own_answers(column, **more), status=2)
+    assert f"answer, {column}, and nothing says which is the truth" in message
+
+
+@pytest.mark.parametrize(("truth", "bleu1"), [("one big lake", 0), ("label/a.png", 100)])
+def test_a_true_caption_outranks_the_models_but_a_true_mask_does_not(score, truth, bleu1):
+    both = [{"image_id": "a.png", "caption": "a road", "gt": truth}]
+    assert score("captions", both, both)["metrics"]["caption/bleu1"] == pytest.approx(
+        bleu1, abs=0.01
+    )
+
+
+def test_vowel_signs_belong_to_their_words(score):
+    # The first two differ only in such signs.
+    metrics = score("answers", {"1": "है", "2": "नई सड़क"}, {"1": "हाँ", "2": "नई सड़क"})["metrics"]
+    assert (metrics["qa/accuracy"], metrics["qa/rouge_l"]) == (50, pytest.approx(50))
+
+
+def test_wide_digits_and_letters_are_the_usual_ones(score):
+    said, truth = {"1": "\uff13", "2": "\uff22"}, {"1": "3", "2": "B"}
+    assert score("answers", said, truth)["metrics"]["qa/accuracy"] == 100
 
 
 @pytest.mark.parametrize(
@@ -104,6 +148,7 @@ def test_english_rules_do_not_judge_other_languages(score, unchanged):
     "said",
     [
         "A **new road** crosses the *field*.",
+        "A new road crosses the field.<|im_end|>",
         "### A new road\n* crosses\n* the __field__",
         "\x1b[1mA new\x1b(B\x1b[m road\x1b[K crosses the field",
     ],

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from changewise.evaluation.baselines.tfidf import TfidfIndex
 from changewise.language.answers import answer, describe
 from changewise.language.claims import check_for
 from changewise.language.facts import mask_facts
 from changewise.language.rules import _candidates
-from changewise.language.wordings import Wordings
 from changewise.metrics.text_tallies import agrees
 
 BOXES = st.lists(st.tuples(*[st.integers(0, 29)] * 2, *[st.integers(1, 30)] * 2), max_size=4)
@@ -67,7 +67,7 @@ def test_any_other_question_gets_the_caption(question):
     st.lists(st.lists(st.sampled_from("ab c?"), max_size=8).map("".join), min_size=1, max_size=6)
 )
 def test_similarity_is_the_cosine_of_plain_tf_idf_vectors(texts):
-    index = Wordings(texts)
+    index = TfidfIndex(texts)
     words = [text.replace("?", " ").split() for text in index.texts]
     held = [{*own, *zip(own, own[1:], strict=False)} for own in words]  # noqa: RUF007
     present = np.array([[term in own for term in set().union(*held)] for own in held], float)

@@ -61,6 +61,18 @@ def test_no_table_is_clipped_on_a_phone(report, tmp_path):
     assert report.locator("td").evaluate_all(labels) == [f'"{name}"' for name in columns[1:]]
 
 
+def test_a_header_is_not_broken_in_two_on_a_phone(tab, tmp_path):
+    write_report(tmp_path / "report.html", Report("A run", {"mask/iou": 0.0}, [], {}, [], []))
+    tab.set_viewport_size({"width": 320, "height": 640})
+    tab.goto((tmp_path / "report.html").as_uri())
+    lines = """cell => {
+        const text = document.createRange();
+        text.selectNodeContents(cell);
+        return text.getClientRects().length;
+    }"""
+    assert tab.get_by_role("columnheader", name="model").evaluate(lines) == 1
+
+
 def test_each_section_has_a_link(report):
     headings = report.locator("h2").all_inner_texts()
     assert report.get_by_role("link").all_inner_texts() == headings

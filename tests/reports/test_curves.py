@@ -25,3 +25,14 @@ def test_only_logged_values_get_a_chart():
     }
     svg = base64.b64decode(drawn["Validation"][0].uri.partition(",")[2])
     assert ElementTree.fromstring(svg).tag.endswith("svg")
+
+
+def test_every_further_loss_gets_a_chart_and_nothing_else_that_is_logged():
+    others = ["lr-Adam/heads", "epoch", "train/grad_norm", "train/grad_cosine/mask_qa"]
+    history = [
+        {"step": 10, "train/weight/area": 0.1, **dict.fromkeys(others, 1.0)},
+        {"step": 10, "train/area": 3.0, "train/mask": 0.5},
+        {"step": 20, "train/area": 2.0},
+    ]
+    drawn = [(curve.title, curve.last) for curve in curves(history)["Training loss"]]
+    assert drawn == [("Mask", 0.5), ("area", 2.0)]

@@ -73,6 +73,19 @@ def test_the_page_holds_everything_and_links_only_to_itself(render):
     assert "url(" not in page.text
 
 
+def test_a_models_own_scores_and_losses_are_shown(render):
+    page = render(metrics={"area/error": 12.5}, history=[{"step": 10, "train/area": 2.0}])
+    assert "area/error12.50" in page.text
+    assert page.attributes("alt") == ["Training loss by step: area"]
+
+
+def test_bars_show_a_score_with_its_interval_beside_its_control(render):
+    metrics = {"qa/accuracy": 70.0, "qa/accuracy_majority": 40.0, "qa/accuracy_shuffled": None}
+    page = render(metrics=metrics, intervals={"qa/accuracy": (60.0, 75.0)})
+    assert page.attributes("style") == ["width: 70.0%", "left: 60.0%; right: 25.0%", "width: 40.0%"]
+    assert [name for name in page.attributes("class") if "bar" in name] == ["bar", "bar control"]
+
+
 def test_html_in_any_text_stays_text(render):
     def page_with(text):
         answers = [Answer(text, text, text, True)]

@@ -34,6 +34,19 @@ def test_open_answers_are_shown_beside_their_controls_and_never_under_an_accurac
     assert kinds.rows == (("Why (2 of 40): Accuracy", "100.00"), ("Why (40): ROUGE-L", "30.00"))
 
 
+def test_a_models_own_scores_have_a_table_that_is_printed_and_exported(tmp_path, capsys):
+    metrics = METRICS | {"area/error": 0.00342, "masked": -1400.5}
+    intervals = INTERVALS | {"area/error": (0.003, 0.0041)}
+    *built_in, own = score_tables(metrics, intervals)
+    assert built_in == score_tables(METRICS, INTERVALS)
+    assert own.rows == (("area/error", "0.00342", "0.00300 to 0.00410"), ("masked", "-1400.50", ""))
+    summary = {"data": "x", "pairs": 9, "metrics": metrics, "intervals": intervals, "notes": []}
+    print_result(summary, None, as_json=False)
+    write_tables(tmp_path, metrics, intervals)
+    for text in (capsys.readouterr().out, (tmp_path / "scores.md").read_text()):
+        assert re.search(r"(?s)own scores.*area/error\W+0\.00342\W+0\.00300 to 0\.00410", text)
+
+
 def test_exports_hold_the_scores_and_their_caveats(tmp_path):
     write_tables(tmp_path, METRICS, INTERVALS, ["Generated images."])
     markdown, latex = ((tmp_path / f"scores.{kind}").read_text() for kind in ("md", "tex"))

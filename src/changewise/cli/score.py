@@ -1,7 +1,6 @@
 """`changewise score`: scores for files from any model, with no torch and no download."""
 
 import argparse
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,12 +11,11 @@ from changewise.cli.output import print_json, print_result, print_tables, say
 from changewise.config.overrides import split_overrides
 from changewise.errors import ChangewiseError
 from changewise.files import write_json
+from changewise.records import Task
 from changewise.reports.tables import MISSING, Table
 
 if TYPE_CHECKING:
-    from changewise.data_modules.config import LabelConfig
     from changewise.metrics.results import Results
-    from changewise.metrics.scoring import Difference
 
 RESAMPLES = 1000
 _EXAMPLES = {
@@ -36,8 +34,8 @@ def register(commands: Command) -> None:
         group.add_command(name, f"score {what}", run, _EXAMPLES[name])
         for name, what, run in (
             ("masks", "a folder of change masks", _score_masks),
-            ("captions", "a file of captions", partial(_score_texts, "captions")),
-            ("answers", "a file of answers", partial(_score_texts, "answers")),
+            ("captions", "a file of captions", partial(_score_texts, "caption")),
+            ("answers", "a file of answers", partial(_score_texts, "qa")),
             ("saved", "what evaluate saved, or compare two of those", _score_saved),
         )
     )
@@ -78,15 +76,6 @@ def _score_masks(arguments: argparse.Namespace) -> None:
     from changewise.data_modules.readers.folder import scene_in
     from changewise.evaluation.mask_files import read_masks
 
-    folders, (labels, pattern) = (arguments.predictions, arguments.references), _labels(arguments)
-    results = read_masks(*folders, labels, arguments.allow_missing, arguments.resize)
-    for item in results.items:
-        item.scene = (pattern and scene_in(item.id, pattern)) or item.id
-    _report(results, folders[0], arguments)
-
-
-def _labels(arguments: argparse.Namespace) -> "tuple[LabelConfig, str | None]":
-    """The labels and scene pattern that training uses, so that the decoder's advice holds here."""
     overrides, known = split_overrides(arguments.overrides), ("data", "data.scene_pattern")
     for key in overrides:
         if key not in known and not key.lstrip("+~").startswith("data.labels."):
@@ -94,17 +83,22 @@ def _labels(arguments: argparse.Namespace) -> "tuple[LabelConfig, str | None]":
                 f"{key} has no effect on scores. "
                 f"Choose from: {', '.join(known)}, data.labels.classes, data.labels.ignore."
             )
+    # These are the settings that training uses, so that the mask decoder's advice holds here.
     config = data_config({"data": "folder", "data.root": ".", **overrides}, arguments.config_dir)
-    return config.labels, getattr(config, "scene_pattern", None)
+    folders = arguments.predictions, arguments.references
+    results = read_masks(*folders, config.labels, arguments.allow_missing, arguments.resize)
+    if pattern := getattr(config, "scene_pattern", None):
+        for item in results.items:
+            item.scene = scene_in(item.id, pattern) or item.id
+    _report(results, arguments.predictions, arguments)
 
 
-def _score_texts(kind: str, arguments: argparse.Namespace) -> None:
-    from changewise.evaluation.text_files import read_answers, read_captions
+def _score_texts(task: Task, arguments: argparse.Namespace) -> None:
+    from changewise.evaluation.text_files import read_texts
 
-    read = read_captions if kind == "captions" else read_answers
     files = arguments.predictions, arguments.references
-    results = read(*files, arguments.split, arguments.allow_missing, arguments.column)
-    _report(results, files[0], arguments)
+    results = read_texts(task, *files, arguments.split, arguments.allow_missing, arguments.column)
+    _report(results, arguments.predictions, arguments)
 
 
 def _score_saved(arguments: argparse.Namespace) -> None:
@@ -118,13 +112,12 @@ def _score_saved(arguments: argparse.Namespace) -> None:
     if arguments.similarity is not None:
         raise ChangewiseError("A comparison has no similarity score. Remove --similarity or OTHER.")
     other = read_results(arguments.other)
-    differences = compare(one, other, RESAMPLES)
     summary = _head(one, arguments.results) | {
         "other": str(arguments.other),
         "notes": list(dict.fromkeys([*one.notes, *other.notes])),
         "differences": {
-            key: {**found._asdict(), "excludes_zero": _excludes_zero(found)}
-            for key, found in differences.items()
+            key: {**found._asdict(), "excludes_zero": _excludes_zero(found.low, found.high)}
+            for key, found in compare(one, other, RESAMPLES).items()
         },
     }
     if arguments.out:
@@ -132,7 +125,7 @@ def _score_saved(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(summary)
     else:
-        _print_comparison(summary, differences)
+        _print_comparison(summary)
 
 
 def _head(results: "Results", source: Path) -> dict[str, Any]:
@@ -162,19 +155,18 @@ def _report(results: "Results", source: Path, arguments: argparse.Namespace) -> 
     print_result(summary, arguments.out and arguments.out / REPORT, arguments.json)
 
 
-def _excludes_zero(found: "Difference") -> bool | None:
-    if found.low is None or found.high is None:
+def _excludes_zero(low: float | None, high: float | None) -> bool | None:
+    if low is None or high is None:
         return None
-    return found.low > 1e-9 or found.high < -1e-9  # Equal scores can differ by rounding.
+    return low > 1e-9 or high < -1e-9  # Equal scores can differ by rounding.
 
 
-def _print_comparison(summary: Mapping[str, Any], differences: Mapping[str, "Difference"]) -> None:
+def _print_comparison(summary: dict[str, Any]) -> None:
     rows = []
-    for key, found in differences.items():
-        is_clear = _excludes_zero(found)
-        span = MISSING if is_clear is None else f"{found.low:+.2f} to {found.high:+.2f}"
-        numbers = f"{found.one:.2f}", f"{found.other:.2f}", f"{found.difference:+.2f}"
-        rows.append((key, *numbers, span, "*" if is_clear else ""))
+    for key, found in summary["differences"].items():
+        span = MISSING if found["low"] is None else f"{found['low']:+.2f} to {found['high']:+.2f}"
+        numbers = f"{found['one']:.2f}", f"{found['other']:.2f}", f"{found['difference']:+.2f}"
+        rows.append((key, *numbers, span, "*" if found["excludes_zero"] else ""))
     headers = "score", "A", "B", "A - B", "95% interval", ""
     star = "* The interval excludes zero. It covers the choice of scenes, and not that of a seed."
     say(f"A: {summary['data']}\nB: {summary['other']}\nPairs: {summary['pairs']:,}")

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from changewise.data_modules.layouts.names import FolderNames, Vocabulary
 from changewise.data_modules.layouts.pairing import pair_files
 from changewise.data_modules.sampling.windows import partition
 from changewise.errors import ChangewiseError
-from changewise.evaluation.coverage import coverage_notes
+from changewise.evaluation.files.ids import coverage_notes
 from changewise.metrics.masks import class_confusion, confusion
 from changewise.metrics.results import Result, Results
 from changewise.records import IGNORE, Legend, Pair, Window
@@ -28,6 +28,7 @@ BINARY = LabelConfig(classes=None, ignore=None)
 
 #: Masks are read in blocks of this side, so that a mosaic never has to fit in memory.
 _BLOCK = 2048
+#: Words that a prediction's file name may have beside its pair's name.
 _MADE = ("pred", "preds", "predict", "predicted", "prediction", "output", "result", "prob")
 _MASK = ("mask", "pred_mask", "change_mask", "change_map", "label", "cd", "cm", "out")
 
@@ -43,21 +44,27 @@ def read_masks(
     resize: bool = False,
 ) -> Results:
     """`labels.ignore` is about the truth alone: a model cannot excuse its own pixels."""
-    guesses, truths = _list_masks(predicted), _list_masks(truth)
-    pairs, notes = _match(guesses, truths, predicted, allow_missing)
-    true_side, true_notes = _settle(truth, list(truths.values()), [labels])
+    predictions, truths = _list_masks(predicted), _list_masks(truth)
+    pairs, notes = _match(predictions, truths, predicted, allow_missing)
+    label_decoder = _decoder(truth, list(truths.values()), [labels], notes)
     readings = [BINARY]
     if labels.classes and len(pairs[0][0]) >= len(pairs[0][1]):
         readings.insert(0, LabelConfig(classes=labels.classes, ignore=None))
-    own_side, own_notes = _settle(predicted, [guess for guess, _ in pairs], readings)
-    names = true_side.encoding.names
-    has_classes = len(names) > 2 and own_side.encoding.names == names
+    decoder = _decoder(predicted, [prediction for prediction, _ in pairs], readings, notes)
+    names = label_decoder.encoding.names
+    has_classes = len(names) > 2 and decoder.encoding.names == names
     if len(names) > 2 and not has_classes:
-        own_notes.append("The predictions hold no classes, so only change is scored.")
-    counter = _Counter(own_side, true_side, len(names) if has_classes else 0, resize)
+        notes.append("The predictions hold no classes, so only change is scored.")
+    counter = _PixelCounter(decoder, label_decoder, len(names) if has_classes else 0, resize)
     items = [counter.count(*pair) for pair in track(pairs, "Counting pixels")]
-    legend = Legend(names, len(pairs[0][1]) == 2) if has_classes else None
-    return Results(items, legend, [*notes, *true_notes, *own_notes, *counter.notes()])
+    if counter.resized:
+        notes.append(
+            f"Predictions resized to their labels, by nearest pixel ({len(counter.resized):,}): "
+            f"{folders.name_some(counter.resized, 3)}."
+        )
+    if blank := counter.blank:
+        notes.append(f"{blank:,} labelled pixels have no prediction, and count as unchanged.")
+    return Results(items, Legend(names, len(pairs[0][1]) == 2) if has_classes else None, notes)
 
 
 def _list_masks(folder: Path) -> dict[Path, Files]:
@@ -89,10 +96,10 @@ def _images(folder: Path) -> list[Path]:
 
 
 def _match(
-    guesses: dict[Path, Files], truths: dict[Path, Files], source: Path, allow_missing: bool
+    predictions: dict[Path, Files], truths: dict[Path, Files], source: Path, allow_missing: bool
 ) -> tuple[list[tuple[Files, Files]], list[str]]:
-    words = Vocabulary(FolderNames(before=(*_MADE, *_MASK, *_own_affixes(guesses, truths))))
-    matches, left = pair_files({"before": list(guesses), "mask": list(truths)}, words)
+    words = Vocabulary(FolderNames(before=(*_MADE, *_MASK, *_model_affixes(predictions, truths))))
+    matches, left = pair_files({"before": list(predictions), "mask": list(truths)}, words)
     joined = [match.files for match in matches if "mask" in match.files]
     notes = coverage_notes(
         source,
@@ -103,22 +110,22 @@ def _match(
         duplicates=[str(*m.files.values()) for m in (*matches, *left) if m.unsure],
         allow_missing=allow_missing,
     )
-    return [(guesses[files["before"]], truths[files["mask"]]) for files in joined], notes
+    return [(predictions[files["before"]], truths[files["mask"]]) for files in joined], notes
 
 
-def _own_affixes(guesses: dict[Path, Files], truths: dict[Path, Files]) -> set[str]:
+def _model_affixes(predictions: dict[Path, Files], truths: dict[Path, Files]) -> set[str]:
     """Words in every prediction's name and in no label's, such as the model's."""
     own, true = (
         [set(re.findall(r"[^\W\d_][^\W_]*", file.stem.lower())) for file in side]
-        for side in (guesses, truths)
+        for side in (predictions, truths)
     )
     return set.intersection(*own).difference(*true)
 
 
-def _settle(
-    folder: Path, masks: Sequence[Files], readings: Sequence[LabelConfig]
-) -> tuple[Decoder, list[str]]:
-    """Decode a whole folder by the first of `readings` that explains its values."""
+def _decoder(
+    folder: Path, masks: Sequence[Files], readings: Sequence[LabelConfig], notes: list[str]
+) -> Decoder:
+    """For a whole folder, by the first of `readings` that explains it. Adds to `notes`."""
     refusals = []
     for labels in readings:
         census = _take_census([file for files in masks for file in files], labels)
@@ -127,7 +134,8 @@ def _settle(
         except ChangewiseError as error:
             refusals.append(error)
         else:
-            return Decoder(0, encoding), [f"In {folder}: {remark.message}" for remark in remarks]
+            notes += [f"In {folder}: {remark.message}" for remark in remarks]
+            return Decoder(0, encoding)
     raise ChangewiseError(f"In {folder}: {refusals[0]}")
 
 
@@ -143,27 +151,25 @@ def _take_census(files: Sequence[Path], labels: LabelConfig) -> Census:
 
 
 @dataclass
-class _Counter:
+class _PixelCounter:
     """Counts each pair on its label's grid, and remembers what it had to do to get there."""
 
-    own_side: Decoder
-    true_side: Decoder
+    decoder: Decoder
+    label_decoder: Decoder
     classes: int
     resize: bool
+    resized: list[str] = field(default_factory=list)
+    blank: int = 0
 
-    def __post_init__(self) -> None:
-        self.resized: list[str] = []
-        self.blank = 0
-
-    def count(self, guess: Files, truth: Files) -> Result:
-        own, grid, name = _header(guess), _header(truth), truth[0].stem
+    def count(self, prediction: Files, truth: Files) -> Result:
+        own, grid, name = _header(prediction), _header(truth), truth[0].stem
         if not own.same_grid(grid):
             self.resized.append(f"{name} ({own} to {grid})")
         binary, by_class = np.zeros((2, 2), np.int64), np.zeros((self.classes,) * 2, np.int64)
         shrink = max(1, own.height / grid.height, own.width / grid.width)
         for block in partition(grid.window, math.ceil(_BLOCK / shrink)):
-            true_mask, true_classes = _read(self.true_side, truth, truth[0], block)
-            mask, classes = self._predicted(guess, truth[0], own, grid, block)
+            true_mask, true_classes = _read(self.label_decoder, truth, truth[0], block)
+            mask, classes = self._predicted(prediction, truth[0], own, grid, block)
             self.blank += int(np.count_nonzero((mask == IGNORE) & (true_mask != IGNORE)))
             binary += confusion(mask == 1, true_mask)
             if self.classes:
@@ -173,34 +179,25 @@ class _Counter:
                 by_class += class_confusion(classes, true_classes, self.classes)
         return Result(name, name, None, binary, by_class if self.classes else None)
 
-    def notes(self) -> Iterator[str]:
-        if self.resized:
-            yield (
-                f"Predictions resized to their labels, by nearest pixel ({len(self.resized):,}): "
-                f"{folders.name_some(self.resized, 3)}."
-            )
-        if self.blank:
-            yield f"{self.blank:,} labelled pixels have no prediction, and count as unchanged."
-
     def _predicted(
-        self, guess: Files, label: Path, own: Header, grid: Header, block: Window
+        self, prediction: Files, label: Path, own: Header, grid: Header, block: Window
     ) -> tuple[np.ndarray, np.ndarray]:
         if own.same_grid(grid):
-            return _read(self.own_side, guess, label, block)
+            return _read(self.decoder, prediction, label, block)
         if own.crs and own.transform and grid.crs and grid.transform:
-            return _read(replace(self.own_side, align=True), guess, label, block)
+            return _read(replace(self.decoder, align=True), prediction, label, block)
         small, large = sorted((own.height, grid.height))
         is_scaled = own.height * grid.width == own.width * grid.height and large % small == 0
         if not (is_scaled or self.resize):
             raise ChangewiseError(
-                f"{guess[0]} is {own} and its label is {grid}, so it may be cropped or padded. "
-                "Cut it to the label's size or, if it shows the same ground, add --resize."
+                f"{prediction[0]} is {own} and its label is {grid}, so it may be cropped or "
+                "padded. Cut it to the label's size or, if it shows the same ground, add --resize."
             )
         rows = _nearest(block.top, block.height, own.height, grid.height)
         columns = _nearest(block.left, block.width, own.width, grid.width)
         top, left = int(rows[0]), int(columns[0])
         source = Window(top, left, int(rows[-1]) - top + 1, int(columns[-1]) - left + 1)
-        mask, classes = _read(self.own_side, guess, label, source)
+        mask, classes = _read(self.decoder, prediction, label, source)
         chosen = np.ix_(rows - top, columns - left)
         return mask[chosen], classes[chosen]
 
@@ -212,10 +209,12 @@ def _header(files: Files) -> Header:
     return first
 
 
-def _read(side: Decoder, files: Files, grid: Path, block: Window) -> tuple[np.ndarray, np.ndarray]:
+def _read(
+    decoder: Decoder, files: Files, grid: Path, block: Window
+) -> tuple[np.ndarray, np.ndarray]:
     """The (H, W) mask and the (H, W, maps) classes of one block."""
     cover = (files[0], files[1]) if len(files) == 2 else None
-    mask, classes = side.read_labels(Pair("", "", grid, grid, files[0], cover=cover), block)
+    mask, classes = decoder.read_labels(Pair("", "", grid, grid, files[0], cover=cover), block)
     assert mask is not None
     return mask, mask[..., None] if classes is None else classes
 

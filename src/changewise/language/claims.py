@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from changewise.language.facts import NONE, amount_of
-from changewise.language.writing import UNSPACED, unmarked
+from changewise.language.writing import INDIC_WORD, UNSPACED, unmarked
 from changewise.records import Question
 
 Reader = Callable[[str], str | None]
@@ -17,6 +17,7 @@ Reader = Callable[[str], str | None]
 #: A reference answer of at most this many words is a label.
 LABEL_WORDS = 3
 
+# Most patterns are matched against `_normalise`d text, in which "isn't" is "isn t".
 _NO_CHANGE = re.compile(
     r"^(?:none|nothing|nowhere|neither)\b|^no (?:part|area|region|place)s?\b"
     r"|^(?:there (?:is|are|was|were|has been) no(?:ne|thing)?|no)\b"
@@ -100,7 +101,7 @@ _BARE_PLACE = re.compile(
     rf"(?:(?:in|on|at) )?(?:the )?{_PLACE.pattern}(?: (?:corner|side|half|part|area))?"
 )
 _BARE_COUNT = re.compile(r"\d+(?: (?!or\b)[a-z]+)*")
-_WORD = re.compile(rf"\d+\.\d+|{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern})[^\W_])+|%")
+_WORD = re.compile(rf"\d+\.\d+|{INDIC_WORD}|{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern})[^\W_])+|%")
 #: A plain yes or no that opens an answer in Chinese, Japanese or Thai.
 _VERDICT = re.compile(
     r"^(?:(?P<yes>是的?|[有对對]|はい|ใช่)|(?P<no>否|不是?|[没沒]有|いいえ|ไม่(?:ใช่)?))"
@@ -118,13 +119,13 @@ def is_english(captions: Sequence[str]) -> bool:
     return 10 * sum(bool(_ENGLISH.search(text)) for text in captions) >= len(captions)
 
 
-def _plain(text: str) -> str:
+def _normalise(text: str) -> str:
     """Lower-case words and numbers, one space apart, with number words as digits."""
     text = re.sub(r"(?<=\d)(?:,(?=\d{3}\b)|\.0+\b)", "", text.lower())  # 1,200 and 12.0
     return _NUMBER.sub(_digits, " ".join(_WORD.findall(text)))
 
 
-def _readable(answer: str) -> str:
+def _unmarked_answer(answer: str) -> str:
     return _VERDICT.sub(lambda word: f"{word.lastgroup}, ", unmarked(answer))
 
 
@@ -141,7 +142,7 @@ def _claim(
     """The first match that is not negated, or `NONE` where the text denies change instead."""
     denied = None
     for clause in _NEGATION_END.split(text):
-        plain = idioms.sub("", _plain(clause))
+        plain = idioms.sub("", _normalise(clause))
         match = claim.search(plain)
         if match and clause.endswith("?"):  # "Is the left unchanged?" is about the left.
             return match
@@ -156,7 +157,7 @@ def _claim(
 
 def read_yes_or_no(text: str) -> str | None:
     """The first yes or no that stands alone, or a denial that opens the text."""
-    plain = _plain(text)
+    plain = _normalise(text)
     if (_NO_CHANGE.match(plain) or _DENIAL.match(plain)) and not _NO_DENIAL.match(plain):
         return "no"
     match = _YES_OR_NO.search(text)
@@ -167,7 +168,7 @@ def read_sameness(text: str) -> str | None:
     """Yes or no to "Is it the same?", where "Nothing has changed" is no denial."""
     if match := _YES_OR_NO.search(text):
         return match[0].lower()
-    opening = _plain(_CLAUSE_END.split(text)[0])
+    opening = _normalise(_CLAUSE_END.split(text)[0])
     if not re.search(r"\b(?:the same|unchanged|identical|nothing has changed)\b", opening):
         return None
     return "no" if re.search(r"(?:\bnot|n t|no longer)\b", opening) else "yes"
@@ -178,7 +179,9 @@ def read_whether(text: str) -> bool | None:
 
     "A road is built, with no other change" reports it. An empty text says neither.
     """
-    clauses = [plain for clause in _CLAUSE_END.split(unmarked(text)) if (plain := _plain(clause))]
+    clauses = [
+        plain for clause in _CLAUSE_END.split(unmarked(text)) if (plain := _normalise(clause))
+    ]
     main = next((clause for clause in clauses if not _LEAD_IN.match(clause)), " ".join(clauses))
     if not main:
         return None
@@ -192,7 +195,7 @@ def read_choice(text: str) -> str | None:
 
 
 def read_label(text: str) -> str | None:
-    return _LABEL_LEAD_IN.sub("", _plain(text)) or None
+    return _LABEL_LEAD_IN.sub("", _normalise(text)) or None
 
 
 def read_place(text: str) -> str | None:
@@ -231,7 +234,7 @@ class Check:
     expected: str
 
     def passes(self, answer: str) -> bool:
-        found = self.read(_readable(answer))
+        found = self.read(_unmarked_answer(answer))
         if self.read is read_count and self.expected == "several":  # rules count only to three
             return found not in (None, NONE, "1", "2", "3")
         return found == self.expected
@@ -239,7 +242,7 @@ class Check:
 
 def check_for(question: Question) -> Check | None:
     """The check for a closed question, or None where the reference settles no verdict."""
-    answer = _readable(question.answer)
+    answer = _unmarked_answer(question.answer)
     for read in _readers(question, answer):
         if (expected := read(answer)) is not None:
             return Check(read, expected)
@@ -248,7 +251,7 @@ def check_for(question: Question) -> Check | None:
 
 def asked_for(question: Question) -> list[Reader]:
     """The claims that a question calls for, by its wording and kind alone."""
-    asked, readers = _plain(question.text), list[Reader]()
+    asked, readers = _normalise(question.text), list[Reader]()
     if len(_OPTION.findall(question.text)) >= 2:
         readers.append(read_choice)
     if _ASKS_YES_OR_NO.match(asked):
@@ -264,7 +267,7 @@ def asked_for(question: Question) -> list[Reader]:
 
 def _readers(question: Question, answer: str) -> list[Reader]:
     """The readers that cannot misread this reference, the most fitting first."""
-    plain, signs = _plain(answer), len(UNSPACED.findall(answer))
+    plain, signs = _normalise(answer), len(UNSPACED.findall(answer))
     # A Chinese word has about two characters.
     is_label = max(len(answer.split()), signs / 2) <= LABEL_WORDS
     if is_label and "_" in answer:  # a code such as "10_to_20" is not to be mined for a number

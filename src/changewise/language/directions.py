@@ -6,15 +6,10 @@ North is the top of the image. A direction is a vector (x, y), with x to the rig
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
-from changewise.language.senses import (
-    Context,
-    Sense,
-    axis_sense,
-    compass_sense,
-    is_pointed_at,
-    side_sense,
-)
+from changewise.language import senses
+from changewise.language.senses import Context, Sense
 
 Vector = tuple[int, int]
 
@@ -98,12 +93,10 @@ _FIXED: dict[str, Callable[[Symmetry], bool]] = {
 }
 
 
+@cache
 def _falsified_by(symmetry: Symmetry) -> re.Pattern[str]:
     wordings = "|".join(wording for wording, holds in _FIXED.items() if not holds(symmetry))
     return re.compile(rf"\b(?:{wordings})\b", re.I)
-
-
-_FALSIFIED = {symmetry: _falsified_by(symmetry) for symmetry in SYMMETRIES[1:]}
 
 
 class _UnsureError(Exception):
@@ -114,7 +107,7 @@ def rewrite(text: str, symmetry: Symmetry) -> str | None:
     """The text as it is true of the moved image, or None where that is not certain."""
     if symmetry.keeps(UP, LEFT):
         return text
-    if _FALSIFIED[Symmetry(symmetry.flip, symmetry.turns % 4)].search(text):
+    if _falsified_by(symmetry).search(text):
         return None
     try:
         return _PHRASE.sub(lambda match: _replacement(match, symmetry), text)
@@ -145,13 +138,13 @@ def _moved(match: re.Match[str], symmetry: Symmetry) -> str | None:
     sides = [word for word in words if word not in _CENTRES]
     if symmetry.keeps(*(_VECTORS[side] for side in sides)):
         return None
-    context = Context.around(match)
+    context = Context(match)
     if any(side in _COMPASS.values() for side in sides):
-        _require(compass_sense(context) is Sense.DIRECTION and not {"middle", "mid"} & {*words})
+        _require(not senses.is_place_name(context) and not {"middle", "mid"} & {*words})
     if len(words) == 1:
         return _lone(words[0], match, context, symmetry)
     if len(sides) == 1:
-        _require(words[0] != "left" or is_pointed_at(context))
+        _require(words[0] != "left" or senses.is_pointed_at(context))
         phrase: str | None = _edge_centre(words[0], words[1], match["joint"], symmetry)
     elif _is_row(sides[0]) == _is_row(sides[1]):
         phrase = _span(sides[0], sides[1], match["joint"], symmetry)
@@ -169,7 +162,7 @@ def _lone(word: str, match: re.Match[str], context: Context, symmetry: Symmetry)
     if suffix:
         _require(suffix.startswith("ward") and not _is_row(word))
         return _WAYS[direction] + suffix
-    sense = side_sense(word, context)
+    sense = senses.side_sense(word, context)
     if sense is Sense.OTHER:
         return None
     _require(sense is Sense.DIRECTION or (sense is Sense.RELATIVE and not symmetry.swaps_axes))
@@ -216,7 +209,7 @@ def _span(first: str, second: str, joint: str, symmetry: Symmetry) -> str | None
 def _axis(match: re.Match[str], symmetry: Symmetry) -> str | None:
     if not symmetry.swaps_axes:
         return None
-    _require(axis_sense(Context.around(match)) is Sense.DIRECTION)
+    _require(senses.is_image_axis(Context(match)))
     other = "vertical" if match["axis"].lower() == "horizontal" else "horizontal"
     return other + match["adverb"].lower()
 

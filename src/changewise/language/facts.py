@@ -28,10 +28,6 @@ def amount_of(share: float) -> str:
     return AMOUNTS[bisect_right(AMOUNT_EDGES, share)] if share > 0 else NONE
 
 
-def count_of(regions: int) -> str:
-    return COUNTS[min(regions, len(COUNTS)) - 1] if regions else NONE
-
-
 @dataclass(frozen=True, slots=True)
 class MaskFacts:
     """`share`, `cells` and `halves` hold the changed share of the scene, a place and a side."""
@@ -56,8 +52,9 @@ class MaskFacts:
 
     @property
     def count(self) -> str:
-        # Change in many specks has no main region, and is still not "none".
-        return COUNTS[-1] if self.changed and not self.regions else count_of(self.regions)
+        if not self.regions:  # Change in many specks has no main region, and is still not "none".
+            return COUNTS[-1] if self.changed else NONE
+        return COUNTS[min(self.regions, len(COUNTS)) - 1]
 
     def main_places(self) -> list[str]:
         """The cells that hold at least four fifths as much change as the busiest."""

@@ -8,8 +8,8 @@ import re
 from random import Random
 
 from changewise.language.facts import NONE, PLACES, MaskFacts
-from changewise.language.phrases import place_phrase, sentence
-from changewise.language.rules import ABSENT, PRESENT, word_answer
+from changewise.language.phrases import COMPASS, place_phrase, sentence
+from changewise.language.rules import ABSENT, PRESENT, write_answer
 from changewise.records import Question
 
 #: Other names for a subject, and what its ground is then said to be.
@@ -116,10 +116,9 @@ _SIDES = {
     "top": "(top|upper|north|northern)",
     "bottom": "(bottom|lower|south|southern)",
 }
-_COMPASS = {"top": "north", "bottom": "south", "left": "west", "right": "east"}
 _CHOICE = re.compile(r"\(([^()]*)\)")
 #: Whether a named place has changed has the most to learn: nine places, and two answers.
-_FORMS = {
+_WEIGHTS = {
     "anywhere": 2,
     "existence": 10,
     "location": 2,
@@ -136,7 +135,7 @@ def subject_words(subject: str) -> set[str]:
 
 def ask_mask(facts: MaskFacts, subject: str, rng: Random) -> Question | None:
     """One question, or None where the one that was drawn has no clear answer."""
-    (form,) = rng.choices(list(_FORMS), list(_FORMS.values()))
+    (form,) = rng.choices(list(_WEIGHTS), list(_WEIGHTS.values()))
     words: dict[str, str] = {}
     value = {"location": facts.place, "magnitude": facts.amount, "count": facts.count}.get(form)
     if form == "anywhere":
@@ -155,7 +154,8 @@ def ask_mask(facts: MaskFacts, subject: str, rng: Random) -> Question | None:
         return None
     text = _expand(rng.choice(_WORDINGS[form]).format(**_names(subject), **words), rng)
     kind = "existence" if form == "anywhere" else form
-    return Question("", sentence(text), word_answer(form, value, facts, subject, rng), kind, "rule")
+    answer = write_answer(form, value, facts, subject, rng)
+    return Question("", sentence(text), answer, kind, "rule")
 
 
 def ask_cover(covers: tuple[str | None, str | None], rng: Random) -> Question | None:
@@ -191,7 +191,7 @@ def _place(place: str, rng: Random) -> str:
     elif place in _SIDES:
         name = f"{_SIDES[place]}( side| part| edge|)"
     else:
-        row, column = (_COMPASS[side] for side in place.split())
+        row, column = (COMPASS[side] for side in place.split())
         sides = "(-| )".join(_SIDES[side] for side in place.split())
         compass = f"{row}(-||){column}(ern||)|{row[0].upper()}{column[0].upper()}"
         name = f"({sides}|{sides}|{compass})( corner| part| sector||)"

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from changewise.language.claims import read_place
 from changewise.language.mask_questions import subject_words
-from changewise.language.scope import telling_words, without_purpose
+from changewise.language.scope import content_words, without_purpose
 
 _REGIONS = (
     "region|area|patch|zone|blob|piece|part|spot|place|pocket|cluster|polygon|bodie|component"
@@ -57,7 +57,7 @@ class Measure(NamedTuple):
 def measure_asked(question: str, subject: str) -> Measure | None:
     """None unless every word fits, since a measured answer is taken for a fact."""
     asked, own = without_purpose(question).replace("right now", ""), subject_words(subject)
-    words, places = telling_words(asked), _PLACES.findall(asked)
+    words, places = content_words(asked), _PLACES.findall(asked)
     if _OTHER.search(asked) or len(places) > 1:
         return None
     if not all(own & {word, word.removesuffix("s")} or _KNOWN.fullmatch(word) for word in words):

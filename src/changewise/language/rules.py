@@ -5,13 +5,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import chain
 from random import Random
 from statistics import median_low
+from typing import NamedTuple
 
+from changewise.language import phrases
 from changewise.language.facts import NONE, MaskFacts
-from changewise.language.phrases import amount_phrase, place_phrase, sentence
-from changewise.language.templates import ANSWERS, CAPTIONS, QUESTIONS, UNCHANGED_CAPTIONS
+from changewise.language.phrases import ANSWERS, CAPTIONS, QUESTIONS, UNCHANGED_CAPTIONS, sentence
 from changewise.records import Caption, Question
 
 CAPTIONS_PER_PAIR = 4
@@ -19,8 +21,7 @@ CAPTIONS_PER_PAIR = 4
 PRESENT, ABSENT = 0.05, 0.002
 
 
-@dataclass(frozen=True)
-class _Candidate:
+class _Candidate(NamedTuple):
     """A question, with what it is `about` and the `value` of its answer, for balancing."""
 
     question: Question
@@ -48,7 +49,7 @@ def write_questions(
     """
     candidates = {key: list(_candidates(key, found, subject)) for key, found in facts.items()}
     topics: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for candidate in (candidate for found in candidates.values() for candidate in found):
+    for candidate in chain.from_iterable(candidates.values()):
         topics[candidate.about][candidate.value].append(candidate.question.id)
     kept: set[str] = set()
     for about, answers in topics.items():
@@ -63,16 +64,14 @@ def write_questions(
     }
 
 
-def write_answer(form: str, value: str, facts: MaskFacts, subject: str) -> str:
-    """The plainest wording of an answer, which fits any question of its form."""
-    template = (ANSWERS.get(value) or ANSWERS[form])[0]
-    return sentence(template.format(subject=subject, side=value, **_wordings(facts, Random(0))))
-
-
-def word_answer(form: str, value: str, facts: MaskFacts, subject: str, rng: Random) -> str:
-    """Any wording of an answer."""
-    template = rng.choice(ANSWERS.get(value) or ANSWERS[form])
-    return sentence(template.format(subject=subject, side=value, **_wordings(facts, rng)))
+def write_answer(
+    form: str, value: str, facts: MaskFacts, subject: str, rng: Random | None = None
+) -> str:
+    """Any wording of an answer or, with no `rng`, the plainest, which fits any question."""
+    templates = ANSWERS.get(value) or ANSWERS[form]
+    template = rng.choice(templates) if rng else templates[0]
+    words = _wordings(facts, rng or Random(0))
+    return sentence(template.format(subject=subject, side=value, **words))
 
 
 def deny_change(
@@ -96,8 +95,8 @@ def _wordings(facts: MaskFacts, rng: Random) -> dict[str, str]:
     if not facts.changed:
         return {}
     return {
-        "place": place_phrase(facts.place, rng),
-        "amount": amount_phrase(facts.amount, rng),
+        "place": phrases.place_phrase(facts.place, rng),
+        "amount": phrases.amount_phrase(facts.amount, rng),
         "count": facts.count,
         "regions": "region" if facts.count == "one" else "regions",
     }
@@ -126,7 +125,7 @@ def _candidates(pair_id: str, facts: MaskFacts, subject: str) -> Iterator[_Candi
     for value, places in (("yes", present), ("no", absent)):
         if places:
             place = rng.choice(places)
-            yield ask("existence", value, place, place=place_phrase(place, rng))
+            yield ask("existence", value, place, place=phrases.place_phrase(place, rng))
     for sides in (("left", "right"), ("top", "bottom")):
         if side := facts.heavier(*sides):
             one, other = rng.sample(sides, 2)

@@ -72,13 +72,13 @@ def without_purpose(question: str) -> str:
 
 
 def asked_words(question: str) -> list[str]:
-    """The telling words of the sentences that ask. "I am writing a report." asks nothing."""
+    """The content words of the sentences that ask. "I am writing a report." asks nothing."""
     sentences = re.split(r"(?<=[.!?])\s+", without_purpose(question))
     asking = " ".join([text for text in sentences if text.endswith("?")] or sentences)
-    return telling_words(asking) or telling_words(" ".join(sentences))
+    return content_words(asking) or content_words(" ".join(sentences))
 
 
-def telling_words(text: str) -> list[str]:
+def content_words(text: str) -> list[str]:
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?:\bca)?n['\u2019]t\b", "", text))
     return [word for word in words if word not in PLAIN and len(word) > 1]
 
@@ -96,10 +96,10 @@ class Scope(Settings):
 
     @classmethod
     def learn(cls, own: Collection[str], further: Iterable[str], examples: list[str]) -> Self:
-        counts = Counter(word for question in own for word in set(telling_words(question.lower())))
+        counts = Counter(word for question in own for word in set(content_words(question.lower())))
         words = {
             *counts,
-            *(word for question in further for word in telling_words(question.lower())),
+            *(word for question in further for word in content_words(question.lower())),
         }
         rare = sorted(word for word, count in counts.items() if count == 1)
         return cls(

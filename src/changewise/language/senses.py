@@ -4,7 +4,6 @@ The lists name what is certain. A context that none of them covers is unsure, an
 """
 
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
 
 
@@ -16,17 +15,13 @@ class Sense(Enum):
     UNSURE = auto()
 
 
-@dataclass(frozen=True, slots=True)
 class Context:
     """The text just before a phrase and just after it."""
 
-    lead: str
-    tail: str
-
-    @classmethod
-    def around(cls, match: re.Match[str], reach: int = 48) -> "Context":
-        start, end = match.span()
-        return cls(match.string[max(0, start - reach) : start], match.string[end : end + reach])
+    def __init__(self, phrase: re.Match[str], reach: int = 48) -> None:
+        start, end = phrase.span()
+        self.lead = phrase.string[max(0, start - reach) : start]
+        self.tail = phrase.string[end : end + reach]
 
     def follows(self, pattern: re.Pattern[str]) -> bool:
         return pattern.search(self.lead) is not None
@@ -116,20 +111,18 @@ def side_sense(word: str, context: Context) -> Sense:
     return Sense.DIRECTION if _names_a_side(word, context) else Sense.UNSURE
 
 
-def compass_sense(context: Context) -> Sense:
-    """A compass word is a direction unless it is part of a name."""
-    return Sense.UNSURE if context.precedes(_PLACE_NAME) else Sense.DIRECTION
+def is_place_name(context: Context) -> bool:
+    """Whether a compass word is part of a name, as in "North Korea"."""
+    return context.precedes(_PLACE_NAME)
 
 
-def axis_sense(context: Context) -> Sense:
+def is_image_axis(context: Context) -> bool:
     """The word "vertical" may also mean tall, or perpendicular to something else."""
-    if context.precedes(_TO_ANOTHER):
-        return Sense.UNSURE
     paired = context.precedes(_PAIRED_AXIS) or context.follows(_AFTER_AXIS)
     bare = context.follows(_CLAUSE_START) and context.precedes(_CLAUSE_END)
     lying = context.follows(_LIES) and _stands_alone(context)
     sure = paired or bare or lying or context.precedes(_BEFORE_LINE)
-    return Sense.DIRECTION if sure else Sense.UNSURE
+    return sure and not context.precedes(_TO_ANOTHER)
 
 
 def is_pointed_at(context: Context) -> bool:

@@ -8,6 +8,8 @@ UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u1049\u104c-\u109f\u1780-\u17d3\u17e0-\u17e9\u3005-\u3007\u3041-\u30fa"
     "\u30fc-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af]"
 )
+#: A word of Hindi, Tamil or their kin, whose vowel signs Python does not take for letters.
+INDIC_WORD = "[\u0900-\u0963\u0966-\u0dff]+"
 #: The second width that East Asian keyboards give to digits, letters and punctuation.
 _WIDE = re.compile("[\uff01-\uff9f]+")
 _INVISIBLE = re.compile(
@@ -17,6 +19,7 @@ _INVISIBLE = re.compile(
 _MARKUP = re.compile(
     r"\*{2,}|(?!(?<=[A-Za-z0-9])\*[A-Za-z0-9]|(?<=\d )\* \d)\*"  # but for a*b and 3 * 4
     r"|(?<!\w)_+(?=[^\W_])|(?<=[^\W_])_+(?!\w)|~~|•|(?<!\S)#+(?= )|</?(?:b|i|s|em|strong)>"
+    r"|<\|\w+\|>"  # a chat model's end token
 )
 
 
@@ -33,6 +36,4 @@ def tidy(text: str) -> str:
 def unmarked(text: str) -> str:
     """A text as it reads, without Markdown's emphasis, headings and bullets."""
     text = unicodedata.normalize("NFC", _MARKUP.sub("", visible(text)))
-    if UNSPACED.search(text):
-        return _WIDE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
-    return text
+    return _WIDE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)

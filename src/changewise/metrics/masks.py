@@ -31,7 +31,7 @@ def confusion(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
 def mask_scores(matrix: np.ndarray) -> Values:
     """Scores of (..., 2, 2) matrices. Only `miou` and `mf1` average in the unchanged class."""
     found = matrix[..., 1, 1]
-    ious, f1s = _class_ious(matrix), _class_f1s(matrix)
+    ious, f1s = _ious_and_f1s(matrix)
     return {
         "f1": f1s[..., 1],
         "iou": ious[..., 1],
@@ -49,7 +49,7 @@ def image_means(matrix: np.ndarray) -> tuple[float, float]:
 
     An image that is one class in both the truth and the prediction scores 1.
     """
-    ious, f1s = _class_ious(matrix), _class_f1s(matrix)
+    ious, f1s = _ious_and_f1s(matrix)
     return (1.0, 1.0) if np.isnan(ious).any() else (ious.mean() / 100, f1s.mean() / 100)
 
 
@@ -62,7 +62,7 @@ def class_confusion(predicted: np.ndarray, truth: np.ndarray, classes: int) -> n
 
 def class_scores(matrix: np.ndarray, names: Sequence[str]) -> Values:
     """Each class's IoU and F1 in (..., K, K), and the mean IoU of the classes that occur."""
-    ious, f1s = _class_ious(matrix), _class_f1s(matrix)
+    ious, f1s = _ious_and_f1s(matrix)
     return {
         "class_miou": mean_of_defined(ious),
         **{f"class/{name}/iou": ious[..., i] for i, name in enumerate(names)},
@@ -86,12 +86,10 @@ def _diagonal(matrix: np.ndarray) -> np.ndarray:
     return np.diagonal(matrix, axis1=-2, axis2=-1)
 
 
-def _class_ious(matrix: np.ndarray) -> np.ndarray:
-    return percent(_diagonal(matrix), matrix.sum(-1) + matrix.sum(-2) - _diagonal(matrix))
-
-
-def _class_f1s(matrix: np.ndarray) -> np.ndarray:
-    return percent(2 * _diagonal(matrix), matrix.sum(-1) + matrix.sum(-2))
+def _ious_and_f1s(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each class."""
+    found, both = _diagonal(matrix), matrix.sum(-1) + matrix.sum(-2)
+    return percent(found, both - found), percent(2 * found, both)
 
 
 def _kappa(matrix: np.ndarray) -> np.ndarray:

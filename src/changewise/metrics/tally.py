@@ -56,5 +56,9 @@ def gather(rows: np.ndarray, owners: Sequence[int], pairs: int) -> np.ndarray:
 def share(key: str, verdicts: Iterable[Iterable[float | None]]) -> Tally:
     """The mean, times 100, of each pair's verdicts. None is no verdict."""
     given = ([verdict for verdict in pair if verdict is not None] for pair in verdicts)
-    counts = np.array([(sum(pair), len(pair)) for pair in given], float)
+    return ratio(key, np.array([(sum(pair), len(pair)) for pair in given], float))
+
+
+def ratio(key: str, counts: np.ndarray) -> Tally:
+    """The first column's sum, as a percentage of the second's."""
     return Tally("*", counts, lambda sums: {key: percent(sums[..., 0], sums[..., 1])})

@@ -6,7 +6,6 @@ BLEU: Papineni et al. 2002. ROUGE-L: Lin 2004. CIDEr-D: Vedantam et al. 2015.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
 
@@ -26,18 +25,13 @@ BLEU_KEYS = tuple(f"bleu{order}" for order in range(1, MAX_ORDER + 1))
 Gram = tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
 class _Text:
-    """`grams[n - 1]` counts the n-grams of `words`."""
+    """A text's words. `grams[n - 1]` counts its n-grams."""
 
-    words: list[str]
-    grams: list[Counter[Gram]]
-
-
-@dataclass(frozen=True, slots=True)
-class _Item:
-    prediction: _Text
-    references: list[_Text]
+    def __init__(self, text: str) -> None:
+        self.words = scored_words(text)
+        shifted = [self.words[offset:] for offset in range(MAX_ORDER)]
+        self.grams = [Counter(zip(*shifted[:n], strict=False)) for n in range(1, MAX_ORDER + 1)]
 
 
 def text_scores(
@@ -53,17 +47,20 @@ def text_counts(predictions: Sequence[str], references: Sequence[Sequence[str]])
     CIDEr-D weighs words by their rarity among all these references. It is undefined for one item,
     can exceed 100, and does not compare between different sets of items.
     """
-    items = _items(predictions, references)
-    ciders = _cider_d(items) if len(items) > 1 else [0.0] * len(items)
+    if len(predictions) != len(references):
+        raise ValueError(f"{len(predictions)} predictions, but references for {len(references)}.")
+    if any(isinstance(texts, str) or not texts for texts in references):
+        raise ValueError("Every prediction needs a list of one or more references.")
+    parse = cache(_Text)  # Stock sentences make up half of some sets.
+    candidates = [parse(text) for text in predictions]
+    truths = [[parse(text) for text in texts] for texts in references]
+    has_cider = len(truths) > 1
+    ciders = _cider_d(candidates, truths) if has_cider else [0.0] * len(truths)
     rows = [
-        [
-            *(_clipped_matches(item, index) for index in range(MAX_ORDER)),
-            *(grams.total() for grams in item.prediction.grams),
-            *(_closest_length(item), _rouge_l(item), 1, cider, len(items) > 1),
-        ]
-        for item, cider in zip(items, ciders, strict=True)
+        [*_bleu_counts(candidate, given), _rouge_l(candidate, given), 1, cider, has_cider]
+        for candidate, given, cider in zip(candidates, truths, ciders, strict=True)
     ]
-    return np.array(rows, float).reshape(len(items), 2 * MAX_ORDER + 5)
+    return np.array(rows, float).reshape(len(rows), 2 * MAX_ORDER + 5)
 
 
 def overlap_scores(sums: np.ndarray) -> Values:
@@ -83,7 +80,7 @@ def overlap_scores(sums: np.ndarray) -> Values:
 
 def variety(texts: Sequence[str]) -> dict[str, float | None]:
     """How many texts and word pairs are distinct, and how many triples repeat within a text."""
-    parsed = list(map(cache(_parse), texts))
+    parsed = list(map(cache(_Text), texts))
     pairs = sum(text.grams[1].total() for text in parsed)
     triples = sum(text.grams[2].total() for text in parsed)
     return plain(
@@ -96,44 +93,23 @@ def variety(texts: Sequence[str]) -> dict[str, float | None]:
     )
 
 
-def _items(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> list[_Item]:
-    if len(predictions) != len(references):
-        raise ValueError(f"{len(predictions)} predictions, but references for {len(references)}.")
-    if any(isinstance(texts, str) or not texts for texts in references):
-        raise ValueError("Every prediction needs a list of one or more references.")
-    parse = cache(_parse)  # Stock sentences make up half of some sets.
-    return [
-        _Item(parse(prediction), [parse(text) for text in texts])
-        for prediction, texts in zip(predictions, references, strict=True)
+def _bleu_counts(candidate: _Text, references: list[_Text]) -> list[int]:
+    """Each order's clipped matches, each order's n-grams, and the closest reference's length."""
+    matches = [
+        sum(min(n, max(text.grams[order][gram] for text in references)) for gram, n in own.items())
+        for order, own in enumerate(candidate.grams)
     ]
+    lengths = sorted(len(text.words) for text in references)
+    closest = min(lengths, key=lambda length: abs(length - len(candidate.words)))
+    return [*matches, *(grams.total() for grams in candidate.grams), closest]
 
 
-def _parse(text: str) -> _Text:
-    words = scored_words(text)
-    shifted = [words[offset:] for offset in range(MAX_ORDER)]
-    grams = [Counter(zip(*shifted[:n], strict=False)) for n in range(1, MAX_ORDER + 1)]
-    return _Text(words, grams)
-
-
-def _closest_length(item: _Item) -> int:
-    length = len(item.prediction.words)
-    lengths = sorted(len(reference.words) for reference in item.references)
-    return min(lengths, key=lambda other: abs(other - length))
-
-
-def _clipped_matches(item: _Item, index: int) -> int:
-    return sum(
-        min(count, max(reference.grams[index].get(gram, 0) for reference in item.references))
-        for gram, count in item.prediction.grams[index].items()
-    )
-
-
-def _rouge_l(item: _Item) -> float:
+def _rouge_l(candidate: _Text, references: list[_Text]) -> float:
     """The best precision and the best recall may come from different references."""
     # pycocoevalcap takes an empty text for one empty word, so two empty texts match.
-    words = item.prediction.words or [""]
+    words = candidate.words or [""]
     precision = recall = 0.0
-    for reference in (text.words or [""] for text in item.references):
+    for reference in (text.words or [""] for text in references):
         common = _common_subsequence_length(words, reference)
         precision = max(precision, common / len(words))
         recall = max(recall, common / len(reference))
@@ -154,44 +130,32 @@ def _common_subsequence_length(first: list[str], second: list[str]) -> int:
     return len(first) - row.bit_count()
 
 
-@dataclass(frozen=True, slots=True)
-class _Weights:
-    """A text's n-grams of one order, weighted by count and rarity."""
-
-    values: dict[Gram, float]
-    norm: float
-
-    def clipped_cosine(self, reference: "_Weights") -> float:
-        overlap = sum(
-            min(value, other) * other
-            for gram, value in self.values.items()
-            if (other := reference.values.get(gram))
-        )
-        return overlap / (self.norm * reference.norm) if overlap else 0.0
-
-
-def _cider_d(items: list[_Item]) -> list[float]:
-    rarity, unseen = _rarities(items), math.log(len(items))
+def _cider_d(candidates: list[_Text], references: list[list[_Text]]) -> list[float]:
+    # For the inverse document frequencies, an item's references are one document.
+    documents: Counter[Gram] = Counter()
+    for texts in references:
+        documents.update({gram for text in texts for grams in text.grams for gram in grams})
 
     @cache
-    def weigh(text: _Text) -> list[_Weights]:
-        orders = ({g: n * rarity.get(g, unseen) for g, n in grams.items()} for grams in text.grams)
-        return [_Weights(values, math.hypot(*values.values())) for values in orders]
+    def tf_idf(text: _Text) -> list[dict[Gram, float]]:
+        return [
+            {g: n * math.log(len(references) / documents.get(g, 1)) for g, n in grams.items()}
+            for grams in text.grams
+        ]
 
-    def similarity(prediction: _Text, reference: _Text) -> float:
-        cosines = map(_Weights.clipped_cosine, weigh(prediction), weigh(reference))
-        gap = len(prediction.words) - len(reference.words)
+    def similarity(candidate: _Text, reference: _Text) -> float:
+        cosines = map(_clipped_cosine, tf_idf(candidate), tf_idf(reference))
+        gap = len(candidate.words) - len(reference.words)
         return sum(cosines) / MAX_ORDER * math.exp(-(gap**2) / (2 * CIDER_SIGMA**2))
 
     return [
-        10 * fmean(similarity(item.prediction, reference) for reference in item.references)
-        for item in items
+        10 * fmean(similarity(candidate, text) for text in texts)
+        for candidate, texts in zip(candidates, references, strict=True)
     ]
 
 
-def _rarities(items: list[_Item]) -> dict[Gram, float]:
-    """The inverse document frequency of each n-gram. An item's references are one document."""
-    documents: Counter[Gram] = Counter()
-    for item in items:
-        documents.update({g for text in item.references for grams in text.grams for g in grams})
-    return {gram: math.log(len(items) / count) for gram, count in documents.items()}
+def _clipped_cosine(own: dict[Gram, float], reference: dict[Gram, float]) -> float:
+    overlap = sum(min(x, y) * y for gram, x in own.items() if (y := reference.get(gram)))
+    if not overlap:
+        return 0.0
+    return overlap / (math.hypot(*own.values()) * math.hypot(*reference.values()))

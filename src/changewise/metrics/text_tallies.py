@@ -1,7 +1,6 @@
 """Every caption and answer score of a set of results, for the model and for each control."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
@@ -10,10 +9,20 @@ import numpy as np
 from changewise.language import claims
 from changewise.language.facts import MaskFacts
 from changewise.metrics.results import Result, Said
-from changewise.metrics.tally import Tally, Values, gather, mean_of_defined, only, percent, share
+from changewise.metrics.tally import Tally, Values, gather, mean_of_defined, only, percent, ratio
 from changewise.metrics.text import overlap_scores, text_counts
 from changewise.records import Question
 
+#: Whether what a text claims is true of a mask.
+Claim = Callable[[str, MaskFacts], bool]
+
+_CLAIMS: dict[str, Claim] = {
+    "whether": lambda text, facts: claims.read_whether(text) == facts.changed,
+    "where": lambda text, facts: claims.read_place(text) in facts.main_places(),
+    "how_much": lambda text, facts: claims.read_amount(text) == facts.amount,
+}
+#: The claims in an answer to a rule's question. A person's "where" may ask for anything.
+_CLAIMS_BY_KIND = {"location": ("whether", "where"), "magnitude": ("whether", "how_much")}
 _FORMS: dict[object, str] = {
     claims.read_yes_or_no: "yes_no",
     claims.read_sameness: "yes_no",
@@ -42,7 +51,7 @@ def captioned(items: Sequence[Result], said: Sequence[Said]) -> list[tuple[int, 
 
 def agrees(caption: str, facts: MaskFacts) -> bool:
     """Whether a caption's place and amount both match a mask. Making no claim is wrong."""
-    return _where(caption, facts) and _how_much(caption, facts)
+    return _CLAIMS["where"](caption, facts) and _CLAIMS["how_much"](caption, facts)
 
 
 def is_correct(question: Question, answer: str) -> bool | None:
@@ -50,36 +59,85 @@ def is_correct(question: Question, answer: str) -> bool | None:
     return check.passes(answer) if check else None
 
 
-def _whether(text: str, facts: MaskFacts) -> bool:
-    return claims.read_whether(text) == facts.changed
-
-
-def _where(text: str, facts: MaskFacts) -> bool:
-    return claims.read_place(text) in facts.main_places()
-
-
-def _how_much(text: str, facts: MaskFacts) -> bool:
-    return claims.read_amount(text) == facts.amount
-
-
-_CLAIMS = {"whether": _whether, "where": _where, "how_much": _how_much}
-
-
-def _masks(items: Sequence[Result]) -> Iterator[tuple[str, list[MaskFacts | None]]]:
-    both = {"true_mask": [r.true_facts for r in items], "own_mask": [r.own_facts for r in items]}
-    return ((name, facts) for name, facts in both.items() if any(facts))
-
-
 def has_changed(item: Result) -> bool:
     """By the true mask or, without one, by most of the references."""
     if item.true_facts:
         return item.true_facts.changed
-    return 2 * sum(claims.read_whether(text) is False for text in item.references) <= len(
-        item.references
-    )
+    denials = sum(claims.read_whether(text) is False for text in item.references)
+    return 2 * denials <= len(item.references)
 
 
-def _caption_claims(items: Sequence[Result]) -> dict[str, Callable[[str, MaskFacts], bool]]:
+def caption_tallies(items: Sequence[Result]) -> Iterator[Tally]:
+    is_english = claims.is_english([text for item in items for text in item.references])
+    changed = [has_changed(item) if is_english or item.true_facts else None for item in items]
+    held_to = _caption_claims(items)
+    for suffix, said in speakers(items).items():
+        if not (rows := captioned(items, said)):
+            continue
+        owners, texts, references = zip(*rows, strict=True)
+        counts = gather(text_counts(texts, references), owners, len(items))
+        yield Tally(f"caption/*{suffix}", counts, overlap_scores)
+        for name, wanted in (("changed", True), ("unchanged", False)):
+            if (subset := only(counts, (found == wanted for found in changed))).any():
+                yield Tally(f"caption/{name}/*{suffix}", subset, overlap_scores)
+        if not is_english:
+            continue
+        captions = [(row, text) for row, text, _ in rows]
+        right = [(row, claims.read_whether(text) == changed[row]) for row, text in captions]
+        yield _share(f"caption/change_accuracy{suffix}", right, items)
+        for mask, facts in _masks(items).items():
+            for claim, holds in held_to.items():
+                right = [(row, holds(text, facts[row])) for row, text in captions if row in facts]
+                yield _share(f"caption/{mask}/{claim}{suffix}", right, items)
+    if is_english and any(item.identical_caption is not None for item in items):
+        read = enumerate(claims.read_whether(item.identical_caption or "") for item in items)
+        alarms = [(row, alarm) for row, alarm in read if alarm is not None]
+        yield _share("caption/identical/false_alarms", alarms, items)
+
+
+def answer_tallies(items: Sequence[Result]) -> Iterator[Tally]:
+    asked = [
+        (row, q) for row, item in enumerate(items) if item.said.answers for q in item.questions
+    ]
+    if not asked:
+        return
+    owners, questions = zip(*asked, strict=True)
+    by_pair = partial(gather, owners=owners, pairs=len(items))
+    checks = [claims.check_for(question) for question in questions]
+    closed, ones = np.array([check is not None for check in checks], float), np.ones(len(checks))
+    kinds = _groups("qa/kind", [question.kind for question in questions])
+    forms = _groups("qa/form", [_FORMS.get(c.read, "short") if c else "open" for c in checks])
+    groups = {"qa": [True] * len(asked), **kinds, **forms}
+    for prefix, inside in groups.items():
+        yield Tally(f"{prefix}/*", by_pair(only(np.c_[closed, ones], inside)), _coverage)
+    for suffix, said in speakers(items).items():
+        each = (said[row].answers[: len(items[row].questions)] for row in dict.fromkeys(owners))
+        answers = [answer for own in each for answer in own]
+        if len(answers) < len(asked):
+            continue
+        right = [bool(c and c.passes(text)) for c, text in zip(checks, answers, strict=True)]
+        overlap = text_counts(answers, [[question.answer] for question in questions])
+        counts = np.column_stack([right, closed, overlap])
+        tallied = {prefix: by_pair(only(counts, inside)) for prefix, inside in groups.items()}
+        yield from (Tally(f"{key}/*{suffix}", x, _answer_scores) for key, x in tallied.items())
+        by_kind = np.stack([tallied[prefix][:, :2] for prefix in kinds], axis=1)
+        yield Tally(f"qa/*{suffix}", by_kind, _average_accuracy)
+        if 0 < closed.sum() < len(asked):
+            # Each question has one vote: its verdict if it is closed, or else its ROUGE-L.
+            votes = np.where(closed, right, overlap_scores(overlap)["rouge_l"] / 100)
+            yield ratio(f"qa/combined{suffix}", by_pair(np.c_[votes, ones]))
+        for claim, holds in _CLAIMS.items():
+            texts = [
+                (row, answer)
+                for (row, question), answer in zip(asked, answers, strict=True)
+                if question.origin == "rule" and claim in _CLAIMS_BY_KIND.get(question.kind, ())
+            ]
+            for mask, facts in _masks(items).items() if texts else ():
+                true = [(row, holds(text, facts[row])) for row, text in texts if row in facts]
+                yield _share(f"qa/{mask}/{claim}{suffix}", true, items)
+
+
+def _caption_claims(items: Sequence[Result]) -> Mapping[str, Claim]:
     """The claims that captions can be held to: those that the references get right themselves.
 
     People seldom give a place or an amount as rules do. A model that writes like them would be
@@ -93,121 +151,24 @@ def _caption_claims(items: Sequence[Result]) -> dict[str, Callable[[str, MaskFac
     ]
     if true and fmean(true) >= _TRUE_REFERENCES:
         return {**_CLAIMS, "both": agrees}
-    return {"whether": _whether}
+    return {"whether": _CLAIMS["whether"]}
 
 
-def caption_tallies(items: Sequence[Result]) -> Iterator[Tally]:
-    readable = claims.is_english([text for item in items for text in item.references])
-    changed = [has_changed(item) if readable or item.true_facts else None for item in items]
-    held_to = _caption_claims(items)
-    for suffix, said in speakers(items).items():
-        if not (rows := captioned(items, said)):
-            continue
-        owners, texts, references = zip(*rows, strict=True)
-        counts = gather(text_counts(texts, references), owners, len(items))
-        yield Tally(f"caption/*{suffix}", counts, overlap_scores)
-        for name, wanted in (("changed", True), ("unchanged", False)):
-            if (subset := only(counts, (found == wanted for found in changed))).any():
-                yield Tally(f"caption/{name}/*{suffix}", subset, overlap_scores)
-        if not readable:
-            continue
-        captions = dict(zip(owners, texts, strict=True))
-        each = [[captions[i]] if i in captions else [] for i in range(len(items))]
-        right = (
-            [claims.read_whether(c) == x for c in own] for own, x in zip(each, changed, strict=True)
-        )
-        yield share(f"caption/change_accuracy{suffix}", right)
-        for mask, facts in _masks(items):
-            for claim, holds in held_to.items():
-                yield _agreement(f"caption/{mask}/{claim}{suffix}", holds, each, facts)
-    if readable and any(item.identical_caption is not None for item in items):
-        alarms = (
-            [] if (c := r.identical_caption) is None else [claims.read_whether(c)] for r in items
-        )
-        yield share("caption/identical/false_alarms", alarms)
+def _masks(items: Sequence[Result]) -> dict[str, dict[int, MaskFacts]]:
+    """The facts of the true masks and of the model's own, by row, as far as they are known."""
+    true = {row: item.true_facts for row, item in enumerate(items) if item.true_facts}
+    own = {row: item.own_facts for row, item in enumerate(items) if item.own_facts}
+    return {name: facts for name, facts in (("true_mask", true), ("own_mask", own)) if facts}
 
 
-def _agreement(
-    key: str,
-    holds: Callable[[str, MaskFacts], bool],
-    texts: Sequence[Sequence[str]],
-    facts: Sequence[MaskFacts | None],
-) -> Tally:
-    pairs = zip(texts, facts, strict=True)
-    return share(
-        key, ([holds(text, found) for text in own] if found else [] for own, found in pairs)
-    )
+def _share(key: str, verdicts: Sequence[tuple[int, bool]], items: Sequence[Result]) -> Tally:
+    """The share of true verdicts. Each comes with the row of its pair."""
+    counts = np.array([(verdict, 1) for _, verdict in verdicts], float).reshape(-1, 2)
+    return ratio(key, gather(counts, [row for row, _ in verdicts], len(items)))
 
 
-@dataclass(frozen=True)
-class _Asked:
-    """A question, its place in the results, and how its answers are checked, if they can be."""
-
-    row: int
-    index: int
-    question: Question
-    check: claims.Check | None
-
-    @property
-    def form(self) -> str:
-        return _FORMS.get(self.check.read, "short") if self.check else "open"
-
-    @property
-    def topic(self) -> str | None:
-        """The claim about the whole mask that it asks for. A free "where" may ask for anything."""
-        topics = {"location": "where", "magnitude": "how_much"}
-        return topics.get(self.question.kind) if self.question.origin == "rule" else None
-
-
-def answer_tallies(items: Sequence[Result]) -> Iterator[Tally]:
-    asked = [
-        _Asked(row, index, question, claims.check_for(question))
-        for row, item in enumerate(items)
-        if item.said.answers
-        for index, question in enumerate(item.questions)
-    ]
-    if not asked:
-        return
-    groups = {"qa/": [True] * len(asked)}
-    for name, values in (
-        ("kind", [a.question.kind for a in asked]),
-        ("form", [a.form for a in asked]),
-    ):
-        groups |= {f"qa/{name}/{key}/": [v == key for v in values] for key in sorted(set(values))}
-    by_pair = partial(gather, owners=[a.row for a in asked], pairs=len(items))
-    coverage = np.array([(a.check is not None, 1) for a in asked], float)
-    for prefix, inside in groups.items():
-        yield Tally(f"{prefix}*", by_pair(only(coverage, inside)), _coverage)
-    for suffix, said in speakers(items).items():
-        if not all(len(said[a.row].answers) > a.index for a in asked):
-            continue
-        answers = [said[a.row].answers[a.index] for a in asked]
-        right = [
-            bool(a.check and a.check.passes(text)) for a, text in zip(asked, answers, strict=True)
-        ]
-        overlap = text_counts(answers, [[a.question.answer] for a in asked])
-        counts = np.column_stack([right, coverage[:, 0], overlap])
-        tallied = {prefix: by_pair(only(counts, inside)) for prefix, inside in groups.items()}
-        yield from (Tally(f"{prefix}*{suffix}", x, _answer_scores) for prefix, x in tallied.items())
-        kinds = [x[:, :2] for prefix, x in tallied.items() if prefix.startswith("qa/kind/")]
-        yield Tally(f"qa/*{suffix}", np.stack(kinds, axis=1), _average_accuracy)
-        if 0 < coverage[:, 0].sum() < len(asked):
-            merits = np.where(coverage[:, 0], right, overlap_scores(overlap)["rouge_l"] / 100)
-            yield Tally(f"qa/*{suffix}", by_pair(np.c_[merits, coverage[:, 1]]), _combined)
-        yield from _answer_agreement(items, asked, answers, suffix)
-
-
-def _answer_agreement(
-    items: Sequence[Result], asked: Sequence[_Asked], answers: Sequence[str], suffix: str
-) -> Iterator[Tally]:
-    """Answers to "where" and "how much" against each mask. Either also says whether."""
-    for claim, holds in _CLAIMS.items():
-        texts: list[list[str]] = [[] for _ in items]
-        for one, answer in zip(asked, answers, strict=True):
-            if one.topic and claim in (one.topic, "whether"):
-                texts[one.row].append(answer)
-        for mask, facts in _masks(items) if any(texts) else ():
-            yield _agreement(f"qa/{mask}/{claim}{suffix}", holds, texts, facts)
+def _groups(prefix: str, names: list[str]) -> dict[str, list[bool]]:
+    return {f"{prefix}/{key}": [name == key for name in names] for key in sorted(set(names))}
 
 
 def _coverage(sums: np.ndarray) -> Values:
@@ -218,11 +179,6 @@ def _answer_scores(sums: np.ndarray) -> Values:
     overlap = overlap_scores(sums[..., 2:])
     kept = {name: overlap[name] for name in ("rouge_l", "cider_d")}
     return {"accuracy": percent(sums[..., 0], sums[..., 1]), **kept}
-
-
-def _combined(sums: np.ndarray) -> Values:
-    """Each question has one vote: its verdict if it is closed, and its ROUGE-L if it is open."""
-    return {"combined": percent(sums[..., 0], sums[..., 1])}
 
 
 def _average_accuracy(sums: np.ndarray) -> Values:

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from changewise.language.writing import UNSPACED, unmarked
+from changewise.language.writing import INDIC_WORD, UNSPACED, unmarked
 
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\u2018", "'")
@@ -57,6 +57,7 @@ _FORMS = tuple(
         r"&amp;|(?-i:[A-Z]+(?:[+&][A-Z]+)+|[A-Z]+\$)|c\+\+",  # R&D, US$
         rf"#{_LETTER}+|@[a-z_]\w*|[:;][()](?![a-z0-9])",
         r"</?[a-z][a-z0-9]*/?>",
+        INDIC_WORD,
         r"[?!]+|\*+|_+|#+|.",
     )
 )

@@ -28,6 +28,8 @@ CHARTS = {
         "val/qa/accuracy": "Answer accuracy",
     },
 }
+#: What training logs under train/ beside its losses.
+_NOT_LOSSES = ("lr", "grad_norm", "grad_cosine", "weight")
 _TASK_COLOURS = {"mask": "#2b8fd6", "caption": "#d98a00", "qa": "#12a37f"}
 _TOTAL_COLOUR = "#9a6fd0"
 _INK = "#7d8794"
@@ -42,9 +44,14 @@ class Curve:
 
 def curves(history: History) -> dict[str, list[Curve]]:
     """The curves that this history has values for, by heading."""
+    logged = dict.fromkeys(key for row in history for key in row if key.startswith("train/"))
+    losses = dict(CHARTS["Training loss"])
+    for key in logged:
+        if key.split("/")[1] not in _NOT_LOSSES:
+            losses.setdefault(key, key.removeprefix("train/"))
     drawn = {
         heading: [curve for key in titles if (curve := _curve(history, key, titles[key]))]
-        for heading, titles in CHARTS.items()
+        for heading, titles in (CHARTS | {"Training loss": losses}).items()
     }
     return {heading: group for heading, group in drawn.items() if group}
 

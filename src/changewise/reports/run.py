@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from changewise.reports.bars import bar_charts
 from changewise.reports.curves import curves
 from changewise.reports.page import write_page
 from changewise.reports.pictures import COLOURS, TRUE_CHANGE, image_uri, paint_errors, paint_truth
-from changewise.reports.tables import CONTROLS, Intervals, format_score, score_tables
+from changewise.reports.tables import AREAS, CONTROLS, Intervals, format_score, score_tables
 
 #: The scores at the head of the page.
 HEADLINES = {
@@ -18,6 +17,13 @@ HEADLINES = {
     "caption/cider_d": "Caption CIDEr-D",
     "qa/accuracy": "Answer accuracy",
     "qa/form/open/cider_d": "Open-answer CIDEr-D",
+}
+#: The scores that are drawn as bars beside their controls.
+_AGAINST_CONTROLS = {
+    "qa/accuracy": "Answer accuracy",
+    "qa/form/open/rouge_l": "Open-answer ROUGE-L",
+    "caption/true_mask/both": "Captions right on where and how much",
+    "caption/bleu4": "Caption BLEU-4",
 }
 
 
@@ -69,7 +75,7 @@ def write_report(path: Path, report: Report) -> None:
         report=report,
         headlines=HEADLINES,
         tables=score_tables(report.metrics, report.intervals),
-        charts=bar_charts(report.metrics, report.intervals),
+        charts=_bar_charts(report.metrics),
         controls=CONTROLS,
         curves=curves(report.history),
         colours={"true change": TRUE_CHANGE, **COLOURS},
@@ -85,6 +91,19 @@ def overlay(sample: Sample) -> np.ndarray:
     if sample.mask is None:
         return sample.after.copy()
     return paint_errors(sample.after, sample.mask, sample.truth)
+
+
+def _bar_charts(metrics: dict[str, float | None]) -> dict[str, dict[str, str]]:
+    """The charts that have something to compare, by title. Each has its bars' labels by score."""
+    changed = {f"mask/area/{band}/iou": label for band, label in AREAS.items() if band != "none"}
+    charts = {"Change IoU by true changed area": changed}
+    for key, title in _AGAINST_CONTROLS.items():
+        charts[title] = {key: "model", **{f"{key}_{control}": control for control in CONTROLS}}
+    defined = {
+        title: {key: label for key, label in labels.items() if metrics.get(key) is not None}
+        for title, labels in charts.items()
+    }
+    return {title: bars for title, bars in defined.items() if len(bars) > 1}
 
 
 def _panels(sample: Sample) -> dict[str, str]:

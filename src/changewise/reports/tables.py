@@ -1,8 +1,10 @@
 """A flat dictionary of scores, laid out as tables beside their intervals and controls."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+
+from changewise.records import TASKS
 
 Metrics = Mapping[str, float | None]
 Intervals = Mapping[str, Sequence[float]]
@@ -19,6 +21,7 @@ AREAS = {
     "large": "30 to 60%", "most": "60% or more",
 }  # fmt: skip
 
+_BUILT_IN = tuple(f"{task}/" for task in TASKS)
 _MASK = {
     "iou": "IoU",
     "f1": "F1",
@@ -49,6 +52,7 @@ _OVERLAP = {key: _TEXT[key] for key in ("cider_d", "rouge_l")}
 _OPEN = (
     "No rule can mark these right or wrong, so they are scored on the words of their references."
 )
+_NO_CLAIM = "Making no claim is wrong."
 _CLAIMS = {
     "whether": "whether",
     "where": "where",
@@ -95,15 +99,31 @@ def format_number(value: float | None) -> str:
 def score_tables(metrics: Metrics, intervals: Intervals) -> list[Table]:
     """The tables that have rows. Each has only the columns that some row of it fills."""
 
-    def table(title: str, labels: Mapping[str, str], *notes: str, main: bool = False) -> Table:
-        present = {key: label for key, label in labels.items() if key in metrics}
-        present = present if any(metrics[key] is not None for key in present) else {}
-        return Table(title, *_grid(present, metrics, intervals), notes, main)
+    def table(
+        title: str,
+        labels: Mapping[str, str],
+        *notes: str,
+        main: bool = False,
+        show: Callable[[float | None], str] = format_score,
+    ) -> Table:
+        keys = [key for key in labels if key in metrics]
+        keys = keys if any(metrics[key] is not None for key in keys) else []
+        columns = {
+            "score": [labels[key] for key in keys],
+            "model": [show(metrics[key]) for key in keys],
+            "95% interval": [" to ".join(map(show, intervals.get(key, ()))) for key in keys],
+        }
+        for control in CONTROLS:
+            own = (f"{key}_{control}" for key in keys)
+            columns[control] = [show(metrics[key]) if key in metrics else "" for key in own]
+        filled = {header: cells for header, cells in columns.items() if any(cells)}
+        return Table(title, tuple(filled), tuple(zip(*filled.values(), strict=True)), notes, main)
 
     def under(prefix: str, labels: Mapping[str, str]) -> dict[str, str]:
         return {f"{prefix}/{key}": label for key, label in labels.items()}
 
     pooled = "The first four are of the change class, from pixel counts pooled over the split."
+    further = {key: key for key in metrics if not key.startswith(_BUILT_IN)}
     tables = [
         table("Change mask", under("mask", _MASK), pooled, main=True),
         table("Classes", _classes(metrics), main=True),
@@ -112,15 +132,11 @@ def score_tables(metrics: Metrics, intervals: Intervals) -> list[Table]:
         table("Answers", under("qa", _TEXT), _coverage(metrics), main=True),
         table("Open answers", under("qa/form/open", _OVERLAP), _OPEN, main=True),
         table("Answers by kind", _groups(metrics, "kind"), "Questions are in brackets.", main=True),
+        table("The model's own scores", further, main=True, show=_in_own_units),
         table("Answers by form", _groups(metrics, "form"), "Questions are in brackets."),
         table("Captions of changed pairs", under("caption/changed", _TEXT)),
         table("Captions of unchanged pairs", under("caption/unchanged", _TEXT)),
-        table(
-            "Text against the true mask",
-            _claims("true_mask"),
-            "Making no claim is wrong.",
-            main=True,
-        ),
+        table("Text against the true mask", _claims("true_mask"), _NO_CLAIM, main=True),
         table("Text against the model's own mask", _claims("own_mask")),
         table("Variety of captions", under("caption", _VARIETY)),
         table("One image against itself", _IDENTICAL, "All are false alarms: lower is better."),
@@ -128,19 +144,9 @@ def score_tables(metrics: Metrics, intervals: Intervals) -> list[Table]:
     return [found for found in tables if found.rows]
 
 
-def _grid(
-    labels: Mapping[str, str], metrics: Metrics, intervals: Intervals
-) -> tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]:
-    columns = {
-        "score": list(labels.values()),
-        "model": [format_score(metrics[key]) for key in labels],
-        "95% interval": [" to ".join(map(format_score, intervals.get(key, ()))) for key in labels],
-    }
-    for control in CONTROLS:
-        keys = (f"{key}_{control}" for key in labels)
-        columns[control] = [format_score(metrics[key]) if key in metrics else "" for key in keys]
-    filled = {header: cells for header, cells in columns.items() if any(cells)}
-    return tuple(filled), tuple(zip(*filled.values(), strict=True))
+def _in_own_units(score: float | None) -> str:
+    """A model's own score may be of any size, so a small one keeps its first three digits."""
+    return f"{score:#.3g}" if score and abs(score) < 1 else format_score(score)
 
 
 def _names(keys: Iterable[str], prefix: str, last: str) -> list[str]:

@@ -12,9 +12,9 @@ from changewise.console import track
 from changewise.data_modules.mixture import Mixture
 from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.evaluation.baselines.base import Baseline, training_tiles
+from changewise.evaluation.baselines.tfidf import TfidfIndex
 from changewise.evaluation.fingerprints import fingerprint
 from changewise.language.answers import sort_of
-from changewise.language.wordings import Wordings
 from changewise.records import Prediction, Task
 
 _GRID = 6
@@ -31,7 +31,7 @@ class Nearest(Baseline):
         looks = torch.cat([_thumbnails(one.before, one.after) for step in steps for one in step])
         self._scale = looks.std(dim=(0, 2), correction=0, keepdim=True).clamp(min=1e-6)
         self._looks = (looks / self._scale).flatten(1)
-        self._wordings = Wordings(q.text for tile in tiles for q in tile.questions)
+        self._wordings = TfidfIndex(q.text for tile in tiles for q in tile.questions)
         self._captioned = [row for row, tile in enumerate(tiles) if tile.captions]
         self._questioned = [row for row, tile in enumerate(tiles) if tile.questions]
         self._sort_of = cache(sort_of)

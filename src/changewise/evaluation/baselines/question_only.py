@@ -8,9 +8,9 @@ from torch import Tensor
 
 from changewise.data_modules.mixture import Mixture
 from changewise.evaluation.baselines.base import Baseline, training_tiles
+from changewise.evaluation.baselines.tfidf import TfidfIndex
 from changewise.evaluation.fingerprints import fingerprint
 from changewise.language.claims import check_for
-from changewise.language.wordings import Wordings
 from changewise.records import Prediction, Question
 
 #: Wordings join the vote, the most alike first, until this many training questions have.
@@ -30,7 +30,7 @@ class Vote:
             check = check_for(question)
             claim = check.expected if check else question.answer
             self._answers[question.text][claim][question.answer] += 1
-        self._wordings = Wordings(self._answers)
+        self._wordings = TfidfIndex(self._answers)
 
     def answer(self, question: str) -> str:
         similarities = self._wordings.similarities(question)
