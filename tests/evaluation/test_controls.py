@@ -55,9 +55,9 @@ class Oracle(torch.nn.Module):
     def predict(self, before, after, questions, beams, threshold):
         masks = self(before, after).masks(threshold)
         rows = zip(self.seen(before, after), masks, questions or [[]] * len(masks), strict=True)
-        return [self.tell(tile, found.mask, asked) for tile, found, asked in rows]
+        return [self.truth(tile, found.mask, asked) for tile, found, asked in rows]
 
-    def with_layout(self, tile, mask, asked):
+    def truth(self, tile, mask, asked):
         known = {question.text: question.answer for question in tile.questions} if tile else {}
         caption = tile.captions[0].text if tile else "Nothing has changed."
         return Prediction(mask, caption, [known.get(question, "Yes.") for question in asked])
