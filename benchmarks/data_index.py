@@ -1,4 +1,4 @@
-"""Time and memory of opening a dataset's index, and of the quick check that precedes training.
+"""Time and memory of opening a dataset's index, and of the scan that precedes training.
 
     python benchmarks/data_index.py [--scales 1 10]
 
@@ -23,8 +23,9 @@ from PIL import Image
 
 from changewise.config.composition import compose
 from changewise.data_modules.checks.leakage import find_copies
-from changewise.data_modules.checks.survey import all_pairs, survey
-from changewise.data_modules.corpus import parse_data_config, read_corpus
+from changewise.data_modules.checks.scan import all_pairs, scan_files
+from changewise.data_modules.config import parse_data_config
+from changewise.data_modules.corpus import read_corpus
 from changewise.data_modules.manifests.table import write_manifest
 from changewise.records import TASKS
 
@@ -88,14 +89,16 @@ def timed(work: Callable[[], T], baseline: float) -> tuple[T, Cost]:
 
 
 def measure(layout: str, root: Path, scale: float) -> dict[str, Cost]:
-    """The quick check needs the index, so its peak includes the index's."""
+    """The scan needs the index, so its peak includes the index's."""
     config, baseline = configure(layout, root), peak_megabytes()
     corpus, opening = timed(lambda: read_corpus(config, TASKS), baseline)
-    leaks, checking = timed(lambda: find_copies(corpus.splits, survey(corpus, config)), baseline)
+    leaks, checking = timed(
+        lambda: find_copies(corpus.splits, scan_files(corpus, config)), baseline
+    )
     texts = sum(len(pair.captions) + len(pair.questions) for pair in all_pairs(corpus))
     assert texts == round((CAPTIONS + QUESTIONS) * scale), texts
     assert not leaks
-    return {"open index": opening, "quick check": checking}
+    return {"open index": opening, "scan": checking}
 
 
 def in_fresh_process(work: Callable[..., T], *arguments: Any) -> T:

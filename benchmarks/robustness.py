@@ -21,8 +21,8 @@ from changewise.cli.scoring_job import ScoringJob
 from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.language import claims
-from changewise.language.answers import answer
 from changewise.language.facts import NONE, mask_facts
+from changewise.language.generation.answers import answer
 from changewise.metrics.text_tallies import agrees, is_correct
 from changewise.records import Prediction, Question
 

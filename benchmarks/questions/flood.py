@@ -22,7 +22,7 @@ from changewise.cli.scoring_job import ScoringJob
 from changewise.data_modules.sampling.windows import spread
 from changewise.language import claims
 from changewise.language.facts import NONE, mask_facts
-from changewise.language.rules import ABSENT, PRESENT
+from changewise.language.generation.rules import ABSENT, PRESENT
 
 
 def is_right(question: dict[str, str], answer: str, truth: np.ndarray) -> bool | None:

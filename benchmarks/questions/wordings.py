@@ -16,7 +16,7 @@ import torch
 
 from changewise.cli.scoring_job import ScoringJob
 from changewise.data_modules.sampling.loaders import evaluation_loader
-from changewise.language.scope import Gate
+from changewise.language.asking.scope import Gate
 from changewise.metrics.text_tallies import is_correct
 
 

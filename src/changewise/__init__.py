@@ -16,7 +16,7 @@ __all__ = [
     "load",
 ]
 
-#: These are slow to import, so each is imported when it is first used. __init__.pyi has their types.
+#: These are slow to import, so each is imported at its first use. __init__.pyi has their types.
 _LAZY = {
     "compose": "config.api",
     "DataModule": "data_modules.module",

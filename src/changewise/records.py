@@ -52,7 +52,7 @@ class Window(NamedTuple):
 class Pair:
     """Two dates of one place, with whatever labels they have.
 
-    `id` is unique within a dataset. Pairs that share a `scene` stay on one side of a carved split.
+    `id` is unique within a dataset. Pairs that share a `scene` stay on one side of a split.
     A date is an image file, or a folder with one file a band. `cover` is a land-cover map of each
     date, which can stand in for `mask`. With a `window`, the pair is that part of its files.
     """

@@ -23,7 +23,7 @@ from changewise.data_modules.splits import split_off
 from changewise.errors import ChangewiseError
 from changewise.language.claims import read_place, read_whether
 from changewise.language.facts import mask_facts
-from changewise.language.rules import _candidates, write_captions
+from changewise.language.generation.rules import _candidates, write_captions
 from changewise.records import TASKS, Pair
 
 training_steps = runpy.run_path(str(Path(__file__).with_name("endless.py")))["training_steps"]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from rasterio.transform import from_origin
 
-from changewise.data_modules.checks.survey import survey
+from changewise.data_modules.checks.scan import scan_files
 from changewise.data_modules.files import rasters
 from changewise.records import IGNORE, Corpus, Pair, Question, Window
 
@@ -47,13 +47,13 @@ def paint(classes, *colours):
 
 @pytest.fixture
 def check(configure, tmp_path):
-    """Survey pairs given as dicts of files. A plain image stands in for a date left out."""
+    """Scan pairs given as dicts of files. A plain image stands in for a date left out."""
     plain = pillow(tmp_path / "plain.png", RGB)
 
     def check(*files, overrides=()):
         dates = {"before": plain, "after": plain}
         pairs = [Pair(str(i), str(i), **{**dates, **given}) for i, given in enumerate(files)]
-        found = survey(Corpus("set", {"train": pairs}), configure(*overrides).data)
+        found = scan_files(Corpus("set", {"train": pairs}), configure(*overrides).data)
         usable = [pair for pair in pairs if pair.id in found.headers]
         return found, [found.decoder.read(pair) for pair in usable] if found.decoder else None
 

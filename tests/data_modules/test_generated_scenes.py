@@ -9,8 +9,8 @@ import pytest
 
 from changewise.data_modules.generated.plan import Cover, Kind
 from changewise.data_modules.generated.scene import make_scene
+from changewise.language.augmentation.directions import SYMMETRIES, rewrite
 from changewise.language.claims import check_for, read_amount, read_place
-from changewise.language.directions import SYMMETRIES, rewrite
 from changewise.records import Question
 
 SIZE = 96  # Halves and thirds are whole pixels, so the oracles below can simply count.

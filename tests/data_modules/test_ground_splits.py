@@ -10,7 +10,7 @@ from rasterio import Affine
 from rasterio.warp import transform
 
 from changewise.data_modules.checks.check import check
-from changewise.data_modules.checks.imprints import Hasher
+from changewise.data_modules.checks.fingerprints import Hasher
 from changewise.data_modules.mixture import load_mixture
 from changewise.errors import ChangewiseError
 
@@ -138,7 +138,7 @@ def test_a_run_that_trained_on_a_straddler_is_told(tmp_path, config):
     own, used = data.main.pairs("train"), {tile.id for tile in data.split("all")}
     every = load_mixture(config(test_fraction=0, val_fraction=1e-9), {}, ["mask"])
     straddler = next(tile.pair for tile in every.split("all") if tile.id not in used)
-    sound, leaked = (Hasher(by_date=False).imprint(x) for x in (own, [*own, straddler]))
+    sound, leaked = (Hasher(by_date=False).fingerprint(x) for x in (own, [*own, straddler]))
     assert load_mixture(config(), {}, ["mask"], sound).notes == data.notes
     with pytest.raises(ChangewiseError, match=r"split leaked\. Start a new run"):
         load_mixture(config(), {}, ["mask"], leaked)

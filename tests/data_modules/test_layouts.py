@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from changewise.config.composition import compose
-from changewise.data_modules.corpus import parse_data_config, read_corpus
+from changewise.data_modules.config import parse_data_config
+from changewise.data_modules.corpus import read_corpus
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS, Window
 

@@ -9,7 +9,7 @@ from changewise.data_modules.checks import leakage, overview
 from changewise.data_modules.checks.leakage import find_copies, leak_problems
 from changewise.data_modules.checks.near_duplicates import NearDuplicates
 from changewise.data_modules.checks.overview import read_overview
-from changewise.data_modules.checks.survey import Survey
+from changewise.data_modules.checks.scan import Scan
 from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.files.mask_encoding import MaskEncoding
 from changewise.data_modules.files.rasters import read_header
@@ -35,17 +35,17 @@ def save(tmp_path):
     return save
 
 
-def surveyed(splits):
+def scanned(splits):
     headers = {p.id: read_header(p.before) for pairs in splits.values() for p in pairs}
-    return Survey(headers, Decoder(3, MaskEncoding({0: 0, 255: 1})), ())
+    return Scan(headers, Decoder(3, MaskEncoding({0: 0, 255: 1})), ())
 
 
 def copies(**splits):
-    return leak_problems(find_copies(splits, surveyed(splits)))
+    return leak_problems(find_copies(splits, scanned(splits)))
 
 
 def near(**splits):
-    scan, duplicates = surveyed(splits), NearDuplicates()
+    scan, duplicates = scanned(splits), NearDuplicates()
     for pair in chain(*splits.values()):
         duplicates.add(pair, read_overview(pair, scan))
     return [(x.seen.pair.id, x.held_out.pair.id) for x in duplicates.find(splits, scan)]
@@ -142,9 +142,9 @@ def test_a_scene_read_in_blocks_gives_the_same_overview(scenes, save, tmp_path, 
     Image.fromarray(mask).save(tmp_path / "mask.png")
     dates = save("a", *scenes[0])
     pair = Pair("a", "a", dates.before, dates.after, tmp_path / "mask.png")
-    whole = read_overview(pair, surveyed({"train": [pair]}))
+    whole = read_overview(pair, scanned({"train": [pair]}))
     monkeypatch.setattr(overview, "_BLOCK", 25)
-    parts = read_overview(pair, surveyed({"train": [pair]}))
+    parts = read_overview(pair, scanned({"train": [pair]}))
     assert (parts.changed, parts.labelled) == (30 * 45, SIDE**2)
     np.testing.assert_array_equal(parts.dates["after"], whole.dates["after"])
     np.testing.assert_array_equal(parts.mask, whole.mask)
@@ -154,4 +154,4 @@ def test_a_block_smaller_than_a_pixel_of_the_overview_is_still_read(scenes, save
     monkeypatch.setattr(overview, "_SIDE", 2)
     monkeypatch.setattr(overview, "_BLOCK", 16)
     pair = save("a", *scenes[0])
-    assert read_overview(pair, surveyed({"train": [pair]})).dates["after"].all()
+    assert read_overview(pair, scanned({"train": [pair]})).dates["after"].all()

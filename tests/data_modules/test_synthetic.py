@@ -15,7 +15,7 @@ from PIL import Image
 from changewise.config.composition import compose, set_values
 from changewise.config.overrides import split_overrides
 from changewise.data_modules.checks.check import check
-from changewise.data_modules.checks.imprints import Hasher
+from changewise.data_modules.checks.fingerprints import Hasher
 from changewise.data_modules.config import parse_datasets
 from changewise.data_modules.generated import write_scenes
 from changewise.data_modules.manifests.table import write_manifest
@@ -143,7 +143,7 @@ def test_a_set_that_holds_withheld_real_pairs_is_refused(load, tmp_path):
 
 def write_set(root, real):
     """As `synthesize` leaves a set that learned from these pairs."""
-    labels, images = (Hasher(by_date).imprint(real) for by_date in (False, True))
+    labels, images = (Hasher(by_date).fingerprint(real) for by_date in (False, True))
     about = {"name": "folder", "real_fraction": 1, "real_seed": 0, "bands": None, "classes": None}
     record = Record(pairs=2, settings={}, origin=Origin(**about, labels=labels, images=images))
     (write_pairs(root, 2, 5) / RECORD).write_text(record.model_dump_json())

@@ -20,10 +20,10 @@ from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling import zero_shot
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.language import claims
+from changewise.language.augmentation.paraphrases import paraphrase
+from changewise.language.augmentation.premises import deny
 from changewise.language.facts import mask_facts
-from changewise.language.mask_questions import ask_mask
-from changewise.language.paraphrases import paraphrase
-from changewise.language.premises import deny
+from changewise.language.generation.mask_questions import ask_mask
 from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
 from changewise.records import Caption, Pair, Question

@@ -10,7 +10,7 @@ from changewise.data_modules.mixture import load_mixture
 from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.evaluation.baselines.nearest import Nearest
 from changewise.evaluation.baselines.question_only import Vote
-from changewise.language.answers import answer, describe
+from changewise.language.generation.answers import answer, describe
 from changewise.metrics.controls import Majority
 from changewise.metrics.results import read_results
 from changewise.metrics.text_tallies import is_correct

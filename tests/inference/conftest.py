@@ -17,7 +17,6 @@ from changewise.models.text.vocabulary import Vocabulary
 
 TEXT = ["Where is the change? In the upper left.", "A road was built. Yes, no, top, bottom."] * 2
 SHORT = ("model.caption.max_tokens=5", "model.qa.max_tokens=5")
-CONTEXT = "model.qa.context=Look."
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +25,7 @@ def store(configure, tmp_path_factory):
 
     @cache
     def store(*overrides, legend=None, bands=3, resolution=10):
-        overrides = overrides or ("model=tiny", *SHORT, CONTEXT)
+        overrides = overrides or ("model=tiny", *SHORT)
         config = configure(*overrides, "data=generated", "data.crop=64")
         vocabulary = Vocabulary.learn(TEXT, 300) if config.model.needs_vocabulary else None
         normalisation = Normalisation(mean=[0.5] * bands, std=[0.25] * bands)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import changewise
-from changewise.language.measures import measure_asked
-from changewise.language.scope import PLAIN, Gate, Scope
+from changewise.language.asking.measures import measure_asked
+from changewise.language.asking.scope import PLAIN, Gate, Scope
 from changewise.models.base import Outputs
 
 
@@ -141,7 +141,7 @@ def test_predict_marks_a_declined_question(
 ):
     """The tiny model's sentence encoder is random, so here no word is near another."""
     monkeypatch.setattr(Gate, "bar", 2)
-    monkeypatch.setattr("changewise.language.scope._SHIFT", -1)
+    monkeypatch.setattr("changewise.language.asking.scope._SHIFT", -1)
     dates = [geotiff(f"{i}.tif", date) for i, date in enumerate(noise(32, 32))]
     asked = ["--ask", "Was there a wildfire?", "--ask", "Where is the change?"]
     command = ["predict", finished_run, *dates, "--out", tmp_path / "out", *asked, "--json"]

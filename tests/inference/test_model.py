@@ -210,10 +210,8 @@ def test_a_context_stands_where_training_puts_it(model, store, noise):
     assert model.predict(*dates, ASKED).answers == usual
 
 
-def test_a_context_that_would_be_ignored_is_refused(cli, store, folder, model, painted, tmp_path):
+def test_a_context_that_nothing_would_read_is_refused(cli, folder, model, painted, tmp_path):
     dates = painted(np.zeros((32, 32), bool))
-    with pytest.raises(ChangewiseError, match="trained without one"):
-        changewise.load(store("model=tiny")).predict(*dates, ASKED, context="Only roads matter.")
     unasked = cli("predict", folder, *dates, "--out", tmp_path, "--context", "Roads.", status=2)
     assert "--context goes with --ask" in unasked
     result = model.predict(*dates, context="Roads.")

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from changewise.evaluation.baselines.tfidf import TfidfIndex
-from changewise.language.answers import answer, describe
 from changewise.language.claims import check_for
 from changewise.language.facts import mask_facts
-from changewise.language.rules import _candidates
+from changewise.language.generation.answers import answer, describe
+from changewise.language.generation.rules import _candidates
 from changewise.metrics.text_tallies import agrees
 
 BOXES = st.lists(st.tuples(*[st.integers(0, 29)] * 2, *[st.integers(1, 30)] * 2), max_size=4)

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from changewise.language.augmentation.directions import SYMMETRIES, Symmetry, rewrite
 from changewise.language.claims import read_place
-from changewise.language.directions import SYMMETRIES, Symmetry, rewrite
 from changewise.language.facts import PLACES, mask_facts
-from changewise.language.phrases import place_phrase
+from changewise.language.generation.phrases import place_phrase
 
 MIRROR, UPSIDE_DOWN = Symmetry(True, 0), Symmetry(True, 2)
 QUARTER, HALF = Symmetry(False, 1), Symmetry(False, 2)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from changewise.language.augmentation.directions import SYMMETRIES, rewrite
 from changewise.language.claims import check_for, read_amount, read_place
-from changewise.language.directions import SYMMETRIES, rewrite
 from changewise.language.facts import PLACES, mask_facts
-from changewise.language.rules import write_captions, write_questions
+from changewise.language.generation.rules import write_captions, write_questions
 
 
 def blobs(seed):

@@ -17,9 +17,11 @@ from transformers import AutoConfig, AutoModel
 import changewise
 from changewise.errors import ChangewiseError
 from changewise.models.pretrained import NetworkConfig
+from changewise.storage.run_folder import read_history
 
 PAGE = (Path(__file__).parents[2] / "docs" / "add-a-model.md").read_text(encoding="utf-8")
 SECTIONS = dict(re.findall(r"^## (.+?)\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S))
+FILES = r"`(mine/\S+)`:\n\n```\w+\n(.*?)```"
 TEXT_HEADS = """
 import torch
 from torch import nn
@@ -101,10 +103,11 @@ def mine(hub, tmp_path, monkeypatch):
         ),
         ("An architecture", 2, "layers.6.weight"),
         ("A head", 2, "mask_head.mix.weight"),
+        ("A fourth head", 2, "extent.weight"),
     ],
 )
 def test_each_example_trains_evaluates_and_predicts(cli, quick, mine, section, files, tensor):
-    found = re.findall(r"`(mine/\S+)`:\n\n```\w+\n(.*?)```", SECTIONS[section], re.S)
+    found = re.findall(FILES, SECTIONS[section], re.S)
     assert len(found) == files
     for name, content in found:
         Path(name).write_text(content)
@@ -120,6 +123,40 @@ def test_each_example_trains_evaluates_and_predicts(cli, quick, mine, section, f
     assert load_file(Path(evaluate[1], "model", "model.safetensors"))[tensor].any()
     result = changewise.load(evaluate[1]).predict(*np.zeros((2, 30, 50, 3), np.uint8))
     assert result.mask.shape == (30, 50)
+
+
+@pytest.fixture
+def fourth(mine, quick):
+    for name, content in re.findall(FILES, SECTIONS["A fourth head"], re.S):
+        Path(name).write_text(content)
+    tiny = (mine / "model" / "extent.yaml").read_text().replace("small", "tiny")
+    (mine / "model" / "extent.yaml").write_text(tiny)
+    return ["train", "--config-dir", mine, *quick, "model=extent", "trainer.max_steps=3"]
+
+
+def test_a_further_loss_is_weighed_logged_and_scored(cli, fourth):
+    words = ["+loss.weights.extent=0.5", "trainer.log_every_n_steps=1", "run_dir=run", "--json"]
+    result = json.loads(cli(*fourth, *words))
+    *_, row = read_history(Path("run/log.csv"))
+    others = sum(row[f"train/{task}"] for task in ("mask", "caption", "qa"))
+    assert row["train/loss"] == pytest.approx(others + 0.5 * row["train/extent"])
+    config = changewise.compose(word for word in fourth[3:] if word.startswith("data"))
+    (batch,) = next(iter(changewise.DataModule(config).val_dataloader()))
+    network = changewise.load("run", "cpu", "fp32").network
+    shares = network.extent(network(batch.before, batch.after).embeddings.mean((2, 3))).sigmoid()
+    error = 100 * (shares[:, 0] - batch.masks.float().mean((1, 2))).abs().mean().item()
+    assert result["metrics"]["extent/error"] == pytest.approx(error, rel=1e-4)
+    assert row["val/extent/error"] == pytest.approx(error, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [([], "Add +loss.weights.extent=WEIGHT"), (["extent", "depth"], 'losses["depth"]')],
+)
+def test_losses_and_weights_must_match(cli, fourth, weights, expected):
+    words = [f"+loss.weights.{name}=1" for name in weights]
+    assert expected in cli(*fourth, *words, "run_dir=run", status=2)
+    assert not Path("run").exists()
 
 
 def test_text_heads_need_only_the_methods_that_the_page_lists(cli, quick, mine):

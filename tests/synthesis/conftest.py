@@ -10,7 +10,7 @@ from PIL import Image
 
 from changewise.config.composition import compose, set_values
 from changewise.config.overrides import split_overrides
-from changewise.data_modules.corpus import parse_data_config
+from changewise.data_modules.config import parse_data_config
 from changewise.tools.synthesis.run import Options, synthesize
 
 SIDE = 48

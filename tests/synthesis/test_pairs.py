@@ -15,8 +15,8 @@ from PIL import Image
 
 from changewise.data_modules.mixture import load_mixture
 from changewise.errors import ChangewiseError
-from changewise.language.answers import answer
 from changewise.language.facts import PLACES, mask_facts
+from changewise.language.generation.answers import answer
 from changewise.metrics.text_tallies import agrees, is_correct
 from changewise.records import TASKS
 from changewise.tools.synthesis.layout import lay_out

@@ -57,10 +57,11 @@ def run(arguments: argparse.Namespace) -> None:
     source, overrides = _read_words(arguments.name, arguments.overrides)
 
     from changewise.cli.scoring_job import ScoringJob
+    from changewise.distributed.launch import count_devices
 
     flags = _prompting_flags(arguments)
     job = ScoringJob.read(source, overrides, arguments.config_dir, arguments.name, flags)
-    if job.devices.local_devices() * job.devices.num_nodes > 1:
+    if count_devices(job.devices) > 1:
         raise ChangewiseError("A language baseline runs on one device. Set trainer.devices=1.")
     data = _load(job, arguments.name)
     tiles = data.split(job.split)

@@ -49,7 +49,7 @@ def with_layout(root: Path, overrides: Mapping[str, str]) -> dict[str, str]:
 def data_config(overrides: Mapping[str, str], config_dir: Path | None) -> "DataConfig":
     values = compose(overrides, config_dir)["data"]
 
-    from changewise.data_modules.corpus import parse_data_config
+    from changewise.data_modules.config import parse_data_config
 
     return parse_data_config(values)
 

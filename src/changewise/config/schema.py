@@ -224,7 +224,7 @@ class RunConfig(Settings):
 
 def _without_unweighted_heads(values: Mapping[str, Any], loss: LossConfig) -> ModelConfig:
     heads = [task for task in TASKS if values.get(task) is not None]
-    removed = {task: None for task in heads if not getattr(loss.weights, task)}
+    removed: dict[str, None] = {task: None for task in heads if not getattr(loss.weights, task)}
     model = parse_model_config({**values, **removed})
     if not model.tasks:
         keys = " or ".join(f"loss.weights.{task}" for task in heads)

@@ -2,18 +2,16 @@
 
 import gc
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from changewise.console import track
 from changewise.data_modules.checks.contract import check_types, split_problems
-from changewise.data_modules.checks.survey import Survey, all_pairs, survey
-from changewise.data_modules.config import DataConfig
+from changewise.data_modules.checks.scan import Scan, all_pairs, scan_files
+from changewise.data_modules.config import DataConfig, find_reader
 from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.data_modules.plan import plan_splits
@@ -22,9 +20,8 @@ from changewise.data_modules.splits import take_fraction
 from changewise.errors import ChangewiseError
 from changewise.language.claims import read_whether
 from changewise.language.facts import MaskFacts, mask_facts
-from changewise.language.rules import write_captions, write_questions
+from changewise.language.generation.rules import write_captions, write_questions
 from changewise.records import IGNORE, Corpus, Legend, Origin, Pair, Problem, Task
-from changewise.settings import find_module
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +45,7 @@ class Dataset:
     notes: tuple[str, ...]
     decoder: Decoder
     legend: Legend | None
-    survey: Survey
+    scan: Scan
     withheld: tuple[Pair, ...]
     leaks: tuple[Problem, ...]
     kept_out: tuple[Pair, ...]
@@ -62,20 +59,12 @@ class Dataset:
         return list({pair.id: pair for pair in others}.values())
 
 
-def _reader(name: object) -> ModuleType:
-    return find_module("changewise.data_modules.readers", name, "data.reader", "read")
-
-
-def parse_data_config(values: Mapping[str, Any], section: str = "data") -> DataConfig:
-    return getattr(_reader(values.get("reader")), "Config", DataConfig).parse(values, section)
-
-
 def read_corpus(config: DataConfig, tasks: Collection[Task]) -> Corpus:
     # An index is many small objects and no cycles, so collecting would only scan it repeatedly.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        corpus = _reader(config.reader).read(config, tasks)
+        corpus = find_reader(config.reader).read(config, tasks)
     finally:
         if collecting:
             gc.enable()
@@ -98,7 +87,7 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
     corpus = read_corpus(config, tasks)
     if train_only:
         corpus = replace(corpus, splits={"train": all_pairs(corpus)}, notes=())
-    scan = survey(corpus, config)
+    scan = scan_files(corpus, config)
     plan = plan_splits(corpus, scan, config, tasks, train_only)
     _stop_at_problems(plan.problems, scan, config)
     assert scan.decoder is not None
@@ -146,7 +135,7 @@ def rule_subject(pairs: Iterable[Pair], config: DataConfig) -> str | None:
     return None if any(pair.captions or pair.questions for pair in pairs) else config.subject
 
 
-def _stop_at_problems(problems: list[Problem], scan: Survey, config: DataConfig) -> None:
+def _stop_at_problems(problems: list[Problem], scan: Scan, config: DataConfig) -> None:
     serious = [problem for problem in problems if problem.serious]
     can_skip = scan.decoder is not None and not any(x.kind in _NEVER_SKIPPED for x in serious)
     if not can_skip or (serious and not config.skip_problems):
@@ -167,7 +156,7 @@ def _tiles(
     for_training: bool,
     tasks: Collection[Task],
     subject: str | None,
-    scan: Survey,
+    scan: Scan,
     config: DataConfig,
 ) -> list[Tile]:
     assert scan.decoder is not None

@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from changewise.data_modules.checks.imprints import Hasher, Imprint
+from changewise.data_modules.checks.fingerprints import Fingerprint, Hasher
 from changewise.data_modules.checks.leakage import Leak, find_leaks, leak_problems, seen_of_test
-from changewise.data_modules.checks.survey import Survey
+from changewise.data_modules.checks.scan import Scan
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contents import Contents, contents, data_ids
 from changewise.data_modules.corpus import Dataset, refusal
@@ -219,7 +219,7 @@ def load_mixture(
     data: DataConfig,
     mix: Mapping[str, DataConfig],
     tasks: Collection[Task],
-    trained_on: Imprint | None = None,
+    trained_on: Fingerprint | None = None,
     to_score: bool = False,
 ) -> Mixture:
     """Splits that leak are refused or, `to_score`, noted. `trained_on` is a stored run's."""
@@ -257,7 +257,7 @@ def load_mixture(
 
 
 def _without(dataset: Dataset, leaks: Sequence[Leak]) -> Dataset:
-    own = [leak for leak in leaks if leak.seen.pair.id in dataset.survey.headers]
+    own = [leak for leak in leaks if leak.seen.pair.id in dataset.scan.headers]
     if not (ids := {leak.seen.pair.id for leak in own}):
         return dataset
     splits = {x: [t for t in tiles if t.pair.id not in ids] for x, tiles in dataset.splits.items()}
@@ -266,10 +266,10 @@ def _without(dataset: Dataset, leaks: Sequence[Leak]) -> Dataset:
     return replace(dataset, splits=splits, notes=(*dataset.notes, note), kept_out=kept_out)
 
 
-def _earlier_leaks(datasets: Sequence[Dataset], trained_on: Imprint) -> Iterator[Problem]:
+def _earlier_leaks(datasets: Sequence[Dataset], trained_on: Fingerprint) -> Iterator[Problem]:
     """A stored run whose own split let it train on what is held out here, or overlaps that."""
     kept_out = (pair for dataset in datasets for pair in dataset.kept_out if trained_on)
-    met = Hasher(by_date=False).imprint(dict.fromkeys(kept_out))
+    met = Hasher(by_date=False).fingerprint(dict.fromkeys(kept_out))
     if count := sum(x in trained_on.get(key, ()) for key, windows in met.items() for x in windows):
         yield Problem(
             "leakage",
@@ -284,8 +284,8 @@ def _leaks_between(datasets: Sequence[Dataset]) -> Iterator[Leak]:
     for dataset in datasets:
         for name, tiles in dataset.splits.items():
             splits[name] += (tile.pair for tile in tiles)
-    owner = {key: dataset for dataset in datasets for key in dataset.survey.headers}
-    found = Survey({key: dataset.survey.headers[key] for key, dataset in owner.items()}, None, ())
+    owner = {key: dataset for dataset in datasets for key in dataset.scan.headers}
+    found = Scan({key: dataset.scan.headers[key] for key, dataset in owner.items()}, None, ())
     leaks = find_leaks(splits, found)
     return (x for x in leaks if owner[x.seen.pair.id] is not owner[x.held_out.pair.id])
 
@@ -306,9 +306,9 @@ def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
         return replace(tile, id=f"{key}:{tile.id}", pair=pair, decoder=decoder, questions=questions)
 
     splits = {name: list(map(renamed, tiles)) for name, tiles in dataset.splits.items()}
-    headers = {f"{key}:{name}": header for name, header in dataset.survey.headers.items()}
-    found = replace(dataset.survey, headers=headers)
-    return replace(dataset, splits=splits, decoder=decoder, survey=found)
+    headers = {f"{key}:{name}": header for name, header in dataset.scan.headers.items()}
+    found = replace(dataset.scan, headers=headers)
+    return replace(dataset, splits=splits, decoder=decoder, scan=found)
 
 
 def band_statistics(sources: Sequence[WeightedTiles]) -> dict[str, list[float]]:

@@ -51,7 +51,7 @@ class DataModule(LightningDataModule):
         self._loader: TrainingLoader | None = None
         self._waited_earlier = 0.0
         self._sizes = {
-            (tile.window or dataset.survey.extent(tile.pair))[2:]
+            (tile.window or dataset.scan.extent(tile.pair))[2:]
             for dataset in self.mixture.datasets
             for tile in dataset.splits.get("train", ())
         }

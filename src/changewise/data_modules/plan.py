@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from changewise.data_modules.checks import leakage
 from changewise.data_modules.checks.faults import Faults
-from changewise.data_modules.checks.survey import Survey, all_pairs, has_publisher
+from changewise.data_modules.checks.scan import Scan, all_pairs, has_publisher
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
@@ -40,7 +40,7 @@ class Plan:
 
 
 def plan_splits(
-    corpus: Corpus, scan: Survey, config: DataConfig, tasks: Collection[Task], train_only: bool
+    corpus: Corpus, scan: Scan, config: DataConfig, tasks: Collection[Task], train_only: bool
 ) -> Plan:
     """Find what leaks, leave out the pairs that the config says to, and add missing splits."""
     problems = [*corpus.problems, *scan.problems, *_too_large(corpus, scan, tasks)]
@@ -95,7 +95,7 @@ def shared_scenes(corpus: Corpus, config: DataConfig) -> Iterator[Problem]:
     yield Problem("shared_scene", message, not by_design, tuple(pair.id for pair in seen))
 
 
-def _too_large(corpus: Corpus, scan: Survey, tasks: Collection[Task]) -> list[Problem]:
+def _too_large(corpus: Corpus, scan: Scan, tasks: Collection[Task]) -> list[Problem]:
     faults = Faults()
     for pair in scan.readable(all_pairs(corpus)):
         _, _, height, width = scan.extent(pair)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from changewise.data_modules.checks.leakage import join_scenes, shared_ground
-from changewise.data_modules.checks.survey import Survey
+from changewise.data_modules.checks.scan import Scan
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files.ground import footprints, overlapping
 from changewise.records import Pair, Problem, Window
@@ -62,7 +62,7 @@ def take_fraction(pairs: Sequence[Pair], share: float, seed: int) -> Halves:
     return [p for p in pairs if p.id in kept], [p for p in bare if p.id not in kept]
 
 
-def hold_out(splits: dict[str, list[Pair]], config: DataConfig, scan: Survey) -> Holdout:
+def hold_out(splits: dict[str, list[Pair]], config: DataConfig, scan: Scan) -> Holdout:
     """Make the splits that are missing: by scene or, where scenes overlap on the map, by ground."""
     fractions = {"test": config.test_fraction, "val": config.val_fraction}
     wanted = {name: share for name, share in fractions.items() if share and not splits.get(name)}
@@ -102,7 +102,7 @@ def _split_off_each(
     return splits
 
 
-def _by_ground(pairs: list[Pair], wanted: Mapping[str, float], scan: Survey) -> Holdout | None:
+def _by_ground(pairs: list[Pair], wanted: Mapping[str, float], scan: Scan) -> Holdout | None:
     """None if no pair would be left to train on."""
     shapes = footprints(pairs, scan.with_blocks(pairs).headers)
     splits = _split_off_each(pairs, wanted, partial(_split_off_ground, shapes))
@@ -144,7 +144,7 @@ def _count_scenes(pairs: Sequence[Pair]) -> int:
     return len({pair.scene for pair in pairs})
 
 
-def _blocks(pairs: list[Pair], crop: int, scan: Survey) -> list[Pair]:
+def _blocks(pairs: list[Pair], crop: int, scan: Scan) -> list[Pair]:
     if _count_scenes(pairs) >= _MIN_SCENES or any(
         pair.captions or pair.questions for pair in pairs
     ):
@@ -157,7 +157,7 @@ def _blocks(pairs: list[Pair], crop: int, scan: Survey) -> list[Pair]:
     return join_scenes(blocks, scan.extent)
 
 
-def _cut(scene: list[Pair], per_side: int, crop: int, scan: Survey) -> Iterator[Pair]:
+def _cut(scene: list[Pair], per_side: int, crop: int, scan: Scan) -> Iterator[Pair]:
     """Cut along one grid, so that a scene's tiles, windows and years give up the same ground."""
     boxes = np.array([scan.extent(pair) for pair in scene])
     origins = np.array([_origin(pair, scene[0], scan) for pair in scene])
@@ -188,7 +188,7 @@ def _spans(edges: list[int], origin: int, start: int, length: int) -> list[tuple
     return spans
 
 
-def _origin(pair: Pair, first: Pair, scan: Survey) -> tuple[int, int]:
+def _origin(pair: Pair, first: Pair, scan: Scan) -> tuple[int, int]:
     """Where a pair's files start in its scene: by the map, or by the offsets in its name."""
     own, base = scan.headers[pair.id], scan.headers[first.id]
     if own.transform and base.transform and own.crs == base.crs:

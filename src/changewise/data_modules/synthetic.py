@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from changewise.data_modules.checks.imprints import Hasher, Imprint
-from changewise.data_modules.config import DataConfig
-from changewise.data_modules.corpus import Dataset, load_dataset, parse_data_config
+from changewise.data_modules.checks.fingerprints import Fingerprint, Hasher
+from changewise.data_modules.config import DataConfig, parse_data_config
+from changewise.data_modules.corpus import Dataset, load_dataset
 from changewise.data_modules.files.folders import name_some
 from changewise.errors import ChangewiseError, check_format_version
 from changewise.files import read_json
@@ -26,8 +26,8 @@ class Origin(BaseModel):
     real_seed: int
     bands: list[int] | None
     classes: list[str] | None
-    labels: Imprint
-    images: Imprint
+    labels: Fingerprint
+    images: Fingerprint
 
 
 class Record(BaseModel):
@@ -151,7 +151,7 @@ def _refuse_leaks(origin: Origin, root: Path, real: Sequence[Dataset]) -> None:
                 f"{_named(seen)}. Synthesise it again with this run's data settings."
             )
         # Windows of one mosaic may overlap, so a withheld pair can touch one that is allowed.
-        allowed = whole.imprint(dataset.pairs("train"))
+        allowed = whole.fingerprint(dataset.pairs("train"))
         beyond = {
             key: [window for window in windows if window not in allowed.get(key, ())]
             for key, windows in origin.labels.items()
@@ -170,7 +170,7 @@ def _refuse_withheld_pairs(synthetic: Dataset, real: Sequence[Dataset]) -> None:
     """With no record, all that can be known is whether the set holds the real pairs themselves."""
     if withheld := [pair for dataset in real for pair in dataset.withheld]:
         whole = Hasher(by_date=False)
-        if seen := whole.touching(withheld, whole.imprint(synthetic.pairs("train"))):
+        if seen := whole.touching(withheld, whole.fingerprint(synthetic.pairs("train"))):
             raise ChangewiseError(
                 f"{synthetic.config.root} holds real pairs whose labels data.real_fraction "
                 f"withholds: {_named(seen)}. Remove them from the synthetic set."

@@ -54,6 +54,11 @@ def placement(config: HardwareConfig) -> dict[str, Any]:
     }
 
 
+def count_devices(config: HardwareConfig) -> int:
+    where = placement(config)
+    return where["devices"] * where["num_nodes"]
+
+
 def _slurm_step() -> SLURMEnvironment:
     """Meet on the step's first node, at a port that no other step of the job takes."""
     found = os.environ
@@ -89,10 +94,10 @@ def job(config: HardwareConfig, task: object) -> Iterator[None]:
         logging.getLogger(name).setLevel(logging.WARNING)
     for name in ("pytorch_lightning.profilers", "lightning_fabric.strategies.launchers"):
         logging.getLogger(name).setLevel(logging.INFO)
-    where = placement(config)
-    if where["devices"] * where["num_nodes"] == 1:
+    if count_devices(config) == 1:
         yield
         return
+    where = placement(config)
     is_own = isinstance(where["plugins"][0], LightningEnvironment)
     if is_own and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from changewise.data_modules.checks.imprints import Hasher, hash_file, overlap
+from changewise.data_modules.checks.fingerprints import Hasher, hash_file, overlap
 from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.mixture import Mixture
 from changewise.data_modules.sampling.tiles import Tile
@@ -62,7 +62,7 @@ def seen_before(
 
 
 def without_seen_tests(data: Mixture, seen: Mapping[str, Fingerprint]) -> Mixture:
-    """Leaving a pair out of a carved test split draws in another, which the run may have met."""
+    """Leaving a pair out of a held-out test split draws in another, which the run may have met."""
     pairs, hasher = _pairs(data.splits.get("test", ())), Hasher(by_date=False)
     if not (met := {pair.id for known in seen.values() for pair in hasher.touching(pairs, known)}):
         return data

@@ -13,7 +13,7 @@ from changewise.data_modules.config import LabelConfig
 from changewise.data_modules.files import folders
 from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.files.mask_codes import COLOUR, read_codes, read_mask_header
-from changewise.data_modules.files.mask_encoding import Census, listed_codes, settle_encoding
+from changewise.data_modules.files.mask_encoding import CodeHistogram, infer_encoding, listed_codes
 from changewise.data_modules.files.rasters import Header
 from changewise.data_modules.layouts.names import FolderNames, Vocabulary
 from changewise.data_modules.layouts.pairing import pair_files
@@ -128,9 +128,9 @@ def _decoder(
     """For a whole folder, by the first of `readings` that explains it. Adds to `notes`."""
     refusals = []
     for labels in readings:
-        census = _take_census([file for files in masks for file in files], labels)
+        histogram = _count_codes([file for files in masks for file in files], labels)
         try:
-            encoding, remarks = settle_encoding(labels, census)
+            encoding, remarks = infer_encoding(labels, histogram)
         except ChangewiseError as error:
             refusals.append(error)
         else:
@@ -139,15 +139,15 @@ def _decoder(
     raise ChangewiseError(f"In {folder}: {refusals[0]}")
 
 
-def _take_census(files: Sequence[Path], labels: LabelConfig) -> Census:
-    census, listed = Census(), listed_codes(labels) if labels.classes else ()
+def _count_codes(files: Sequence[Path], labels: LabelConfig) -> CodeHistogram:
+    histogram, listed = CodeHistogram(), listed_codes(labels) if labels.classes else ()
     for file in track(files, "Reading masks"):
         header = read_mask_header(file)
         if header.nodata is not None and abs(header.nodata) < COLOUR:
-            census.nodata.add(round(header.nodata))
+            histogram.nodata.add(round(header.nodata))
         for block in partition(header.window, _BLOCK):
-            census.add(file, read_codes(file, block, None, listed))
-    return census
+            histogram.add(file, read_codes(file, block, None, listed))
+    return histogram
 
 
 @dataclass

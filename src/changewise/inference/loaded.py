@@ -14,7 +14,7 @@ import torch
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.errors import ChangewiseError, suggest
 from changewise.inference.request import Request
-from changewise.language.scope import Gate
+from changewise.language.asking.scope import Gate
 from changewise.models.base import ChangeModel, Outputs
 from changewise.models.precision import Accelerator, Hardware, Precision
 from changewise.models.visual_tokens import Visual
@@ -39,8 +39,7 @@ class LoadedModel:
         self.tile: int = min(max(crop, self.trained_side), MAX_WHOLE_SIDE)
         #: What the mask marks, such as "flooding".
         self.subject: str = data.get("subject") or "change"
-        trained_context = getattr(getattr(plan.config, "qa", None), "context", None)
-        self.takes_context = bool(trained_context) and hasattr(network.qa_head, "opening")
+        self.takes_context = hasattr(network.qa_head, "opening")
 
     def check(self, request: Request) -> None:
         """Refuse what this model cannot do."""
@@ -53,8 +52,8 @@ class LoadedModel:
             )
         if request.context and not self.takes_context:
             raise ChangewiseError(
-                "This model takes no context: it was trained without one, and would ignore it. "
-                "Leave it out, or use a model that was trained with model.qa.context."
+                "This model takes no context, which only the built-in answer head reads. "
+                "Leave it out."
             )
 
     def encode(self, dates: Sequence[np.ndarray], for_text: bool) -> tuple[Outputs, Visual | None]:

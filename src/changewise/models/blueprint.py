@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveFloat
 
-from changewise.language.scope import Scope
+from changewise.language.asking.scope import Scope
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation
 from changewise.models.configs import find_architecture, parse_model_config
 from changewise.models.precision import Hardware

@@ -67,7 +67,7 @@ class Supply:
         """Make or complete the trial's set, if it was assigned one. Returns why that failed."""
         if not (folder := self._assigned.get(trial.key)):
             return ""
-        from changewise.data_modules.corpus import parse_data_config
+        from changewise.data_modules.config import parse_data_config
         from changewise.tools.synthesis.run import Options, synthesize
 
         try:

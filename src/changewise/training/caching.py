@@ -62,7 +62,7 @@ def _bytes_needed(encoder: Encoder, config: RunConfig, data: Mixture) -> float:
     for dataset in data.datasets:
         for split, count in views.items():
             for tile in dataset.splits.get(split, ()):
-                _, _, height, width = tile.window or dataset.survey.extent(tile.pair)
+                _, _, height, width = tile.window or dataset.scan.extent(tile.pair)
                 patches += count * height * width / encoder.stride**2
     maps = len(encoder.indices) + len(encoder.deep)
     dates = bytes_a_value = 2

@@ -32,7 +32,10 @@ def open_loggers(
     loggers += (instantiate(x, f"logger.{key}", Logger) for key, x in config.logger.further.items())
     if config.logger.tensorboard:
         # Steps past a checkpoint are trained again, and their first events must go.
-        options = {"default_hp_metric": False, "purge_step": step + 1 if step else None}
+        options: dict[str, Any] = {
+            "default_hp_metric": False,
+            "purge_step": step + 1 if step else None,
+        }
         loggers.append(TensorBoardLogger(run.path, name="tensorboard", version="", **options))
     with ExitStack() as stack:
         if config.logger.wandb and ranks.is_leader():

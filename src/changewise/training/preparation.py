@@ -161,9 +161,9 @@ def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> Non
 
 def _describe_imagery(data: Mixture) -> Imagery:
     """What the training images are like, for prediction to compare other images with."""
-    tiles = [(t, dataset.survey) for dataset in data.datasets for t in dataset.splits["train"]]
-    side = max(max((tile.window or survey.extent(tile.pair))[2:]) for tile, survey in tiles)
-    grids = (survey.headers[tile.pair.id] for tile, survey in spread(tiles, _MEASURED_PAIRS))
+    tiles = [(t, dataset.scan) for dataset in data.datasets for t in dataset.splits["train"]]
+    side = max(max((tile.window or scan.extent(tile.pair))[2:]) for tile, scan in tiles)
+    grids = (scan.headers[tile.pair.id] for tile, scan in spread(tiles, _MEASURED_PAIRS))
     sizes = list(filter(None, map(resolution, grids)))
     # The stored bands and range are the main dataset's. It may have grey images among colour.
     files = (tile.pair.before for tile in spread(data.main.splits["train"], _MEASURED_PAIRS))

@@ -4,6 +4,7 @@ import logging
 import math
 import warnings
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer
@@ -60,7 +61,7 @@ def train(
         trainer = make_trainer(config, run, step)
         module = _build(config.on_devices(ranks.count()), checkpoint, provenance)
         _announce(module, run, step)
-        if trainer.fast_dev_run:
+        if config.trainer.further.get("fast_dev_run"):
             _fit(trainer, module, None)
             log.info("The fast_dev_run passed. It keeps nothing.")
             return None
@@ -72,7 +73,7 @@ def train(
         )
         try:
             with open_loggers(module.config, run, provenance, step) as trainer.loggers:
-                _fit(trainer, module, run if checkpoint else None)
+                _fit(trainer, module, run.checkpoint if checkpoint else None)
         except ChangewiseError as error:
             if not resume and not trainer.global_step and error.exit_status == 2:
                 if ranks.is_leader():
@@ -96,12 +97,12 @@ def _build(
     return TrainingModule(data.config, data, checkpoint)
 
 
-def _fit(trainer: Trainer, module: TrainingModule, resumed: RunFolder | None) -> None:
+def _fit(trainer: Trainer, module: TrainingModule, checkpoint: Path | None) -> None:
     if trainer.strategy.root_device.type == "cpu":
         keep_freed_memory()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _EXPECTED)
-        trainer.fit(module, datamodule=module.data, ckpt_path=resumed and resumed.checkpoint)
+        trainer.fit(module, datamodule=module.data, ckpt_path=checkpoint)
 
 
 def _resume_command(config: RunConfig, run: RunFolder) -> str:

@@ -7,8 +7,8 @@ from changewise.data_modules.config import DataConfig
 from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling.texts import Texts
 from changewise.data_modules.sampling.windows import spread
-from changewise.language.directions import SYMMETRIES, rewrite
-from changewise.language.scope import Scope
+from changewise.language.asking.scope import Scope
+from changewise.language.augmentation.directions import SYMMETRIES, rewrite
 from changewise.models.base import ChangeModel, ModelConfig
 from changewise.models.text.head import TextHead
 from changewise.models.text.vocabulary import Vocabulary

@@ -8,7 +8,7 @@ from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 from pytorch_lightning.strategies import Strategy
 
 from changewise.config.schema import RunConfig
-from changewise.distributed.launch import placement
+from changewise.distributed.launch import count_devices, placement
 from changewise.errors import SharedError
 from changewise.storage.run_folder import RunFolder
 from changewise.targets import instantiate
@@ -27,7 +27,7 @@ def make_trainer(config: RunConfig, run: RunFolder, step: int) -> Trainer:
     given = {key: instantiate(value, f"trainer.{key}") for key, value in settings.further.items()}
     callbacks = _callbacks(config, run, given)
     where = placement(settings)
-    is_alone = where["devices"] * where["num_nodes"] == 1
+    is_alone = count_devices(settings) == 1
     strategy = instantiate(settings.strategy, "trainer.strategy", Strategy)
     # The module stops at any other budget. Lightning would skip a spent run's last validation.
     by_steps = not (settings.max_epochs or settings.max_time) and (settings.max_steps or 0) > step

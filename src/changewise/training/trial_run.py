@@ -32,7 +32,7 @@ def trial_run(
         "val_pairs": pairs,
     }
     config = config.changed("trainer", **limits).changed("loss", mask_warmup=0)
-    config = config.model_copy(update={"logger": LoggerConfig(wandb=None)})
+    config = config.model_copy(update={"logger": LoggerConfig.parse({"wandb": None})})
     run = RunFolder(make_scratch(beside))
     try:
         result = train(config, run, provenance, scored=pairs)

@@ -6,5 +6,5 @@ root: ${oc.env:CHANGEWISE_DATA,data}/ombria   # OmbriaS2, OmbriaS1, or their par
 homepage: https://github.com/geodrak/OMBRIA
 signature: ['/before/S[12]_before_\d+\.png$']
 subject: flooding
-val_apart: true   # validate on ground that borders no training tile; false: carve val_fraction
+val_apart: true   # validate on ground that borders no training tile; false: hold out val_fraction
 budget: {epochs: 14, minutes: 26}

@@ -11,8 +11,8 @@ from changewise.data_modules.checks.leakage import Leak, leak_problems
 from changewise.data_modules.checks.lenient import read_leniently
 from changewise.data_modules.checks.near_duplicates import NearDuplicates
 from changewise.data_modules.checks.overview import read_overview
+from changewise.data_modules.checks.scan import Scan, all_pairs, scan_files
 from changewise.data_modules.checks.statistics import Area, describe
-from changewise.data_modules.checks.survey import Survey, all_pairs, survey
 from changewise.data_modules.config import DataConfig, LabelConfig
 from changewise.data_modules.corpus import rule_subject
 from changewise.data_modules.plan import Plan, is_as_published, plan_splits, shared_scenes
@@ -37,7 +37,7 @@ class Findings:
     """
 
     corpus: Corpus
-    scan: Survey
+    scan: Scan
     tasks: tuple[Task, ...]
     areas: Mapping[str, Area]
     leaks: Sequence[Leak]
@@ -85,9 +85,9 @@ def check(config: DataConfig) -> Findings:
     return Findings(corpus, scan, tasks, areas, leaks, problems, statistics)
 
 
-def _scan_leniently(corpus: Corpus, config: DataConfig) -> tuple[Corpus, Survey]:
+def _scan_leniently(corpus: Corpus, config: DataConfig) -> tuple[Corpus, Scan]:
     """Where the masks' meaning is unclear, the images are checked without them."""
-    scan = survey(corpus, config)
+    scan = scan_files(corpus, config)
     if scan.decoder or not scan.headers:
         return corpus, scan
     splits = {
@@ -96,11 +96,11 @@ def _scan_leniently(corpus: Corpus, config: DataConfig) -> tuple[Corpus, Survey]
     }
     bare = replace(corpus, splits=splits)
     binary = config.model_copy(update={"labels": LabelConfig(classes=None, ignore=None)})
-    return bare, replace(survey(bare, binary), problems=scan.problems)
+    return bare, replace(scan_files(bare, binary), problems=scan.problems)
 
 
 def _decode(
-    pairs: Sequence[Pair], scan: Survey, faults: Faults, duplicates: NearDuplicates
+    pairs: Sequence[Pair], scan: Scan, faults: Faults, duplicates: NearDuplicates
 ) -> tuple[dict[str, Area], Counter[int]]:
     """Gives each mask's area, and the changed pixels of each class."""
     areas, classes = {}, Counter[int]()
@@ -117,7 +117,7 @@ def _decode(
     return areas, classes
 
 
-def _holdout_leaks(plan: Plan, scan: Survey, duplicates: NearDuplicates) -> list[Leak]:
+def _holdout_leaks(plan: Plan, scan: Scan, duplicates: NearDuplicates) -> list[Leak]:
     """Near duplicates between train and the splits that a run takes from it."""
     parts = plan.holdout.splits
     blocks = [pair for pairs in parts.values() for pair in pairs if pair.id not in scan.headers]

@@ -8,7 +8,7 @@ import numpy as np
 
 from changewise.data_modules.checks.check import Findings
 from changewise.data_modules.checks.overview import read_overview
-from changewise.data_modules.checks.survey import Survey, all_pairs
+from changewise.data_modules.checks.scan import Scan, all_pairs
 from changewise.data_modules.files.images import for_display
 from changewise.data_modules.files.rasters import read_header
 from changewise.data_modules.sampling.windows import spread
@@ -57,13 +57,13 @@ def _leak_cards(findings: Findings) -> Iterator[Card]:
         yield Card(seen.pair.id, f"{relation} {held_out.pair.id}", panels)
 
 
-def _card(pair: Pair, note: str, scan: Survey) -> Card:
+def _card(pair: Pair, note: str, scan: Scan) -> Card:
     texts = [caption.text for caption in pair.captions[:1]]
     texts += [f"{question.text} {question.answer}" for question in pair.questions[:1]]
     return Card(pair.id, note, _panels(pair, scan), texts)
 
 
-def _panels(pair: Pair, scan: Survey) -> dict[str, np.ndarray]:
+def _panels(pair: Pair, scan: Scan) -> dict[str, np.ndarray]:
     """Both dates and the mask or, of a pair that cannot be read whole, whichever dates can."""
     if pair.id in scan.headers:
         with suppress(ChangewiseError):

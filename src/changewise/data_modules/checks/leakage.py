@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from changewise.data_modules.checks.imprints import hash_file
-from changewise.data_modules.checks.survey import Survey
+from changewise.data_modules.checks.fingerprints import hash_file
+from changewise.data_modules.checks.scan import Scan
 from changewise.data_modules.contents import hash_raster
 from changewise.data_modules.files.folders import image_files, name_some
 from changewise.data_modules.files.ground import footprints, overlapping
@@ -65,7 +65,7 @@ def images_of(side: str, pairs: Iterable[Pair]) -> list[PairImage]:
     return [PairImage(side, pair, date) for pair in pairs for date in ("before", "after")]
 
 
-def find_leaks(splits: Splits, scan: Survey) -> list[Leak]:
+def find_leaks(splits: Splits, scan: Scan) -> list[Leak]:
     return [*find_copies(splits, scan), *shared_ground(splits, scan)]
 
 
@@ -91,7 +91,7 @@ def seen_of_test(leaks: Iterable[Leak]) -> list[Pair]:
     return [leak.seen.pair for leak in leaks if leak.held_out.side == "test"]
 
 
-def shared_ground(splits: Splits, scan: Survey) -> Iterator[Leak]:
+def shared_ground(splits: Splits, scan: Scan) -> Iterator[Leak]:
     """Georeferenced pairs of two splits that overlap by a pixel or more."""
     sides = pairs_by_side(splits)
     shapes = footprints(chain(*sides.values()), scan.headers)
@@ -101,7 +101,7 @@ def shared_ground(splits: Splits, scan: Survey) -> Iterator[Leak]:
             yield Leak(*images, "overlaps on the map with")
 
 
-def find_copies(splits: Splits, scan: Survey) -> list[Leak]:
+def find_copies(splits: Splits, scan: Scan) -> list[Leak]:
     """Uses of one image that show the same textured ground to two splits."""
     sides, leaks = pairs_by_side(splits), []
     for copies in _copies(

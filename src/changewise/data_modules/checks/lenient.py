@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import combinations
 from logging.handlers import BufferingHandler
 
-from changewise.data_modules.checks.survey import all_pairs
+from changewise.data_modules.checks.scan import all_pairs
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import read_corpus
 from changewise.errors import ChangewiseError, MissingLabels

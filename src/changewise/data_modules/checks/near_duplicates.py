@@ -14,7 +14,7 @@ import numpy as np
 from changewise.console import track
 from changewise.data_modules.checks.leakage import Leak, Splits, images_of, pairs_by_side
 from changewise.data_modules.checks.overview import Overview, read_overview
-from changewise.data_modules.checks.survey import Survey
+from changewise.data_modules.checks.scan import Scan
 from changewise.records import Pair
 
 #: A hash is the lowest _WAVES x _WAVES cosine terms of a thumbnail of side _COARSE.
@@ -44,7 +44,7 @@ class NearDuplicates:
     def add(self, pair: Pair, overview: Overview) -> None:
         self._hashes[pair.id] = {date: _hash(image) for date, image in overview.dates.items()}
 
-    def find(self, splits: Splits, scan: Survey) -> list[Leak]:
+    def find(self, splits: Splits, scan: Scan) -> list[Leak]:
         """At most one leak for each pair and each split that is held out from it."""
         sides = [
             images_of(side, (pair for pair in pairs if pair.id in self._hashes))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from changewise.data_modules.checks.survey import Survey
+from changewise.data_modules.checks.scan import Scan
 from changewise.data_modules.sampling.windows import partition
 from changewise.records import IGNORE, Pair
 
@@ -29,7 +29,7 @@ class Overview:
     classes: Counter[int] = field(default_factory=Counter)
 
 
-def read_overview(pair: Pair, scan: Survey) -> Overview:
+def read_overview(pair: Pair, scan: Scan) -> Overview:
     assert scan.decoder is not None
     extent, bands = scan.extent(pair), 3 if scan.decoder.band_count >= 3 else 1
     scale = min(1.0, _SIDE / max(extent.height, extent.width))

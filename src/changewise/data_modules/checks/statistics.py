@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from changewise.data_modules.checks.survey import Survey, all_pairs
+from changewise.data_modules.checks.scan import Scan, all_pairs
 from changewise.records import Corpus, Pair
 
 #: The upper ends of the change-area bands, in per cent, after the band for no change.
@@ -32,7 +32,7 @@ class Area(NamedTuple):
 
 
 def describe(
-    corpus: Corpus, scan: Survey, areas: Mapping[str, Area], classes: Mapping[int, int]
+    corpus: Corpus, scan: Scan, areas: Mapping[str, Area], classes: Mapping[int, int]
 ) -> dict[str, Any]:
     pairs = all_pairs(corpus)
     captions = [caption for pair in pairs for caption in pair.captions]
@@ -76,7 +76,7 @@ def _area_bands(areas: Iterable[Area]) -> dict[str, int]:
     return dict(zip(labels, counts.tolist(), strict=True))
 
 
-def _images(pairs: Sequence[Pair], scan: Survey) -> dict[str, Any]:
+def _images(pairs: Sequence[Pair], scan: Scan) -> dict[str, Any]:
     extents = [scan.extent(pair) for pair in scan.readable(pairs)]
     return {
         "readable_pairs": len(extents),

@@ -37,7 +37,7 @@ _BLOCK = 2048
 
 
 @dataclass
-class Census:
+class CodeHistogram:
     """How many pixels hold each code, a file where each occurs, and the declared nodata values."""
 
     pixels: Counter[int] = field(default_factory=Counter)
@@ -119,19 +119,21 @@ def listed_codes(config: LabelConfig) -> dict[int, int]:
     return table
 
 
-def settle_encoding(config: LabelConfig, census: Census) -> tuple[MaskEncoding, list[Problem]]:
+def infer_encoding(
+    config: LabelConfig, histogram: CodeHistogram
+) -> tuple[MaskEncoding, list[Problem]]:
     """Read the config's table or, with none, find the one binary reading that the codes allow."""
     table = {BLANK: IGNORE} | listed_codes(config)
     if config.classes:
-        table = dict.fromkeys(census.nodata, IGNORE) | table
-        if unlisted := {code: path for code, path in census.files.items() if code not in table}:
+        table = dict.fromkeys(histogram.nodata, IGNORE) | table
+        if unlisted := {code: path for code, path in histogram.files.items() if code not in table}:
             raise _unlisted(unlisted)
         return MaskEncoding(table, None, tuple(config.classes), frozenset(table)), []
-    pixels = {code: count for code, count in census.pixels.items() if code not in table}
+    pixels = {code: count for code, count in histogram.pixels.items() if code not in table}
     problems = []
-    for code in (census.nodata & pixels.keys()) if config.ignore is None else ():
+    for code in (histogram.nodata & pixels.keys()) if config.ignore is None else ():
         is_class = code in (0, 1) or len(pixels) <= 2
-        if not (is_class or (code == max(pixels) and _soft_cut(pixels, census))):
+        if not (is_class or (code == max(pixels) and _soft_cut(pixels, histogram))):
             table[code] = IGNORE
             del pixels[code]
         else:
@@ -144,8 +146,8 @@ def settle_encoding(config: LabelConfig, census: Census) -> tuple[MaskEncoding, 
         changed = pixels.keys() - {0}
         cut = 128 if changed == {255} else None
         return MaskEncoding({0: 0, **dict.fromkeys(changed, 1), **table}, cut), problems
-    if (cut := _soft_cut(pixels, census)) is None:
-        raise _ambiguous(sorted(pixels), census)
+    if (cut := _soft_cut(pixels, histogram)) is None:
+        raise _ambiguous(sorted(pixels), histogram)
     message = (
         f"The masks have soft edges ({len(pixels):,} values), so {cut} and above is change. "
         "To read them otherwise, set data.labels.classes."
@@ -153,12 +155,12 @@ def settle_encoding(config: LabelConfig, census: Census) -> tuple[MaskEncoding, 
     return MaskEncoding(table, cut), [*problems, Problem("soft_masks", message, serious=False)]
 
 
-def _soft_cut(pixels: Mapping[int, int], census: Census) -> int | None:
+def _soft_cut(pixels: Mapping[int, int], histogram: CodeHistogram) -> int | None:
     """Half of the full value, if the codes are two classes and the blur between them."""
     codes = np.array(sorted(pixels))
     levels, counts = brightness(codes), np.array([pixels[code] for code in codes])
     top = 255 if levels.max() <= 255 else 65535
-    if levels.min() >= 32 or levels.max() <= 0.75 * top or census.faint:
+    if levels.min() >= 32 or levels.max() <= 0.75 * top or histogram.faint:
         return None
     edges = _EDGE_SHARE * counts.sum()
     mid_tones = counts[(levels > top / 8) & (levels < 7 * top / 8)].sum()
@@ -169,17 +171,17 @@ def _soft_cut(pixels: Mapping[int, int], census: Census) -> int | None:
     between = counts[(levels > 0) & (levels < levels.max())].sum()
     slips = between <= max(_SLIP_PIXELS, _SLIP_SHARE * counts[[0, -1]].min()) and 1 not in pixels
     noisy = len(codes) >= _SOFT_LEVELS and np.diff(levels).min() <= _NOISE_STEP
-    thin = between <= edges and census.slopes >= 0.8 * between
+    thin = between <= edges and histogram.slopes >= 0.8 * between
     # Small class numbers, with one far value for "ignore", are neither.
     return top // 2 + 1 if slips or (levels[-2] > 32 and (noisy or thin)) else None
 
 
-def _ambiguous(codes: list[int], census: Census) -> ChangewiseError:
+def _ambiguous(codes: list[int], histogram: CodeHistogram) -> ChangewiseError:
     shown = [show_code(code) for code in codes]
     values = name_some(shown, _MAX_SHOWN)
     found = f"The masks hold the values {values}, which have no one clear meaning."
-    rarest = min(codes, key=census.pixels.__getitem__)
-    example = f" For example, {census.files[rarest]} holds {show_code(rarest)}."
+    rarest = min(codes, key=histogram.pixels.__getitem__)
+    example = f" For example, {histogram.files[rarest]} holds {show_code(rarest)}."
     if codes == [0, 1, 255]:
         return ChangewiseError(
             f"{found}{example} If 255 means unlabelled, set data.labels.ignore=255. If some masks "
@@ -187,7 +189,7 @@ def _ambiguous(codes: list[int], census: Census) -> ChangewiseError:
         )
     if len(codes) > MAX_CLASSES:
         return ChangewiseError(f"{found}{example} They look like pictures. Check which are masks.")
-    commonest = show_code(max(codes, key=census.pixels.__getitem__))
+    commonest = show_code(max(codes, key=histogram.pixels.__getitem__))
     others = [code for code in shown if code != commonest][: 3 if shown[_MAX_SHOWN:] else None]
     named = ",".join(f"class{i}:{code}" for i, code in enumerate(others, start=1))
     return ChangewiseError(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from changewise.data_modules.generated.plan import UNCHANGED_SHARE, Cover, Kind
 from changewise.data_modules.generated.wording import COVERS, KINDS, NO_CHANGE_LABEL, Writer
-from changewise.language.phrases import place_phrase
+from changewise.language.generation.phrases import place_phrase
 
 #: A question and its answer, or None where the scene allows no clear answer.
 Exchange = tuple[str, str] | None

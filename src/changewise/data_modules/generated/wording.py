@@ -9,7 +9,7 @@ from string import Formatter
 
 from changewise.data_modules.generated.plan import Cover, Kind, Plan
 from changewise.language.facts import MaskFacts
-from changewise.language.phrases import amount_phrase, place_phrase, sentence
+from changewise.language.generation.phrases import amount_phrase, place_phrase, sentence
 
 NO_CHANGE_LABEL = "No change."
 

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from changewise.data_modules.checks.survey import has_publisher, subset_remark
+from changewise.data_modules.checks.scan import has_publisher, subset_remark
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files import folders
 from changewise.data_modules.layouts import FolderNames, Listing, lists, missing_labels, read_layout

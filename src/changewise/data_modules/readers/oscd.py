@@ -22,7 +22,7 @@ _DATES = ("imgs_1_rect", "imgs_2_rect")
 
 
 def read(config: DataConfig, tasks: Collection[Task]) -> Corpus:
-    from changewise.data_modules.checks.survey import subset_remark  # slow to import
+    from changewise.data_modules.checks.scan import subset_remark  # slow to import
 
     places = list(folders.walk(config.root, depth=folders.MAX_DEPTH + 1))
     before, after = (_by_city(p for p in places if p.name.lower() == name) for name in _DATES)

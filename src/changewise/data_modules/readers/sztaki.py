@@ -25,7 +25,7 @@ _NAMES = FolderNames(before=("im1",), after=("im2",), mask=("gt",), train=(), va
 
 
 def read(config: DataConfig, tasks: Collection[Task]) -> Corpus:
-    from changewise.data_modules.checks.survey import subset_remark  # slow to import
+    from changewise.data_modules.checks.scan import subset_remark  # slow to import
 
     found = read_layout(config.root, _NAMES)
     if not found.splits:

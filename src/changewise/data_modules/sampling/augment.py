@@ -13,7 +13,7 @@ import albumentations as A
 
 from changewise.data_modules.config import AugmentConfig
 from changewise.data_modules.files.images import Pixels
-from changewise.language.directions import Symmetry, rewrite
+from changewise.language.augmentation.directions import Symmetry, rewrite
 from changewise.records import IGNORE
 from changewise.targets import instantiate
 

@@ -88,7 +88,7 @@ class TrainingLoader(_Loader):
     def __len__(self) -> int:
         return len(self.dataset) * self.dataset.steps.plan.passes
 
-    def __iter__(self) -> Iterator[Pass]:
+    def __iter__(self) -> Iterator[Pass]:  # type: ignore[override]
         asked = time.monotonic()
         for number, passes in zip(self.sampler, super().__iter__(), strict=True):
             self.waited = 0 if self.waited is None else self.waited + time.monotonic() - asked

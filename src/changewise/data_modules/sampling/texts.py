@@ -13,12 +13,12 @@ from changewise.data_modules.corpus import known_facts
 from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling.augment import Sample
 from changewise.data_modules.sampling.tiles import Tile
+from changewise.language.augmentation.paraphrases import paraphrase
+from changewise.language.augmentation.premises import deny
 from changewise.language.claims import read_whether
 from changewise.language.facts import MaskFacts, mask_facts
-from changewise.language.mask_questions import ask_cover, ask_mask
-from changewise.language.paraphrases import paraphrase
-from changewise.language.premises import deny
-from changewise.language.rules import deny_change
+from changewise.language.generation.mask_questions import ask_cover, ask_mask
+from changewise.language.generation.rules import deny_change
 from changewise.records import Task
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from changewise.data_modules.sampling.loaders import evaluation_loader
 from changewise.evaluation.baselines.base import Baseline, training_tiles
 from changewise.evaluation.baselines.tfidf import TfidfIndex
 from changewise.evaluation.fingerprints import fingerprint
-from changewise.language.answers import sort_of
+from changewise.language.generation.answers import sort_of
 from changewise.records import Prediction, Task
 
 _GRID = 6

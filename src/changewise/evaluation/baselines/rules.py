@@ -9,8 +9,8 @@ from torch import Tensor
 from changewise.data_modules.mixture import Mixture
 from changewise.evaluation.baselines.base import Baseline
 from changewise.evaluation.fingerprints import Fingerprint
-from changewise.language.answers import answer, describe
 from changewise.language.facts import mask_facts
+from changewise.language.generation.answers import answer, describe
 from changewise.models.base import ChangeModel, Outputs
 from changewise.models.visual_tokens import Visual
 from changewise.records import Prediction, Task

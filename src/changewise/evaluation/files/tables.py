@@ -123,7 +123,7 @@ def _prediction_column(path: Path, task: Task, records: list[Record], chosen: st
     if len(found) > 1:
         raise ChangewiseError(
             f"{path} has {name_some(found)}, and nothing says which is the model's text. "
-            "Keep only that one, or name it with `changewise score --column NAME`."
+            "Keep only that one, or name it with --column NAME."
         )
     return found[0] if found else ""
 

@@ -4,8 +4,8 @@ import re
 
 from changewise.console import counted
 from changewise.inference.outputs.changes import Changes, Region, Size
+from changewise.language.asking.measures import Measure, measure_asked
 from changewise.language.facts import PLACES, REGION_SHARE, SIDES
-from changewise.language.measures import Measure, measure_asked
 from changewise.records import Window
 
 #: Where a place's row or column starts and ends. A half spans the whole of the other axis.

@@ -97,7 +97,7 @@ class Model(ChangeModel):
             detail = self.detail(images) if self.detail else None
             outputs = self.mask_head(fused, detail, images.shape[-2:])
             maps = maps if detail is None else [*maps, detail]
-        outputs.embeddings = fused
+        outputs.embeddings = fused.float()
         if not (for_text and self.tokens):
             return outputs, None
         return outputs, self.visual_tokens(fused, maps, deep, outputs.mask_logits)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModelForCausalLM, DynamicCache
 
-from changewise.language.premises import opens_with_verdict
+from changewise.language.augmentation.premises import opens_with_verdict
 from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
 from changewise.models.configs.joint import QAConfig

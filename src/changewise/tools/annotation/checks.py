@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from changewise.language import claims
-from changewise.language.answers import sort_of
 from changewise.language.facts import AMOUNTS, NONE, PLACES, amount_of
+from changewise.language.generation.answers import sort_of
 from changewise.tools.annotation.texts import Text
 
 _FEWEST_WORDS, _MOST_WORDS = 3, 150

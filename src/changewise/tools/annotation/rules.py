@@ -7,8 +7,8 @@ from random import Random
 
 from changewise.console import track
 from changewise.language.facts import MaskFacts
-from changewise.language.mask_questions import ask_mask
-from changewise.language.rules import write_captions, write_questions
+from changewise.language.generation.mask_questions import ask_mask
+from changewise.language.generation.rules import write_captions, write_questions
 from changewise.records import Pair, Question
 from changewise.tools.annotation.texts import Outcome, Text
 from changewise.tools.annotation.views import Viewer

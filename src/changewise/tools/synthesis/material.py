@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from changewise.console import counted
-from changewise.data_modules.checks.imprints import Hasher
+from changewise.data_modules.checks.fingerprints import Hasher
 from changewise.data_modules.corpus import Dataset
 from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.sampling.tiles import Tile
@@ -57,7 +57,7 @@ class Material:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        config, extent, decoder = dataset.config, dataset.survey.extent, dataset.decoder
+        config, extent, decoder = dataset.config, dataset.scan.extent, dataset.decoder
         pairs = _apart_from_held_out(dataset)
         if not (labelled := [pair for pair in pairs if pair.label_files]):
             raise ChangewiseError(
@@ -81,8 +81,8 @@ class Material:
         origin = Origin(
             **config.model_dump(include={"name", "real_fraction", "real_seed", "bands"}),
             classes=list(dataset.legend.names) if dataset.legend else None,
-            labels=Hasher(by_date=False).imprint(labelled),
-            images=Hasher(by_date=True).imprint(pairs),
+            labels=Hasher(by_date=False).fingerprint(labelled),
+            images=Hasher(by_date=True).fingerprint(pairs),
         )
         about = dataset.legend, config.subject or "change", config.value_range is None
         return cls(side, decoder, *about, spread(donors, _MAX_DONORS), scenes, origin)
@@ -136,7 +136,7 @@ class Material:
 def _apart_from_held_out(dataset: Dataset) -> list[Pair]:
     """A published split may repeat an image. Training goes on with a warning; this does not."""
     pairs, hasher = [*dataset.pairs("train"), *dataset.withheld], Hasher(by_date=True)
-    shared = {pair.id for pair in hasher.touching(pairs, hasher.imprint(dataset.held_out))}
+    shared = {pair.id for pair in hasher.touching(pairs, hasher.fingerprint(dataset.held_out))}
     if shared:
         log.info(
             "Leaving out %s with an image of validation or test.", counted(len(shared), "pair")

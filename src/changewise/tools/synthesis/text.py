@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from changewise.language.facts import MaskFacts
-from changewise.language.phrases import sentence
-from changewise.language.rules import write_captions, write_questions
+from changewise.language.generation.phrases import sentence
+from changewise.language.generation.rules import write_captions, write_questions
 from changewise.records import Caption, Pair, Question
 from changewise.tools.synthesis.material import Material
 from changewise.tools.synthesis.store import Line

@@ -33,7 +33,7 @@ class MeanLosses(Callback):
     def __init__(self) -> None:
         self._recent: dict[str, list[float]] = defaultdict(list)
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         if not (module.has_stepped and trainer.log_every_n_steps):
             return
         for name, value in module.step_values.items():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from changewise.language import claims
-from changewise.language.phrases import place_phrase
+from changewise.language.generation.phrases import place_phrase
 from changewise.tools.annotation.calls import Call, Exchange, Models, with_exchange
 from changewise.tools.annotation.checks import vet
 from changewise.tools.annotation.prompts import Prompts

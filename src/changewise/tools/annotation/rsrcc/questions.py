@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from random import Random
 
-from changewise.language.phrases import place_phrase, sentence
+from changewise.language.generation.phrases import place_phrase, sentence
 from changewise.tools.annotation.texts import LETTERS, Event, Finding, Outcome, Text, digest
 
 #: How far yes may run ahead of no, or no of yes, among a split's questions on one matter.

@@ -9,7 +9,7 @@ from changewise.data_modules.files.folders import image_files
 from changewise.records import Pair
 
 #: Each hash, with the windows of it that were used. An empty window is all of it.
-Imprint = dict[str, list[list[int]]]
+Fingerprint = dict[str, list[list[int]]]
 
 #: This much of a file's start, middle and end stands for it, so a large set hashes in seconds.
 _SAMPLE_BYTES = 16_384
@@ -21,14 +21,14 @@ class Hasher:
     def __init__(self, by_date: bool) -> None:
         self._by_date, self._hash = by_date, cache(hash_file)
 
-    def imprint(self, pairs: Iterable[Pair]) -> Imprint:
-        found: Imprint = {}
+    def fingerprint(self, pairs: Iterable[Pair]) -> Fingerprint:
+        found: Fingerprint = {}
         for pair in pairs:
             for key in self._keys(pair):
                 found.setdefault(key, []).append(list(pair.window or ()))
         return found
 
-    def touching(self, pairs: Iterable[Pair], known: Imprint) -> list[Pair]:
+    def touching(self, pairs: Iterable[Pair], known: Fingerprint) -> list[Pair]:
         """The pairs that show some of the `known` imagery."""
         return [
             pair

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from changewise.language import senses
-from changewise.language.senses import Context, Sense
+from changewise.language.augmentation import senses
+from changewise.language.augmentation.senses import Context, Sense
 
 Vector = tuple[int, int]
 

@@ -3,9 +3,9 @@
 import re
 from typing import Literal, NamedTuple
 
+from changewise.language.asking.scope import content_words, without_purpose
 from changewise.language.claims import read_place
-from changewise.language.mask_questions import subject_words
-from changewise.language.scope import content_words, without_purpose
+from changewise.language.generation.mask_questions import subject_words
 
 _REGIONS = (
     "region|area|patch|zone|blob|piece|part|spot|place|pocket|cluster|polygon|bodie|component"

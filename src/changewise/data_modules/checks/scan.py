@@ -10,7 +10,7 @@ from changewise.data_modules.checks.sampled import cover_problems, learn_range
 from changewise.data_modules.config import DataConfig, LabelConfig
 from changewise.data_modules.files.images import Decoder, label_roles
 from changewise.data_modules.files.mask_codes import read_mask_header
-from changewise.data_modules.files.mask_encoding import Census, listed_codes, settle_encoding
+from changewise.data_modules.files.mask_encoding import CodeHistogram, infer_encoding, listed_codes
 from changewise.data_modules.files.rasters import Header, read_header
 from changewise.data_modules.limits import MAX_TEXT_CHARACTERS
 from changewise.errors import ChangewiseError
@@ -18,7 +18,7 @@ from changewise.records import Corpus, Pair, Problem, Window
 
 
 @dataclass(frozen=True)
-class Survey:
+class Scan:
     """`headers` holds the first date's header for each pair that can be read, by the pair's id.
 
     There is no `decoder` if no pair can be read, or if the masks' meaning is not clear.
@@ -36,7 +36,7 @@ class Survey:
     def readable(self, pairs: Iterable[Pair]) -> list[Pair]:
         return [pair for pair in pairs if pair.id in self.headers]
 
-    def with_blocks(self, pairs: Iterable[Pair]) -> "Survey":
+    def with_blocks(self, pairs: Iterable[Pair]) -> "Scan":
         """Also know the pairs that were cut from scanned ones, as `id#top,left`."""
         blocks = (pair.id for pair in pairs if pair.id not in self.headers)
         added = {block: self.headers[block.rpartition("#")[0]] for block in blocks}
@@ -61,9 +61,9 @@ def subset_remark(config: DataConfig, absent: str) -> Problem:
     return Problem("absent_pair", message, serious=False)
 
 
-def survey(corpus: Corpus, config: DataConfig) -> Survey:
+def scan_files(corpus: Corpus, config: DataConfig) -> Scan:
     pairs, absent = _present(all_pairs(corpus), config)
-    faults, labels, changes = Faults(), Census(), Census()
+    faults, labels, changes = Faults(), CodeHistogram(), CodeHistogram()
     listed = listed_codes(config.labels) if config.labels.classes else {}
     dates: dict[str, list[Header]] = {}
     for pair in track(pairs, "Checking files"):
@@ -80,11 +80,11 @@ def survey(corpus: Corpus, config: DataConfig) -> Survey:
         except ChangewiseError as error:
             faults.add("unreadable_file", pair, error)
     if not dates:
-        return Survey({}, None, (*faults.problems(), *absent))
+        return Scan({}, None, (*faults.problems(), *absent))
     pairs = [pair for pair in pairs if pair.id in dates]
     band_count, dtype = _check_bands(pairs, dates, config, faults)
     usable = {pair.id: dates[pair.id][0] for pair in pairs if pair not in faults}
-    scan = Survey(usable, None, (*faults.problems(), *absent))
+    scan = Scan(usable, None, (*faults.problems(), *absent))
     if not usable:
         return scan
     try:
@@ -102,7 +102,7 @@ def survey(corpus: Corpus, config: DataConfig) -> Survey:
     every = (header for both in dates.values() for header in both)
     gaps = any(h.nodata is not None or h.transparent or h.masked for h in every)
     gaps = gaps or decoder.nodata is not None or config.align or dtype.startswith("float")
-    return Survey(usable, decoder, (*scan.problems, *remarks), gaps)
+    return Scan(usable, decoder, (*scan.problems, *remarks), gaps)
 
 
 def _present(listed: list[Pair], config: DataConfig) -> tuple[list[Pair], list[Problem]]:
@@ -115,15 +115,15 @@ def _present(listed: list[Pair], config: DataConfig) -> tuple[list[Pair], list[P
 
 
 def _make_decoder(
-    config: DataConfig, band_count: int, labels: Census, changes: Census
+    config: DataConfig, band_count: int, labels: CodeHistogram, changes: CodeHistogram
 ) -> tuple[Decoder, list[Problem]]:
     """`changes` counts the masks beside each date's classes: binary, or else of those classes."""
-    encoding, remarks = settle_encoding(config.labels, labels)
+    encoding, remarks = infer_encoding(config.labels, labels)
     ignore = config.labels.ignore if len(changes.pixels) > 2 else None
     try:
-        change, more = settle_encoding(LabelConfig(classes=None, ignore=ignore), changes)
+        change, more = infer_encoding(LabelConfig(classes=None, ignore=ignore), changes)
     except ChangewiseError:
-        change, more = settle_encoding(config.labels, changes)
+        change, more = infer_encoding(config.labels, changes)
     bands = tuple(config.bands) if config.bands else None
     decoder = Decoder(band_count, encoding, bands, nodata=config.nodata, align=config.align)
     return replace(decoder, change_encoding=change if changes.pixels else None), remarks + more

@@ -3,7 +3,7 @@
 import re
 from random import Random
 
-from changewise.language.phrases import sentence
+from changewise.language.generation.phrases import sentence
 
 _IMAGES = ("image", "picture", "photo", "shot", "view")
 _EARLIER = ("earlier", "first", "older", "initial", "original", "before", "old")

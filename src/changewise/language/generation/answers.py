@@ -4,7 +4,7 @@ import re
 
 from changewise.language import claims
 from changewise.language.facts import NONE, MaskFacts
-from changewise.language.rules import write_answer, write_captions
+from changewise.language.generation.rules import write_answer, write_captions
 from changewise.records import Question
 
 #: A place has changed from this share: between the limits at which rules ask about one.

@@ -8,8 +8,8 @@ import re
 from random import Random
 
 from changewise.language.facts import NONE, PLACES, MaskFacts
-from changewise.language.phrases import COMPASS, place_phrase, sentence
-from changewise.language.rules import ABSENT, PRESENT, write_answer
+from changewise.language.generation.phrases import COMPASS, place_phrase, sentence
+from changewise.language.generation.rules import ABSENT, PRESENT, write_answer
 from changewise.records import Question
 
 #: Other names for a subject, and what its ground is then said to be.

@@ -11,9 +11,15 @@ from random import Random
 from statistics import median_low
 from typing import NamedTuple
 
-from changewise.language import phrases
 from changewise.language.facts import NONE, MaskFacts
-from changewise.language.phrases import ANSWERS, CAPTIONS, QUESTIONS, UNCHANGED_CAPTIONS, sentence
+from changewise.language.generation import phrases
+from changewise.language.generation.phrases import (
+    ANSWERS,
+    CAPTIONS,
+    QUESTIONS,
+    UNCHANGED_CAPTIONS,
+    sentence,
+)
 from changewise.records import Caption, Question
 
 CAPTIONS_PER_PAIR = 4

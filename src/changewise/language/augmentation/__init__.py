@@ -1,0 +1,1 @@
+"""Text for a flipped, reworded or unchanged pair."""

@@ -1,0 +1,1 @@
+"""Captions, questions and answers that rules write from a mask."""
