@@ -90,7 +90,7 @@ def test_one_module_adds_a_layout(follow):
 def test_a_reader_s_slips_are_named(monkeypatch):
     def read(**splits):
         reader = SimpleNamespace(read=lambda *_: Corpus("mine", splits))
-        monkeypatch.setattr(corpus, "_reader", lambda _: reader)
+        monkeypatch.setattr(corpus, "find_reader", lambda _: reader)
         return corpus.read_corpus(SimpleNamespace(reader="mine", root="there"), ()).problems
 
     one, two = (Pair(name, name, Path("a"), Path("b")) for name in "12")

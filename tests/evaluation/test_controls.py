@@ -16,7 +16,7 @@ from changewise.evaluation.predict import Predictor
 from changewise.metrics.controls import Majority, derangement
 from changewise.metrics.results import Results
 from changewise.metrics.scoring import ScoreOptions, score
-from changewise.models.base import Outputs
+from changewise.models.base import ChangeModel, Outputs
 from changewise.models.precision import Hardware
 from changewise.models.visual_tokens import VisualPrompt
 from changewise.records import TASKS, Caption, Pair, Prediction, Question
@@ -29,6 +29,7 @@ class Oracle(torch.nn.Module):
     """Knows each pair by its pixels and says its truth, but is only 30% sure of any change."""
 
     tasks, legend, qa_head = TASKS, None, None
+    scores = ChangeModel.scores
 
     def __init__(self, tiles):
         super().__init__()
@@ -113,7 +114,7 @@ def test_mask_scores_are_pooled_at_any_batch_size(configure, tmp_path):
             Image.fromarray(pixels).save(tmp_path / "test" / folder / f"{name}.png")
     config = configure("data=folder", f"data.root={tmp_path}", "data.num_workers=0").data
     data = load_mixture(config, {}, ["mask"])
-    model = SimpleNamespace(tasks=("mask",), legend=None, qa_head=None)
+    model = SimpleNamespace(tasks=("mask",), legend=None, qa_head=None, scores=lambda *_, **__: {})
     model.predict = lambda before, after, *_: [
         Prediction(x.numpy()) for x in (after > before).any(dim=1)
     ]

@@ -132,7 +132,7 @@ def test_a_manifest_needs_both_dates_and_no_labels_or_ids(cli, folder, dates, tm
     manifest.write_text("\n".join(rows))
     assert list(list_pairs(manifest, None)) == ["north", "south"]
     manifest.write_text("\n".join([*rows, "alone.png,,"]))
-    assert "after image for alone.png" in cli(
+    assert f"after image for {manifest.parent / 'alone.png'}" in cli(
         "predict", folder, manifest, "--out", tmp_path, status=2
     )
 

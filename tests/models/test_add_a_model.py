@@ -136,7 +136,7 @@ def fourth(mine, quick):
 
 def test_a_further_loss_is_weighed_logged_and_scored(cli, fourth):
     words = ["+loss.weights.extent=0.5", "trainer.log_every_n_steps=1", "run_dir=run", "--json"]
-    result = json.loads(cli(*fourth, *words))
+    result = json.loads(cli(*fourth, *words, "trainer.val_every_n_steps=3"))
     *_, row = read_history(Path("run/log.csv"))
     others = sum(row[f"train/{task}"] for task in ("mask", "caption", "qa"))
     assert row["train/loss"] == pytest.approx(others + 0.5 * row["train/extent"])
