@@ -181,6 +181,22 @@ def test_the_next_run_resumes_inside_a_file(hub, fetch, tmp_path, monkeypatch, h
     assert (tmp_path / "images/train/A/1.png").read_bytes() == IMAGE
 
 
+def test_no_thread_writes_after_ctrl_c(hub, fetch, tmp_path, monkeypatch):
+    threads, ended = [], threading.Event()
+
+    def interrupted(pool, work, files, chunksize):
+        threads.append(threading.Thread(target=lambda: ended.wait() and work(files[0])))
+        threads[0].start()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(download.ThreadPool, "map", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fetch()
+    ended.set()
+    threads[0].join()
+    assert (hub.starts, [*tmp_path.glob("*.zip")]) == ({}, [])
+
+
 def test_damaged_bytes_are_not_kept(hub, fetch, tmp_path):
     hub.garbles = True
     with pytest.raises(ChangewiseError, match="arrived damaged"):

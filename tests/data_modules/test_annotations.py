@@ -116,7 +116,7 @@ def coco(rows):
         images.append({"id": n, "file_name": f"{name}.png", "split": split})
         items = [*({"caption": caption} for caption in captions), *qa_list(qa)]
         notes += [{"id": 2, "image_id": n, **item} for item in items]
-    return {"x.json": {"annotations": notes, "images": images}}
+    return {"x.json": {"annotations": notes, "images": images, "files": ["x.zip"]}}
 
 
 def conversations(rows):
@@ -131,6 +131,16 @@ def conversations(rows):
                     "conversations": [{"from": who, "value": said} for who, said in turns],
                 }
             )
+    return {"x.json": records}
+
+
+def chat_messages(rows):
+    records = []
+    for split, name, captions, qa in rows:
+        images = [{"type": "image", "image": f"{split}/{date}/{name}.png"} for date in "AB"]
+        for question, answer in [*(("Describe the changes.", c) for c in captions), *qa]:
+            asked = {"role": "user", "content": [*images, {"type": "text", "text": question}]}
+            records.append({"messages": [asked, {"role": "assistant", "content": answer}]})
     return {"x.json": records}
 
 
@@ -163,6 +173,7 @@ SHAPES = [
     levir_cc,
     coco,
     conversations,
+    chat_messages,
     file_an_image,
     numeric_ids,
     spreadsheet,
@@ -209,6 +220,8 @@ def judged(good, bad):
         one(captions=[GOOD], candidates=[GOOD, BAD]),
         one(captions={"kept": [GOOD], "filtered_out": [BAD]}),
         one(captions={"1": GOOD}),
+        one(captions={"before": BAD, "change": GOOD, "reason": OTHER, "zh": OTHER}),
+        one(image="image_2_A.png", caption=GOOD),
         one(caption=f"\x1b[32m{GOOD}\x1b[0m\0\r\n"),
         judged({"score": "8,5"}, {"score": "6.5E+00"}),
         one(captions=[GOOD], candidates=[BAD, GOOD], scores=[2, 9]),
@@ -242,6 +255,11 @@ def test_only_the_kept_caption_is_read(tmp_path, files):
     [
         one(qa=[{**ASKED, "score": 8}, {"question": "Why?", "answer": "47%.", "score": 3}]),
         one(qa={"WHERE": ASKED}, description=OTHER),
+        one(qa=[list(QA[0])]),
+        one(WHERE=list(QA[0])),
+        one(qa=[{**ASKED, "reasoning": [OTHER], "location": ["upper left"]}]),
+        one(question=QA[0][0], answer={"Text": QA[0][1]}),
+        one(rounds=[[ASKED]]),
         one(qa=dict(QA)),
         one(qa=[ASKED], question_types=["WHERE", "WHY"]),
         one(questions=[{"text": QA[0][0], "answers": [QA[0][1], "Left."]}]),
@@ -255,12 +273,35 @@ def test_only_the_kept_question_is_read(tmp_path, files):
     assert texts(read(tmp_path, files)) == {"train/image_2": ([], QA)}
 
 
-def test_captions_that_are_keyed_by_style_need_their_keys_named(tmp_path):
-    styles = {"brief": GOOD, "spatial": BAD, "detailed": OTHER}
-    found = read(tmp_path, one(captions=styles))
-    assert (texts(found), found.keys[-3:]) == ({}, list(styles))
-    found = read(tmp_path, {}, caption=list(styles))
-    assert texts(found) == {"train/image_2": ([GOOD, BAD, OTHER], [])}
+def test_captions_may_be_keyed_by_style(tmp_path):
+    files = one(captions={"brief": GOOD, "spatial": BAD, "detailed": OTHER})
+    assert texts(read(tmp_path, files)) == {"train/image_2": ([GOOD, BAD, OTHER], [])}
+    files = one(captions={"brief": "No change.", "detailed": OTHER})
+    assert texts(read(tmp_path, files)) == {"train/image_2": (["No change.", OTHER], [])}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "is_caption"),
+    [
+        ("Describe all visible changes between the before and after images.", True),
+        ("Describe the road changes.", False),
+        ("Do the captions fit?", False),
+    ],
+)
+def test_a_narrowed_request_is_a_question_unless_the_file_says_captions(
+    tmp_path, prompt, is_caption
+):
+    turns = [{"from": "human", "value": prompt}, {"from": "gpt", "value": GOOD}]
+    found = texts(read(tmp_path / "a", {"x.json": {"image_2": turns}}))
+    assert found["train/image_2"] == (([GOOD], []) if is_caption else ([], [(prompt, GOOD)]))
+    found = texts(read(tmp_path / "b", {"captions.json": {"image_2": turns}}))
+    assert found["train/image_2"] == ([GOOD], [])
+
+
+def test_a_file_in_two_given_folders_is_read_once(tmp_path):
+    files = {"a/b/captions.json": {"image_2": [GOOD]}}
+    found = read(tmp_path, files, locations=[Path("a"), Path("a/b")])
+    assert texts(found) == {"train/image_2": ([GOOD], [])}
 
 
 def test_captions_may_be_keyed_by_image_under_one_key(tmp_path):
@@ -271,6 +312,10 @@ def test_captions_may_be_keyed_by_image_under_one_key(tmp_path):
 
 def test_a_rejected_record_takes_its_numbered_captions_with_it(tmp_path):
     assert texts(read(tmp_path, one(caption_1=GOOD, caption_2=BAD, keep=False))) == {}
+
+
+def test_an_empty_selection_keeps_no_caption(tmp_path):
+    assert texts(read(tmp_path, one(captions=[GOOD, BAD], selected=[]))) == {}
 
 
 @pytest.mark.parametrize("llm", [{"mark": [9, 2]}, [{"mark": 9}, {"mark": 2}]])
@@ -331,8 +376,8 @@ def test_lost_and_doubtful_texts_are_reported(tmp_path):
     assert "2 captions are for pairs with no images and are left out: image_9" in warnings
     assert "1 questions have no answer" in warnings
     assert "status=pending" in warnings
-    (warning,) = read(tmp_path, {"x.json": {"image_2": {"qa": [list(QA[0])]}}}).warnings
-    assert "2 questions have no answer" in warning
+    (warning,) = read(tmp_path, {"x.json": {"image_2": {"description": [GOOD]}}}).warnings
+    assert "description is read as the captions" in warning
     (warning,) = read(tmp_path, {"x.json": [{"image": "image_2", "text": GOOD}]}).warnings
     assert "text is read as the captions" in warning
 

@@ -307,6 +307,16 @@ def test_conversations_in_the_chat_template_shape(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("written", "folder"), [("pics", "."), ("../pics/sub", "sub")])
+def test_paths_may_repeat_the_name_of_the_images_folder(tmp_path, written, folder):
+    images = tmp_path / "elsewhere/pics"
+    touch(images / folder, "a.png", "b.png")
+    record = {"image_A": f"{written}/a.png", "image_B": f"{written}/b.png", "captions": ["A road."]}
+    file = save(tmp_path / "texts/x.json", [record])
+    (pair,) = read("conversations", file, images=images).splits["train"]
+    assert (pair.before, pair.after) == (images / folder / "a.png", images / folder / "b.png")
+
+
 def test_a_namesake_never_stands_in_for_a_missing_image(tmp_path):
     conversations(tmp_path)
     (tmp_path / "images/train/A/x.png").unlink()

@@ -58,6 +58,11 @@ def test_an_archive_may_list_its_folders_too(root, tmp_path, kind):
     assert listing(root) == ["train/A/1.png"]
 
 
+def test_a_zip_may_list_its_own_root(root):
+    unpack(root, {"x.zip": zipped({"/": b"", "empty/": b"", "A/1.png": b"a"})})
+    assert listing(root) == ["A/1.png"]
+
+
 def test_shards_merge_and_are_unpacked_once(root):
     shards = {f"{n}.zip": zipped({f"images/{n}.png": b"x"}) for n in (1, 2)}
     unpack(root, shards)

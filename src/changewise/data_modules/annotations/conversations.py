@@ -5,6 +5,7 @@ from typing import Any
 
 from changewise.data_modules.annotations.documents import BadRecord
 from changewise.data_modules.annotations.fields import by_word
+from changewise.data_modules.annotations.references import is_image_path
 from changewise.language.writing import visible
 
 _SPEAKERS = by_word(user="human user", assistant="gpt assistant model bot", system="system")
@@ -14,7 +15,9 @@ _CAPTION_PROMPT = re.compile(
     r"(?=.*\b(?:describe|description|caption|summari[sz]e)\b)(?:(?:describe|description|caption"
     r"|summari[sz]e|please|can|could|you|briefly|brief|short|give|write|provide|generate|a|an|the"
     r"|these|this|both|two|of|in|for|between|what|has|that|have|occurred|main|changes?|changed"
-    r"|differences?|images?|pictures?|scenes?|pair|remote|sensing|satellite|one|sentence) )+"
+    r"|differences?|images?|pictures?|scenes?|pair|remote|sensing|satellite|one|sentence|all|any"
+    r"|visible|observed|key|major|overall|significant|notable|given|aerial|bitemporal"
+    r"|before and after) )+"
 )
 
 
@@ -32,6 +35,14 @@ def exchanges(turns: Any) -> list[tuple[str, str]]:
         raise BadRecord("its turns do not alternate between human and gpt")
     texts = [_text(_part(turn, "value", "content")) for turn in turns]
     return list(zip(texts[::2], texts[1::2], strict=True))
+
+
+def image_paths(turns: list[Any]) -> list[str]:
+    """The paths in chat messages whose content is a list of parts."""
+    contents = (_part(turn, "value", "content") for turn in turns)
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    values = (value for part in parts if isinstance(part, dict) for value in part.values())
+    return list(filter(is_image_path, values))
 
 
 def asks_for_caption(prompt: str) -> bool:

@@ -43,11 +43,12 @@ def read_annotations(
 ) -> Annotations:
     """Give each pair the captions and questions found for it, as far as `tasks` needs them."""
     index, fields = PairIndex(splits), fields or Fields()
-    searches = [
-        search
+    by_file = {  # The user's folders may overlap.
+        (split, search.file): search
         for split, path in _locations(root, locations)
         for search in _search(path, root, split, index, fields)
-    ]
+    }
+    searches = list(by_file.values())
     seen = {name: key for search in searches for name, key in search.reader.seen.items()}
     keys = [name for name, key in seen.items() if "." not in name and not key.number]
     _check_overrides(fields, searches, keys)

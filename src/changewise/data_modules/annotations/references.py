@@ -10,6 +10,7 @@ from changewise.data_modules.files.folders import IMAGE_SUFFIXES, SPLIT_NAMES
 from changewise.records import Pair
 
 _NUMBER = re.compile(r"\d{1,18}(?:\.0)?")
+_DATE_SUFFIX = re.compile(r"[_-](?:a|b|t1|t2|pre|post|before|after|label|mask)$")
 
 
 class Certainty(IntEnum):
@@ -92,8 +93,9 @@ class PairIndex:
             return None, name.removesuffix(".0"), split
         is_file = is_image_path(name)
         name = name.rpartition(".")[0] if is_file else name
-        if name in self._ids:
-            return Certainty.KNOWN, name, split
+        for spelling in (name, _DATE_SUFFIX.sub("", name)):
+            if spelling in self._ids:
+                return Certainty.KNOWN, spelling, split
         prefix, _, rest = name.partition("_")
         if prefix in SPLIT_NAMES and rest in self._ids:
             return Certainty.KNOWN, rest, SPLIT_NAMES[prefix]

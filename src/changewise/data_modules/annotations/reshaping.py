@@ -23,10 +23,13 @@ def zip_parallel(record: Record) -> Record:
     zipped = dict(record)
     for key in filter(_describes_texts, lists):
         owner = _owner(key, lists)
-        if owner and _runs_beside(key, lists[key], owner, len(lists[owner])):
+        cells = lists[key]
+        if owner and not cells and key.role == "group" and key.status == Status.KEPT:
+            cells = [False] * len(lists[owner])  # `selected: []` keeps none.
+        if owner and _runs_beside(key, cells, owner, len(lists[owner])):
             name = "text" if owner.role == "group" else owner.name
             rows = (text if isinstance(text, dict) else {name: text} for text in zipped[owner])
-            cells = zipped.pop(key)
+            del zipped[key]
             zipped[owner] = [row | {key.name: cell} for row, cell in zip(rows, cells, strict=True)]
     return zipped
 

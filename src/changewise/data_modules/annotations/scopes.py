@@ -123,10 +123,12 @@ class ScopeReader:
         order = (image, scope.image) if image.certainty > Certainty.ID else (scope.image, image)
         return scope._replace(image=max(filter(None, order), key=_rank))
 
-    def read_image_table(self, images: list[dict[str, Any]], scope: Scope) -> None:
+    def read_image_table(self, images: list[Any], scope: Scope) -> None:
         """Remember a COCO-style list of images, whose ids need not be their names' numbers."""
+        if not (entries := [entry for entry in images if isinstance(entry, dict)]):
+            return
         self._image_table = {}
-        for entry in images:
+        for entry in entries:
             listed = self.locate(self.record(entry), scope)
             number = entry.get("id", entry.get("image_id"))
             if number is not None and listed.image and listed.image.certainty >= Certainty.FILE:

@@ -1,12 +1,20 @@
 """Walking a document of unknown shape for its captions and questions."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from changewise.data_modules.annotations import conversations, reshaping
 from changewise.data_modules.annotations.documents import BadRecord
-from changewise.data_modules.annotations.fields import TEXT_ROLES, Fields, Key, Record, Status
+from changewise.data_modules.annotations.fields import (
+    TEXT_ROLES,
+    Fields,
+    Key,
+    Record,
+    Status,
+    infer_key,
+)
 from changewise.data_modules.annotations.kinds import kind_named
 from changewise.data_modules.annotations.references import (
     Certainty,
@@ -21,6 +29,7 @@ from changewise.records import Task
 
 #: Where the text is in one item of a list of captions or questions, likeliest first.
 _ITEM_KEYS = ("caption", "question", "text", "raw", "sentence", "content", "value", "description")
+_DATES = {"before", "after", "pre", "post"}
 
 
 @dataclass(slots=True)
@@ -63,6 +72,9 @@ class Search:
         if items and all(map(conversations.speaker, items)):
             self._add_conversation(items, scope)
             return
+        if scope.task != "caption" and _is_question_and_answer(items):
+            self._add("qa", items[0], scope, scope.holder.name, items[1])
+            return
         if len(items) > 1:  # A pass or a score for a whole list says nothing of each text in it.
             scope = scope._replace(keep=False if scope.keep is False else None, score=None)
         for item in items:
@@ -79,7 +91,7 @@ class Search:
             scope = scope._replace(holder=NO_KEY)
         for key, value in record.items():
             if key.role == "image" and not scope.image and isinstance(value, list):
-                self.reader.read_image_table(_objects(value), scope)
+                self.reader.read_image_table(value, scope)
         for key, value in record.items():
             if isinstance(value, str | list | dict) and not is_image_path(value):
                 self._visit_value(key, value, scope)
@@ -93,7 +105,10 @@ class Search:
             if key.name.isdecimal() and scope.holder.role in TEXT_ROLES:
                 self._add_string(value, scope)
         elif scope.task != "caption" and scope.image and _is_kind(key):
-            self.visit(value if scope.task else _objects(value), scope._replace(kind=key.name))
+            holder = scope.holder if scope.holder.role in TEXT_ROLES else key
+            self.visit(value, scope._replace(kind=key.name, holder=holder))
+        elif key.role == "caption" and scope.image and (styled := self._styled_captions(value)):
+            self.visit(styled, _scope_under(key, scope))
         elif key.role in (*TEXT_ROLES, "maybe_caption", "group"):
             self.visit(value, _scope_under(key, scope))
         elif key.role not in ("ignored", "metadata") and (
@@ -107,6 +122,17 @@ class Search:
             return None
         least = None if scope.image and scope.image.is_number else Certainty.ID
         return next(self.reader.index.references(key.name, "(the keys)", least), None)
+
+    def _styled_captions(self, value: Any) -> list[str]:
+        """The sentences of {"brief": ..., "detailed": ...}, if its keys say nothing more."""
+        if not isinstance(value, dict) or not all(map(_is_sentence, value.values())):
+            return []
+        keys = list(map(infer_key, value))
+        for key in keys:
+            names_image = any(self.reader.index.references(key.name, "", None))
+            if names_image or key.status is not None or key.name.lower() in _ITEM_KEYS:
+                return []
+        return [value[key.name] for key in keys if _is_style(key)]
 
     def _add_question(self, record: Record, scope: Scope) -> bool:
         questions = [key for key in record if key.role == "question"]
@@ -143,7 +169,7 @@ class Search:
         holder = scope.holder
         if holder.role in TEXT_ROLES:
             self._add(TEXT_ROLES[holder.role], text, scope, holder.name)
-        elif scope.task != "qa":
+        elif scope.task != "qa" and (holder is NO_KEY or holder.role == "maybe_caption"):
             self._guess_caption(text, scope, holder.name, holder is not NO_KEY or not scope.task)
         elif scope.image and holder is NO_KEY:
             self._add("qa", text, scope, holder.name)
@@ -153,9 +179,12 @@ class Search:
             self._add("caption", text, scope, key, doubtful=doubtful)
 
     def _add_conversation(self, turns: list[Any], scope: Scope) -> None:
+        if paths := conversations.image_paths(turns):
+            scope = self.reader.locate(self.reader.record({"(the messages)": paths}), scope)
         task = "caption" if "caption" in (scope.kind or "").lower() else scope.task
         for prompt, reply in conversations.exchanges(turns):
-            is_caption = "caption" in prompt.lower() or conversations.asks_for_caption(prompt)
+            says_caption = re.search(r"(?i)\bcaption\b", prompt)
+            is_caption = says_caption or conversations.asks_for_caption(prompt)
             if task == "caption" or (task is None and is_caption):
                 self._add("caption", reply, scope, "(conversation turns)")
             else:
@@ -191,11 +220,27 @@ def _scope_under(key: Key, scope: Scope) -> Scope:
 
 def _objects(value: Any) -> Any:
     """Without the strings of a list, for a key that does not say that they are texts."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else value
+    if not isinstance(value, list):
+        return value
+    return [_objects(item) for item in value if isinstance(item, dict | list)]
 
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str) and not is_image_path(value)
+
+
+def _is_style(key: Key) -> bool:
+    """A judge's reason, a translation or one date's description is no style of change caption."""
+    return "spatial" in key.words or (key.role != "ignored" and _DATES.isdisjoint(key.words))
+
+
+def _is_sentence(value: Any) -> bool:
+    return _is_text(value) and (len(value.split()) > 2 or value.endswith("."))
+
+
+def _is_question_and_answer(items: list[Any]) -> bool:
+    asks = [item.rstrip().endswith("?") for item in items[:2] if isinstance(item, str)]
+    return len(items) == 2 and asks == [True, False]
 
 
 def _is_kind(key: Key) -> bool:
@@ -223,7 +268,8 @@ def _answer(value: Any) -> str:
     if isinstance(value, list):
         return _answer(value[0]) if value else ""
     if isinstance(value, dict):
-        return _answer([value[name] for name in ("answer", *_ITEM_KEYS) if name in value])
+        named = {name.lower(): part for name, part in value.items() if part is not None}
+        return _answer([named[name] for name in ("answer", *_ITEM_KEYS) if name in named])
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if value is None else tidy(str(value))

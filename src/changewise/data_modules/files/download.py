@@ -9,7 +9,6 @@ import hashlib
 import json
 import logging
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -117,53 +116,58 @@ def _check_room(files: list[_File], out: Path) -> None:
 
 
 def _fetch_all(files: list[_File], out: Path) -> None:
-    left, failed = sum(file.size - file.received for file in files), Event()
+    left, stop = sum(file.size - file.received for file in files), Event()
     verb = "Resuming" if any(file.received for file in files) else "Downloading"
     log.info("%s %s file(s) into %s, with %s to go.", verb, f"{len(files):,}", out, decimal(left))
 
     def fetch(file: _File) -> None:
         try:
-            if not failed.is_set():
-                _fetch(file, advance)
+            _fetch(file, advance, stop)
         except Exception:
-            failed.set()
+            stop.set()
             raise
 
     # Unlike an executor's threads, these do not hold up Ctrl-C while they wait for the hub.
     with progress_bar("Downloading", left) as advance, ThreadPool(_WORKERS) as pool:
-        pool.map(fetch, files, chunksize=1)
+        try:
+            pool.map(fetch, files, chunksize=1)
+        finally:
+            stop.set()  # A thread that outlives Ctrl-C must not write without the folder's lock.
 
 
-def _fetch(file: _File, advance: Callable[[int], None]) -> None:
+def _fetch(file: _File, advance: Callable[[int], None], stop: Event) -> None:
     file.partial.touch()
     failures, most = 0, file.received
-    while file.received < file.size:
+    while file.received < file.size and not stop.is_set():
         try:
-            _receive(file, advance)
+            _receive(file, advance, stop)
         except httpx.TransportError:
             if file.received > most:  # A try that brings bytes starts the count again.
                 failures, most = 0, file.received
             if failures == RETRIES:
                 raise
-            time.sleep(FIRST_WAIT * 2**failures)
+            stop.wait(FIRST_WAIT * 2**failures)
             failures += 1
-    _verify(file)
-    file.path.parent.mkdir(parents=True, exist_ok=True)
-    file.partial.rename(file.path)
+    if not stop.is_set():
+        _verify(file)
+        file.path.parent.mkdir(parents=True, exist_ok=True)
+        file.partial.rename(file.path)
 
 
-def _receive(file: _File, advance: Callable[[int], None]) -> None:
+def _receive(file: _File, advance: Callable[[int], None], stop: Event) -> None:
     """Append the rest of a file to what has arrived."""
     start = file.received
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
     with _get(file.url, headers) as response:
+        if stop.is_set():
+            return
         resumed = response.status_code == 206  # a server may ignore the range, and send it all
         advance(0 if resumed else -start)
         with file.partial.open("ab" if resumed else "wb") as sink:
             for chunk in response.iter_bytes():
-                advance(sink.write(chunk))
-                if sink.tell() > file.size:
+                if stop.is_set() or sink.tell() > file.size:
                     return
+                advance(sink.write(chunk))
     if file.received < file.size:
         raise httpx.ReadError(f"{file.path.name} ended early")
 

@@ -192,7 +192,8 @@ def _extract_zip(file: Path, guard: _Guard, folder: Path) -> None:
         for member in archive.infolist():
             member.filename = member.filename.replace("\\", "/")  # as Windows tools write it
             is_link = stat.S_ISLNK(member.external_attr >> 16)
-            if guard.admits(member.filename, member.file_size, is_link):
+            is_folder = member.filename.endswith("/")  # The files' paths imply their folders.
+            if not is_folder and guard.admits(member.filename, member.file_size, is_link):
                 archive.extract(member, folder)
 
 
@@ -200,5 +201,5 @@ def _extract_tar(file: Path, guard: _Guard, folder: Path) -> None:
     with tarfile.open(file) as archive:
         for member in archive:
             member.name = member.name.replace("\\", "/")
-            if guard.admits(member.name, member.size, not (member.isfile() or member.isdir())):
+            if not member.isdir() and guard.admits(member.name, member.size, not member.isfile()):
                 archive.extract(member, folder, set_attrs=False, filter="data")

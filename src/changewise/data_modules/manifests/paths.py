@@ -60,18 +60,20 @@ class Locator:
 
     def _fits(self, text: str) -> list[Path]:
         """The folders whose paths end most like `text`, whose first names may be anyone's."""
-        parts = [part for part in text.split("/") if part not in ("", ".")]
+        skipped = ("", ".", "..") if self._root else ("", ".")  # A search stays below the root.
+        parts = [part for part in text.split("/") if part not in skipped]
         is_foreign = _ABSOLUTE.match(text) and not self._names(self._join(text))
         tops = [self._folder, self._root] if self._root else [self._folder]
-        for start in range(len(parts) or 1) if self._root or is_foreign else [0]:
+        may_have_moved = self._root or is_foreign
+        for start in range(len(parts) or 1) if may_have_moved else [0]:
             ending = parts[start:]
             # A last folder such as A is too common to tell an image from its namesakes.
             bases = tops if start and len(ending) < 2 else tops + self._wrappers()
             places = (reduce(self._child, ending, base) for base in bases)
             if found := {place.resolve(): place for place in places if self._names(place)}:
                 return list(found.values())
-        is_this_folder = is_foreign and fold("".join(parts[-1:])) == fold(self._folder.name)
-        return [self._folder] if is_this_folder else []
+        last = fold("".join(parts[-1:]))
+        return [top for top in dict.fromkeys(tops) if may_have_moved and fold(top.name) == last]
 
     def _child(self, folder: Path, name: str) -> Path:
         """Windows and macOS ignore letter case, so their tables may have it wrong."""
