@@ -3,6 +3,7 @@ import json
 import pytest
 
 from changewise.errors import ChangewiseError
+from changewise.evaluation.files.tables import read_predictions
 from changewise.evaluation.text_files import read_answers, read_captions
 from changewise.language.claims import check_for
 
@@ -200,3 +201,15 @@ def test_an_answer_nested_deep_is_refused(write, depth):
     for files in ((deep, plain), (plain, deep)):
         with pytest.raises(ChangewiseError, match=r"deep\.json is nested"):
             read_answers(*files)
+
+
+@pytest.mark.parametrize(
+    "reply", [{"metadata": {"response": "no"}}, {"choices": [{"message": {"content": "no"}}]}]
+)
+def test_an_answer_beside_a_nested_reply_is_not_taken_for_the_prediction(tmp_path, reply):
+    path = tmp_path / "answers.jsonl"
+    path.write_text(json.dumps({"question_id": 1, "answer": "yes", **reply}))
+    with pytest.raises(ChangewiseError, match="nothing says which is the model's text"):
+        read_predictions(path, "qa", None)
+    path.write_text(json.dumps({"question_id": 1, "answer": "yes", "choices": [{"text": "yes"}]}))
+    assert read_predictions(path, "qa", None) == [("1", "yes")]

@@ -120,12 +120,28 @@ def _prediction_column(path: Path, task: Task, records: list[Record], chosen: st
     found = [columns[name] for name in columns if _PREDICTION.fullmatch(name)]
     if not found and any(name in columns for name in _TEXT_COLUMNS[task]):
         found = _candidates(columns.values(), _TRUTH)
+        found += _nested_replies(records, task, found)
     if len(found) > 1:
         raise ChangewiseError(
             f"{path} has {name_some(found)}, and nothing says which is the model's text. "
             "Keep only that one, or name it with --column NAME."
         )
     return found[0] if found else ""
+
+
+def _nested_replies(records: list[Record], task: Task, found: list[str]) -> list[str]:
+    """Further columns with a reply inside them, as a chat server's `choices` have."""
+
+    def has_reply(value: Any) -> bool:
+        inner = value[0] if isinstance(value, list) and value else value
+        names = inner if isinstance(inner, dict) else ()
+        return any(
+            name == "message" or is_model_column(name, task) for name in names if name != "text"
+        )
+
+    cells = (cell for record in records for cell in record.items())
+    names = (name for name, value in cells if has_reply(value) and name not in found)
+    return [name for name in dict.fromkeys(names) if not _TRUTH.fullmatch(squeeze(name))]
 
 
 def _columns(records: Iterable[Record]) -> dict[str, str]:
