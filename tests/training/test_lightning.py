@@ -1,7 +1,9 @@
 """What a user of Lightning, Hydra and peft would try, each with a sign that it took effect."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import pytorch_lightning as pl
@@ -12,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.utils.data import DataLoader
 
 import changewise
+from changewise.metrics import change_scores
 from changewise.storage.checkpoint import read_checkpoint
 from changewise.storage.run_folder import read_history
 
@@ -91,6 +94,22 @@ def test_options_that_only_watch_leave_the_weights_alone(train, finished_run, tm
     (kept,) = (tmp_path / "checkpoints").glob("epoch=*.ckpt")
     best = load_file(tmp_path / "model" / "model.safetensors")
     torch.testing.assert_close(read_checkpoint(kept)["state_dict"], best, rtol=0, atol=0)
+
+
+def test_the_manual_s_early_stopping_counts_validations(train, cli, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text(encoding="utf-8")
+    (stop,) = re.findall(r"'(\+callbacks\.stop=.*)'", page)
+    monkeypatch.setattr(change_scores, "selection_score", lambda _: 1.0)
+    words = ["+callbacks.stop.patience=1", "trainer.val_every_n_steps=7", "trainer.max_steps=40"]
+    assert json.loads(train(stop, *words, "--json"))["steps"] == 14
+    assert "Stopped early at step 14" in cli.printed.err
+
+
+def test_the_logged_total_is_the_weighted_sum_of_the_logged_losses(train, tmp_path):
+    train("data.augment.crop_steps=2", "loss.weights.qa=3")
+    row = read_history(tmp_path / "log.csv")[-1]
+    total = row["train/mask"] + row["train/caption"] + 3 * row["train/qa"]
+    assert row["train/loss"] == pytest.approx(total)
 
 
 def test_a_fast_dev_run_takes_one_step_and_keeps_nothing(train, cli, tmp_path, monkeypatch):

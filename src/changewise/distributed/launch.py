@@ -89,11 +89,12 @@ def job(config: HardwareConfig, task: object) -> Iterator[None]:
     The ranks meet before any Trainer is made, so that one of them can download for the rest and
     report a mistake for all.
     """
-    # Of Lightning's messages, only a profile and the death of a rank are the user's concern.
+    # Of Lightning's messages, only those of callbacks, profilers and dying ranks concern the user.
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    for name in ("pytorch_lightning.profilers", "lightning_fabric.strategies.launchers"):
-        logging.getLogger(name).setLevel(logging.INFO)
+    for name in ("callbacks", "profilers"):
+        logging.getLogger(f"pytorch_lightning.{name}").setLevel(logging.INFO)
+    logging.getLogger("lightning_fabric.strategies.launchers").setLevel(logging.INFO)
     if count_devices(config) == 1:
         yield
         return

@@ -10,6 +10,7 @@ import yaml
 
 from changewise import __version__
 from changewise.models.blueprint import Blueprint
+from changewise.models.configs import is_built_in
 from changewise.models.pretrained import pretrained_sources
 from changewise.reports.tables import score_tables
 
@@ -57,6 +58,8 @@ def _properties(
 ) -> Iterator[tuple[str, str]]:
     data = trained_on.get("data", {})
     yield "Architecture", plan.config.architecture
+    if not is_built_in(plan.config):
+        yield "Needs on PYTHONPATH", f"changewise_{plan.config.architecture}.py"
     yield "Outputs", ", ".join(_OUTPUTS[task] for task in plan.config.tasks)
     if plan.legend:
         yield "Classes", ", ".join(plan.legend.names)

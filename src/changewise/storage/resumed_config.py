@@ -74,6 +74,6 @@ def _refuse_stored_targets(
             words = shlex.join(f"{name}={text}".removesuffix("=") for name, text in first.items())
             raise ChangewiseError(
                 f"{run.config} has a _target_ under {key}, and no code is run on a stored file's "
-                f"word. Repeat the run's first command, and add {run.resume}.\n"
+                f"word. Repeat the run's first command, with any --config-dir, and add {run.resume}.\n"
                 f"The file says that its overrides were: {words}"
             )

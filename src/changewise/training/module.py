@@ -81,7 +81,8 @@ class TrainingModule(LightningModule):
         attach_cache(self.model, self.config, self.data.mixture, self.hardware)
 
     def configure_callbacks(self) -> list[Callback]:
-        return [self.schedule, MeanLosses()]
+        is_attached = self.schedule in self.trainer.callbacks  # type: ignore[attr-defined]
+        return [] if is_attached else [self.schedule, MeanLosses()]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return make_optimizer(self.model, self.balance, self.config.optimizer)
@@ -128,14 +129,15 @@ class TrainingModule(LightningModule):
 
     def _check_further_losses(self, losses: Mapping[str, Tensor], pairs: int) -> None:
         weighted = self.config.loss.weights.further
-        for name in {*losses, *weighted} - set(TASKS):
-            if name not in weighted:
-                fix = f"Add +loss.weights.{name}=WEIGHT."
-                raise SharedError(f"The model returns a loss called {name}. {fix}")
+        for name in losses.keys() - {*TASKS, *weighted}:
+            fix = f"Add +loss.weights.{name}=WEIGHT."
+            raise SharedError(f"The model returns a loss called {name}. {fix}")
+        for name in weighted:
             if name not in losses or losses[name].shape != (pairs,):
                 raise SharedError(
                     f"loss.weights.{name} needs the model's forward to put one value a pair in "
-                    f'outputs.losses["{name}"], with zero for a pair that has no label.'
+                    f'outputs.losses["{name}"], with zero for a pair that has no label. '
+                    f"It returns: {', '.join(losses)}."
                 )
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
@@ -199,7 +201,8 @@ class TrainingModule(LightningModule):
         self.scores.reset()
         main = {f"{split}/{k}": x for k, x in self.last_scores.items() if k.count("/") < 2}
         # Lightning counts steps from 0 unless it is told, and the losses are logged from 1.
-        self.log_dict(main | {"step": float(self.global_step)}, sync_dist=True)
+        step = {"step": float(self.global_step)} if split == "val" else {}
+        self.log_dict(main | step, sync_dist=True)
 
     def save_model(self, folder: str | Path) -> None:
         """Write a model folder, which `changewise.load` opens. Every rank must call this."""

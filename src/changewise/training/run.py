@@ -174,6 +174,8 @@ def _announce(module: TrainingModule, run: RunFolder, step: int) -> None:
     trained = sum(parameter.numel() for parameter in module.trained_parameters()) / 1e6
     log.info("Model: %s; %.1f M parameters, %.1f M trained", ", ".join(model.tasks), total, trained)
     log.info("Schedule: %s", _task_schedule(config))
+    for name, weight in config.loss.weights.further.items():
+        log.info("The model's further loss %s joins every step, with weight %g", name, weight)
     if "qa" in model.tasks:
         weights = config.data.text.weights
         shares = (f"{x / sum(weights.values()):.0%} {ORIGINS[key]}" for key, x in weights.items())

@@ -1,5 +1,6 @@
 """Lightning's Trainer, as a config sets it up."""
 
+import sys
 from typing import Any
 
 from lightning_fabric.utilities.exceptions import MisconfigurationException
@@ -47,6 +48,9 @@ def make_trainer(config: RunConfig, run: RunFolder, step: int) -> Trainer:
         "enable_checkpointing": any(isinstance(x, Checkpoint) for x in callbacks),
         "enable_model_summary": False,
     }
+    if not given.keys() & {"val_check_interval", "check_val_every_n_epoch"}:
+        # `BestWeights` sets the interval. Stock callbacks must know now that it is in steps.
+        arguments |= {"check_val_every_n_epoch": None, "val_check_interval": sys.maxsize}
     try:
         return Trainer(**arguments | given)
     except (MisconfigurationException, ValueError, TypeError) as error:

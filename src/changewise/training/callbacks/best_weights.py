@@ -17,6 +17,7 @@ from changewise.metrics.change_scores import selected, selection_score
 from changewise.metrics.results import Results
 from changewise.metrics.scoring import ScoreOptions, score
 from changewise.models.folder import StoredModel
+from changewise.records import TASKS
 from changewise.training.callbacks.schedule import Budget
 
 log = logging.getLogger(__name__)
@@ -50,16 +51,15 @@ class BestWeights(Checkpoint):
         config, data = module.config, module.data
         code = ranks.from_leader(lambda: code_id(config.model_dump()))
         self.basis = [code, [tile.id for tile in data.val_tiles]]
-        if config.trainer.further.keys() & {"val_check_interval", "check_val_every_n_epoch"}:
+        # A refit has trained on the validation pairs, so they choose nothing.
+        if config.refit or trainer.val_check_interval != sys.maxsize:
             return
         # Crop steps make an epoch so cheap that validating after each would take much of the time.
         usual = data.plan.steps_per_epoch * (1 + config.data.augment.crop_steps)
         steps = Budget.of(config, data.epoch_size).steps
         usual = min(usual, math.ceil(steps / _MIN_VALIDATIONS)) if steps else usual
-        # A refit has trained on the validation pairs, so they choose nothing.
-        self.every = None if config.refit else config.trainer.val_every_n_steps or usual
-        trainer.check_val_every_n_epoch = None
-        trainer.val_check_interval = self.every * data.plan.passes if self.every else sys.maxsize
+        self.every = config.trainer.val_every_n_steps or usual
+        trainer.val_check_interval = self.every * data.plan.passes
 
     def state_dict(self) -> dict[str, Any]:
         basis = None if self._was_scored_otherwise else self.basis
@@ -106,7 +106,8 @@ class BestWeights(Checkpoint):
         else:
             self.standing.last_step = trainer.global_step
             self.standing.since_best += module.schedule.progress > module.config.loss.mask_warmup
-        shown = "  ".join(f"{name} {scores[name]:.1f}" for name in [*selected(scores), "score"])
+        others = (name for name in scores if name.partition("/")[0] not in TASKS)
+        shown = "  ".join(f"{name} {scores[name]:.1f}" for name in [*selected(scores), *others])
         log.info("step %d  validation  %s%s", trainer.global_step, shown, "  (best)" * improved)
         self.seconds += time.monotonic() - self._started
         self._stop_if_stale(trainer, module)
@@ -118,7 +119,7 @@ class BestWeights(Checkpoint):
     def _stop_if_stale(self, trainer: Trainer, module: Any) -> None:
         patience = module.config.trainer.patience
         if patience and self.standing.since_best >= patience and not trainer.should_stop:
-            log.info("Stopping early: %d validations in a row were not the best.", patience)
+            log.info("%d validations in a row were not the best.", patience)
             trainer.should_stop = True
 
     def _score_the_best_again(self, module: Any) -> float:

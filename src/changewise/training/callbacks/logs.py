@@ -42,6 +42,13 @@ class MeanLosses(Callback):
         if step == 1 or step % trainer.log_every_n_steps == 0 or trainer.should_stop:
             means = {name: fmean(values) for name, values in self._recent.items()}
             self._recent.clear()
+            # The mean of the steps' totals would follow how many of them were crop steps.
+            weighted = [
+                means.get(f"train/weight/{name}", weight) * means[f"train/{name}"]
+                for name, weight in module.balance.weights.items()
+                if f"train/{name}" in means
+            ]
+            means |= {"train/loss": sum(weighted)} if weighted else {}
             for logger in trainer.loggers:
                 logger.log_metrics({**means, "seconds": round(module.schedule.elapsed, 1)}, step)
                 logger.save()

@@ -113,6 +113,10 @@ class Schedule(Callback):
             self.clock = ranks.highest(self.elapsed)
             self._advance(trainer, module)
 
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        if self.progress < 1:
+            log.info("Stopped early at step %d, before the budget was spent.", trainer.global_step)
+
     def _advance(self, trainer: Trainer, module: Any) -> None:
         config = module.config.optimizer
         self.progress = self.budget.progress(trainer.global_step, self.clock)
