@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from changewise.metrics.spread import Gap, Spread, pareto_front
-from changewise.sweeps import entries
+from changewise.sweeps.comparison import splits
 
 KEYS = {"mask": "mask/iou", "caption": "caption/rouge_l", "qa": "qa/accuracy"}
 
@@ -113,11 +113,10 @@ def test_the_test_split_is_shown_and_never_chooses(compared, runs):
 
 
 def test_a_failed_evaluation_is_listed_and_the_rest_are_compared(cli, compared, runs, monkeypatch):
-    def run_tasks(tasks, launch, parallel, on_end):
-        for task in tasks:
-            on_end(task, "Out of memory.")
+    def run_tasks(tasks, launch, parallel):
+        return [(task, "Out of memory.") for task in tasks]
 
-    monkeypatch.setattr(entries, "run_tasks", run_tasks)
+    monkeypatch.setattr(splits, "run_tasks", run_tasks)
     assert "Out of memory" in cli("compare", runs, "--split", "test", status=2)
     write_scores(runs / "111-0" / "evaluations" / "test", (1, 2, 3), "test")
     result, _ = compared(runs / "111-0", runs / "111-1", "--split", "test")
@@ -202,6 +201,21 @@ def test_the_seed_of_the_data_is_not_named_as_the_run_s(compared, tmp_path):
             same = {"data.seed": str(drawn)}, {"data": {"seed": drawn}}
             write_run(tmp_path / f"{drawn}{seed}", (1, 1, 1), seed, (1, 2, 3), *same)
     assert list(compared(tmp_path)[1]) == ["data.seed=0", "data.seed=1"]
+
+
+def test_a_further_loss_names_its_settings_and_own_scores_are_shown(cli, compared, tmp_path):
+    for weight, seed in ((1, 0), (1, 1), (2, 0), (2, 1)):
+        further = {"loss": {"weights": dict.fromkeys(KEYS, 1) | {"edge": weight}}}
+        overrides, scores = {"loss.weights.edge": str(weight)}, (60 - weight, 2, 3)
+        run = write_run(tmp_path / f"{weight}{seed}", (1, 1, 1), seed, scores, overrides, further)
+        summary = json.loads((run / "metrics.json").read_text())
+        summary["metrics"]["edge/f1"] = 40 * weight + 2 * seed
+        (run / "metrics.json").write_text(json.dumps(summary))
+    result, settings = compared(tmp_path)
+    assert settings["weights.edge=2"]["metrics"]["edge/f1"]["mean"] == 81
+    assert result["winner"]["setting"] == "weights.edge=1"
+    own = cli("compare", tmp_path).partition("own scores")[2]
+    assert all(cell in own for cell in ("edge/f1", "41.00 ± 1.41", "81.00 ± 1.41"))
 
 
 def test_other_validation_pairs_choose_nothing_and_say_so(compared, tmp_path):

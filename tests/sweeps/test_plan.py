@@ -1,15 +1,16 @@
 import pytest
 import yaml
 
-from changewise.cli import sweep as command
 from changewise.config.catalogue import choices
 from changewise.config.overrides import split_overrides
 from changewise.config.schema import RunConfig
-from changewise.sweeps.reuse import Data, Folders
+from changewise.sweeps.axes import parse_axes
+from changewise.sweeps.plan import Plan
+from changewise.sweeps.reuse import DataIds, Folders
 
 
 def plan(*words, config_dir=None):
-    return command._plan(split_overrides(["data=generated", *words]), config_dir)
+    return Plan(split_overrides(["data=generated", *words]), config_dir)
 
 
 def weights(trials):
@@ -40,29 +41,49 @@ def test_every_shipped_sweep_makes_valid_configs(name):
     ],
 )
 def test_values_are_listed_as_in_hydra(key, text, values):
-    assert command._values(key, text) == values
+    assert parse_axes({key: text}) == {key: values}
 
 
 def test_a_folder_with_a_comma_in_its_name_is_one_value(tmp_path):
     (folder := tmp_path / "a,b").mkdir()
-    assert command._values("data.root", str(folder)) == [str(folder)]
+    assert parse_axes({"data.root": str(folder)}) == {"data.root": [str(folder)]}
 
 
 def test_a_trial_is_known_by_its_config_and_not_by_the_command(tmp_path):
     first = plan("seed=0,1", f"run_dir={tmp_path}").grid()
     for trial in first:
-        trial.prepare()
+        trial.write_config()
     words = ["loss.dice=1,2", "seed=1", "logger=wandb", "data.num_workers=3", "cache.max_gb=1"]
+    words += ["logger.tensorboard=true", "+logger.own._target_=own.Logger"]
     words += ["cache.root=elsewhere", "trainer.checkpoint_minutes=1", "trainer.log_every_n_steps=1"]
     words += [f"data.root={first[0].config['data']['root']}//"]
-    same, other = map(Folders(tmp_path, Data()).assign, plan(*words, f"run_dir={tmp_path}").grid())
+    same, other = map(
+        Folders(tmp_path, DataIds()).assign, plan(*words, f"run_dir={tmp_path}").grid()
+    )
     assert same.folder == first[1].folder
     assert not other.folder.exists()
 
-    same.prepare()
+    same.write_config()
     stored = yaml.safe_load((same.folder / "config.yaml").read_text())
     assert stored["data"]["num_workers"] == 3
     assert stored["logger"]["wandb"]["group"] == tmp_path.name
+    assert stored["logger"]["own"] == {"_target_": "own.Logger"}
+
+
+def test_a_callback_and_each_of_its_arguments_make_another_trial():
+    callback = "+callbacks.x._target_=own.Callback"
+    trials = [*plan().grid(), *plan(callback, "+callbacks.x.images=1,2").grid()]
+    assert len({trial.identity for trial in trials}) == 3
+
+
+def test_a_further_loss_counts_in_the_ratio_and_is_off_for_a_task_alone(tmp_path, monkeypatch):
+    (tmp_path / "changewise_edged.py").write_text(
+        "from changewise.models.architectures.joint import Config, Model"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    words = ["model=tiny", "model.architecture=edged", "sweep.single_task=true"]
+    trials = plan(*words, "loss.weights.qa=0", "+loss.weights.edge=0.5,2").grid()
+    assert weights(trials) == [(1, 0, 0, 0), (0, 1, 0, 0), (1, 1, 0, 0.5), (1, 1, 0, 2)]
 
 
 def test_the_default_folder_survives_more_values_but_not_other_data():
@@ -129,6 +150,16 @@ def test_a_search_is_listed_without_training(cli):
     assert len(printed["trials"]) == 3
 
 
+def test_the_keys_of_hydra_s_optuna_sweeper_ask_for_a_search(cli):
+    def sweep(*words):
+        words = "-m", "data=generated", "hydra/sweeper=optuna", "loss.dice=interval(0,2)", *words
+        printed = yaml.safe_load(cli("train", *words, "--cfg", "job"))
+        return printed["sweep"]["search"], printed["sweep"]["parallel"], list(printed["search"])
+
+    assert sweep() == (20, None, ["loss.dice"])
+    assert sweep("hydra.sweeper.n_trials=12", "hydra.sweeper.n_jobs=3") == (12, 3, ["loss.dice"])
+
+
 def test_a_sweep_of_one_s_own_is_one_file(tmp_path, cli):
     (tmp_path / "sweep").mkdir()
     lines = "settings: [model.detail=null, 'model.width=32,64']\noverrides: [data=generated]"
@@ -153,6 +184,12 @@ def test_a_sweep_of_one_s_own_is_one_file(tmp_path, cli):
         (["sweep.search=2", "data.val_fraction=0.1,0.2"], "changes what validation scores"),
         (["sweep.search=2", "model.width=interval(32,64)"], "model.width=int(interval(A,B))"),
         (["sweep.search=2", "loss.dice=1,2", "trainer.precision=fp99"], "fp99 is not valid"),
+        (["loss.weights.qa=1,-1"], "loss.weights.qa=-1 is not valid"),
+        (["data.synthetic.ratio=0.5,7"], "data.synthetic.ratio=7 is not valid"),
+        (["hydra/sweeper=optuna", "hydra.sweeper.direction=minimize"], "maximises the objective"),
+        (["sweep.settings=['a=\"b']"], "Cannot read sweep.settings"),
+        (["loss.weights=1,2"], "loss.weights is a section"),
+        (["model=fc_siam_diff", "loss.weights.mask=0", "seed=0,1"], "Every head is turned off"),
         (["resume=somewhere"], "same command again"),
         (["hydra.sweep.dir=here"], "Use run_dir"),
         (["hydra/launcher=slurm"], "submitit_slurm"),

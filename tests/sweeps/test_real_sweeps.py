@@ -31,7 +31,7 @@ def scores_in(folder):
 
 def test_a_killed_sweep_ends_in_the_table_of_an_undisturbed_one(cli, quick, tmp_path, when):
     words = ["train", "-m", *quick, "trainer.max_steps=9", "evaluation.meteor=false"]
-    words += ["loss.weights.caption=0", "loss.weights.qa=0,-1,1"]
+    words += ["loss.weights.caption=0", "loss.weights.qa=0,1"]
     killed, calm = tmp_path / "killed", tmp_path / "calm"
     command = [sys.executable, "-m", "changewise", *words, f"run_dir={killed}"]
     with subprocess.Popen(command, start_new_session=True) as process:
@@ -41,10 +41,8 @@ def test_a_killed_sweep_ends_in_the_table_of_an_undisturbed_one(cli, quick, tmp_
 
     result = json.loads(cli(*words, f"run_dir={killed}", "--json"))
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
-    assert any("Resuming at step" in log.read_text() for log in killed.glob("logs/*.log"))
-    assert [failed["error"][:31] for failed in result["failed"]] == [
-        "loss.weights.qa=-1 is not valid"
-    ]
+    assert any("resuming at step" in log.read_text() for log in killed.glob("logs/*.log"))
+    assert result["failed"] == []
 
     cli(*words, f"run_dir={calm}")
     assert "weights 1:0:1 | 1 |" in scores_in(calm)[0]
@@ -104,4 +102,4 @@ def test_a_search_on_two_ranks_stops_and_continues(cli, quick, tmp_path, when, n
     assert [(run["steps"], run["devices"]) for run in result["runs"]] == [(12, 2)] * 2
     assert len(list(tmp_path.glob("*/metrics.json"))) == 2
     assert json.loads((tmp_path / "sweep.json").read_text())["proposals"] == proposed
-    assert sum("Resuming at step" in log.read_text() for log in tmp_path.glob("logs/*.log")) == 1
+    assert sum("resuming at step" in log.read_text() for log in tmp_path.glob("logs/*.log")) == 1

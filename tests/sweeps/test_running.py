@@ -11,7 +11,8 @@ import pytest
 from filelock import FileLock
 
 from changewise.errors import ChangewiseError
-from changewise.sweeps import local, search
+from changewise.sweeps import local, run, search
+from changewise.sweeps.axes import Interval
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -114,25 +115,48 @@ def test_a_search_in_two_sittings_is_the_search_in_one(sweep, tmp_path):
 
 def test_a_search_tries_each_setting_once_and_a_failed_seed_fails_it(sweep, monkeypatch):
     pytest.importorskip("optuna")
-    propose, told = search.Search.propose, []
+    told = []
 
-    def listen(self, taken, results):
+    def listen(space, taken, results):
         told[:] = results
-        return propose(self, taken, results)
+        return search.propose(space, taken, results)
 
-    monkeypatch.setattr(search.Search, "propose", listen)
+    monkeypatch.setattr(run, "propose", listen)
     sweep("sweep.search=9", "seed=0,13", "model.width=int(interval(32,33))")
     assert sorted((s["model.width"], objective) for s, objective in told) == [("32", 0), ("33", 0)]
 
 
+def test_a_search_passes_over_an_invalid_proposal(sweep):
+    pytest.importorskip("optuna")
+    words = (
+        "hydra/sweeper=optuna",
+        "hydra.sweeper.n_trials=5",
+        "loss.mask_warmup=int(interval(0,1))",
+    )
+    assert len(sweep(*words)["runs"]) == 1
+    (proposals,) = json.loads((sweep.folder / "sweep.json").read_text())["proposals"].values()
+    assert len(proposals) == 2
+
+
+@pytest.mark.parametrize(
+    "edit", [{"+callbacks.x._target_": "pytorch_lightning.callbacks.Timer"}, {"loss.dice": "9"}]
+)
+def test_a_search_takes_no_other_overrides_from_its_record(sweep, edit):
+    pytest.importorskip("optuna")
+    words = "sweep.search=1", "loss.dice=interval(0,2)"
+    sweep(*words)
+    record = json.loads((path := sweep.folder / "sweep.json").read_text())
+    ((proposal,),) = record["proposals"].values()
+    proposal |= edit
+    path.write_text(json.dumps(record))
+    assert "cannot have made" in sweep(*words, status=2)
+
+
 def test_a_search_climbs():
     pytest.importorskip("optuna")
-    from changewise.sweeps.plan import Interval
-    from changewise.sweeps.search import Search
-
-    search, results = Search({"x": Interval(0.0, 10.0, False), "kind": ["good", "bad"]}), []
+    space, results = {"x": Interval(0.0, 10.0, False), "kind": ["good", "bad"]}, []
     for _ in range(30):
-        setting = search.propose([setting for setting, _ in results], results)
+        setting = search.propose(space, [setting for setting, _ in results], results)
         results.append((setting, -abs(float(setting["x"]) - 8) - 5 * (setting["kind"] == "bad")))
     # Random proposals average -5.9.
     assert sum(value for _, value in results[-15:]) / 15 > -3.5

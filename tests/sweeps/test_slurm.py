@@ -1,7 +1,9 @@
 """submitit itself, against the mock Slurm commands in programs/slurm."""
 
+import json
 import os
 import signal
+import socket
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +21,11 @@ SLURM = "hydra/launcher=submitit_slurm"
 def cluster(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(__file__).parent / "programs/slurm"), prepend=os.pathsep)
     monkeypatch.setenv("CLUSTER", str(folder := tmp_path / "cluster"))
+    # Real jobs have ids of their own, and so ports. Those of tests side by side would collide.
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        monkeypatch.setenv("MASTER_PORT", str(server.getsockname()[1]))
+    if sys.platform == "linux":
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     folder.mkdir()
     return folder
 
@@ -42,13 +49,26 @@ def test_a_job_outlives_its_sweep_and_saves_before_it_is_requeued(sweep, cluster
 
 @pytest.mark.slow
 def test_a_job_has_a_task_for_each_device_and_its_failure_is_named(sweep, cluster):
-    result = sweep(SLURM, "seed=0,13,-1", "trainer=ddp", "trainer.devices=2", "trainer.num_nodes=3")
+    result = sweep(SLURM, "seed=0,13", "trainer=ddp", "trainer.devices=2", "trainer.num_nodes=3")
     assert len(result["runs"]) == 1
     assert result["failed"][0]["error"] == "13 is unlucky."
-    assert "seed=-1 is not valid" in result["failed"][1]["error"]
     assert len(list(cluster.glob("*.sh"))) == 2
     for line in ("--nodes=3", "--ntasks-per-node=2", "--gpus-per-node=2", "--cpus-per-task=4"):
         assert f"#SBATCH {line}\n" in (cluster / "1.sh").read_text()
+
+
+@pytest.mark.slow
+def test_the_tasks_of_a_job_train_one_trial_as_its_ranks(cli, quick, cluster, tmp_path, no_plots):
+    words = [
+        *quick,
+        "trainer=ddp",
+        "trainer.devices=2",
+        "trainer.max_steps=2",
+        "callbacks=lr_monitor",
+    ]
+    words += ["loss.weights.caption=0", "loss.weights.qa=0", f"run_dir={tmp_path / 'sweep'}"]
+    (run,) = json.loads(cli("train", "-m", SLURM, *words, "--json"))["runs"]
+    assert (run["steps"], run["devices"]) == (2, 2)
 
 
 @pytest.mark.slow
@@ -91,6 +111,7 @@ def test_a_preempted_job_gives_no_result_and_waits_for_slurm(tmp_path, monkeypat
         ("hydra.launcher.timeout_min=long", "timeout_min=long is not valid"),
         ("trainer=ddp", "Set trainer.devices"),
         ("trainer.precision=fp99", "fp99 is not valid"),
+        ("seed=0,-1", "seed=-1 is not valid"),
         ("hydra.launcher.nodes=2", "set trainer.num_nodes=2"),
         ("seed=0", "can run sbatch"),
     ],

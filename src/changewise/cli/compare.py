@@ -36,23 +36,22 @@ def register(commands: Command) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from changewise.evaluation.saving import refuse_run_folder
-    from changewise.sweeps.comparison import compare
-    from changewise.sweeps.entries import RECORD, earlier_trials, find_entries, on_split
+    from changewise.sweeps.comparison.entries import RECORD, find_entries
+    from changewise.sweeps.comparison.ranking import compare
+    from changewise.sweeps.comparison.splits import on_split
 
     paths, out, split = arguments.paths, arguments.out, arguments.split
     if out:
         refuse_run_folder(out)
     if split is not None and not re.fullmatch(r"\w[\w-]*", split):
         raise ChangewiseError(f"--split {split} is not a split's name. Give one such as test.")
-    entries, missing = find_entries(paths)
-    notes = list(earlier_trials(paths, entries))
+    found = find_entries(paths)
     if split:
-        entries, failed, more = on_split(entries, split)
-        missing, notes = missing | failed, notes + more
+        found = on_split(found, split)
         if not out and len(paths) == 1 and (paths[0] / RECORD).exists():
             out = paths[0] / split
-    title = paths[0].resolve().name if len(paths) == 1 else f"{len(entries)} runs"
-    report(compare(entries, missing, notes, arguments.allow_mixed), title, out, arguments.json)
+    title = paths[0].resolve().name if len(paths) == 1 else f"{len(found.entries)} runs"
+    report(compare(found, arguments.allow_mixed), title, out, arguments.json)
 
 
 def report(comparison: "Comparison", title: str, out: Path | None, as_json: bool) -> None:

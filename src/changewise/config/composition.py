@@ -1,7 +1,7 @@
 """Hydra composes the config, and each mistake gets one clear message."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +58,6 @@ def set_values(config: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[
     for name in result.keys() - config.keys():
         raise _unknown_key(name, config)
     return result
-
-
-def compose_sweep(name: str | None, config_dir: Path | None = None) -> dict[str, Any]:
-    """A file of the `sweep` group. It stays out of the trials' configs."""
-    base = _plain(_hydra("sweep/_base", {}))["sweep"]
-    if not name:
-        return base
-    return base | _plain(_hydra(None, {"sweep@sweep": name}, config_dir), False).get("sweep", {})
 
 
 def _groups(overrides: Mapping[str, str]) -> dict[str, str]:
@@ -147,37 +139,3 @@ def _unknown_key(key: str, config: Mapping[str, Any], own_reader: bool = False) 
     if key.startswith("trainer.") and "trainer.max_steps" in known:
         hint += f" Any other argument of Lightning's Trainer takes a plus sign: +{key}=VALUE."
     return ChangewiseError(f"{key} is not a setting. {hint}")
-
-
-class Composer:
-    """Composes a sweep's many configs."""
-
-    def __init__(self, config_dir: Path | None) -> None:
-        self._config_dir = config_dir
-        self._bases: dict[str, dict[str, Any]] = {}
-        self._known: set[str] = set()
-
-    def __call__(
-        self, settings: Sequence[Mapping[str, str]]
-    ) -> list[tuple[dict[str, str], dict[str, Any]]]:
-        """The overrides that each setting took, and its config.
-
-        One model lacks another's keys, so an override is left out where it is unknown, as long
-        as some other setting knows it.
-        """
-        pairs = [(setting, self._base(setting)) for setting in settings]
-        self._known |= {key for setting, base in pairs for key in setting if has_key(base, key)}
-        composed = []
-        for setting, base in pairs:
-            taken = {k: v for k, v in setting.items() if k not in self._known or has_key(base, k)}
-            config = compose(taken, self._config_dir)
-            del config["run_dir"], config["resume"]
-            composed.append((taken, config))
-        return composed
-
-    def _base(self, setting: Mapping[str, str]) -> dict[str, Any]:
-        roots = ("data.root", "data.synthetic.root")
-        choosing = {key: text for key, text in setting.items() if group_of(key) or key in roots}
-        if repr(choosing) not in self._bases:
-            self._bases[repr(choosing)] = compose(choosing, self._config_dir, resolve=False)
-        return self._bases[repr(choosing)]

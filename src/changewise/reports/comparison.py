@@ -1,10 +1,11 @@
 """A comparison of settings: as plain data, as tables, and as JSON."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from changewise.metrics.spread import Gap, Spread
+from changewise.records import TASKS
 from changewise.reports.tables import CONTROLS, MISSING, Table
 
 FORMAT_VERSION = 1
@@ -35,6 +36,9 @@ COSTS = {
 }
 _STAR = "* marks a gain or loss beyond seed noise (Welch's test, 95%)."
 
+#: Each setting's cells, by their headers.
+Cells = dict[str, dict[str, str]]
+
 
 @dataclass(frozen=True)
 class Row:
@@ -64,11 +68,15 @@ def rivals(rows: Iterable[Row]) -> list[Row]:
 
 @dataclass(frozen=True)
 class Curve:
-    """Settings by their synthetic ratio, in order. `best` is validation's pick of those above 0."""
+    """Settings by their synthetic ratio, in order.
+
+    `best` is validation's pick of those above 0, and `helps` says whether it beats ratio 0 there.
+    """
 
     name: str
     rows: Mapping[float, Row]
     best: float | None
+    helps: bool
 
     def gains(self, ratio: float, keys: Iterable[str]) -> dict[str, Gap]:
         """Against the real pairs alone."""
@@ -95,10 +103,13 @@ class Comparison:
     missing: Mapping[str, str]
 
     @property
+    def is_ranked(self) -> bool:
+        return sum(row.objective is not None for row in self.rows) > 1
+
+    @property
     def recommended(self) -> Row | None:
         """The winner, if it had a rival and is known to be repeatable."""
-        had_rival = sum(row.objective is not None for row in self.rows) > 1
-        return self.winner if had_rival and self.winner and self.winner.overrides else None
+        return self.winner if self.is_ranked and self.winner and self.winner.overrides else None
 
     @property
     def caveats(self) -> list[str]:
@@ -167,45 +178,49 @@ def format_spread(spread: Spread | None) -> str:
     return f"{spread.mean:.2f}" + ("" if spread.deviation is None else f" ± {spread.deviation:.2f}")
 
 
+def _format_gap(gap: Gap | None) -> str:
+    return f"{gap.difference:+.2f}{' *' if gap.is_clear else ''}" if gap else MISSING
+
+
 def comparison_tables(comparison: Comparison) -> list[Table]:
     """Costs have a table of their own: they are timed, so unlike scores they never repeat."""
-    tables = [make(comparison) for make in (_scores, _ratios, _choice, _costs, _controls)]
-    return [table for table in tables if table.rows and len(table.headers) > 1]
+    makers = _scores, _own_scores, _ratios, _gains, _costs, _controls
+    return [table for make in makers if (table := make(comparison)).rows]
 
 
-def _table(
-    title: str,
-    rows: Iterable[Row],
-    columns: Mapping[str, Callable[[Row], str]],
-    *notes: str,
-    main: bool = True,
-) -> Table:
+def _table(title: str, cells: Cells, *notes: str, main: bool = True) -> Table:
     """Columns and rows that would be empty are left out."""
-    rows = [row for row in rows if any(cell(row) != MISSING for cell in columns.values())]
-    filled = {h: cell for h, cell in columns.items() if any(cell(row) != MISSING for row in rows)}
-    cells = tuple((row.name, *(cell(row) for cell in filled.values())) for row in rows)
-    return Table(title, ("Setting", *filled), cells, notes, main)
+    filled = {name: row for name, row in cells.items() if set(row.values()) - {MISSING}}
+    headers = next(iter(filled.values()), {})
+    kept = [h for h in headers if any(row[h] != MISSING for row in filled.values())]
+    rows = tuple((name, *(row[header] for header in kept)) for name, row in filled.items())
+    return Table(title, ("Setting", *kept), rows, notes, main)
 
 
-def _score(key: str) -> Callable[[Row], str]:
-    return lambda row: format_spread(row.scores.get(key))
+def _score_cells(comparison: Comparison, titles: Mapping[str, str]) -> Cells:
+    return {
+        row.name: {title: format_spread(row.scores.get(key)) for key, title in titles.items()}
+        for row in comparison.rows
+    }
 
 
 def _scores(comparison: Comparison) -> Table:
-    shown = (key for key in TITLES if key not in _IF_CHOSEN or key in comparison.keys)
-    columns = {
-        "Scored on": lambda row: row.split if comparison.is_mixed else MISSING,
-        "Seeds": lambda row: str(len(row.runs)),
-        **{TITLES[key]: _score(key) for key in shown},
-    }
-    notes = ["Mean ± standard deviation over seeds."]
-    if any("weights " in row.name for row in comparison.rows):
-        notes.append("Weights are mask:caption:qa.")
-    return _table(f"Scores on {comparison.split}", comparison.rows, columns, " ".join(notes))
+    titles = {k: x for k, x in TITLES.items() if k not in _IF_CHOSEN or k in comparison.keys}
+    cells = _score_cells(comparison, titles)
+    for row in comparison.rows:
+        split = row.split if comparison.is_mixed else MISSING
+        cells[row.name] = {"Scored on": split, "Seeds": str(len(row.runs))} | cells[row.name]
+    note = "Mean ± standard deviation over seeds."
+    if any("weights " in name for name in cells):
+        note += " Weights are mask:caption:qa."
+    return _table(f"Scores on {comparison.split}", cells, note)
 
 
-def _format_gap(gap: Gap | None) -> str:
-    return f"{gap.difference:+.2f}{' *' if gap.is_clear else ''}" if gap else MISSING
+def _own_scores(comparison: Comparison) -> Table:
+    keys = (key for row in comparison.rows for key in row.scores)
+    cells = _score_cells(comparison, {k: k for k in keys if k.partition("/")[0] not in TASKS})
+    note = "They have their own scales, and no say in the objective."
+    return _table(f"The models' own scores on {comparison.split}", cells, note)
 
 
 def _ratios(comparison: Comparison) -> Table:
@@ -217,53 +232,50 @@ def _ratios(comparison: Comparison) -> Table:
         shown = f"{'best above 0: ' * (ratio == curve.best)}{ratio:g}"
         return curve.name, shown, *(cell for two in both for cell in two)
 
+    title = f"Synthetic share of the samples, on {comparison.split}"
     headers = ("Pairs", "Ratio", *(header for key in keys for header in (TITLES[key], "Gain")))
     rows = tuple(cells(curve, ratio) for curve in comparison.curves for ratio in curve.rows)
     notes = "Gains are against ratio 0. The best ratio above 0 is picked on validation.", _STAR
-    return Table(
-        f"Synthetic share of the samples, on {comparison.split}", headers, rows, notes, True
-    )
+    return Table(title, headers, rows, notes, main=True)
 
 
-def _choice(comparison: Comparison) -> Table:
-    def gain(key: str) -> Callable[[Row], str]:
-        return lambda row: _format_gap(row.gains.get(key))
-
-    def pareto(row: Row) -> str:
-        return "yes" if row.name in comparison.front else "no" if row.objective else MISSING
-
-    rows = [row for row in comparison.rows if row.objective or row.gains]
-    columns = {TITLES[key]: gain(key) for key in comparison.alone}
-    notes = [_STAR] * bool(columns)
-    title = f"Against single-task training, on {comparison.split}" if columns else "Objective"
-    if sum(row.objective is not None for row in rows) > 1:
-        columns["Objective"] = lambda row: format_spread(row.objective)
+def _gains(comparison: Comparison) -> Table:
+    alone, rows = comparison.alone, comparison.rows
+    cells = {row.name: {TITLES[k]: _format_gap(row.gains.get(k)) for k in alone} for row in rows}
+    notes = [_STAR] if alone else []
+    if comparison.is_ranked:
+        has_front = len(comparison.keys) > 1
+        for row in rows:
+            pareto = "yes" if row.name in comparison.front else "no"
+            cells[row.name]["Objective"] = format_spread(row.objective)
+            cells[row.name]["Pareto"] = pareto if has_front and row.objective else MISSING
         notes.append(comparison.objective)
-        if len(comparison.keys) > 1:
-            columns["Pareto"] = pareto
+        if has_front:
             notes.append("Pareto: on validation, no other setting beats it on every task.")
-    elif alone := comparison.alone:
-        marks = (f"{TITLES[key]} is against {' or '.join(alone[key])}." for key in alone)
-        notes.append(" ".join(marks))
-    return _table(title, rows, columns, *notes)
+    elif alone:
+        notes.append(" ".join(f"{TITLES[k]} is against {' or '.join(alone[k])}." for k in alone))
+    title = f"Against single-task training, on {comparison.split}" if alone else "Objective"
+    return _table(title, cells, *notes)
 
 
 def _costs(comparison: Comparison) -> Table:
-    def cost(key: str, unit: float, form: str) -> Callable[[Row], str]:
-        return lambda row: format(row.costs[key].mean / unit, form) if key in row.costs else MISSING
-
-    columns = {title: cost(key, unit, form) for key, (title, unit, form) in COSTS.items()}
+    cells = {
+        row.name: {
+            title: format(row.costs[key].mean / unit, form) if key in row.costs else MISSING
+            for key, (title, unit, form) in COSTS.items()
+        }
+        for row in comparison.rows
+    }
     runs = (run for row in comparison.rows for run in row.runs)
-    hardware = sorted({str(run["hardware"]) for run in runs if run.get("hardware")})
-    note = f"Means over seeds, on {' and '.join(hardware) or 'unknown hardware'}."
-    return _table("Cost", comparison.rows, columns, note)
+    hardware = " and ".join(sorted({str(run["hardware"]) for run in runs if run.get("hardware")}))
+    return _table("Cost", cells, f"Means over seeds, on {hardware or 'unknown hardware'}.")
 
 
 def _controls(comparison: Comparison) -> Table:
-    columns = {
-        f"{TITLES[key]}, {control}": _score(f"{key}_{control}")
+    titles = {
+        f"{key}_{control}": f"{TITLES[key]}, {control}"
         for key in ("caption/cider_d", "qa/accuracy", "qa/form/open/cider_d")
         for control in CONTROLS
     }
     notes = (f"{name.capitalize()}: {meaning}" for name, meaning in CONTROLS.items())
-    return _table("Blind controls", comparison.rows, columns, *notes, main=False)
+    return _table("Blind controls", _score_cells(comparison, titles), *notes, main=False)

@@ -41,8 +41,7 @@ def draw_scores(comparison: Comparison) -> Any:
         _style(axes, TITLES[key], "")
     panels[0].set_yticks(range(len(rows)), [_label(row.name) for row in rows])
     panels[0].set_ylim(len(rows) - 0.5, -0.5)
-    labels, look = sorted(legend), {"ncols": len(legend), "frameon": False, "fontsize": 9}
-    figure.legend([legend[label] for label in labels], labels, loc="outside upper right", **look)
+    _legend(figure, legend, sorted(legend), loc="outside upper right", ncols=len(legend))
     return figure
 
 
@@ -71,9 +70,7 @@ def draw_ratios(comparison: Comparison) -> Any:
         axes.set_xlim(-0.06, 1.06)
         _at_least_a_point(axes.yaxis)
         _style(axes, "Synthetic share of the samples", TITLES[key])
-    order = sorted(legend, key=lambda name: name in (_BEST_RATIO, _REAL))
-    handles, labels = [legend[name] for name in order], list(map(_label, order))
-    figure.legend(handles, labels, loc="outside right upper", frameon=False, fontsize=9)
+    _legend(figure, legend, sorted(legend, key=lambda name: name in (_BEST_RATIO, _REAL)))
     return figure
 
 
@@ -96,10 +93,7 @@ def draw_tradeoffs(comparison: Comparison) -> Any:
     legend: dict[str, Any] = {}
     for place, pair in enumerate(pairs, 1):
         legend |= _panel(figure.add_subplot(lines, columns, place), comparison, *pair, looks)
-    order = sorted(legend, key=lambda name: name not in looks)
-    labels = list(map(_label, order))
-    handles = [legend[name] for name in order]
-    figure.legend(handles, labels, loc="outside right upper", frameon=False, fontsize=9)
+    _legend(figure, legend, sorted(legend, key=lambda name: name not in looks))
     return figure
 
 
@@ -180,6 +174,11 @@ def _figure(comparison: Comparison, width: float, height: float) -> Any:
     source = " ".join([f"Scored on {comparison.split}.", *origins])
     figure.supxlabel(_label(source, int(16 * width)), fontsize=8, color=_INK)
     return figure
+
+
+def _legend(figure: Any, handles: dict[str, Any], names: Sequence[str], **place: Any) -> None:
+    look = {"loc": "outside right upper", "frameon": False, "fontsize": 9} | place
+    figure.legend([handles[name] for name in names], list(map(_label, names)), **look)
 
 
 def _at_least_a_point(axis: Any) -> None:

@@ -1,1 +1,1 @@
-"""Many runs from one command, and the comparison of runs. None of it imports torch itself."""
+"""Many runs from one command, and the comparison of runs."""

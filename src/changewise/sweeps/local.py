@@ -53,19 +53,19 @@ def visible_gpus() -> list[str]:
 
 def check_gpus(trainers: Sequence[Mapping[str, Any]], parallel: int) -> None:
     """Refuse trials side by side that each take every GPU, and warn of those that share some."""
-    counts = {str(t["devices"]) for t in trainers if t["accelerator"] != "cpu"}
+    counts = {t["devices"] for t in trainers if t["accelerator"] != "cpu"}
     if parallel == 1 or not counts or not (gpus := len(visible_gpus())):
         return
-    if counts & {"auto", "-1"}:
+    if "auto" in counts:
         raise ChangewiseError(
             f"trainer.devices=auto gives each of sweep.parallel={parallel} trials every GPU. "
             f"Set trainer.devices={max(1, gpus // parallel)}."
         )
-    most = max((int(count) for count in counts if count.isdecimal()), default=0)
-    if len(counts) > 1 or parallel * most > gpus:
+    if len(counts) > 1 or parallel * max(counts) > gpus:
+        listed = ",".join(map(str, sorted(counts)))
         shared = (
-            f"With sweep.parallel={parallel}, trainer.devices={','.join(sorted(counts))} and "
-            f"{gpus} visible, trials share GPUs"
+            f"With sweep.parallel={parallel}, trainer.devices={listed} and {gpus} visible, "
+            "trials share GPUs"
         )
         if any(trainer.get("max_time") for trainer in trainers):
             raise ChangewiseError(
@@ -79,9 +79,8 @@ def share_of_machine(trainer: Mapping[str, Any], slot: int, parallel: int) -> di
     """The variables that keep one of `parallel` tasks out of the others' way."""
     if parallel == 1:
         return {}
-    gpus = [] if trainer.get("accelerator") == "cpu" else visible_gpus()
-    devices = trainer.get("devices", 1)
-    devices = devices if isinstance(devices, int) and devices > 0 else len(gpus) or 1
+    gpus = [] if trainer["accelerator"] == "cpu" else visible_gpus()
+    devices = (len(gpus) or 1) if trainer["devices"] == "auto" else trainer["devices"]
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     threads = str(max(1, cores // (parallel * devices)))
     share = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads)}
@@ -110,7 +109,7 @@ class LocalJob:
 
 
 def _run(program: str, task: Task, environment: dict[str, str]) -> None:
-    """Become `python -m changewise WORDS >> LOG`."""
+    """Become `python -m changewise WORDS >> LOG`, which is how Lightning starts further ranks."""
     with task.log.open("ab") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)

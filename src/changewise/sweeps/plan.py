@@ -1,25 +1,32 @@
-"""From a preset and the command line to the settings that a sweep trains."""
+"""From a preset and the command line to the trials that a sweep trains."""
 
-import itertools
 import logging
-import math
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import yaml
 from pydantic import PositiveInt
 
+from changewise.config.catalogue import CONF, group_of
+from changewise.config.composition import compose, has_key, set_values
+from changewise.config.overrides import parse_value, split_overrides
 from changewise.console import counted
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS
 from changewise.settings import Settings
-from changewise.sweeps.synthetic import without_unused
-from changewise.sweeps.trials import JOINT, Config, Overrides, Trial, digest, heads_of
+from changewise.sweeps import keys, synthetic
+from changewise.sweeps.axes import Axes, combinations, is_swept, parse_axes
+from changewise.sweeps.keys import Config, Overrides, digest, heads_of
+from changewise.sweeps.reuse import DataIds, is_here
+from changewise.sweeps.trials import Trial, distinct
 
 log = logging.getLogger(__name__)
 
-MAX_TRIALS = 2000
-_BUDGET = "trainer.max_"
+_LIMITS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
+#: A dataset's own time limit would give the trials unequal steps.
+_NO_CLOCK: Axes = {"data.budget.minutes": ["null"]}
 
 
 class SweepConfig(Settings):
@@ -30,112 +37,122 @@ class SweepConfig(Settings):
     parallel: PositiveInt | None
 
 
-@dataclass(frozen=True)
-class Interval:
-    low: float
-    high: float
-    log: bool
-
-    @property
-    def is_whole(self) -> bool:
-        """Hydra reads the ends as real numbers, unless they are cast: `int(interval(1,8))`."""
-        return isinstance(self.low, int)
-
-
-#: Each key's values. A key that is not swept has one.
-Axes = dict[str, list[str] | Interval]
-
-
-#: A dataset's own time limit would give the trials unequal steps.
-_NO_CLOCK: Axes = {"data.budget.minutes": ["null"]}
-
-
-def is_swept(values: list[str] | Interval) -> bool:
-    return isinstance(values, Interval) or len(values) > 1
-
-
-def overrule(preset: Axes, settings: Sequence[Axes], typed: Axes) -> list[Axes]:
-    """The axes of each of a preset's settings, once the command line has had its say."""
-    if any(key.startswith(_BUDGET) for key in typed):
-        preset = {key: values for key, values in preset.items() if not key.startswith(_BUDGET)}
-    if swept := [k for k in typed if is_swept(typed[k]) and any(k in line for line in settings)]:
-        log.info(
-            "The values of %s replace all %d lines of sweep.settings.", swept[0], len(settings)
-        )
-        settings = []
-    return [_NO_CLOCK | preset | setting | typed for setting in settings or [{}]]
-
-
-@dataclass(frozen=True)
 class Plan:
-    """`compose` makes the config of each set of overrides, and says which of them it used."""
+    """`grids` has the axes of each line of `sweep.settings`, and `typed` the command's own."""
 
-    folder: Path
-    config: SweepConfig
-    grids: list[Axes]
-    typed: Collection[str]
-    compose: Callable[[Sequence[Overrides]], list[tuple[Overrides, Config]]]
-
-    @property
-    def varied(self) -> set[str]:
-        keys = {key for grid in self.grids for key in grid}
-        first = self.grids[0]
-        return {f"loss.weights.{task}" for task in TASKS if self.config.single_task} | {
-            key
-            for key in keys
-            if any(grid.get(key) != first.get(key) for grid in self.grids) or is_swept(first[key])
-        }
+    def __init__(self, overrides: Overrides, config_dir: Path | None = None) -> None:
+        if overrides.get("resume", "null") != "null":
+            raise ChangewiseError(
+                "A sweep takes no resume. Run the same command again to continue it."
+            )
+        self.config_dir = config_dir
+        self.config = _sweep_config(keys.under(overrides, "sweep"), config_dir)
+        self.typed = parse_axes(keys.without(overrides, "sweep", "hydra", "run_dir", "resume"))
+        self.grids = _grids(self.config, self.typed)
+        given = parse_value("run_dir", overrides.get("run_dir", "null"))
+        name = given or f"runs/{overrides.get('sweep', 'sweep')}-{self._hash_of_fixed_keys()}"
+        self.folder = Path(str(name)).expanduser()
+        self._defaults: dict[str, Config] = {}
+        self._known: set[str] = set()
 
     def grid(self) -> list[Trial]:
         """Every combination. One seed's trials come first, so an early stop has every setting."""
         trials = self.trials([setting for grid in self.grids for setting in combinations(grid)])
         if self.config.single_task:
-            trials = _unlike_in_ratio([*self.alone(trials), *trials])
+            trials = _unlike_in_ratio(distinct([*self.single_tasks(trials), *trials]))
         seeds = list(dict.fromkeys(trial.config["seed"] for trial in trials))
         return sorted(trials, key=lambda trial: seeds.index(trial.config["seed"]))
 
     def trials(self, settings: Sequence[Overrides]) -> list[Trial]:
         """One trial for each distinct config. In a grid of weights, the zero corner is left out."""
-        varied, settings = self.varied, list(map(without_unused, settings))
-        placed = [Trial.place(self.folder, *found, varied) for found in self.compose(settings)]
-        _refuse_shared_model_keys(self.typed, placed)
-        return distinct([trial for trial in placed if _weights(trial)] or placed)
+        settings = self._without_foreign_keys(list(map(synthetic.without_unused, settings)))
+        settings = list({digest(setting): setting for setting in settings}.values())
+        trials: list[Trial] = []
+        for setting in settings:
+            config = compose(setting, self.config_dir)
+            # If none has a head, the check of the last one says so.
+            if heads_of(config) or (not trials and setting is settings[-1]):
+                trials.append(Trial.check(self.folder, setting, config, self._varied()))
+        _refuse_shared_model_keys(self.typed, trials)
+        return distinct(trials)
 
-    def alone(self, trials: Iterable[Trial], without: Iterable[str] = ()) -> list[Trial]:
-        """Each task of each trial, trained by itself."""
-        dropped = (*JOINT, *without)
-        settings = [
-            {key: value for key, value in trial.overrides.items() if not key.startswith(dropped)}
-            | {f"loss.weights.{other}": str(int(other == task)) for other in TASKS}
-            for trial in trials
-            for task in _weights(trial)
+    def single_tasks(self, trials: Iterable[Trial], without: Iterable[str] = ()) -> list[Trial]:
+        """Each task of each trial, with no weight on any other loss."""
+        settings = []
+        for trial in trials:
+            rest = keys.without(trial.overrides, *keys.JOINT, *(k.lstrip("+") for k in without))
+            further = (name for name in trial.config["loss"]["weights"] if name not in TASKS)
+            rest |= {f"+loss.weights.{name}": "0" for name in further}
+            for task in heads_of(trial.config):
+                settings.append(rest | {f"loss.weights.{x}": str(int(x == task)) for x in TASKS})
+        return self.trials(settings)
+
+    def _varied(self) -> set[str]:
+        first = self.grids[0]
+        weights = {f"loss.weights.{task}" for task in TASKS if self.config.single_task}
+        return weights | {
+            key
+            for grid in self.grids
+            for key, axis in grid.items()
+            if is_swept(axis) or any(other.get(key) != first.get(key) for other in self.grids)
+        }
+
+    def _without_foreign_keys(self, settings: Sequence[Overrides]) -> list[Overrides]:
+        """One model lacks another's keys. A key that none has stays, and is refused."""
+        pairs = [(setting, self._defaults_of(setting)) for setting in settings]
+        self._known |= {key for setting, own in pairs for key in setting if has_key(own, key)}
+        return [
+            {k: text for k, text in setting.items() if k not in self._known or has_key(own, k)}
+            for setting, own in pairs
         ]
-        return self.trials(list({digest(setting): setting for setting in settings}.values()))
+
+    def _defaults_of(self, setting: Overrides) -> Config:
+        """The config of a setting's choices of groups, on which its data's root has a say."""
+        roots = ("data.root", synthetic.ROOT)
+        chosen = {key: text for key, text in setting.items() if group_of(key) or key in roots}
+        if (key := digest(chosen)) not in self._defaults:
+            self._defaults[key] = compose(chosen, self.config_dir, resolve=False)
+        return self._defaults[key]
+
+    def _hash_of_fixed_keys(self) -> str:
+        """The same command must find its folder again, also with more values or moved data."""
+        (fixed,) = combinations({k: axis for k, axis in self.typed.items() if not is_swept(axis)})
+        data: object = {k: keys.absolute(text) for k, text in fixed.items() if keys.is_data_path(k)}
+        if data:
+            with suppress(ChangewiseError):  # The trials will report it.
+                config = compose(keys.without(fixed, "model"), self.config_dir)
+                if is_here(config) and (ids := DataIds().of_split(config, "train")):
+                    data = ids["train/images"]
+        return digest([keys.portable(keys.without(fixed, "seed")), data])
 
 
-def combinations(axes: Axes) -> list[Overrides]:
-    lists = {key: values for key, values in axes.items() if isinstance(values, list)}
-    for key in axes.keys() - lists.keys():
-        raise ChangewiseError(f"{key} is an interval. List its values, or add sweep.search=N.")
-    if (count := math.prod(map(len, lists.values()))) > MAX_TRIALS:
-        raise ChangewiseError(
-            f"The grid has {count:,} trials, and the limit is {MAX_TRIALS:,}. "
-            "List fewer values, or sample it with sweep.search=N."
-        )
-    return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
+def _sweep_config(overrides: Overrides, config_dir: Path | None) -> SweepConfig:
+    """A file of the `sweep` group, and the keys under it. It stays out of the trials' configs."""
+    values = yaml.safe_load((CONF / "sweep" / "_base.yaml").read_bytes())
+    if name := overrides.get("sweep"):
+        values |= compose({"sweep@sweep": name}, config_dir, resolve=False).get("sweep", {})
+    return SweepConfig.parse(set_values({"sweep": values}, overrides)["sweep"], "sweep")
 
 
-def distinct(trials: Iterable[Trial]) -> list[Trial]:
-    first: dict[str, Trial] = {}
-    for trial in trials:
-        first.setdefault(trial.key, trial)
-    return list(first.values())
+def _grids(config: SweepConfig, typed: Axes) -> list[Axes]:
+    """The command line overrules the preset."""
+    preset = parse_axes(split_overrides(config.overrides))
+    try:
+        lines = [parse_axes(split_overrides(shlex.split(line))) for line in config.settings]
+    except ValueError as error:
+        raise ChangewiseError(f"Cannot read sweep.settings={config.settings}. {error}.") from error
+    if keys.under(typed, *_LIMITS):
+        preset = keys.without(preset, *_LIMITS)
+    if swept := [key for key in typed if is_swept(typed[key]) and any(key in x for x in lines)]:
+        log.info("The values of %s replace all %d lines of sweep.settings.", swept[0], len(lines))
+        lines = []
+    return [_NO_CLOCK | preset | line | typed for line in lines or [{}]]
 
 
 def _refuse_shared_model_keys(typed: Iterable[str], trials: Sequence[Trial]) -> None:
     """`model.width` or `model.weights` means something else to each architecture that has it."""
     for key in (key for key in typed if key.lstrip("+~").startswith("model.")):
-        takers = {str(t.config["model"].get("architecture")) for t in trials if key in t.overrides}
+        takers = {t.config["model"]["architecture"] for t in trials if key in t.overrides}
         if len(takers) > 1:
             raise ChangewiseError(
                 f"{key} would change several architectures: {', '.join(sorted(takers))}. Give "
@@ -143,20 +160,14 @@ def _refuse_shared_model_keys(typed: Iterable[str], trials: Sequence[Trial]) -> 
             )
 
 
-def _weights(trial: Trial) -> dict[str, float]:
-    return {task: trial.config["loss"]["weights"][task] for task in heads_of(trial.config)}
-
-
-def _unlike_in_ratio(trials: Iterable[Trial]) -> list[Trial]:
+def _unlike_in_ratio(trials: Sequence[Trial]) -> list[Trial]:
     """The optimiser cancels a common factor, but for clipping, so 2:2:2 would only repeat 1:1:1."""
-    trials = distinct(trials)
     first: dict[str, Trial] = {}
     for trial in trials:
-        weights = _weights(trial)
-        if all(isinstance(weight, int | float) and weight > 0 for weight in weights.values()):
-            weights = {task: round(w / sum(weights.values()), 9) for task, w in weights.items()}
-        loss = {**trial.config["loss"], "weights": weights}
-        first.setdefault(digest({**trial.config, "loss": loss}), trial)
+        headless = set(TASKS) - set(heads_of(trial.config))
+        weights = {k: x for k, x in trial.config["loss"]["weights"].items() if k not in headless}
+        shares = {name: round(x / sum(weights.values()), 9) for name, x in weights.items()}
+        first.setdefault(digest([keys.without(trial.config, "loss.weights"), shares]), trial)
     if repeats := len(trials) - len(first):
         log.info("Leaving out %s with a multiple of another's weights.", counted(repeats, "trial"))
     return list(first.values())

@@ -1,55 +1,49 @@
-"""Whether a stored result still stands: the same config, on the same data, by the same code."""
+"""Whether a stored trial still stands: the same config, on the same data, by the same code."""
 
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from changewise.data_modules.config import parse_datasets
 from changewise.errors import ChangewiseError
 from changewise.evaluation.code import code_id
-from changewise.files import hash_whole
 from changewise.records import Task
 from changewise.storage.run_folder import RunFolder
-from changewise.sweeps.trials import Config, Trial, digest, heads_of
-
-if TYPE_CHECKING:
-    from changewise.data_modules.mixture import Mixture
+from changewise.sweeps.keys import Config, digest, heads_of
+from changewise.sweeps.trials import Trial
 
 Ids = dict[str, str]
 
 
-class Data:
-    """Reads each distinct dataset once."""
+class DataIds:
+    """Hashes of a dataset's content, as runs and evaluations record them. Each is read once."""
 
     def __init__(self) -> None:
         self._ids: dict[str, Ids] = {}
 
-    def trained_on(self, config: Config) -> Ids:
-        def ids(data: "Mixture") -> Ids:
-            from changewise.data_modules.contents import data_ids
+    def of_training(self, config: Config) -> Ids:
+        return self._read(config, heads_of(config), None)
 
-            data = data.training_on_validation() if config["refit"] else data
-            return data_ids(data.contents(data.sources(heads_of(config))))
-
-        return self._read(config, heads_of(config), ["training", config["refit"]], ids)
-
-    def of_split(self, config: Config, split: str, tasks: list[Task]) -> Ids | None:
+    def of_split(self, config: Config, split: str, tasks: list[Task] | None = None) -> Ids | None:
         """None if it cannot be read. The command that needs it will then say why."""
         with suppress(ChangewiseError, OSError):
-            return self._read(config, tasks, split, lambda data: data.split_ids(split))
+            return self._read(config, tasks or heads_of(config), split)
         return None
 
-    def _read(
-        self, config: Config, tasks: list[Task], what: object, ids: Callable[["Mixture"], Ids]
-    ) -> Ids:
-        from changewise.data_modules.config import parse_datasets
+    def _read(self, config: Config, tasks: list[Task], split: str | None) -> Ids:
+        from changewise.data_modules.contents import data_ids
         from changewise.data_modules.mixture import load_mixture
 
         sections = {"data": config["data"], "mix": config.get("mix")}
-        if (key := digest([sections, tasks, what])) not in self._ids:
-            self._ids[key] = ids(load_mixture(*parse_datasets(sections), tasks, to_score=True))
+        if (key := digest([sections, tasks, split, config.get("refit")])) not in self._ids:
+            data = load_mixture(*parse_datasets(sections), tasks, to_score=True)
+            if split:
+                self._ids[key] = data.split_ids(split)
+            else:
+                data = data.training_on_validation() if config["refit"] else data
+                self._ids[key] = data_ids(data.contents(data.sources(tasks)))
         return self._ids[key]
 
 
@@ -65,37 +59,26 @@ class Folders:
     With `is_remote`, trials run on other machines, whose data this one may not see.
     """
 
-    def __init__(self, sweep: Path, data: Data, is_remote: bool = False) -> None:
+    def __init__(self, sweep: Path, data: DataIds, is_remote: bool = False) -> None:
         self._data, self._is_remote = data, is_remote
-        self._stored: dict[Path, Mapping[str, Any]] = {}
+        self._provenances: dict[Path, dict[str, Any]] = {}
         for config in sorted(sweep.glob("*/config.yaml")):
             with suppress(ChangewiseError):
-                self._stored[config.parent] = RunFolder(config.parent).read_config()[1]
+                self._provenances[config.parent] = RunFolder(config.parent).read_config()[1]
         #: Why each trial that has an earlier folder cannot use it.
         self.stale: dict[str, str] = {}
 
     def assign(self, trial: Trial) -> Trial:
-        earlier = {k: x for k, x in self._stored.items() if x.get("trial") == trial.identity}
+        earlier = {k: x for k, x in self._provenances.items() if x.get("trial") == trial.identity}
         alike = {k: x for k, x in earlier.items() if x["code_ids"] == [code_id(trial.config)]}
         can_check = not self._is_remote or is_here(trial.config)
         for folder, provenance in alike.items():
             # A trial that never started has met no data, and is known by its paths alone.
             ids = can_check and provenance.get("data_ids")
-            if ids == self._data.trained_on(trial.config) if ids else trial.key in folder.name:
+            if ids == self._data.of_training(trial.config) if ids else trial.key in folder.name:
                 return replace(trial, folder=folder)
         if earlier:
             self.stale[trial.key] = "other data" if alike else "other code"
         name = trial.folder.name
         folders = (trial.folder.with_name(f"{name}.{n}" if n > 1 else name) for n in count(1))
         return replace(trial, folder=next(x for x in folders if not RunFolder(x).config.exists()))
-
-
-def still_stands(summary: Mapping[str, Any], run: Path, config: Config, data: Data) -> bool:
-    """Whether evaluating `run` again would repeat `summary`, as far as this machine can tell."""
-    weights = RunFolder(run).model / "model.safetensors"
-    if weights.is_file() and summary.get("weights_id") not in (None, hash_whole(weights)):
-        return False
-    if not is_here(config):
-        return True
-    ids = data.of_split(config, summary["split"], heads_of(config))
-    return bool(ids) and (summary.get("data_ids"), summary.get("code_id")) == (ids, code_id(config))

@@ -4,32 +4,26 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
 from changewise.console import counted
-from changewise.errors import ChangewiseError
+from changewise.errors import ChangewiseError, require_extra
 from changewise.evaluation.saving import refuse_run_folder
 from changewise.files import locked, write_json
 from changewise.reports.comparison import Comparison
-from changewise.sweeps.comparison import compare, objectives
-from changewise.sweeps.entries import (
-    FORMAT_VERSION,
-    RECORD,
-    earlier_trials,
-    find_entries,
-    read_entry,
-    read_record,
-)
+from changewise.sweeps.comparison import entries
+from changewise.sweeps.comparison.entries import FORMAT_VERSION, RECORD
+from changewise.sweeps.comparison.ranking import compare, objectives
+from changewise.sweeps.keys import Overrides, as_words, digest
 from changewise.sweeps.local import LocalJob, check_gpus
-from changewise.sweeps.plan import Plan, distinct
-from changewise.sweeps.reuse import Data, Folders
+from changewise.sweeps.plan import Plan
+from changewise.sweeps.reuse import DataIds, Folders
 from changewise.sweeps.scheduler import Launcher, Task, run_tasks
-from changewise.sweeps.search import Search, SearchPlan
+from changewise.sweeps.search import SearchPlan, propose
 from changewise.sweeps.slurm import Submitit
-from changewise.sweeps.synthetic import Supply
-from changewise.sweeps.trials import Overrides, Trial, digest, refuse_if_all_invalid
+from changewise.sweeps.synthetic import SyntheticSets
+from changewise.sweeps.trials import Trial, distinct
 
 log = logging.getLogger(__name__)
 
@@ -37,133 +31,116 @@ log = logging.getLogger(__name__)
 _MAX_ROUND = 4
 
 
-def run_sweep(plan: Plan, cluster: Submitit | None) -> Comparison:
-    """Train what is not finished yet, and compare all of it."""
-    parallel = cluster.parallel if cluster else plan.config.parallel or 1
-    sweep = _Sweep(plan, cluster, parallel)
-    if plan.config.search:
-        sweep.search(plan.config.search)
-    else:
-        trials = plan.grid()
-        sweep.check(trials)
-        with sweep.own_folder():
-            sweep.train(trials)
-    if not any(trial.is_finished for trial in sweep.trials):
-        name, cause = next(iter(sweep.errors.items()))
-        raise ChangewiseError(f"Every trial failed. {name}: {cause}\nSee {plan.folder / 'logs'}.")
-    entries, missing = find_entries([plan.folder])
-    return compare(entries, missing, list(earlier_trials([plan.folder], entries)), allow_mixed=True)
+class Sweep:
+    def __init__(self, plan: Plan, cluster: Submitit | None) -> None:
+        self.plan, self.folder, self.cluster = plan, plan.folder, cluster
+        self.parallel = cluster.parallel if cluster else plan.config.parallel or 1
+        self.launch: Launcher = cluster or partial(LocalJob, parallel=self.parallel)
+        data = DataIds()
+        self.sets = SyntheticSets(self.folder, data)
+        self.folders = Folders(self.folder, data, is_remote=bool(cluster))
+        self.trials: dict[str, Trial] = {}
+        self.errors: dict[str, str] = {}
+        #: What Optuna has proposed in this folder, by the hash of the space that it searched.
+        self.proposals: dict[str, list[Overrides]] = {}
 
-
-@dataclass
-class _Sweep:
-    plan: Plan
-    cluster: Submitit | None
-    parallel: int
-    trials: list[Trial] = field(default_factory=list)
-    errors: dict[str, str] = field(default_factory=dict)
-    #: What Optuna has proposed in this folder, by the key of the space that it searched.
-    proposals: dict[str, list[Overrides]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.read = cache(read_entry)
-        self.supply = Supply(self.plan.folder, data := Data())
-        self.folders = Folders(self.plan.folder, data, bool(self.cluster))
-        self.launch: Launcher = self.cluster or partial(LocalJob, parallel=self.parallel)
-
-    def check(self, trials: Sequence[Trial]) -> None:
-        """Refuse now what would only come to light after the queue, or not at all."""
-        if self.cluster:
-            refuse_if_all_invalid(trials)
-            for trial in (trial for trial in trials if not trial.problem):
-                self.cluster.resources(trial.config["trainer"])
-        if not (self.cluster and self.cluster.on_slurm):
-            check_gpus([trial.config["trainer"] for trial in trials], self.parallel)
+    def run(self) -> Comparison:
+        """Train what is not finished yet, and compare all of it."""
+        if count := self.plan.config.search:
+            require_extra("search", "optuna")
+            search = SearchPlan(self.plan)
+            with self._start(search.sample):
+                self._search(search, count)
+        else:
+            with self._start(trials := self.plan.grid()):
+                self._train(trials)
+        if not any(trial.is_finished for trial in self.trials.values()):
+            name, cause = next(iter(self.errors.items()))
+            raise ChangewiseError(f"Every trial failed. {name}: {cause}\nSee {self.folder}/logs.")
+        return compare(entries.find_entries([self.folder]), allow_mixed=True)
 
     @contextmanager
-    def own_folder(self) -> Iterator[None]:
-        folder = self.plan.folder
-        refuse_run_folder(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        busy = f"Another sweep is running in {folder}. Stop it, or choose another run_dir."
-        with locked(folder / ".sweep.lock", busy):
-            if (folder / RECORD).exists():
-                self.proposals = read_record(folder)["proposals"]
-            log.info("Sweep in %s", folder)
+    def _start(self, trials: Sequence[Trial]) -> Iterator[None]:
+        """Refuse now what would only come to light after the queue, and then hold the folder."""
+        trainers = [trial.config["trainer"] for trial in trials]
+        if self.cluster:
+            for trainer in trainers:
+                self.cluster.resources(trainer)
+        if not (self.cluster and self.cluster.on_slurm):
+            check_gpus(trainers, self.parallel)
+        refuse_run_folder(self.folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        busy = f"Another sweep is running in {self.folder}. Stop it, or choose another run_dir."
+        with locked(self.folder / ".sweep.lock", busy):
+            if (self.folder / RECORD).exists():
+                self.proposals = entries.read_record(self.folder)["proposals"]
+            log.info("Sweep in %s", self.folder)
             yield
 
-    def train(self, trials: Sequence[Trial]) -> None:
-        known = {trial.key for trial in self.trials}
-        problems, new = {}, []
-        for trial in (trial for trial in distinct(trials) if trial.key not in known):
-            trial = self.supply.assign(trial)
-            problem = (self.cluster and trial.problem) or self.supply.make(trial)
-            new.append(trial := self.folders.assign(trial))
-            problems[trial.key] = problem
-        self.trials += new
-        self._record()
-        self._report_reuse(new)
-        tasks = {}
-        for trial in new:
-            if problem := problems[trial.key]:
-                self._note(trial.folder.name, problem)
+    def _train(self, trials: Sequence[Trial]) -> None:
+        new = [trial for trial in distinct(trials) if trial.key not in self.trials]
+        tasks = []
+        for trial, error in map(self.sets.supply, new):
+            self.trials[trial.key] = trial = self.folders.assign(trial)
+            name = trial.folder.name
+            if error:
+                self._fail(name, error)
                 continue
-            task = self._task(trial)  # This also tells a finished trial where its data lies.
+            trial.write_config()  # This also tells a finished trial where its data lies.
             if not trial.is_finished:
-                tasks[task.name] = task
-        run_tasks(list(tasks.values()), self.launch, self.parallel, self._on_end)
-
-    def _report_reuse(self, trials: Sequence[Trial]) -> None:
-        if finished := sum(trial.is_finished for trial in trials):
-            log.info("%d of %d trials are already finished.", finished, len(trials))
-        for cause, count in Counter(self.folders.stale.get(t.key) for t in trials).items():
-            if cause:
-                log.info(
-                    "Training %s anew: the earlier ones had %s.", counted(count, "trial"), cause
-                )
-
-    def search(self, count: int) -> None:
-        plan = SearchPlan(self.plan)
-        search = Search(plan.space)
-        self.check(plan.sample)
-        size = min(max(1, self.parallel // len(plan.seeds)), _MAX_ROUND)
-        with self.own_folder():
-            proposals = self.proposals.setdefault(digest(plan.space), [])
-            tried = [(setting, plan.trials(setting)) for setting in proposals[:count]]
-            self.train([*plan.alone, *(trial for _, trials in tried for trial in trials)])
-            while (start := len(tried)) < count:
-                results = self._results(tried)
-                for _ in range(min(size, count - start)):
-                    if setting := search.propose(proposals, results):
-                        proposals.append(setting)
-                        tried.append((setting, plan.trials(setting)))
-                if len(tried) == start:
-                    log.info("The search ends at %d settings, since it finds no new one.", start)
-                    return
-                log.info("Proposal %d of %d", len(tried), count)
-                self.train([trial for _, trials in tried[start:] for trial in trials])
-
-    def _task(self, trial: Trial) -> Task:
-        name = trial.folder.name
-        output = self.plan.folder / "logs" / f"{name}.log"
-        return Task(name, trial.prepare(), trial.folder, output, trial.config["trainer"])
-
-    def _results(
-        self, tried: Sequence[tuple[Overrides, list[Trial]]]
-    ) -> list[tuple[Overrides, float]]:
-        """Each setting's objective. One failed seed makes it the worst, so Optuna steers clear."""
-        by_run = objectives([self.read(t.folder) for t in self.trials if t.is_finished])
-        by_key = {t.key: by_run[t.folder] for t in self.trials if t.folder in by_run}
-        return [(s, min(by_key.get(t.key, 0.0) for t in trials)) for s, trials in tried]
-
-    def _on_end(self, task: Task, error: str | None) -> None:
-        self._note(task.name, error, f"\nIts log is {task.log}")
-
-    def _note(self, name: str, error: str | None, hint: str = "") -> None:
-        if error:
-            self.errors[name] = error
-            log.warning("%s failed: %s%s", name, error, hint)
+                words = trial.command(self.plan.config_dir)
+                output = self.folder / "logs" / f"{name}.log"
+                tasks.append(Task(name, words, trial.folder, output, trial.config["trainer"]))
+        if finished := sum(self.trials[trial.key].is_finished for trial in new):
+            log.info("%d of %d trials are already finished.", finished, len(new))
+        causes = Counter(self.folders.stale[t.key] for t in new if t.key in self.folders.stale)
+        for cause, count in causes.items():
+            log.info("Training %s anew: the earlier ones had %s.", counted(count, "trial"), cause)
         self._record()
+        for task, error in run_tasks(tasks, self.launch, self.parallel):
+            if error:
+                self._fail(task.name, error)
+                log.info("Its log is %s", task.log)
+            self._record()
+
+    def _search(self, search: SearchPlan, count: int) -> None:
+        proposals = self.proposals.setdefault(digest(search.space), [])
+        if not all(map(search.holds, proposals)):
+            raise ChangewiseError(
+                f"{self.folder / RECORD} has a proposal that this search cannot have made. "
+                "Restore it from a copy, or choose another run_dir."
+            )
+        size = min(max(1, self.parallel // len(search.seeds)), _MAX_ROUND)
+        read = cache(entries.read_entry)
+        tried = [(setting, self._trials_of(search, setting)) for setting in proposals[:count]]
+        while True:
+            self._train([*search.single_tasks, *(trial for _, own in tried for trial in own)])
+            if (done := len(tried)) == count:
+                return
+            by_run = objectives([read(t.folder) for t in self.trials.values() if t.is_finished])
+            by_key = {key: by_run.get(trial.folder, 0.0) for key, trial in self.trials.items()}
+            # One failed seed makes a setting the worst, so Optuna steers clear of it.
+            results = [(x, min((by_key[t.key] for t in own), default=0.0)) for x, own in tried]
+            for _ in range(min(size, count - done)):
+                if setting := propose(search.space, proposals, results):
+                    proposals.append(setting)
+                    tried.append((setting, self._trials_of(search, setting)))
+            if len(tried) == done:
+                log.info("The search ends at %d settings, since it finds no new one.", done)
+                return
+            log.info("Proposal %d of %d", len(tried), count)
+
+    def _trials_of(self, search: SearchPlan, setting: Overrides) -> list[Trial]:
+        """There are none for an invalid proposal, such as a width that the heads do not divide."""
+        try:
+            return search.trials(setting)
+        except ChangewiseError as error:
+            self._fail(" ".join(as_words(setting)), str(error))
+            return []
+
+    def _fail(self, name: str, error: str) -> None:
+        self.errors[name] = error
+        log.warning("%s failed: %s", name, error)
 
     def _record(self) -> None:
         def describe(trial: Trial) -> dict[str, Any]:
@@ -172,5 +149,5 @@ class _Sweep:
             name, overrides = trial.folder.name, trial.overrides
             return {"folder": name, "overrides": overrides, "status": status, "error": error}
 
-        content = {"trials": list(map(describe, self.trials)), "proposals": self.proposals}
-        write_json(self.plan.folder / RECORD, {"format_version": FORMAT_VERSION, **content})
+        content = {"trials": list(map(describe, self.trials.values())), "proposals": self.proposals}
+        write_json(self.folder / RECORD, {"format_version": FORMAT_VERSION, **content})

@@ -1,6 +1,7 @@
 """Running changewise commands a few at a time, so that one's failure does not end the rest."""
 
 import logging
+import shlex
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -67,12 +68,9 @@ def ending(status: int) -> str:
 
 
 def run_tasks(
-    tasks: Sequence[Task],
-    launch: Launcher,
-    parallel: int,
-    on_end: Callable[[Task, str | None], None],
-) -> None:
-    """`on_end` gets each task with the cause of its failure, or None."""
+    tasks: Sequence[Task], launch: Launcher, parallel: int
+) -> Iterator[tuple[Task, str | None]]:
+    """Yield each task as it ends, with the cause of its failure or None."""
     waiting = list(enumerate(tasks, 1))
     running: dict[int, tuple[Task, Job]] = {}
     with _stopping(running), Live(console=console, transient=True) as live:
@@ -83,12 +81,12 @@ def run_tasks(
                 slot = min(set(range(parallel)) - running.keys())
                 task.log.parent.mkdir(parents=True, exist_ok=True)
                 with task.log.open("a", encoding="utf-8") as file:
-                    print(f"{_PROMPT}{' '.join(task.words)}", file=file)
+                    print(f"{_PROMPT}{shlex.join(task.words)}", file=file)
                 running[slot] = task, launch(task, slot)
             for slot, (task, job) in list(running.items()):
                 if ended := job.poll():
                     del running[slot]
-                    on_end(task, _failure(task, ended))
+                    yield task, _failure(task, ended)
             if console.is_terminal:
                 lines = ("".join(task.tail()[-1:]) for task, _ in list(running.values())[:8])
                 live.update(Text("\n".join(lines), "dim", overflow="ellipsis", no_wrap=True))

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from changewise.errors import ChangewiseError
-from changewise.sweeps.plan import Axes, Interval, Plan, combinations, is_swept
-from changewise.sweeps.trials import Overrides, Trial, refuse_if_all_invalid
+from changewise.sweeps.axes import Axes, Axis, Interval, combinations, is_swept
+from changewise.sweeps.keys import Overrides, is_under
+from changewise.sweeps.plan import Plan
+from changewise.sweeps.trials import Trial
 
 #: Proposals are random until this many have an objective.
 _RANDOM_STARTS = 5
 #: After this many repeats in a row, the space counts as used up.
 _DRAWS = 200
 _VALIDATION_DATA = (
-    "data.root", "data.seed", "data.val_fraction", "data.test_fraction", "data.labels",
+    "refit", "data.root", "data.seed", "data.val_fraction", "data.test_fraction", "data.labels",
     "data.subject",
 )  # fmt: skip
 
@@ -22,23 +25,28 @@ class SearchPlan:
     """What a search varies. `sample` has each choice once, so a mistake fails before training."""
 
     def __init__(self, plan: Plan) -> None:
-        axes = plan.grids[0]
-        self.plan = plan
+        self.plan, axes = plan, plan.grids[0]
         self.space = {key: axis for key, axis in axes.items() if key != "seed" and is_swept(axis)}
         self._check_space()
         self.seeds = combinations({k: axis for k, axis in axes.items() if k not in self.space})
         choices = {k: [_inside(a)] if isinstance(a, Interval) else a for k, a in self.space.items()}
         first = {key: values[0] for key, values in choices.items()}
-        self.sample = self.trials(*(first | {k: v} for k, each in choices.items() for v in each))
-        for line in (line for trial in self.sample for line in trial.problem.splitlines()):
-            if "fractional part" in line:
-                key = line.partition("=")[0]
-                raise ChangewiseError(f"{key} is a whole number. Write '{key}=int(interval(A,B))'.")
-        refuse_if_all_invalid(self.sample)
-        self.alone = plan.alone(self.sample, without=self.space) if plan.config.single_task else []
+        try:
+            self.sample = self.trials(*(first | {k: v} for k in choices for v in choices[k]))
+        except ChangewiseError as error:
+            if "fractional part" in (line := str(error).splitlines()[0]):
+                error.add_note(f"Write '{line.partition('=')[0]}=int(interval(A,B))'.")
+            raise
+        singles = self.sample if plan.config.single_task else []
+        self.single_tasks = plan.single_tasks(singles, without=self.space)
 
     def trials(self, *settings: Overrides) -> list[Trial]:
         return self.plan.trials([seed | setting for setting in settings for seed in self.seeds])
+
+    def holds(self, setting: Overrides) -> bool:
+        """A proposal that is read from a file may take only the values that the command lists."""
+        same_keys = setting.keys() == self.space.keys()
+        return same_keys and all(_is_in(self.space[key], text) for key, text in setting.items())
 
     def _check_space(self) -> None:
         if len(self.plan.grids) > 1:
@@ -52,7 +60,7 @@ class SearchPlan:
                 "'optimizer.lr.heads=tag(log,interval(1e-4,1e-2))'."
             )
         for key in self.space:
-            if key in ("data", "refit") or key.startswith(_VALIDATION_DATA):
+            if key == "data" or is_under(key, *_VALIDATION_DATA):
                 raise ChangewiseError(
                     f"{key} changes what validation scores, so a search cannot rank its values. "
                     "Give it one value, or remove sweep.search."
@@ -64,53 +72,39 @@ def _inside(axis: Interval) -> str:
     return repr(axis.low if axis.is_whole else axis.low + (axis.high - axis.low) / math.pi)
 
 
-class Search:
-    def __init__(self, space: Axes) -> None:
-        try:
-            import optuna
-        except ImportError as error:
-            raise ChangewiseError(
-                'A search needs an extra. In the changewise clone, run: pip install ".[search]"'
-            ) from error
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self.space = space
-        self.distributions = {key: _distribution(axis) for key, axis in space.items()}
-
-    def propose(
-        self, taken: Sequence[Overrides], results: Sequence[tuple[Overrides, float]]
-    ) -> Overrides | None:
-        """A setting that is not `taken`, if one is left.
-
-        It depends on the arguments alone, so a search that was stopped goes the same way.
-        """
-        import optuna
-
-        sampler = optuna.samplers.TPESampler(seed=len(taken), n_startup_trials=_RANDOM_STARTS)
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        for setting, objective in results:
-            params = {key: self._value(key, text) for key, text in setting.items()}
-            past = {"params": params, "distributions": self.distributions, "value": objective}
-            study.add_trial(optuna.trial.create_trial(**past))
-        at_random = optuna.samplers.RandomSampler(seed=len(taken))
-        for _ in range(_DRAWS):
-            proposed = study.ask(self.distributions).params
-            if (setting := {k: self._text(k, proposed[k]) for k in self.space}) not in taken:
-                return setting
-            study.sampler = at_random  # TPE would keep to its favourite
-        return None
-
-    def _value(self, key: str, text: str) -> float | str:
-        return float(text) if isinstance(self.space[key], Interval) else text
-
-    def _text(self, key: str, value: Any) -> str:
-        """Three digits are enough to paste."""
-        axis = self.space[key]
-        if not isinstance(axis, Interval) or axis.is_whole:
-            return str(value)
-        return repr(min(max(float(f"{value:.3g}"), axis.low), axis.high))
+def _is_in(axis: Axis, text: str) -> bool:
+    with suppress(ValueError):
+        return axis.low <= float(text) <= axis.high if isinstance(axis, Interval) else text in axis
+    return False
 
 
-def _distribution(axis: list[str] | Interval) -> Any:
+def propose(
+    space: Axes, taken: Sequence[Overrides], results: Sequence[tuple[Overrides, float]]
+) -> Overrides | None:
+    """A setting that is not `taken`, if one is left.
+
+    It depends on the arguments alone, so a search that was stopped goes the same way.
+    """
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    distributions = {key: _distribution(axis) for key, axis in space.items()}
+    sampler = optuna.samplers.TPESampler(seed=len(taken), n_startup_trials=_RANDOM_STARTS)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    for setting, objective in results:
+        params = {k: float(x) if isinstance(space[k], Interval) else x for k, x in setting.items()}
+        past = {"params": params, "distributions": distributions, "value": objective}
+        study.add_trial(optuna.trial.create_trial(**past))
+    at_random = optuna.samplers.RandomSampler(seed=len(taken))
+    for _ in range(_DRAWS):
+        proposed = study.ask(distributions).params
+        if (setting := {key: _as_text(space[key], proposed[key]) for key in space}) not in taken:
+            return setting
+        study.sampler = at_random  # TPE would keep to its favourite
+    return None
+
+
+def _distribution(axis: Axis) -> Any:
     from optuna import distributions
 
     if not isinstance(axis, Interval):
@@ -118,3 +112,10 @@ def _distribution(axis: list[str] | Interval) -> Any:
     if axis.is_whole:
         return distributions.IntDistribution(int(axis.low), int(axis.high), log=axis.log)
     return distributions.FloatDistribution(axis.low, axis.high, log=axis.log)
+
+
+def _as_text(axis: Axis, value: Any) -> str:
+    """Three digits are enough to paste."""
+    if not isinstance(axis, Interval) or axis.is_whole:
+        return str(value)
+    return repr(min(max(float(f"{value:.3g}"), axis.low), axis.high))

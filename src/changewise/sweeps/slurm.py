@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from changewise.config.overrides import parse_value
 from changewise.errors import ChangewiseError, suggest
 from changewise.files import write_text
 from changewise.sweeps import local
@@ -19,11 +20,27 @@ from changewise.sweeps.scheduler import Task, ending
 
 log = logging.getLogger(__name__)
 
-LAUNCHERS = ("submitit_slurm", "submitit_local")
+_LAUNCHERS = ("submitit_slurm", "submitit_local")
 #: Hydra's default is never to requeue, since it cannot know that a job resumes.
 _REQUEUES = 20
 #: Slurm's default of one core would leave a GPU waiting for its data.
 _CPUS_PER_TASK = 4
+
+
+def choose_launcher(
+    overrides: Mapping[str, str], folder: Path, parallel: int | None
+) -> "Submitit | None":
+    """What `hydra/launcher` and the keys under `hydra.launcher` ask for."""
+    name, typed = overrides.get("hydra/launcher", "basic"), {}
+    if name not in ("basic", *_LAUNCHERS):
+        raise ChangewiseError(f"hydra/launcher={name} is unknown. {suggest(name, _LAUNCHERS)}")
+    for key, text in ((k, text) for k, text in overrides.items() if k != "hydra/launcher"):
+        if name == "basic":
+            raise ChangewiseError(f"{key} needs a launcher. Add hydra/launcher=submitit_slurm.")
+        # Slurm's own lists, such as partition=a,b, are no sweeps.
+        is_list = "," in text and text[0] not in "[{'\""
+        typed[key.removeprefix("hydra.launcher.")] = text if is_list else parse_value(key, text)
+    return None if name == "basic" else Submitit(name, typed, folder, parallel)
 
 
 class Submitit:
@@ -96,7 +113,7 @@ class Submitit:
         if gres := re.search(r"\bgpu:(?:[^:,]+:)?(\d+)(?:,|$)", asked.get("gres", "")):
             counts["gres"] = int(gres[1])
         devices = trainer["devices"]
-        if not isinstance(devices, int) or devices < 1:
+        if devices == "auto":
             devices = next(iter(counts.values()), 0)
         if not devices:
             raise ChangewiseError("A job must know its size. Set trainer.devices to a number.")

@@ -1,18 +1,19 @@
 """The synthetic sets of a sweep: each is made once, before the trials that need it."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from changewise.data_modules.config import parse_data_config
 from changewise.errors import ChangewiseError
 from changewise.evaluation.code import code_id
-from changewise.sweeps.reuse import Data
-from changewise.sweeps.trials import Overrides, Trial, digest, portable
+from changewise.sweeps import keys
+from changewise.sweeps.keys import Overrides
+from changewise.sweeps.reuse import DataIds
+from changewise.sweeps.trials import Trial
 
 ROOT, RATIO = "data.synthetic.root", "data.synthetic.ratio"
-_RECIPE = "data.synthetic.method", "data.synthetic.count"
 _FOLDER = "synthetic"
 #: Keys of `data` that change how a set is trained on, and not the set.
 _OF_TRAINING = (
@@ -22,12 +23,9 @@ _OF_TRAINING = (
 
 
 def without_unused(setting: Overrides) -> Overrides:
-    """At ratio 0 no set matters, so one trial serves every method as its mark.
-
-    And a set that is given has no method to choose.
-    """
+    """At ratio 0 no set matters, and a set that is given has no method to choose."""
     if setting.get(ROOT, "null") != "null":
-        setting = {key: value for key, value in setting.items() if key not in _RECIPE}
+        setting = keys.without(setting, "data.synthetic.method", "data.synthetic.count")
     with suppress(ValueError):
         if float(setting.get(RATIO, 1)) == 0:
             return {k: v for k, v in setting.items() if "data.synthetic" not in k} | {RATIO: "0"}
@@ -40,44 +38,36 @@ def own_set(root: object) -> str | None:
     return found[1] if found else None
 
 
-class Supply:
+class SyntheticSets:
     """Gives a set to each trial that has a ratio and no root. All seeds and models share it."""
 
-    def __init__(self, sweep: Path, data: Data) -> None:
-        self._data = data
-        self._folder = sweep.resolve() / _FOLDER
-        self._assigned: dict[str, Path] = {}
-        self._problems: dict[Path, str] = {}
+    def __init__(self, sweep: Path, data: DataIds) -> None:
+        self._folder, self._data = sweep.resolve() / _FOLDER, data
+        self._errors: dict[Path, str | None] = {}
 
-    def assign(self, trial: Trial) -> Trial:
-        """A set is named after its recipe, the content of the real data and the code."""
+    def supply(self, trial: Trial) -> tuple[Trial, str | None]:
+        """The trial with its set, which is made or completed now, and why that failed if it did."""
         data, wanted = trial.config["data"], trial.config["data"]["synthetic"]
-        if not isinstance(wanted, Mapping) or wanted.get("root") or not wanted.get("ratio"):
-            return trial
-        unmixed = {**data, "real_fraction": 1, "synthetic": {**wanted, "ratio": 0}}
+        if wanted["root"] or not wanted["ratio"]:
+            return trial, None
+        # A set is named after its recipe, the content of the real data and the code.
+        unmixed = data | {"real_fraction": 1, "synthetic": wanted | {"ratio": 0}}
         content = self._data.of_split({"data": unmixed}, "train", ["mask"])
-        settings = portable({key: value for key, value in data.items() if key not in _OF_TRAINING})
-        real = [settings, content, code_id(data)]
-        name = re.sub(r"[^\w-]", "_", f"{wanted.get('method')}-{wanted.get('count')}")
-        self._assigned[trial.key] = root = self._folder / f"{name}-{digest(real)}"
-        config = {**trial.config, "data": {**data, "synthetic": {**wanted, "root": str(root)}}}
-        return replace(trial, config=config, overrides={**trial.overrides, ROOT: str(root)})
+        real = {"data": {key: value for key, value in data.items() if key not in _OF_TRAINING}}
+        source = keys.digest([keys.portable(real), content, code_id(real)])
+        root = self._folder / f"{wanted['method']}-{wanted['count']}-{source}"
+        data = data | {"synthetic": wanted | {"root": str(root)}}
+        if root not in self._errors:
+            self._errors[root] = _make(data, root)
+        config, overrides = trial.config | {"data": data}, trial.overrides | {ROOT: str(root)}
+        return replace(trial, config=config, overrides=overrides), self._errors[root]
 
-    def make(self, trial: Trial) -> str:
-        """Make or complete the trial's set, if it was assigned one. Returns why that failed."""
-        if not (folder := self._assigned.get(trial.key)):
-            return ""
-        from changewise.data_modules.config import parse_data_config
-        from changewise.tools.synthesis.run import Options, synthesize
 
-        try:
-            config = parse_data_config(trial.config["data"])
-        except ChangewiseError as error:  # Such as a bad ratio, which is this trial's alone.
-            return str(error)
-        if folder not in self._problems:
-            try:
-                synthesize(config, folder, Options())
-                self._problems[folder] = ""
-            except ChangewiseError as error:
-                self._problems[folder] = f"Its synthetic pairs cannot be made. {error}"
-        return self._problems[folder]
+def _make(data: keys.Config, root: Path) -> str | None:
+    from changewise.tools.synthesis.run import Options, synthesize
+
+    try:
+        synthesize(parse_data_config(data), root, Options())
+    except ChangewiseError as error:
+        return f"Its synthetic pairs cannot be made. {error}"
+    return None

@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,15 @@ from changewise.evaluation import saving
 from changewise.evaluation.saving import METRICS
 from changewise.files import read_json
 from changewise.storage.run_folder import RunFolder
-from changewise.sweeps.local import LocalJob
-from changewise.sweeps.reuse import Data, Ids, is_here, still_stands
-from changewise.sweeps.scheduler import Task, run_tasks
-from changewise.sweeps.trials import Config, Overrides
+from changewise.sweeps.keys import Config, Overrides
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 RECORD = "sweep.json"
-_EVALUATIONS = "evaluations"
-_UNCHECKED = "The data is not on this machine, so these are saved scores, of the data as it was."
+EVALUATIONS = "evaluations"
 
 Summary = dict[str, Any]
-#: Why each run that has no scores has none.
-Missing = dict[Path, str]
 
 
 class _Scores(BaseModel, strict=True):
@@ -68,7 +62,7 @@ class Entry:
         return str(self.provenance.get("code_ids", self.provenance.get("commit")))
 
     @property
-    def data_ids(self) -> Ids:
+    def data_ids(self) -> dict[str, str]:
         return self.provenance.get("data_ids", {})
 
     @property
@@ -95,10 +89,19 @@ class Entry:
         return next((s for s in (self.summary, self.own) if s.get("split") == "val"), None)
 
 
+@dataclass(frozen=True)
+class Found:
+    """`missing` says why each run that has no scores has none."""
+
+    entries: list[Entry]
+    missing: dict[Path, str]
+    notes: list[str]
+
+
 def read_entry(path: Path) -> Entry:
     summary = _read(path / METRICS, saving.FORMAT_VERSION, _Scores)
     whole = path.resolve()
-    homes = [path, *([whole.parents[1]] if whole.parent.name == _EVALUATIONS else [])]
+    homes = [path, *([whole.parents[1]] if whole.parent.name == EVALUATIONS else [])]
     run = next((home for home in homes if RunFolder(home).config.exists()), None)
     if run is None:
         return Entry(path, summary)
@@ -126,7 +129,7 @@ def _read(path: Path, version: int, shape: type[BaseModel]) -> dict[str, Any]:
     return content
 
 
-def find_entries(paths: Iterable[Path]) -> tuple[list[Entry], Missing]:
+def find_entries(paths: Sequence[Path]) -> Found:
     """Each set of scores once. A run's `evaluations/` count only where they are asked for."""
     found: dict[Path, tuple[Path, str]] = {}
     empty = []
@@ -146,10 +149,10 @@ def find_entries(paths: Iterable[Path]) -> tuple[list[Entry], Missing]:
         )
     for path in empty:
         log.warning("%s holds no run, and is left out.", path)
-    return entries, missing
+    return Found(entries, missing, list(_earlier_trials(paths, entries)))
 
 
-def earlier_trials(paths: Iterable[Path], entries: Sequence[Entry]) -> Iterator[str]:
+def _earlier_trials(paths: Sequence[Path], entries: Sequence[Entry]) -> Iterator[str]:
     """A note for each sweep that holds finished trials which its latest command left out."""
     shown = {entry.path.resolve() for entry in entries}
     for sweep in (path for path in paths if (path / RECORD).is_file()):
@@ -171,39 +174,3 @@ def _folders(path: Path, depth: int = 1) -> Iterator[tuple[Path, str]]:
     elif depth and path.is_dir():
         for child in sorted(path.iterdir()):
             yield from _folders(child, depth - 1)
-
-
-def on_split(entries: Sequence[Entry], split: str) -> tuple[list[Entry], Missing, list[str]]:
-    """Swap each run's scores for those on `split`, evaluating the runs that lack current ones."""
-
-    def on_end(task: Task, error: str | None) -> None:
-        if error:
-            failed[Path(task.name)] = f"Its evaluation on {split} failed: {error}"
-
-    failed: Missing = {}
-    data, tasks, place, unchecked = Data(), [], {}, 0
-    for entry in entries:
-        run = place[entry.path] = entry.path
-        if entry.run != run:
-            continue
-        saved = run / _EVALUATIONS / split
-        if found := next((x for x in (run, saved) if _stands(x, entry, split, data)), None):
-            place[run], unchecked = found, unchecked + (not is_here(entry.config))
-        else:
-            place[run], words = saved, ["evaluate", str(run.absolute()), f"split={split}"]
-            tasks.append(Task(str(run), words, saved, run / _EVALUATIONS / f"{split}.log"))
-    run_tasks(tasks, LocalJob, 1, on_end)
-    places = {folder.resolve(): folder for run, folder in place.items() if run not in failed}
-    if not places:
-        run, why = next(iter(failed.items()))
-        raise ChangewiseError(f"No run could be scored. {run}: {why}")
-    return [read_entry(path) for path in places.values()], failed, [_UNCHECKED] * bool(unchecked)
-
-
-def _stands(folder: Path, entry: Entry, split: str, data: Data) -> bool:
-    scores = folder / METRICS
-    # A run that has trained on since its evaluation has other weights now.
-    if not scores.exists() or scores.stat().st_mtime < (entry.path / METRICS).stat().st_mtime:
-        return False
-    summary = _read(scores, saving.FORMAT_VERSION, _Scores)
-    return summary.get("split") == split and still_stands(summary, entry.path, entry.config, data)

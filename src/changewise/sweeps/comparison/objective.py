@@ -1,4 +1,4 @@
-"""What validation scores decide: the objective, its marks and the Pareto front."""
+"""What validation scores decide: the objective, its reference scores and the Pareto front."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +7,8 @@ from statistics import fmean
 
 from changewise.metrics.selection import SELECTION
 from changewise.metrics.spread import Spread, pareto_front
-from changewise.sweeps.grouping import Groups, other_splits, trained_alike
+from changewise.sweeps.comparison.grouping import Groups, trained_alike
+from changewise.sweeps.comparison.splits import other_splits
 
 Scores = Mapping[str, Spread]
 
@@ -15,35 +16,35 @@ Scores = Mapping[str, Spread]
 _FLOOR = 1.0
 
 
-class Choice:
+class Objective:
     """Nothing is decided if `is_mixed`: the runs were validated on different pairs or labels."""
 
     def __init__(self, groups: Groups) -> None:
-        metrics = {
-            name: [found["metrics"] for entry in runs if (found := entry.validation)]
+        summaries = {
+            name: [found for entry in runs if (found := entry.validation)]
             for name, runs in groups.items()
         }
-        everything = [found for runs in groups.values() for e in runs if (found := e.validation)]
-        self.is_mixed = bool(other_splits([(Path(), summary) for summary in everything]))
+        metrics = {name: [found["metrics"] for found in own] for name, own in summaries.items()}
+        self.is_mixed = bool(other_splits([(Path(), x) for own in summaries.values() for x in own]))
         self.groups = groups
         self.scores = {} if self.is_mixed else {n: spreads(runs) for n, runs in metrics.items()}
         self.keys = task_keys(self.scores.values())
         #: For each task, the settings that train it alone, the best first.
         self.singles: dict[str, list[str]] = {}
-        self.marks: dict[str, float] = {}
+        self.references: dict[str, float] = {}
         for key in self.keys:
             means = {name: found[key].mean for name, found in self.scores.items() if key in found}
             ranked = sorted(means, key=means.__getitem__, reverse=True)
             self.singles[key] = [n for n in ranked if len(self.keys) > 1 and not self.is_joint(n)]
-            self.marks[key] = max(means[(self.singles[key] or ranked)[0]], _FLOOR)
-        self.objectives = {
-            name: Spread(tuple(map(self._objective, metrics[name])))
+            self.references[key] = max(means[(self.singles[key] or ranked)[0]], _FLOOR)
+        self.values = {
+            name: Spread(tuple(map(self._of_run, metrics[name])))
             for name, found in self.scores.items()
             if self.keys and found.keys() >= set(self.keys)
         }
 
-    def _objective(self, metrics: Mapping[str, float]) -> float:
-        return fmean(100 * metrics[key] / mark for key, mark in self.marks.items())
+    def _of_run(self, metrics: Mapping[str, float]) -> float:
+        return fmean(100 * metrics[key] / score for key, score in self.references.items())
 
     def is_joint(self, name: str) -> bool:
         return len(self.scores.get(name, {}).keys() & self.keys) > 1
@@ -63,8 +64,8 @@ class Choice:
 
     def describe(self) -> str:
         terms = (
-            f"{key} / {mark:.2f} ({next(iter(self.singles[key]), 'the best setting')})"
-            for key, mark in self.marks.items()
+            f"{key} / {score:.2f} ({next(iter(self.singles[key]), 'the best setting')})"
+            for key, score in self.references.items()
         )
         return f"Objective: on validation, 100 times the mean of {', '.join(terms)}."
 

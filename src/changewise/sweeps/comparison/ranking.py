@@ -8,19 +8,20 @@ from pathlib import Path
 from changewise.errors import ChangewiseError
 from changewise.metrics.spread import Gap, Spread
 from changewise.reports.comparison import COSTS, TITLES, Comparison, Curve, Row, rivals
-from changewise.sweeps.caveats import caveats, some
-from changewise.sweeps.choice import Choice, Scores, spreads, task_keys
-from changewise.sweeps.entries import Entry, Missing
-from changewise.sweeps.grouping import group, lost_seeds, other_splits, setting_of, split_of
-from changewise.sweeps.ratios import find_curves, loses_to_real
+from changewise.sweeps.comparison.caveats import caveats, some
+from changewise.sweeps.comparison.entries import Entry, Found
+from changewise.sweeps.comparison.grouping import group, lost_seeds, setting_of
+from changewise.sweeps.comparison.objective import Objective, Scores, spreads, task_keys
+from changewise.sweeps.comparison.ratios import find_curves
+from changewise.sweeps.comparison.splits import other_splits, split_of
+from changewise.sweeps.keys import as_words
 
 _VERDICTS = {True: "beyond seed noise", False: "within seed noise", None: "seed noise unknown"}
 _MIXED = "The rows were scored on different pairs or labels, so their scores are not comparable."
 
 
-def compare(
-    entries: Sequence[Entry], missing: Missing, notes: Sequence[str], allow_mixed: bool
-) -> Comparison:
+def compare(found: Found, allow_mixed: bool) -> Comparison:
+    entries, missing = found.entries, found.missing
     mixed = other_splits([(entry.path, entry.summary) for entry in entries])
     if mixed and not allow_mixed:
         raise ChangewiseError(
@@ -28,48 +29,51 @@ def compare(
             "data and split, as --split test does, or add --allow-mixed to list them unranked."
         )
     groups = group(entries)
-    choice = Choice({} if mixed else groups)
+    objective = Objective({} if mixed else groups)
     shown = {name: spreads(e.summary["metrics"] for e in runs) for name, runs in groups.items()}
     lost = lost_seeds(groups, missing)
-    rows = [_row(name, runs, shown, choice, name not in lost) for name, runs in groups.items()]
+    rows = [_row(name, runs, shown, objective, name not in lost) for name, runs in groups.items()]
     ranked = sorted(rivals(row for row in rows if row.objective), key=_by_objective)
     keys = task_keys(shown.values())
     splits = some(list(dict.fromkeys(split_of(entry.summary) for entry in entries)))
-    curves = [] if mixed else find_curves(groups, rows, choice.scores)
-    findings = [*_ratio_findings(curves, keys, choice.scores), *_findings(rows, ranked, keys)]
+    curves = [] if mixed else find_curves(groups, rows, objective.scores)
+    findings = [*_ratio_findings(curves, keys), *_findings(rows, ranked, keys)]
     return Comparison(
         split="different splits" if mixed else splits,
         is_mixed=bool(mixed),
         rows=rows,
         keys=keys,
-        objective=choice.describe(),
+        objective=objective.describe(),
         winner=ranked[0] if ranked else None,
-        front=choice.front([row.name for row in ranked]),
+        front=objective.front([row.name for row in ranked]),
         findings=[] if mixed else findings,
         curves=curves,
-        notes=[*[_MIXED] * bool(mixed), *notes, *caveats(groups, rows, choice)],
+        notes=[*[_MIXED] * bool(mixed), *found.notes, *caveats(groups, rows, objective)],
         missing={str(folder): why for folder, why in missing.items()},
     )
 
 
 def objectives(entries: Sequence[Entry]) -> dict[Path, float]:
     """For each run of a search, its setting's objective."""
-    choice = Choice(groups := group(entries))
-    if choice.is_mixed:
+    objective = Objective(groups := group(entries))
+    if objective.is_mixed:
         raise ChangewiseError(
             "The search's trials were validated on different pairs or labels, so their scores "
             "cannot steer it. Give one value to each key that changes the data."
         )
-    return {e.path: found.mean for name, found in choice.objectives.items() for e in groups[name]}
+    return {e.path: found.mean for name, found in objective.values.items() for e in groups[name]}
 
 
 def _row(
-    name: str, runs: Sequence[Entry], shown: Mapping[str, Scores], choice: Choice, is_complete: bool
+    name: str,
+    runs: Sequence[Entry],
+    shown: Mapping[str, Scores],
+    objective: Objective,
+    is_complete: bool,
 ) -> Row:
     costs = [{key: entry.cost(key) for key in COSTS} for entry in runs]
     first, scores = runs[0], shown[name]
-    alone = {k: s for k, s in choice.alone(name).items() if k in scores and k in shown[s]}
-    setting = setting_of(first.overrides)
+    alone = {k: s for k, s in objective.alone(name).items() if k in scores and k in shown[s]}
     return Row(
         name=name,
         split=split_of(first.summary),
@@ -81,8 +85,8 @@ def _row(
         costs=spreads(costs),
         alone=alone,
         gains={key: Gap.between(scores[key], shown[single][key]) for key, single in alone.items()},
-        objective=choice.objectives.get(name),
-        overrides=shlex.join(k if k[0] == "~" else f"{k}={v}" for k, v in setting.items()),
+        objective=objective.values.get(name),
+        overrides=shlex.join(as_words(setting_of(first.overrides))),
         is_complete=is_complete,
         is_fair=not (first.config.get("refit") and first.summary.get("split") == "val"),
     )
@@ -112,9 +116,7 @@ def _findings(rows: Sequence[Row], ranked: Sequence[Row], keys: Sequence[str]) -
         )
 
 
-def _ratio_findings(
-    curves: Sequence[Curve], keys: Sequence[str], validated: Mapping[str, Scores]
-) -> Iterator[str]:
+def _ratio_findings(curves: Sequence[Curve], keys: Sequence[str]) -> Iterator[str]:
     is_flattered = False
     for curve in curves:
         if curve.best and (gains := curve.gains(curve.best, keys)):
@@ -123,7 +125,7 @@ def _ratio_findings(
                 for key, gap in gains.items()
             )
             pick = f"picks the ratio {curve.best:g}"
-            if loses_to_real(curve, validated):
+            if not curve.helps:
                 pick = f"finds no ratio better than 0, and the best above it is {curve.best:g}"
             yield f"For {curve.name}, validation {pick}. Against ratio 0: {'; '.join(against)}."
             is_flattered |= len(curve.rows) > 2 and curve.rows[0].runs[0].get("split") == "val"

@@ -5,45 +5,41 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from changewise.reports.comparison import Curve, Row, rivals
-from changewise.sweeps.choice import Scores, task_keys
-from changewise.sweeps.entries import Entry
-from changewise.sweeps.grouping import Groups, differences, setting_config
+from changewise.sweeps.comparison.entries import Entry
+from changewise.sweeps.comparison.grouping import Groups, differences, setting_config
+from changewise.sweeps.comparison.objective import Scores, task_keys
+from changewise.sweeps.keys import digest, without
 from changewise.sweeps.synthetic import RATIO
-from changewise.sweeps.trials import digest
 
 
 def find_curves(
     groups: Groups, rows: Sequence[Row], validated: Mapping[str, Scores]
 ) -> list[Curve]:
     """`validated` has each setting's scores on validation, which pick a curve's best ratio."""
-    marks: dict[str, Row] = {}
+    real_only: dict[str, Row] = {}
     mixed: dict[tuple[str, str], dict[float, Row]] = defaultdict(dict)
     for row in rows:
         entry = groups[row.name][0]
         if entry.baseline or not (synthetic := entry.config.get("data", {}).get("synthetic")):
             continue
         if ratio := synthetic["ratio"]:
-            mixed[_rest(entry), digest({**synthetic, "ratio": None})].setdefault(ratio, row)
+            mixed[_real_part(entry), digest(without(synthetic, "ratio"))].setdefault(ratio, row)
         elif ratio == 0 or not synthetic["root"]:
-            marks.setdefault(_rest(entry), row)
-    lines = [(marks.get(rest), found) for (rest, _), found in mixed.items()]
-    lines = [(mark, found) for mark, found in lines if mark or len(found) > 1]
+            real_only.setdefault(_real_part(entry), row)
+    lines = [(real_only.get(real), found) for (real, _), found in mixed.items()]
+    lines = [(zero, found) for zero, found in lines if zero or len(found) > 1]
     firsts = [groups[next(iter(found.values())).name][0] for _, found in lines]
-    return [
-        Curve(
-            name,
-            ({0.0: mark} if mark else {}) | dict(sorted(found.items())),
-            _best(found, validated),
-        )
-        for name, (mark, found) in zip(_names(firsts), lines, strict=True)
-    ]
+    curves = []
+    for name, (zero, found) in zip(_names(firsts), lines, strict=True):
+        points = ({0.0: zero} if zero else {}) | dict(sorted(found.items()))
+        helps = _best(points, validated) != 0
+        curves.append(Curve(name, points, _best(found, validated), helps))
+    return curves
 
 
-def _rest(entry: Entry) -> str:
-    config = setting_config(entry)
-    real = {key: x for key, x in entry.data_ids.items() if not key.startswith("synthetic/")}
-    unmixed = config | {"data": {**config["data"], "synthetic": None}}
-    return digest([unmixed, entry.variant, entry.code, real])
+def _real_part(entry: Entry) -> str:
+    config = without(setting_config(entry), "data.synthetic")
+    return digest([config, entry.variant, entry.code, without(entry.data_ids, "synthetic")])
 
 
 def _names(firsts: Sequence[Entry]) -> Iterator[str]:
@@ -51,11 +47,6 @@ def _names(firsts: Sequence[Entry]) -> Iterator[str]:
     for number, name in enumerate(names, 1):
         is_own = name and names.count(name) == 1
         yield "synthetic" if len(names) == 1 else name if is_own else f"set {number}"
-
-
-def loses_to_real(curve: Curve, validated: Mapping[str, Scores]) -> bool:
-    """Whether, on validation, no ratio does better than the real pairs alone."""
-    return _best(curve.rows, validated) == 0
 
 
 def _best(found: Mapping[float, Row], validated: Mapping[str, Scores]) -> float | None:

@@ -6,20 +6,20 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from changewise.reports.comparison import Row
-from changewise.sweeps.choice import Choice
-from changewise.sweeps.grouping import Groups, setting_config
-from changewise.sweeps.trials import Config, digest
+from changewise.sweeps.comparison.grouping import Groups, setting_config
+from changewise.sweeps.comparison.objective import Objective
+from changewise.sweeps.keys import Config, digest
 
 _NAMED = 5
 
 
-def caveats(groups: Groups, rows: Sequence[Row], choice: Choice) -> Iterator[str]:
-    if choice.is_mixed:
+def caveats(groups: Groups, rows: Sequence[Row], objective: Objective) -> Iterator[str]:
+    if objective.is_mixed:
         yield "The runs were validated on different pairs or labels, so no setting is chosen."
     if lost := [row.name for row in rows if not row.is_complete]:
         yield f"Seeds are missing from {some(lost)}. Settings that have all theirs rank first."
-    marked = {key for key, singles in choice.singles.items() if singles}
-    joint = (row for row in rows if choice.is_joint(row.name))
+    marked = {key for key, singles in objective.singles.items() if singles}
+    joint = (row for row in rows if objective.is_joint(row.name))
     if unmatched := [row.name for row in joint if marked & row.scores.keys() - row.gains.keys()]:
         yield (
             f"Gains against single-task training are left out for {some(unmatched)}, where no "
@@ -63,9 +63,8 @@ def _other_origins(groups: Groups) -> Iterator[str]:
         yield "The rows were trained by different code, which may explain a difference."
     by_config = defaultdict(set)
     for entry, *_ in groups.values():
-        by_config[digest([setting_config(entry), entry.config.get("data")])].add(
-            digest(entry.data_ids)
-        )
+        config = digest([setting_config(entry), entry.config.get("data")])
+        by_config[config].add(digest(entry.data_ids))
     if any(len(found) > 1 for found in by_config.values()):
         yield "Runs with one config were trained on different data, and are rows of their own."
 

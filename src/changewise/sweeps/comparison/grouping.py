@@ -1,29 +1,23 @@
 """Runs that differ only in their seed are one setting, named by how it differs from the rest."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from changewise.console import counted
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS
 from changewise.storage.run_folder import RunFolder
-from changewise.sweeps.entries import RECORD, Entry, Missing, Summary
+from changewise.sweeps import keys
+from changewise.sweeps.comparison.entries import RECORD, Entry
+from changewise.sweeps.comparison.splits import split_of
+from changewise.sweeps.keys import INCIDENTAL, JOINT, Config, Overrides, digest
 from changewise.sweeps.synthetic import RATIO, ROOT, own_set
-from changewise.sweeps.trials import (
-    JOINT,
-    Config,
-    Overrides,
-    digest,
-    essentials,
-    portable,
-    with_incidentals,
-)
 
 Groups = Mapping[str, Sequence[Entry]]
 
 _MAX_NAME = 70
+_TASK_WEIGHTS = tuple(f"loss.weights.{task}" for task in TASKS)
 
 
 def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
@@ -42,13 +36,12 @@ def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
 
 
 def setting_config(entry: Entry) -> Config:
-    config: Config = with_incidentals(entry.config, {}) | {"seed": None}
-    synthetic = config.get("data", {}).get("synthetic") or {}
-    if name := own_set(synthetic.get("root")):
-        synthetic["root"] = name
+    """What decides a run's result beside its seed, by dotted keys."""
+    config = keys.without(entry.config, "seed", *INCIDENTAL)
+    if name := own_set(config.get(ROOT)):
+        config[ROOT] = name
     if entry.data_ids:  # Its content stands for its place.
-        config["data"] |= portable({k: x for k, x in config["data"].items() if k != "synthetic"})
-        config["mix"] = portable(config.get("mix") or {})
+        return {key: x for key, x in config.items() if key == ROOT or not keys.is_data_path(key)}
     return config
 
 
@@ -56,58 +49,37 @@ def trained_alike(one: Entry, other: Entry, task: str) -> bool:
     """Whether two runs differ only in the tasks that they train beside `task`, and in weights."""
 
     def rest(entry: Entry) -> str:
-        config = setting_config(entry)
-        loss = {k: v for k, v in config.get("loss", {}).items() if f"loss.{k}" not in JOINT}
-        model = {k: v for k, v in config.get("model", {}).items() if k == task or k not in TASKS}
+        other_heads = (f"model.{name}" for name in TASKS if name != task)
+        config = keys.without(setting_config(entry), *JOINT, *other_heads)
         met = {key: x for key, x in entry.data_ids.items() if key.endswith(("/images", f"/{task}"))}
-        origins = [entry.code, met, entry.provenance.get("sampling_id")]
-        return digest([config | {"loss": loss, "model": model}, entry.variant, origins])
+        return digest([config, entry.variant, entry.code, met, entry.provenance.get("sampling_id")])
 
     return "sampling_id" in one.provenance and rest(one) == rest(other)
 
 
-def lost_seeds(groups: Groups, missing: Missing) -> set[str]:
+def lost_seeds(groups: Groups, missing: Iterable[Path]) -> set[str]:
     """The settings of which a run with no scores would have been another seed."""
-    lost = []
+
+    def decisive(overrides: Overrides) -> Overrides:
+        return keys.without(_as_typed(overrides), *INCIDENTAL)
+
+    trained = {n: runs for n, runs in groups.items() if runs[0].config and not runs[0].baseline}
+    lost = set()
     for folder in missing:
         with suppress(ChangewiseError):
             config, provenance = RunFolder(folder).read_config()
-            lost.append((_as_typed(provenance.get("overrides", {})), config.get("seed")))
-    return {
-        name
-        for name, runs in groups.items()
-        for setting, seed in lost
-        if runs[0].config
-        and not runs[0].baseline
-        and essentials(setting) == essentials(_as_typed(runs[0].overrides))
-        and all(entry.config.get("seed") != seed for entry in runs)
-    }
-
-
-def other_splits(scored: Sequence[tuple[Path, Summary]]) -> str:
-    """A line for each different set of pairs, or of one task's labels, if there are several."""
-    has_labels = all(summary.get("label_ids") for _, summary in scored)
-    lines: dict[str, dict[str, str]] = {}
-    for path, summary in scored:
-        # Scores of files have no images to hash. Their labels vouch for them, if all have some.
-        pairs = summary.get("split_id") or (None if has_labels else split_of(summary))
-        labels = {f"{task} labels": mark for task, mark in summary.get("label_ids", {}).items()}
-        for what, mark in ({"images": pairs} | labels if pairs else labels).items():
-            line = f"  {path}: {split_of(summary)}; {what} {mark}"
-            lines.setdefault(what, {}).setdefault(mark, line)
-    return next(("\n".join(found.values()) for found in lines.values() if len(found) > 1), "")
-
-
-def split_of(summary: Summary) -> str:
-    """The scored pairs, in words."""
-    pairs = summary.get("pairs")
-    parts = summary.get("data"), summary.get("split"), pairs and counted(pairs, "pair")
-    return ", ".join(str(part) for part in parts if part)
+            lost |= {
+                name
+                for name, runs in trained.items()
+                if decisive(runs[0].overrides) == decisive(provenance.get("overrides", {}))
+                and all(entry.config.get("seed") != config.get("seed") for entry in runs)
+            }
+    return lost
 
 
 def setting_of(overrides: Overrides) -> Overrides:
     """The overrides that train this setting again, with any seed and in any folder."""
-    return {k: v for k, v in overrides.items() if k not in ("seed", "run_dir", "resume")}
+    return keys.without(overrides, "seed", "run_dir", "resume")
 
 
 def _as_typed(overrides: Overrides) -> Overrides:
@@ -119,10 +91,7 @@ def _names(groups: Sequence[list[Entry]]) -> list[str]:
     """The first kind of name that tells each setting from the others."""
     firsts = [entries[0] for entries in groups]
     homes = [entry.run or entry.path for entry in firsts]
-    candidates = [
-        [home.resolve().name for home in homes],
-        [f"{entry.path}" for entry in firsts],
-    ]
+    candidates = [[home.resolve().name for home in homes], [str(entry.path) for entry in firsts]]
     # Someone who compares single runs has named their folders with care.
     if any(len(g) > 1 for g in groups) or any((home.parent / RECORD).exists() for home in homes):
         candidates.insert(0, [n if len(n) <= _MAX_NAME else "" for n in differences(firsts)])
@@ -163,18 +132,17 @@ def differences(entries: Sequence[Entry], without: str = "") -> list[str]:
 def _parts(entry: Entry) -> dict[str, str]:
     if not entry.config:
         return {}
-    model, loss = entry.config.get("model", {}), entry.config.get("loss", {})
-    weights = {task: loss.get("weights", {}).get(task, 0) for task in TASKS}
-    on = [task for task, weight in weights.items() if weight and model.get(task)]
+    model, weights = entry.config.get("model", {}), entry.config.get("loss", {}).get("weights", {})
     parts = {"model": entry.overrides.get("model", str(model.get("architecture")))}
-    if any(key.startswith("loss.weights") for key in entry.overrides):
-        ratio = ":".join(f"{weight:g}" for weight in weights.values())
-        is_alone = len(on) == 1 and weights[on[0]] == 1
-        parts["loss.weights"] = f"{on[0]} only" if is_alone else f"weights {ratio}"
-    setting = _as_typed(entry.overrides)
+    if keys.under(entry.overrides, *_TASK_WEIGHTS):
+        heads = keys.heads_of(entry.config)
+        ratio = ":".join(f"{weights[task]:g}" for task in TASKS)
+        is_alone = len(heads) == 1 and weights[heads[0]] == 1
+        parts["loss.weights"] = f"{heads[0]} only" if is_alone else f"weights {ratio}"
+    setting = keys.without(_as_typed(entry.overrides), "logger", *_TASK_WEIGHTS)
     shorts = Counter(["seed", *map(_short, setting)])
     for key, value in setting.items():
-        if not key.startswith(("loss.weights", "logger")) and key != "model":
+        if key != "model":
             parts[key] = f"{_short(key) if shorts[_short(key)] == 1 else key}={value}"
     return parts
 

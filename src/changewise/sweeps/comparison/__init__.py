@@ -1,0 +1,1 @@
+"""From folders of scores to ranked settings."""
