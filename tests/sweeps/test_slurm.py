@@ -49,9 +49,10 @@ def test_a_job_outlives_its_sweep_and_saves_before_it_is_requeued(sweep, cluster
 
 @pytest.mark.slow
 def test_a_job_has_a_task_for_each_device_and_its_failure_is_named(sweep, cluster):
-    result = sweep(SLURM, "seed=0,13", "trainer=ddp", "trainer.devices=2", "trainer.num_nodes=3")
+    result = sweep(SLURM, "seed=0,13,-1", "trainer=ddp", "trainer.devices=2", "trainer.num_nodes=3")
     assert len(result["runs"]) == 1
     assert result["failed"][0]["error"] == "13 is unlucky."
+    assert "seed=-1 is not valid" in result["failed"][1]["error"]
     assert len(list(cluster.glob("*.sh"))) == 2
     for line in ("--nodes=3", "--ntasks-per-node=2", "--gpus-per-node=2", "--cpus-per-task=4"):
         assert f"#SBATCH {line}\n" in (cluster / "1.sh").read_text()
@@ -111,7 +112,7 @@ def test_a_preempted_job_gives_no_result_and_waits_for_slurm(tmp_path, monkeypat
         ("hydra.launcher.timeout_min=long", "timeout_min=long is not valid"),
         ("trainer=ddp", "Set trainer.devices"),
         ("trainer.precision=fp99", "fp99 is not valid"),
-        ("seed=0,-1", "seed=-1 is not valid"),
+        ("seed=-1,-2", "seed=-1 is not valid"),
         ("hydra.launcher.nodes=2", "set trainer.num_nodes=2"),
         ("seed=0", "can run sbatch"),
     ],

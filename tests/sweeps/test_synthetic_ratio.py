@@ -23,9 +23,10 @@ def test_each_set_is_made_once_and_ratio_0_is_trained_once(sweep, monkeypatch):
         ("method=knowledge", [0, 0.5]),
         ("method=copy_paste", [0, 0.5]),
     ]
-    result = sweep(*words, "seed=0", "data.synthetic.ratio=0,0.5,1")
+    result = sweep(*words, "seed=0", "data.synthetic.ratio=0,0.5,1,7")
     assert made == ["knowledge"] * 3 + ["copy_paste"] * 3
     assert len(sweep.events("started")) == 5
+    assert {f["error"][:35] for f in result["failed"]} == {"data.synthetic.ratio=7 is not valid"}
     roots = [word for word in shlex.split(result["settings"][1]["overrides"]) if ".root=" in word]
     assert roots == [f"data.synthetic.root={next(sweep.folder.glob('synthetic/knowledge-3-*'))}"]
 

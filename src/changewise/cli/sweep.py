@@ -72,4 +72,6 @@ def _print_plan(plan: "Plan") -> None:
         content["each_proposal"] = search.seeds
     trials = search.single_tasks if search else plan.grid()
     content["trials"] = {trial.folder.name: trial.overrides for trial in trials}
+    if plan.invalid:
+        content["invalid"] = [error for _, error in plan.invalid]
     print(yaml.safe_dump(content, sort_keys=False, allow_unicode=True), end="")

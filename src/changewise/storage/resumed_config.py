@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from changewise.config.catalogue import flatten
-from changewise.config.composition import DEVICE_KEYS, amend, compose
+from changewise.config.composition import DEVICE_KEYS, amend, compose, has_key, set_values
 from changewise.config.overrides import parse_value
 from changewise.errors import ChangewiseError
 from changewise.storage.run_folder import RunFolder
@@ -40,6 +40,8 @@ def resumed_config(
     _refuse_another_experiment(run, stored, values)
     if targets := dict(find_targets(values)):
         composed = compose({k: v for k, v in typed.items() if k[0] != "~"}, config_dir)
+        removed = {key: "" for key in typed if key[0] == "~" and has_key(composed, key)}
+        composed = set_values(composed, removed)
         _refuse_stored_targets(run, targets, dict(find_targets(composed)), earlier)
     return run, values, {**provenance, "overrides": {**earlier, **new}}
 
@@ -74,6 +76,6 @@ def _refuse_stored_targets(
             words = shlex.join(f"{name}={text}".removesuffix("=") for name, text in first.items())
             raise ChangewiseError(
                 f"{run.config} has a _target_ under {key}, and no code is run on a stored file's "
-                f"word. Repeat the run's first command, with any --config-dir, and add {run.resume}.\n"
-                f"The file says that its overrides were: {words}"
+                f"word. Repeat the run's first command, with any --config-dir, and add "
+                f"{run.resume}.\nThe file says that its overrides were: {words}"
             )

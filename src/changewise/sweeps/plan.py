@@ -54,16 +54,21 @@ class Plan:
         self.folder = Path(str(name)).expanduser()
         self._defaults: dict[str, Config] = {}
         self._known: set[str] = set()
+        #: The grid's settings that training would refuse, each with the reason.
+        self.invalid: list[tuple[Overrides, str]] = []
 
     def grid(self) -> list[Trial]:
         """Every combination. One seed's trials come first, so an early stop has every setting."""
-        trials = self.trials([setting for grid in self.grids for setting in combinations(grid)])
+        settings = [setting for grid in self.grids for setting in combinations(grid)]
+        trials = self.trials(settings, skip_invalid=True)
+        if not trials:
+            raise ChangewiseError(self.invalid[0][1])
         if self.config.single_task:
             trials = _unlike_in_ratio(distinct([*self.single_tasks(trials), *trials]))
         seeds = list(dict.fromkeys(trial.config["seed"] for trial in trials))
         return sorted(trials, key=lambda trial: seeds.index(trial.config["seed"]))
 
-    def trials(self, settings: Sequence[Overrides]) -> list[Trial]:
+    def trials(self, settings: Sequence[Overrides], skip_invalid: bool = False) -> list[Trial]:
         """One trial for each distinct config. In a grid of weights, the zero corner is left out."""
         settings = self._without_foreign_keys(list(map(synthetic.without_unused, settings)))
         settings = list({digest(setting): setting for setting in settings}.values())
@@ -72,7 +77,13 @@ class Plan:
             config = compose(setting, self.config_dir)
             # If none has a head, the check of the last one says so.
             if heads_of(config) or (not trials and setting is settings[-1]):
-                trials.append(Trial.check(self.folder, setting, config, self._varied()))
+                try:
+                    trials.append(Trial.check(self.folder, setting, config, self._varied()))
+                except ChangewiseError as error:
+                    if not skip_invalid:
+                        raise
+                    own = {key: text for key, text in setting.items() if key in self._varied()}
+                    self.invalid.append((own, str(error)))
         _refuse_shared_model_keys(self.typed, trials)
         return distinct(trials)
 

@@ -1,6 +1,7 @@
 """One sweep, from its plan to its comparison."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -53,6 +54,8 @@ class Sweep:
                 self._search(search, count)
         else:
             with self._start(trials := self.plan.grid()):
+                for setting, error in self.plan.invalid:
+                    self._fail(_name(setting), error)
                 self._train(trials)
         if not any(trial.is_finished for trial in self.trials.values()):
             name, cause = next(iter(self.errors.items()))
@@ -135,7 +138,7 @@ class Sweep:
         try:
             return search.trials(setting)
         except ChangewiseError as error:
-            self._fail(" ".join(as_words(setting)), str(error))
+            self._fail(_name(setting), str(error))
             return []
 
     def _fail(self, name: str, error: str) -> None:
@@ -149,5 +152,14 @@ class Sweep:
             name, overrides = trial.folder.name, trial.overrides
             return {"folder": name, "overrides": overrides, "status": status, "error": error}
 
-        content = {"trials": list(map(describe, self.trials.values())), "proposals": self.proposals}
+        trials = [*map(describe, self.trials.values())] + [
+            {"folder": _name(setting), "overrides": setting, "status": "failed", "error": error}
+            for setting, error in self.plan.invalid
+        ]
+        content = {"trials": trials, "proposals": self.proposals}
         write_json(self.folder / RECORD, {"format_version": FORMAT_VERSION, **content})
+
+
+def _name(setting: Overrides) -> str:
+    """For a setting that gets no folder."""
+    return re.sub(r"[^\w.=-]+", "_", "-".join(as_words(setting)))[-100:]

@@ -134,10 +134,8 @@ def _nested_replies(records: list[Record], task: Task, found: list[str]) -> list
 
     def has_reply(value: Any) -> bool:
         inner = value[0] if isinstance(value, list) and value else value
-        names = inner if isinstance(inner, dict) else ()
-        return any(
-            name == "message" or is_model_column(name, task) for name in names if name != "text"
-        )
+        names = inner.keys() - {"text"} if isinstance(inner, dict) else ()
+        return any(name == "message" or is_model_column(name, task) for name in names)
 
     cells = (cell for record in records for cell in record.items())
     names = (name for name, value in cells if has_reply(value) and name not in found)
