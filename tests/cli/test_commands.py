@@ -2,6 +2,7 @@ import json
 import shlex
 import shutil
 
+import hydra
 import pytest
 import torch
 import yaml
@@ -18,6 +19,9 @@ DESIGNED_SCORES = {
     "caption/rouge_l", "caption/cider_d", "caption/meteor", "qa/accuracy", "qa/accuracy_majority",
     "qa/accuracy_shuffled", "qa/rouge_l", "qa/cider_d", "qa/cider_d_shuffled",
 }  # fmt: skip
+
+CROP = "albumentations.RandomCrop"
+SWA = "pytorch_lightning.callbacks.StochasticWeightAveraging"
 
 
 @pytest.mark.parametrize(
@@ -45,10 +49,20 @@ def test_every_shipped_config_is_valid(configure, group, choice):
         (["+callbacks.mine._target_=builtins.dict"], "gives a dict. Name a Callback"),
         (["+logger.mine._target_=builtins.dict"], "gives a dict. Name a Logger"),
         (["+loss.weights.captoin=1"], "Did you mean caption?"),
-        (["+optimizer.lr.haeds=1"], "optimizer.lr.haeds is the lr_group of no part"),
+        (["+optimizer.lr.haeds=1"], "Did you mean heads?"),
         (["optimizer.muon=[lm]"], "Did you mean llm?"),
         (["model.encoder.tune=full", "model.encoder.lora.dropout=0.1"], "need tune=lora"),
         (["data.augment.extra=[{_target_:albumentations.Transpose,p:1}]"], "p below 1"),
+        (["trainer.strategy=ddp_spawn"], "Give ddp, fsdp, or one of Lightning's"),
+        (["+trainer.val_check_interval=100"], "Lightning refuses this run"),
+        (["+trainer.val_check_interval=1", "trainer.val_every_n_steps=2"], "both say when"),
+        (["data.augment.extra={p:1}"], "Cannot merge"),
+        (
+            [f"data.augment.extra=[{{_target_:{CROP},height:99,width:99,p:0.99}}]"],
+            "fails on train/",
+        ),
+        ([f"+callbacks.swa={{_target_:{SWA},swa_lrs:0.1}}"], "or EMAWeightAveraging"),
+        (["resume=run/checkpoints/step=2.ckpt"], "set init_from="),
         (["seed"], "Write key=value"),
         (["seed=1,2"], "several values"),
         (["data.batch_size=0"], "data.batch_size=0 is not valid"),
@@ -98,6 +112,19 @@ def test_a_model_that_cannot_be_downloaded_is_named(cli, quick, monkeypatch):
 @given(st.text("ab 2024,=[]'~é日本/.", min_size=1).filter(lambda t: t[0] not in "'["))
 def test_paths_are_taken_as_typed(path):
     assert compose({"data": "jl1", "data.root": path})["data"]["root"] == path
+
+
+def test_given_classes_replace_a_dataset_s_and_may_have_any_name():
+    given = {"data": "levir_mci", "data.labels": "{classes:{same:0,changed:255}}"}
+    classes = compose(given | {"+data.labels.classes.新 道路": "3"})["data"]["labels"]["classes"]
+    assert classes == {"same": 0, "changed": 255, "新 道路": 3}
+
+
+def test_a_config_is_composed_within_another_hydra_application(configure, tmp_path):
+    (tmp_path / "theirs.yaml").write_text("name: theirs")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert configure("seed=4").seed == 4
+        assert hydra.compose("theirs").name == "theirs"
 
 
 def test_a_folder_of_one_s_own_configs(cli, tmp_path):

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -182,7 +183,7 @@ def test_a_rank_with_other_pairs_is_refused(configure, quick, monkeypatch):
         data.setup("fit")
 
 
-@pytest.mark.parametrize(("pairs", "is_even"), [(2, True), (4, True), (3, False), (6, False)])
+@pytest.mark.parametrize(("pairs", "is_even"), [(2, True), (4, True), (3, False), (6, True)])
 def test_batch_norm_is_synchronised_only_where_all_passes_are_alike(
     configure, quick, monkeypatch, pairs, is_even
 ):
@@ -193,8 +194,8 @@ def test_batch_norm_is_synchronised_only_where_all_passes_are_alike(
 
 def test_srun_s_tasks_are_ranks_and_a_bare_batch_script_is_not(configure, monkeypatch):
     config = configure("trainer=ddp", "trainer.accelerator=cpu").trainer
-    batch = {"NTASKS": "8", "NTASKS_PER_NODE": "4", "PROCID": "5", "LOCALID": "1", "JOB_ID": "70"}
-    step = {"STEP_NUM_TASKS": "8", "STEP_NUM_NODES": "2", "STEP_NODELIST": "gpu[07-08]"}
+    batch = {"NTASKS": "8", "PROCID": "5", "LOCALID": "1", "JOB_ID": "70"}
+    step = {"STEP_NUM_TASKS": "8", "STEP_NODELIST": "gpu[07-08]"}
 
     def placed(**found):
         variables = {
@@ -206,9 +207,14 @@ def test_srun_s_tasks_are_ranks_and_a_bare_batch_script_is_not(configure, monkey
 
     assert placed()[:2] == (1, 1)
     *size, first = placed(**step, STEP_ID="0")
-    assert (*size, first.global_rank(), first.main_address) == (4, 2, 5, "gpu07")
+    assert (math.prod(size), first.global_rank(), first.main_address) == (8, 5, "gpu07")
     port = first.main_port
     assert placed(**step, STEP_ID="1")[2].main_port != port
+    monkeypatch.setattr(type(config), "hardware", lambda _: Mock(device=torch.device("cuda")))
+    for visible, expected in ((4, (4, 2, 1)), (1, (1, 8, 0))):
+        monkeypatch.setattr(torch.cuda, "device_count", lambda count=visible: count)
+        *size, found = placed(**step, STEP_ID="0")
+        assert (*size, found.local_rank()) == expected
 
 
 @pytest.mark.slow
@@ -267,7 +273,7 @@ def test_two_nodes_under_torchrun(mixed, alone, tmp_path):
         (["trainer.devices=[0,1]"], {}, "CUDA_VISIBLE_DEVICES"),
         (
             ["trainer.devices=4"],
-            {"RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"},
+            {"RANK": "0", "WORLD_SIZE": "2", "LOCAL_RANK": "0"},
             "started 2 processes",
         ),
         (["trainer=fsdp", "loss.log_gradients=true"], {}, "Turn one of them off"),

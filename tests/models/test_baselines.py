@@ -15,6 +15,7 @@ from changewise.config.composition import amend, compose
 from changewise.errors import ChangewiseError
 from changewise.models import architectures
 from changewise.models.base import Normalisation, Outputs
+from changewise.models.baselines.x3d import Depthwise
 from changewise.models.blueprint import Blueprint
 from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
@@ -252,3 +253,15 @@ def test_a_baseline_brings_its_optimiser_and_the_user_has_the_last_word():
 def test_impossible_settings_are_refused(plan, preset, override, expected):
     with pytest.raises(ChangewiseError, match=expected):
         plan(preset, override).build(CPU)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 6), (5, 1), (2, 2)])
+def test_a_depthwise_convolution_has_the_right_bf16_gradient_at_any_size(size):
+    torch.manual_seed(0)
+    layer, clip = Depthwise(54, stride=2), torch.randn(2, 54, 3, *size)
+    clip = clip.contiguous(memory_format=torch.channels_last_3d)
+    exact = torch.nn.Conv3d.forward(layer, clip)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = layer(clip)
+    gradients = [torch.autograd.grad(y.square().sum(), layer.weight)[0] for y in (rounded, exact)]
+    assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[1].norm()

@@ -3,12 +3,16 @@
 import json
 import re
 import shutil
+import signal
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
 import yaml
+from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader
@@ -116,7 +120,7 @@ def test_a_fast_dev_run_takes_one_step_and_keeps_nothing(train, cli, tmp_path, m
     calls = []
     for hook in ("on_before_zero_grad", "on_validation_batch_end"):
         monkeypatch.setattr(changewise.TrainingModule, hook, lambda *_, x=hook: calls.append(x))
-    train("+trainer.fast_dev_run=true")
+    train("+trainer.fast_dev_run=true", MONITOR)
     assert calls == ["on_before_zero_grad", "on_validation_batch_end"]
     assert "passed" in cli.printed.err
     assert not any(tmp_path.iterdir())
@@ -172,6 +176,92 @@ def test_a_stored_target_is_never_instantiated(cli, finished_run, tmp_path, key)
     assert f"has a _target_ under {key}" in cli("train", f"resume={run}", status=2)
     cli("evaluate", run)
     assert not mark.exists()
+
+
+@pytest.mark.parametrize("file", ["config.yaml", "model/config.json"])
+def test_a_stored_file_cannot_steer_hydra(cli, finished_run, tmp_path, monkeypatch, file):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    (tmp_path / "payload").mkdir()
+    (tmp_path / "payload" / "__init__.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PRIVATE", "hunter2")
+    config = yaml.safe_load((run / file).read_text())
+    section = config.get("trained_on", config)
+    section["hydra"] = {"searchpath": ["pkg://payload"]}
+    section["defaults"] = [{"data": "${oc.env:PRIVATE}"}]
+    section["data"] |= {"notice": "${oc.env:PRIVATE} ${"}
+    (run / file).write_text((json.dumps if file.endswith("json") else yaml.safe_dump)(config))
+    model = run if file == "config.yaml" else shutil.move(run / "model", tmp_path / "alone")
+    printed = cli("evaluate", model, "data.eval_batch_size=3", f"out={tmp_path / 'out'}", "--json")
+    assert "${oc.env:PRIVATE} ${" in json.loads(printed)["notes"]
+    if file == "config.yaml":
+        assert "hydra is not a setting" in cli("train", f"resume={run}", status=2)
+    assert "payload" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "+callbacks.ema={_target_:pytorch_lightning.callbacks.EMAWeightAveraging,decay:0.5}",
+        "+trainer.limit_train_batches=3",
+        "+trainer.val_check_interval=4",
+    ],
+)
+def test_a_run_with_lightning_s_options_resumes_exactly(cli, quick, tmp_path, monkeypatch, option):
+    def stop_at_4(module, *_):
+        if module.global_step == 3:
+            signal.raise_signal(signal.SIGTERM)
+
+    calm, stopped = tmp_path / "calm", tmp_path / "stopped"
+    words = ["train", *quick, option, "trainer.max_steps=6"]
+    cli(*words, f"run_dir={calm}")
+    monkeypatch.setattr(changewise.TrainingModule, "on_train_batch_start", stop_at_4)
+    cli(*words, f"run_dir={stopped}", status=143)
+    scores = json.loads(cli(*words, f"resume={stopped}", "--json"))["metrics"]
+    torch.testing.assert_close(*(last(x)["state_dict"] for x in (calm, stopped)), rtol=0, atol=0)
+    logged = [
+        {
+            row["step"]: row["val/score"]
+            for row in read_history(run / "log.csv")
+            if "val/score" in row
+        }
+        for run in (calm, stopped)
+    ]
+    assert logged[0] == logged[1]
+    assert change_scores.selection_score(scores) == pytest.approx(max(logged[0].values()))
+
+
+def test_the_weights_that_are_kept_are_the_averaged_ones_that_were_scored(train, tmp_path):
+    average = "+callbacks.ema={_target_:pytorch_lightning.callbacks.EMAWeightAveraging,decay:0.5}"
+    train(average, "trainer.val_every_n_steps=6")
+    best, name = load_file(tmp_path / "model" / "model.safetensors"), "mask_head.classify.weight"
+    assert best[name].equal(last(tmp_path)["state_dict"][name])
+    assert not best[name].equal(last(tmp_path)["current_model_state"][name])
+
+
+def test_a_timer_only_shortens_a_run(train):
+    timer = "+callbacks.guard={_target_:pytorch_lightning.callbacks.Timer,duration:'00:01:00:00'}"
+    words = ["trainer.max_steps=null", "trainer.max_epochs=0.5", "--json"]
+    assert json.loads(train(timer, *words))["steps"] == 3
+
+
+def test_a_callback_s_odd_state_does_not_spoil_the_checkpoint(train, cli, tmp_path, monkeypatch):
+    monitor = pl.callbacks.LearningRateMonitor
+    monkeypatch.setattr(monitor, "state_dict", lambda _: {"mean": np.float64(1)})
+    train(MONITOR, "trainer.max_steps=1")
+    assert "The state of LearningRateMonitor" in cli.printed.err
+    assert list(last(tmp_path)["callbacks"]) == ["Validation"]
+
+
+def test_one_large_pair_leaves_the_small_ones_in_whole_batches(write_pairs, tmp_path):
+    root = write_pairs(tmp_path, ["train"] * 8 + ["val"])
+    for key in ("before", "after", "mask"):
+        Image.open(root / key / "p0.png").resize((1024, 1024), 0).save(root / key / "p0.png")
+    words = ["data=folder", f"data.root={root}", "data.test_fraction=0", "data.num_workers=0"]
+    config = changewise.compose([*words, "data.augment.crop_steps=0"])
+    passes = changewise.DataModule(config).train_dataloader()
+    assert sorted(len(x.ids) for one in passes for x in one.batches) == [1, 3, 4]
+    assert max(len(one.batches) for one in passes) == 1
 
 
 def test_a_run_with_targets_resumes_by_its_first_command(train, cli, tmp_path):

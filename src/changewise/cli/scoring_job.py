@@ -130,7 +130,7 @@ def _values(
     defaults: dict[str, Any] = {
         "split": "test",
         "out": None,
-        **{key: recorded.get(key, section) for key, section in trained_on.items()},
+        **{key: recorded.get(key, trained_on.get(key)) for key in ("data", "mix")},
         "evaluation": fresh["evaluation"] | decoding | recorded.get("evaluation", {}),
         "trainer": {key: fresh["trainer"][key] for key in HardwareConfig.model_fields},
     }

@@ -1,6 +1,7 @@
 """Hydra composes the config, and each mistake gets one clear message."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from changewise.config.overrides import for_hydra, parse_value, quoted
 from changewise.errors import ChangewiseError, suggest
 
 DEVICE_KEYS = ("trainer.strategy", "trainer.devices", "trainer.num_nodes")
+_STORED, _INERT = "stored", "$\0{"
 
 
 def compose(
@@ -21,7 +23,7 @@ def compose(
         overrides["data"] = "jl1"
     elif "data" not in overrides and _has_jl1(overrides):
         # An experiment may choose other data, so Hydra is asked what it would take.
-        chosen = _hydra("config", _groups(overrides), config_dir).hydra.runtime.choices
+        chosen = _hydra("config", _groups(overrides), config_dir, True).hydra.runtime.choices
         overrides |= {"data": "jl1"} if chosen.data == "auto" else {}
     return _plain(_hydra("config", overrides, config_dir), resolve)
 
@@ -49,15 +51,28 @@ def amend(
 
 
 def set_values(config: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
-    """Apply those of `overrides` that choose no group."""
+    """Apply those of `overrides` that choose no group. `config` may be a stranger's."""
     from hydra.core.config_store import ConfigStore
+    from omegaconf.errors import OmegaConfBaseException
 
-    ConfigStore.instance().store("stored", dict(config))
+    # Hydra would obey a `hydra` or `defaults` key at the top, and resolve an interpolation.
+    try:
+        ConfigStore.instance().store(_STORED, {_STORED: _replaced(dict(config), "${", _INERT)})
+    except OmegaConfBaseException as error:
+        raise ChangewiseError(f"The stored config holds more than plain data: {error}") from error
     values = {key: text for key, text in overrides.items() if not group_of(key)}
-    result = _plain(_hydra("stored", values), resolve=False)
+    result = _replaced(_plain(_hydra(_STORED, values), resolve=False), _INERT, "${")
     for name in result.keys() - config.keys():
         raise _unknown_key(name, config)
     return result
+
+
+def _replaced(value: Any, old: str, new: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(inner, old, new) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_replaced(inner, old, new) for inner in value]
+    return value.replace(old, new) if isinstance(value, str) else value
 
 
 def _groups(overrides: Mapping[str, str]) -> dict[str, str]:
@@ -82,34 +97,53 @@ def _synthetic_layout(overrides: Mapping[str, str]) -> dict[str, str]:
 
 
 def _hydra(
-    primary: str | None, overrides: Mapping[str, str], config_dir: Path | None = None
+    primary: str,
+    overrides: Mapping[str, str],
+    config_dir: Path | None = None,
+    with_choices: bool = False,
 ) -> Any:
     import hydra
     import yaml
+    from hydra.core.global_hydra import GlobalHydra
     from hydra.errors import HydraException
+    from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    words = [for_hydra(key, text, config_dir) for key, text in overrides.items()]
+    under = f"{_STORED}." * (primary == _STORED)
+    # A class's name may have spaces or letters that Hydra's grammar lacks.
+    free = {k: v for k, v in overrides.items() if not re.fullmatch(r"[\w+~@./-]+", k, re.ASCII)}
+    usual = (item for item in overrides.items() if item[0] not in free)
+    words = [word for key, text in usual for word in for_hydra(key, text, under, config_dir)]
     if config_dir:
         words.append(f"hydra.searchpath=[{quoted(f'file://{config_dir.absolute().as_posix()}')}]")
+    # The caller may be a Hydra application itself.
+    shared = GlobalHydra.instance()
+    theirs, shared.hydra = shared.hydra, None
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            return hydra.compose(primary, words, return_hydra_config=True)
+            composed = hydra.compose(primary, words, return_hydra_config=with_choices)
+        composed = composed[_STORED] if under else composed
+        for key, text in free.items():
+            OmegaConf.update(
+                composed, key.lstrip("+"), parse_value(key, text), force_add="+" in key
+            )
+        return composed
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
         if (groups := _groups(overrides)) != overrides:
             known = _plain(_hydra(primary, groups, config_dir), resolve=False)
             for key in (key.lstrip("~") for key in overrides if key[0] != "+"):
-                if f"'{key}'" in str(error) and not has_key(known, key):
+                if f"'{under}{key}'" in str(error) and not has_key(known, key):
                     raise _unknown_key(key, known, "data.reader" in overrides) from error
-        raise ChangewiseError(f"Cannot compose the config: {error}") from error
+        cause = str(error.__cause__ or "").partition("\n")[0]
+        raise ChangewiseError(f"Cannot compose the config: {error}\n{cause}".strip()) from error
+    finally:
+        GlobalHydra.instance().hydra = theirs
 
 
 def _plain(composed: Any, resolve: bool = True) -> Any:
-    from omegaconf import OmegaConf, open_dict
+    from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    with open_dict(composed):
-        del composed["hydra"]
     try:
         return OmegaConf.to_container(composed, resolve=resolve, throw_on_missing=resolve)
     except OmegaConfBaseException as error:

@@ -24,15 +24,20 @@ def split_overrides(words: Iterable[str]) -> dict[str, str]:
     return overrides
 
 
-def for_hydra(key: str, text: str, config_dir: Path | None = None) -> str:
+def for_hydra(key: str, text: str, under: str, config_dir: Path | None) -> list[str]:
     """One override, with its text quoted. `+key` may exist, and `key={a:1}` may add `a`."""
+    name = under + key.lstrip("+~")
     if key.startswith("~"):
-        return key
+        return [f"~{name}"]
     if group := group_of(key):
         _check_choice(key, group, text, config_dir)
-        return f"{'+' * ('@' in key)}{key.lstrip('+')}={quoted(text)}"
-    may_add = isinstance(parse_value(key, text), dict) or key.startswith("+")
-    return f"{'++' * may_add}{key.lstrip('+')}={quoted(text) if is_verbatim(key, text) else text}"
+        return [f"{'+' * ('@' in key)}{name}={quoted(text)}"]
+    value = parse_value(key, text)
+    sign = "++" * (isinstance(value, dict) or key.startswith("+"))
+    word = f"{sign}{name}={quoted(text) if is_verbatim(key, text) else text}"
+    # Hydra would merge these classes with the dataset's own.
+    names_classes = key.endswith(".labels") and isinstance(value, dict) and "classes" in value
+    return [f"++{name}.classes=null", word] if names_classes else [word]
 
 
 def quoted(text: str) -> str:

@@ -109,7 +109,16 @@ class TrainerConfig(HardwareConfig, _Extensible):
     checkpoint_minutes: NonNegativeFloat
     log_every_n_steps: PositiveInt
 
+    @property
+    def has_own_interval(self) -> bool:
+        return bool(self.further.keys() & {"val_check_interval", "check_val_every_n_epoch"})
+
     def check_arguments(self) -> None:
+        if self.has_own_interval and self.val_every_n_steps:
+            raise ChangewiseError(
+                "trainer.val_every_n_steps and Lightning's own keys both say when to validate. "
+                "Remove one of them."
+            )
         for name in self.further:
             if name in ("callbacks", "logger"):
                 raise ChangewiseError(f"trainer.{name} has a section: +{name}.NAME._target_=CLASS.")
@@ -200,6 +209,9 @@ class RunConfig(Settings):
                 f"loss.weights.{name} weighs no loss of this model. {suggest(name, TASKS)}"
             )
         groups = dict(self.optimizer.lr)
+        for name in self.optimizer.lr.further if is_built_in(self.model) else ():
+            hint = suggest(name, LearningRates.model_fields)
+            raise ChangewiseError(f"optimizer.lr.{name} is the rate of no part. {hint}")
         for name in set(self.optimizer.muon) - groups.keys():
             raise ChangewiseError(f"optimizer.muon names {name}. {suggest(name, groups)}")
 

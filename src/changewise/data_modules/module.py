@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
@@ -49,7 +49,7 @@ class DataModule(LightningDataModule):
             self.sources = ranks.leader_first(lambda: with_covers(self.sources, config.data.text))
         self.val_tiles = spread(self.mixture.split("val"), config.trainer.val_pairs)
         self._loader: TrainingLoader | None = None
-        self._waited_earlier = 0.0
+        self._waited_earlier, self._epoch_limit = 0.0, 0
         self._sizes = {
             (tile.window or dataset.scan.extent(tile.pair))[2:]
             for dataset in self.mixture.datasets
@@ -74,14 +74,15 @@ class DataModule(LightningDataModule):
         pairs = self.config.on_devices(devices).pairs_per_step
         at_once = min(pairs_that_fit(self.config.data.batch_size, *size) for size in self._sizes)
         passes = math.ceil(pairs / devices / at_once)
-        return StepPlan(pairs, passes, math.ceil(self.epoch_size / pairs), rank, devices)
+        steps = self._epoch_limit or math.ceil(self.epoch_size / pairs)
+        return StepPlan(pairs, passes, steps, rank, devices)
 
     @property
     def is_even(self) -> bool:
-        """Whether every device's every pass is exactly one batch."""
+        """Whether every device's every pass has batches of the same shapes."""
         plan = self.plan
         alike = len(self._sizes) == 1 and not self._warps and not self.config.data.synthetic.is_used
-        return alike and plan.pairs % (plan.devices * plan.passes) == 0
+        return alike and plan.pairs % plan.devices == 0
 
     @property
     def waited(self) -> float:
@@ -101,6 +102,19 @@ class DataModule(LightningDataModule):
                 self.config = self.config.changed("trainer", accumulate_grad_batches=passes)
             self.config = self.config.on_devices(trainer.world_size)
             trainer.accumulate_grad_batches = self.plan.passes
+            self._shorten_epochs(trainer)
+
+    def _shorten_epochs(self, trainer: Any) -> None:
+        """Take `limit_train_batches` in whole steps, so that the next epoch goes on from there."""
+        limit, plan = trainer.limit_train_batches, self.plan
+        if limit and not (trainer.overfit_batches or trainer.fast_dev_run):
+            steps = limit // plan.passes if isinstance(limit, int) else limit * plan.steps_per_epoch
+            self._epoch_limit = max(1, min(int(steps), plan.steps_per_epoch))
+            trainer.limit_train_batches = self._epoch_limit * plan.passes
+
+    def __deepcopy__(self, _: object) -> Self:
+        """A callback that copies the module, to average its weights, needs no second dataset."""
+        return self
 
     def train_dataloader(self) -> TrainingLoader:
         config = self.config

@@ -17,10 +17,16 @@ def _device_count(value: object) -> object:
     raise ValueError("Give a count or auto, and choose which GPUs with CUDA_VISIBLE_DEVICES")
 
 
+def _strategy(value: object) -> object:
+    if value in ("ddp", "fsdp") or (isinstance(value, dict) and "_target_" in value):
+        return value
+    raise ValueError("Give ddp, fsdp, or one of Lightning's strategies as {_target_:CLASS}")
+
+
 class HardwareConfig(Settings):
     accelerator: Literal["auto", "cpu", "cuda", "mps"]
     precision: Literal["auto", "bf16", "fp32"]
-    strategy: Literal["ddp", "fsdp"] | Target
+    strategy: Annotated[str | Target, BeforeValidator(_strategy)]
     devices: Annotated[int | Literal["auto"], BeforeValidator(_device_count)]
     num_nodes: PositiveInt
 

@@ -1,6 +1,7 @@
 """Lightning starts a job's processes, or joins those that torchrun or srun began."""
 
 import logging
+import math
 import os
 import sys
 import traceback
@@ -28,45 +29,53 @@ class RankLost(ChangewiseError):
     exit_status = 1
 
 
+class _SlurmStep(SLURMEnvironment):
+    """Lightning's, for any srun: with no --ntasks-per-node, or with one GPU shown to each task."""
+
+    def __init__(self, devices: int) -> None:
+        self.devices, found = devices, os.environ
+        # Meet on the step's first node, at a port that no other step of the job takes.
+        first = self.resolve_root_node_address(found["SLURM_STEP_NODELIST"])
+        port = 15000 + (100 * int(found["SLURM_JOB_ID"]) + int(found["SLURM_STEP_ID"])) % 10007
+        found.setdefault("MASTER_ADDR", first)
+        found.setdefault("MASTER_PORT", str(port))
+        found.setdefault("SLURM_NTASKS_PER_NODE", str(devices))
+        super().__init__(auto_requeue=False)
+
+    def local_rank(self) -> int:
+        return super().local_rank() % self.devices
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        """`placement` has checked them against the step's size."""
+
+
 def placement(config: HardwareConfig) -> dict[str, Any]:
     """The arguments of a Trainer or a Fabric that say where it runs."""
     accelerator, found = config.hardware().device.type, os.environ
+    gpus = torch.cuda.device_count() if accelerator == "cuda" else None
     environment: Any
-    if int(found.get("WORLD_SIZE", 1)) > 1 and "RANK" in found:
-        size = int(found["WORLD_SIZE"])
-        environment, nodes = TorchElasticEnvironment(), size // int(found["LOCAL_WORLD_SIZE"])
-    elif int(found.get("SLURM_STEP_NUM_TASKS", 1)) > 1:  # A bare batch script has no step.
-        size, nodes = int(found["SLURM_STEP_NUM_TASKS"]), int(found["SLURM_STEP_NUM_NODES"])
-        environment = _slurm_step()
+    if (size := int(found.get("WORLD_SIZE", 1))) > 1 and "RANK" in found:
+        found.setdefault("LOCAL_RANK", "0")
+        devices = int(found.get("LOCAL_WORLD_SIZE", math.gcd(size, gpus or size)))
+        environment = TorchElasticEnvironment()
+    elif (size := int(found.get("SLURM_STEP_NUM_TASKS", 1))) > 1:  # A batch script has no step.
+        devices = min(size, gpus or size)
+        environment = _SlurmStep(devices)
     else:
-        environment, size, nodes = LightningEnvironment(), _own_devices(config, accelerator), 1
+        size = devices = _own_devices(config, accelerator)
+        environment = LightningEnvironment()
     if config.devices not in (1, "auto") and int(config.devices) * config.num_nodes != size:
         raise ChangewiseError(
             f"The launcher started {size} processes, but trainer.devices={config.devices} and "
             f"trainer.num_nodes={config.num_nodes}. Make them agree, or set trainer.devices=auto."
         )
-    devices = size // nodes
-    return {
-        "accelerator": accelerator,
-        "devices": devices,
-        "num_nodes": nodes,
-        "plugins": [environment],
-    }
+    where = {"devices": devices, "num_nodes": math.ceil(size / devices), "plugins": [environment]}
+    return {"accelerator": accelerator, **where}
 
 
 def count_devices(config: HardwareConfig) -> int:
     where = placement(config)
     return where["devices"] * where["num_nodes"]
-
-
-def _slurm_step() -> SLURMEnvironment:
-    """Meet on the step's first node, at a port that no other step of the job takes."""
-    found = os.environ
-    first = SLURMEnvironment.resolve_root_node_address(found["SLURM_STEP_NODELIST"])
-    port = 15000 + (100 * int(found["SLURM_JOB_ID"]) + int(found["SLURM_STEP_ID"])) % 10007
-    found.setdefault("MASTER_ADDR", first)
-    found.setdefault("MASTER_PORT", str(port))
-    return SLURMEnvironment(auto_requeue=False)
 
 
 def _own_devices(config: HardwareConfig, accelerator: str) -> int:
@@ -104,8 +113,9 @@ def job(config: HardwareConfig, task: object) -> Iterator[None]:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     # Counts and signals travel between CPUs, so that agreeing on them never waits for a GPU.
     backend = "cpu:gloo,cuda:nccl" if where["accelerator"] == "cuda" else "gloo"
-    with _one_message(is_own, backend):
-        Fabric(**where, strategy=DDPStrategy(process_group_backend=backend)).launch()
+    strategy = DDPStrategy(process_group_backend=backend)
+    with _one_message(strategy, is_own):
+        Fabric(**where, strategy=strategy).launch()
         if not ranks.is_leader():
             logging.getLogger("changewise").setLevel(logging.ERROR)
             console.is_silent = True
@@ -115,7 +125,7 @@ def job(config: HardwareConfig, task: object) -> Iterator[None]:
 
 
 @contextmanager
-def _one_message(is_own: bool, backend: str) -> Iterator[None]:
+def _one_message(strategy: DDPStrategy, is_own: bool) -> Iterator[None]:
     """Rank zero reports what all ranks met, and gives the status of a job that it started."""
     try:
         yield
@@ -135,9 +145,11 @@ def _one_message(is_own: bool, backend: str) -> Iterator[None]:
                 "several network interfaces, name the right one in GLOO_SOCKET_IFNAME.\n"
                 "A run continues from its last checkpoint with resume=."
             ) from error
-        if "nccl" not in backend:
+        if strategy.process_group_backend == "gloo":
             raise
         # After a fault on this rank alone, NCCL's shutdown would wait for the others.
         is_ours = isinstance(error, ChangewiseError)
         console.print(f"Error: {error}" if is_ours else traceback.format_exc(), style="red")
+        for other in getattr(strategy.launcher, "procs", ()):
+            other.kill()
         os._exit(getattr(error, "exit_status", 1))

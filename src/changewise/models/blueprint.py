@@ -65,7 +65,7 @@ class Blueprint:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        legend, imagery = plain["legend"], plain.get("imagery")
+        legend, imagery = plain["legend"], plain["imagery"]
         return cls(
             parse_model_config(plain["model"]),
             Normalisation.parse(plain["normalisation"], "normalisation"),

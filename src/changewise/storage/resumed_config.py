@@ -48,7 +48,13 @@ def resumed_config(
 
 def _folder(overrides: Mapping[str, str]) -> RunFolder:
     folder = Path(str(parse_value("resume", overrides["resume"]))).expanduser()
-    folder = folder.parent.parent if folder.suffix == ".ckpt" else folder
+    if folder.suffix == ".ckpt":
+        checkpoint, folder = folder, folder.parent.parent
+        if checkpoint != RunFolder(folder).checkpoint:
+            raise ChangewiseError(
+                f"A run resumes from its checkpoints/last.ckpt, and not from {checkpoint.name}. "
+                f"To start a new run from those weights, set init_from={checkpoint}."
+            )
     other = parse_value("run_dir", overrides.get("run_dir", "null"))
     if other and Path(other).expanduser().resolve() != folder.resolve():
         raise ChangewiseError(f"A run continues in its own folder, {folder}. Remove run_dir.")

@@ -71,11 +71,11 @@ class RunFolder:
             remove_partial_files(self.model)
             yield
 
-    def clear(self) -> None:
+    def clear(self, keep_folder: bool) -> None:
         """Remove what a new run wrote. Before it, the folder held only hidden files, if any."""
         for path in [*self.path.glob("[!.]*"), self.path / _LOCK]:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-        if not any(self.path.iterdir()):
+        if not (keep_folder or any(self.path.iterdir())):
             self.path.rmdir()
 
     def write_config(self, config: Mapping[str, Any], provenance: Mapping[str, Any]) -> None:

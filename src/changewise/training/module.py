@@ -18,7 +18,7 @@ from changewise.data_modules.sampling.batches import Batch, Pass
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.distributed import ranks
 from changewise.distributed.sharding import in_lockstep
-from changewise.errors import SharedError
+from changewise.errors import ChangewiseError, SharedError
 from changewise.evaluation.predict import Predictor
 from changewise.metrics.change_scores import ChangeScores
 from changewise.models.precision import Hardware
@@ -131,10 +131,10 @@ class TrainingModule(LightningModule):
         weighted = self.config.loss.weights.further
         for name in losses.keys() - {*TASKS, *weighted}:
             fix = f"Add +loss.weights.{name}=WEIGHT."
-            raise SharedError(f"The model returns a loss called {name}. {fix}")
+            raise ChangewiseError(f"The model returns a loss called {name}. {fix}")
         for name in weighted:
             if name not in losses or losses[name].shape != (pairs,):
-                raise SharedError(
+                raise ChangewiseError(
                     f"loss.weights.{name} needs the model's forward to put one value a pair in "
                     f'outputs.losses["{name}"], with zero for a pair that has no label. '
                     f"It returns: {', '.join(losses)}."
@@ -162,7 +162,8 @@ class TrainingModule(LightningModule):
         self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
     ) -> None:
         """Lightning's own refuses a fused optimiser under mixed precision."""
-        limit = gradient_clip_val or self.config.trainer.gradient_clip_val
+        own = self.config.trainer.gradient_clip_val
+        limit = own if gradient_clip_val is None else gradient_clip_val
         by_value = gradient_clip_algorithm == "value"
         if limit and not by_value:
             nn.utils.clip_grads_with_norm_(self.trained_parameters(), limit, self._norm)
@@ -204,17 +205,25 @@ class TrainingModule(LightningModule):
         step = {"step": float(self.global_step)} if split == "val" else {}
         self.log_dict(main | step, sync_dist=True)
 
-    def save_model(self, folder: str | Path) -> None:
+    def save_model(self, folder: str | Path, state: dict[str, Tensor] | None = None) -> None:
         """Write a model folder, which `changewise.load` opens. Every rank must call this."""
-        stored = replace(self.start.stored, state=self.model.trained_state())
+        stored = replace(self.start.stored, state=state or self.model.trained_state())
         ranks.from_leader(lambda: stored.save(Path(folder)))
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """Frozen pretrained weights are named by their revision, and not copied."""
-        return self.model.trained_state()
+    def state_dict(self, *, destination: Any = None, prefix: str = "", **_: Any) -> Any:
+        """The model's trained tensors. Frozen pretrained weights are named, and not copied."""
+        state = {} if destination is None else destination
+        state.update({prefix + name: x for name, x in self.model.trained_state().items()})
+        return state
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> None:
         self.model.load_trained_state(state_dict, "The checkpoint")
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *_: Any, **__: Any) -> None:
+        """As a part of another module, such as a callback's average, which expects every key."""
+        own = [key for key in state_dict if key.startswith(prefix)]
+        self.load_state_dict({key.removeprefix(prefix): state_dict.pop(key) for key in own})
+        state_dict.update(super().state_dict(prefix=prefix))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(self.start.describe(), format_version=FORMAT_VERSION)

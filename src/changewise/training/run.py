@@ -2,11 +2,13 @@
 
 import logging
 import math
+import traceback
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
 
 from changewise.config.schema import RunConfig
@@ -34,7 +36,9 @@ from changewise.training.trainer import make_trainer
 log = logging.getLogger(__name__)
 
 #: Lightning's advice on what is intended here: frozen statistics, few workers and short epochs.
-_EXPECTED = ".*(in eval mode|LeafSpec|many workers|smaller than the logging interval).*"
+_EXPECTED = (
+    ".*(in eval mode|LeafSpec|many workers|smaller than the logging interval|configure_model).*"
+)
 
 
 def train(
@@ -65,6 +69,7 @@ def train(
             _fit(trainer, module, None)
             log.info("The fast_dev_run passed. It keeps nothing.")
             return None
+        module.schedule.follows_config, existed = True, run.path.exists()
         if not resume:
             ranks.from_leader(claim_folder)
         provenance = provenance | _origins(module, provenance)
@@ -77,7 +82,7 @@ def train(
         except ChangewiseError as error:
             if not resume and not trainer.global_step and error.exit_status == 2:
                 if ranks.is_leader():
-                    run.clear()  # so that nothing is in a retry's way
+                    run.clear(keep_folder=existed)  # so that nothing is in a retry's way
             elif error.exit_status != 1:
                 error.add_note(f"Continue with: {_resume_command(module.config, run)}")
             raise
@@ -102,7 +107,12 @@ def _fit(trainer: Trainer, module: TrainingModule, checkpoint: Path | None) -> N
         keep_freed_memory()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _EXPECTED)
-        trainer.fit(module, datamodule=module.data, ckpt_path=checkpoint)
+        try:
+            trainer.fit(module, datamodule=module.data, ckpt_path=checkpoint)
+        except (MisconfigurationException, ValueError) as error:
+            if "pytorch_lightning" not in traceback.extract_tb(error.__traceback__)[-1].filename:
+                raise
+            raise ChangewiseError(f"Lightning refuses this run: {error}") from error
 
 
 def _resume_command(config: RunConfig, run: RunFolder) -> str:

@@ -5,7 +5,14 @@ from typing import Any
 
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import Checkpoint, ProgressBar
+from pytorch_lightning.callbacks import (
+    Checkpoint,
+    GradientAccumulationScheduler,
+    LearningRateFinder,
+    ProgressBar,
+    StochasticWeightAveraging,
+)
+from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.strategies import Strategy
 
 from changewise.config.schema import RunConfig
@@ -21,9 +28,11 @@ from changewise.training.callbacks.checkpoints import (
 )
 from changewise.training.callbacks.logs import BudgetBar, WandbSamples
 
+_OVERRULED = (GradientAccumulationScheduler, StochasticWeightAveraging, LearningRateFinder)
+
 
 def make_trainer(config: RunConfig, run: RunFolder, step: int) -> Trainer:
-    """For a run that starts at `step`. It has no logger yet, and writes nothing until it fits."""
+    """For a run that starts at `step`. It has no loggers yet, and writes nothing until it fits."""
     settings = config.trainer
     given = {key: instantiate(value, f"trainer.{key}") for key, value in settings.further.items()}
     callbacks = _callbacks(config, run, given)
@@ -31,7 +40,7 @@ def make_trainer(config: RunConfig, run: RunFolder, step: int) -> Trainer:
     is_alone = count_devices(settings) == 1
     strategy = instantiate(settings.strategy, "trainer.strategy", Strategy)
     # The module stops at any other budget. Lightning would skip a spent run's last validation.
-    by_steps = not (settings.max_epochs or settings.max_time) and (settings.max_steps or 0) > step
+    by_steps = (settings.max_steps or 0) > step
     plugins = given.pop("plugins", [])
     where["plugins"] += [AtomicCheckpointIO(), *(plugins if type(plugins) is list else [plugins])]
     arguments = {
@@ -43,12 +52,12 @@ def make_trainer(config: RunConfig, run: RunFolder, step: int) -> Trainer:
         "log_every_n_steps": settings.log_every_n_steps,
         "num_sanity_val_steps": 0,
         "default_root_dir": run.path,
-        "logger": False,
+        "logger": DummyLogger(),
         "callbacks": callbacks,
         "enable_checkpointing": any(isinstance(x, Checkpoint) for x in callbacks),
         "enable_model_summary": False,
     }
-    if not given.keys() & {"val_check_interval", "check_val_every_n_epoch"}:
+    if not settings.has_own_interval:
         # `BestWeights` sets the interval. Stock callbacks must know now that it is in steps.
         arguments |= {"check_val_every_n_epoch": None, "val_check_interval": sys.maxsize}
     try:
@@ -61,6 +70,11 @@ def _callbacks(config: RunConfig, run: RunFolder, given: dict[str, Any]) -> list
     callbacks = [
         instantiate(x, f"callbacks.{key}", Callback) for key, x in config.callbacks.items()
     ]
+    for callback in (x for x in callbacks if isinstance(x, _OVERRULED)):
+        raise SharedError(
+            f"{type(callback).__name__} would change the rates or the batch, which the config "
+            "settles. Use optimizer.schedule, trainer.global_batch or EMAWeightAveraging."
+        )
     if not ("enable_progress_bar" in given or any(isinstance(x, ProgressBar) for x in callbacks)):
         callbacks.append(BudgetBar())
     if given.get("fast_dev_run"):

@@ -13,6 +13,7 @@ import albumentations as A
 
 from changewise.data_modules.config import AugmentConfig
 from changewise.data_modules.files.images import Pixels
+from changewise.errors import ChangewiseError
 from changewise.language.augmentation.directions import Symmetry, rewrite
 from changewise.records import IGNORE
 from changewise.targets import instantiate
@@ -76,7 +77,13 @@ class Augment:
             sample = _recolour(self.colour, sample)
         for transform in self.extra:
             transform.set_random_seed(int(rng.integers(2**31)))
-            sample = (_warp if moves_pixels(transform) else _recolour)(transform, sample)
+            try:
+                sample = (_warp if moves_pixels(transform) else _recolour)(transform, sample)
+            except Exception as error:  # albumentations has errors of its own, and OpenCV's
+                name = type(transform).__name__
+                raise ChangewiseError(
+                    f"data.augment.extra: {name} fails on {sample.id}: {error}\nCheck its settings."
+                ) from error
         return sample
 
     def unchanged(self, pixels: Pixels, rng: np.random.Generator) -> Pixels:

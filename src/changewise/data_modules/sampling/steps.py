@@ -1,6 +1,5 @@
 """The samples of a training step, which depend on the seed and the step's number alone."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -11,7 +10,7 @@ from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files.images import Pixels
 from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling.augment import Augment, Sample, crop
-from changewise.data_modules.sampling.batches import Pass, batched
+from changewise.data_modules.sampling.batches import Batch, Pass, batched
 from changewise.data_modules.sampling.stream import Stream
 from changewise.data_modules.sampling.texts import Texts
 from changewise.records import Task
@@ -54,9 +53,9 @@ class TrainingSteps:
 
     def __getitem__(self, step: int) -> list[Pass]:
         samples = sorted(self._samples(step), key=lambda sample: sample.pixels.before.shape)
-        size = math.ceil(len(samples) / self.plan.passes)
-        parts = (samples[i * size : (i + 1) * size] for i in range(self.plan.passes))
-        passes = [batched(part, self.config.batch_size) for part in parts]
+        passes: list[list[Batch]] = [[] for _ in range(self.plan.passes)]
+        for batch in batched(samples, self.config.batch_size):
+            min(passes, key=lambda own: sum(x.masks.numel() for x in own)).append(batch)
         units = {
             "pairs": len(samples),
             "mask": sum(batch.labelled for batches in passes for batch in batches),

@@ -43,6 +43,18 @@ class AcrossFrames(nn.Conv3d):
         return super().forward(F.pad(clip, (0, 0, 0, 0, 2, 2)))
 
 
+class Depthwise(nn.Conv3d):
+    """A block's 3 x 3 x 3 convolution. A side of one pixel meets the same fault of oneDNN's."""
+
+    def __init__(self, width: int, stride: int) -> None:
+        super().__init__(width, width, 3, (1, stride, stride), padding=1, groups=width, bias=False)
+
+    def forward(self, clip: Tensor) -> Tensor:
+        if min(clip.shape[-2:]) > 1:
+            return super().forward(clip)
+        return F.conv3d(F.pad(clip, [1] * 6), self.weight, None, self.stride, groups=self.groups)
+
+
 class Block(nn.Module):
     """An inverted bottleneck. A stage's first halves the size, and every second one has a gate."""
 
@@ -52,10 +64,7 @@ class Block(nn.Module):
         self.widen = nn.Sequential(
             _pointwise(inputs, inner), nn.BatchNorm3d(inner), nn.ReLU(inplace=True)
         )
-        self.mix = nn.Sequential(
-            nn.Conv3d(inner, inner, 3, (1, stride, stride), padding=1, groups=inner, bias=False),
-            nn.BatchNorm3d(inner),
-        )
+        self.mix = nn.Sequential(Depthwise(inner, stride), nn.BatchNorm3d(inner))
         self.excite = None
         if index % 2 == 0:
             squeezed = 8 * math.ceil(inner / 128)

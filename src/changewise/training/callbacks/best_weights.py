@@ -44,7 +44,7 @@ class BestWeights(Checkpoint):
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.standing, self.seconds = folder, Standing(), 0.0
-        self.every: int | None = None
+        self._validated: dict[str, Any] | None = None
         self._was_scored_otherwise = False
 
     def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
@@ -58,8 +58,7 @@ class BestWeights(Checkpoint):
         usual = data.plan.steps_per_epoch * (1 + config.data.augment.crop_steps)
         steps = Budget.of(config, data.epoch_size).steps
         usual = min(usual, math.ceil(steps / _MIN_VALIDATIONS)) if steps else usual
-        self.every = config.trainer.val_every_n_steps or usual
-        trainer.val_check_interval = self.every * data.plan.passes
+        trainer.val_check_interval = (config.trainer.val_every_n_steps or usual) * data.plan.passes
 
     def state_dict(self) -> dict[str, Any]:
         basis = None if self._was_scored_otherwise else self.basis
@@ -76,7 +75,8 @@ class BestWeights(Checkpoint):
         if self._was_scored_otherwise and self.standing.best_score is not None:
             self.standing.best_score = self._score_the_best_again(module)
         self._was_scored_otherwise = False
-        if trainer.global_step and self.every and trainer.global_step % self.every == 0:
+        loop: Any = trainer.fit_loop
+        if trainer.global_step and loop.epoch_loop._should_check_val_fx(loop._data_fetcher):
             self._validate_if_owed(trainer, module)
         self._stop_if_stale(trainer, module)
 
@@ -97,6 +97,10 @@ class BestWeights(Checkpoint):
     def on_validation_start(self, *_: Any) -> None:
         self._started = time.monotonic()
 
+    def on_validation_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        # A callback may have swapped averaged weights in, and swaps them out before the end.
+        self._validated = {name: x.clone() for name, x in module.model.trained_state().items()}
+
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.sanity_checking:
             return
@@ -110,10 +114,11 @@ class BestWeights(Checkpoint):
         shown = "  ".join(f"{name} {scores[name]:.1f}" for name in [*selected(scores), *others])
         log.info("step %d  validation  %s%s", trainer.global_step, shown, "  (best)" * improved)
         self.seconds += time.monotonic() - self._started
+        self._validated = None
         self._stop_if_stale(trainer, module)
 
     def _keep(self, trainer: Trainer, module: Any, best: float | None) -> None:
-        module.save_model(self.folder)
+        module.save_model(self.folder, self._validated)
         self.standing = Standing(trainer.global_step, trainer.global_step, best, 0)
 
     def _stop_if_stale(self, trainer: Trainer, module: Any) -> None:

@@ -1,7 +1,11 @@
 """`last.ckpt`, written whole or not at all: every so often, and when a signal stops the run."""
 
+import io
+import logging
 import os
+import pickle
 import signal
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -16,15 +20,38 @@ from changewise.errors import ChangewiseError, SharedError
 from changewise.files import atomic_path
 from changewise.storage.checkpoint import read_checkpoint
 
+log = logging.getLogger(__name__)
+
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        states = checkpoint.get("callbacks", {})
+        for key in [key for key, state in states.items() if not _is_plain(state)]:
+            del states[key]  # or the whole file could not be opened again
+            _warn_once(key)
         # Given a file object, torch lets a full disk surface as the OSError that it is.
         with atomic_path(Path(path)) as scratch, scratch.open("wb") as file:
             torch.save(checkpoint, file)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read_checkpoint(Path(path))
+
+
+def _is_plain(state: Any) -> bool:
+    try:
+        torch.save(state, file := io.BytesIO())
+        torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    except (pickle.PickleError, TypeError, AttributeError):
+        return False
+    return True
+
+
+@cache
+def _warn_once(callback: str) -> None:
+    log.warning(
+        "The state of %s holds more than tensors and Python's own types, so checkpoints leave it "
+        "out, and it starts afresh on resuming. Convert numpy's values with float().", callback,
+    )  # fmt: skip
 
 
 class LastCheckpoint(Checkpoint):

@@ -87,6 +87,8 @@ class Schedule(Callback):
     """
 
     budget: Budget
+    #: The command sets this, or a Timer among the user's callbacks would become the budget.
+    follows_config = False
 
     def __init__(self) -> None:
         self.progress = self.factor = self.clock = self._earlier_seconds = 0.0
@@ -99,7 +101,8 @@ class Schedule(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         data = module.data
-        self.budget = Budget.of_trainer(trainer) or Budget.of(data.config, data.epoch_size)
+        given = None if self.follows_config else Budget.of_trainer(trainer)
+        self.budget = given or Budget.of(data.config, data.epoch_size)
         log.info("Training for %s on %s", self.budget, module.hardware)
         self._started = time.monotonic()
         self._advance(trainer, module)
