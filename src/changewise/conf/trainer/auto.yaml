@@ -15,7 +15,7 @@ accumulate_grad_batches: 1   # passes of data.batch_size pairs that each device 
 gradient_checkpointing: false   # true: less memory, for a second forward pass
 gradient_clip_val: 1.0
 
-val_every_n_steps: null   # null: each epoch of whole steps, and at least thrice under a step budget
+val_every_n_steps: null   # null: each epoch of joint steps, and at least thrice under a step budget
 val_pairs: 256            # the most that one validation during training looks at
 patience: null            # stop after this many validations with no new best
 checkpoint_minutes: 5
