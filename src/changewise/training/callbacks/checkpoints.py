@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         states = checkpoint.get("callbacks", {})
-        for key in [key for key, state in states.items() if not _is_plain(state)]:
-            del states[key]  # or the whole file could not be opened again
-            _warn_once(key)
         # Given a file object, torch lets a full disk surface as the OSError that it is.
         with atomic_path(Path(path)) as scratch, scratch.open("wb") as file:
+            for key in [key for key, state in states.items() if not _is_plain(state)]:
+                del states[key]  # or the whole file could not be opened again
+                _warn_once(key)
             torch.save(checkpoint, file)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
