@@ -87,8 +87,7 @@ class BaseNetwork(nn.Module):
     @property
     def blocks(self) -> Sequence[nn.Module]:
         """A transformer's layers. In transformers, they are the list as long as its config says."""
-        config = getattr(self.network, "config", None)
-        depth = getattr(getattr(config, "text_config", config), "num_hidden_layers", None)
+        depth = getattr(getattr(self.network, "config", None), "num_hidden_layers", None)
         lists = (part for part in self.network.modules() if isinstance(part, nn.ModuleList))
         return next((list(blocks) for blocks in lists if len(blocks) == depth), [])
 
@@ -234,6 +233,10 @@ class ChangeModel(nn.Module, ABC):
     def load_trained_state(self, state: dict[str, Tensor], source: object) -> None:
         """Load what `trained_state` gave. A missing, extra or misshapen tensor is an error."""
         own = self._own_state()
+        # Older files have adapters on layers that never run. Still at zero, they change nothing.
+        zeros = (x for x in state.keys() - own.keys() if ".lora_B." in x and not state[x].any())
+        idle = tuple(name.partition(".lora_B.")[0] + ".lora_" for name in zeros)
+        state = {name: value for name, value in state.items() if not name.startswith(idle)}
         expected = {name: value.shape for name, value in own.items()}
         found = {name: value.shape for name, value in state.items()}
         if wrong := sorted({name for name, _ in expected.items() ^ found.items()}):

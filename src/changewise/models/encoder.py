@@ -9,13 +9,34 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.errors import ChangewiseError
+from changewise.files import read_json
 from changewise.models.backbones import VisionBackbone
 from changewise.models.backbones.timm import create_timm_model
-from changewise.models.base import BaseNetwork
+from changewise.models.base import BaseNetwork, Normalisation
 from changewise.models.configs.joint import EncoderConfig
-from changewise.models.lora import add_lora, without_adapters
+from changewise.models.lora import add_lora, probing, without_adapters
 from changewise.models.pretrained import NetworkConfig
 from changewise.settings import find_module
+
+#: Where transformers and timm state a model's pixel statistics: file, section and keys' prefix.
+_STATISTICS = (
+    ("processor_config.json", "image_processor", "image_"),
+    ("preprocessor_config.json", "image_processor", "image_"),
+    ("config.json", "pretrained_cfg", ""),
+)
+
+
+def own_normalisation(source: NetworkConfig) -> Normalisation | None:
+    """How a pretrained network's pixels were normalised, if its files say so."""
+    folder = source.folder()
+    with source.explain_failure("an encoder"):
+        for file, section, prefix in _STATISTICS:
+            whole = read_json(folder / file) if (folder / file).is_file() else {}
+            if mean := (stated := whole.get(section, whole)).get(f"{prefix}mean"):
+                if stated.get("do_normalize") is False:
+                    return Normalisation(mean=[0] * len(mean), std=[1] * len(mean))
+                return Normalisation(mean=mean, std=stated[f"{prefix}std"])
+    return None
 
 
 class Encoder(nn.Module):
@@ -34,6 +55,8 @@ class Encoder(nn.Module):
             "changewise.models.backbones", config.backend, "model.encoder.backend", "Backbone"
         )
         self.backbone: VisionBackbone = backend.Backbone(config, bands)
+        with config.explain_failure("a ViT"), probing(self.backbone.network) as idle:
+            self.backbone.probe(bands)
         self.stride, self.is_frozen = config.stride, config.tune == "frozen"
         #: Stands in for `compute` where features are stored.
         self.cache: Callable[[Tensor], list[Tensor]] | None = None
@@ -53,7 +76,8 @@ class Encoder(nn.Module):
             block.requires_grad_(False)
         if config.tune == "lora":
             tuned = self.backbone.blocks[:depth][-config.lora_blocks :]
-            add_lora(self.backbone.network, config.lora, self._linears_in(tuned), "adapters")
+            targets = [name for name in self._linears_in(tuned) if name not in idle]
+            add_lora(self.backbone.network, config.lora, targets, "adapters")
 
     def _linears_in(self, blocks: Iterable[nn.Module]) -> list[str]:
         tuned = {layer for block in blocks for layer in block.modules()}

@@ -1,8 +1,10 @@
 """Low-rank adapters on a frozen network, by peft."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
+import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import nn
@@ -10,22 +12,43 @@ from torch import nn
 from changewise.models.configs.joint import AdapterConfig
 
 
-def peft_config(config: AdapterConfig, targets: list[str] | str) -> LoraConfig:
-    return LoraConfig(
+@contextmanager
+def probing(network: nn.Module) -> Iterator[list[str]]:
+    """For a trial pass that leaves no trace. The list then names the layers that never ran.
+
+    Those are an unused tower's, or ones whose weights their parent reads: an adapter there would
+    get no gradient. Numbered layers, such as experts, count as one.
+    """
+    kinds = {part: re.sub(r"\.\d+\b", "", name) for name, part in network.named_modules()}
+    ran, idle, was_training = set(), list[str](), network.training
+    with ExitStack() as hooks, torch.no_grad(), torch.random.fork_rng(devices=[]):
+        for part in kinds:
+            hooks.enter_context(part.register_forward_pre_hook(lambda x, _: ran.add(kinds[x])))
+        network.eval()
+        yield idle
+    network.train(was_training)
+    weighted = ((name, x) for name, x in network.named_modules() if list(x.parameters()))
+    idle += [name for name, part in weighted if kinds[part] not in ran]
+
+
+def add_lora(
+    network: nn.Module,
+    config: AdapterConfig,
+    targets: list[str] | str,
+    lr_group: str,
+    idle: Sequence[str] = (),
+) -> None:
+    """Freeze `network`, and add trainable adapters to the `targets` that are not `idle`."""
+    network.requires_grad_(False)
+    adapters = LoraConfig(
         r=config.rank,
         lora_alpha=config.alpha,
         lora_dropout=config.dropout,
         use_dora=config.dora,
         target_modules=targets,
+        exclude_modules=list(idle) or None,
     )
-
-
-def add_lora(
-    network: nn.Module, config: AdapterConfig, targets: list[str] | str, lr_group: str
-) -> None:
-    """Freeze `network` and add trainable adapters to the layers named in `targets`."""
-    network.requires_grad_(False)
-    inject_adapter_in_model(peft_config(config, targets), network)
+    inject_adapter_in_model(adapters, network)
     for layer in lora_layers(network):
         layer.lr_group = lr_group
         # peft would cast each input up to float32, only for autocast to cast it down again.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import LocalEntryNotFoundError, StrictDataclassError
+from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, StrictDataclassError
 from pydantic import Field
 from safetensors import SafetensorError
 
@@ -24,8 +24,8 @@ S = TypeVar("S", bound=Settings)
 MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 _FILES: dict[str, Any] = {"allow_patterns": MODEL_FILES, "ignore_patterns": ["*/*"]}
 _LOADING_ERRORS = (
-    OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, ImportError,
-    SafetensorError, StrictDataclassError, pickle.UnpicklingError,
+    OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, ImportError,
+    AssertionError, SafetensorError, StrictDataclassError, pickle.UnpicklingError,
 )  # fmt: skip
 
 
@@ -67,11 +67,8 @@ class NetworkConfig(Settings):
         try:
             return self._snapshot(local_files_only=False)
         except Exception as error:  # the hub client passes on its HTTP library's own errors
-            cause = str(error).strip().partition("\n")[0]
             raise ChangewiseError(
-                f"Cannot download the model {self.name}: {cause}\n"
-                "Check the name and the connection, give a folder that holds the model in place "
-                "of the name, or use model=tiny, which needs no download."
+                f"Cannot download the model {self.name}: {_download_advice(error)}"
             ) from error
 
     def _snapshot(self, local_files_only: bool) -> Path:
@@ -92,6 +89,22 @@ class NetworkConfig(Settings):
             raise ChangewiseError(
                 f"Cannot load {self.name} as {role}: {cause}\nCheck its settings under model."
             ) from error
+
+
+def _download_advice(error: Exception) -> str:
+    # A token that may not read gated models gets a 403, which the client wraps in another error.
+    status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+    if isinstance(error, GatedRepoError) or (status == 403 and "gated" in str(error.__cause__)):
+        return (
+            "it is gated.\nAccept its terms on its page on the hub. Then run `hf auth login` or "
+            "set HF_TOKEN, with a token that may read gated models."
+        )
+    # The client gives the status, an empty line, and then the cause.
+    cause = str(error).strip().replace("\n\n", " ", 1).partition("\n")[0]
+    return (
+        f"{cause}\nCheck the name and the connection, give a folder that holds the model in place "
+        "of the name, or use model=tiny, which needs no download."
+    )
 
 
 def pretrained_sources(config: Settings) -> dict[str, NetworkConfig]:

@@ -132,8 +132,10 @@ def _blueprint(config: RunConfig, module: DataModule, start: StoredModel | None)
     return Blueprint(model, earlier.normalisation, vocabulary, data.legend, imagery, scope)
 
 
-def _reach(model: ModelConfig) -> float | None:
-    return getattr(getattr(model, "encoder", None), "reach", None)
+def _encoder_setup(model: ModelConfig) -> list[object]:
+    """What changes the encoder's features, and not its tensors' names or shapes."""
+    encoder = getattr(model, "encoder", None)
+    return [getattr(encoder, key, None) for key in ("reach", "own_normalisation")]
 
 
 def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> None:
@@ -147,7 +149,7 @@ def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> Non
     lost = {name.partition(".")[0] for name in start.state.keys() - fitting.keys()}
     lost &= {name for name, _ in model.named_children()}
     # Adapters rename the layers that they wrap, so this also catches adding them to tuned ones.
-    if "encoder" in lost or _reach(start.blueprint.config) != _reach(config.model):
+    if "encoder" in lost or _encoder_setup(start.blueprint.config) != _encoder_setup(config.model):
         raise ChangewiseError(
             f"The encoder of init_from={config.init_from} was set up in a way that this one cannot "
             "hold, and the heads depend on it. Use that run's model.encoder settings; "

@@ -14,6 +14,7 @@ encoder:
   depths: 2               # evenly spaced blocks to read: 3 and 6
   text_depths: 2          # deep blocks that the text heads also read, unadapted: 9 and 12
   stride: 16              # input pixels a patch; images are resized to match
+  own_normalisation: false   # true: normalise pixels as in its pretraining, not by the dataset
 
 detail:                   # null turns the branch off
   name: timm/resnet18.a1_in1k

@@ -6,10 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from changewise.console import counted
+from changewise.errors import ChangewiseError
 from changewise.models.base import ChangeModel, Normalisation, Outputs
 from changewise.models.configs.joint import CaptionConfig, MaskConfig, QAConfig
 from changewise.models.configs.joint import JointConfig as Config
-from changewise.models.encoder import DetailBranch, Encoder
+from changewise.models.encoder import DetailBranch, Encoder, own_normalisation
 from changewise.models.fusion import Neck
 from changewise.models.mask_head import MaskHead
 from changewise.models.scene import SceneEncoder
@@ -30,9 +32,17 @@ class Model(ChangeModel):
         vocabulary: Vocabulary | None,
         legend: Legend | None,
     ) -> None:
+        bands, has_text = len(normalisation.mean), bool(config.caption or config.qa)
+        if config.encoder.own_normalisation:
+            own = own_normalisation(config.encoder)
+            if own is None or len(own.mean) != bands:
+                raise ChangewiseError(
+                    f"model.encoder.own_normalisation=true, but {config.encoder.name} states no "
+                    f"mean and deviation for {counted(bands, 'band')}. Set it to false."
+                )
+            normalisation = own
         super().__init__(config, normalisation, legend)
         self.trains_on_true_layout = config.layout_from == "truth"
-        bands, has_text = len(normalisation.mean), bool(config.caption or config.qa)
         self.encoder = Encoder(config.encoder, bands, has_text)
         self.neck = Neck(self.encoder.backbone.width, config.encoder.depths, config.width)
         self.detail = self.mask_head = self.scene = self.tokens = None

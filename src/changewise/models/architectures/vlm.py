@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModelForImageTextToText
 
-from changewise.files import read_json
 from changewise.models.architectures import joint
 from changewise.models.base import Normalisation
 from changewise.models.configs.joint import QAConfig, VLMConfig
+from changewise.models.encoder import own_normalisation
 from changewise.models.text.qa_head import QAHead
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual
@@ -27,6 +27,7 @@ _FAMILIES = ("idefics3", "smolvlm")
 
 class Head(QAHead):
     loader = AutoModelForImageTextToText
+    called_apart = ("model.connector",)
 
     def _load(self, config: QAConfig, vocabulary: Vocabulary | None) -> None:
         super()._load(config, vocabulary)
@@ -61,9 +62,10 @@ class Model(joint.Model):
     ) -> None:
         # The connector reads the frozen tower, which must get colours as it did in pretraining.
         with config.encoder.explain_failure("a vision-language model"):
-            own = read_json(config.encoder.folder() / "preprocessor_config.json")
-            if len(normalisation.mean) == len(own["image_mean"]):
-                normalisation = Normalisation(mean=own["image_mean"], std=own["image_std"])
+            if (own := own_normalisation(config.encoder)) is None:
+                raise ValueError("it has no preprocessor_config.json with its pixel statistics")
+        if len(normalisation.mean) == len(own.mean):
+            normalisation = own
         super().__init__(config, normalisation, vocabulary, legend)
 
     def make_qa_head(

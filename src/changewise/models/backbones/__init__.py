@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import torch
 from torch import Tensor, nn
 
 from changewise.models.base import BaseNetwork
@@ -28,6 +29,20 @@ class VisionBackbone(BaseNetwork, ABC):
                 "it is not a plain vision transformer, whose blocks are all alike. "
                 "A CNN goes in model=siamese_resnet"
             )
+
+    def probe(self, bands: int) -> None:
+        """Run all blocks once, on a size that no ViT was pretrained at.
+
+        This must come first: transformers only ever reports the states of the blocks that it met
+        in its first pass.
+        """
+        image = torch.zeros(1, bands, 2 * self.patch, 3 * self.patch)
+        try:
+            (features,) = self(image, [len(self.blocks) - 1])
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise ValueError(f"it does not take images of any size ({error})") from error
+        if features.shape != (1, 2, 3, self.width):
+            raise ValueError("it does not give one vector for each patch")
 
     def keep_blocks(self, count: int) -> None:
         """Drop all but the first `count` blocks."""

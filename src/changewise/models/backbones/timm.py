@@ -40,10 +40,20 @@ class Backbone(VisionBackbone):
         super().__init__()
         self.pretrained = source.pretrained
         with source.explain_failure("a timm ViT"):
-            self.network = create_timm_model(source, bands, num_classes=0, dynamic_img_size=True)
+            try:
+                network = create_timm_model(source, bands, num_classes=0, dynamic_img_size=True)
+            except TypeError as error:
+                if "dynamic_img_size" not in str(error):
+                    raise
+                raise ValueError("it is not a ViT that takes images of any size") from error
+            self.network = network
             self._require_plain()
             self.width = self.network.embed_dim
             self.patch = self.network.patch_embed.patch_size[0]
+        # EVA-02 and its kin otherwise read `qkv.weight` themselves, which passes an adapter by.
+        for part in self.network.modules():
+            if hasattr(part, "qkv_bias_separate"):
+                part.qkv_bias_separate = True
 
     @property
     def blocks(self) -> Sequence[nn.Module]:

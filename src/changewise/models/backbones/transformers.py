@@ -48,13 +48,10 @@ class Backbone(VisionBackbone):
             if hasattr(config, "mask_ratio"):
                 raise ValueError("it hides and shuffles its patches. Take timm's copy of it")
             self.width, self.patch = config.hidden_size, config.patch_size
-        _accept_bands(self.network, bands)
+            _accept_bands(self.network, bands)
         # Some ViTs refuse other image sizes unless asked; the rest always interpolate.
         must_ask = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
         self._arguments = {"interpolate_pos_encoding": True} if must_ask else {}
-        # transformers only ever reports the states of the blocks that it met in its first pass.
-        with torch.no_grad():
-            self(torch.zeros(1, bands, self.patch, self.patch), [len(self.blocks) - 1])
 
     def forward(self, images: Tensor, indices: Sequence[int]) -> list[Tensor]:
         rows, columns = (side // self.patch for side in images.shape[-2:])
@@ -67,7 +64,9 @@ class Backbone(VisionBackbone):
 
 def _accept_bands(network: nn.Module, bands: int) -> None:
     """Spread the patch embedding's colour filters over another number of bands, as timm does."""
-    patches = next(part for part in network.modules() if isinstance(part, nn.Conv2d))
+    patches = next((part for part in network.modules() if isinstance(part, nn.Conv2d)), None)
+    if patches is None:
+        raise ValueError("it takes ready-cut patches, as NaFlex does. Take a fixed-size variant")
     if patches.in_channels == bands:
         return
     patches.weight = nn.Parameter(adapt_input_conv(bands, patches.weight.detach()))

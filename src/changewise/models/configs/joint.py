@@ -27,11 +27,14 @@ class EncoderConfig(NetworkConfig):
     depths: int = Field(ge=1)
     stride: PositiveInt
     text_depths: NonNegativeInt = 0
+    own_normalisation: bool = False
 
     @model_validator(mode="after")
-    def _has_the_adapters_that_it_sets_up(self) -> Self:
+    def _has_what_it_sets_up(self) -> Self:
         if self.tune != "lora" and (self.lora.dropout or self.lora.dora):
             raise ValueError(f"lora.dropout and lora.dora need tune=lora, and it is {self.tune}")
+        if self.own_normalisation and not self.pretrained:
+            raise ValueError("own_normalisation=true needs a pretrained encoder")
         return self
 
 

@@ -1,6 +1,5 @@
 """A causal language model with LoRA that answers questions after the visual tokens."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from itertools import chain, compress
@@ -9,14 +8,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import AutoModelForCausalLM, DynamicCache
+from transformers import AutoModelForCausalLM
 
 from changewise.language.augmentation.premises import opens_with_verdict
 from changewise.models.backbones.transformers import create_transformers_model
-from changewise.models.base import BaseNetwork
 from changewise.models.configs.joint import QAConfig
-from changewise.models.lora import add_lora
+from changewise.models.lora import add_lora, probing
 from changewise.models.text.agreement import only_supported
+from changewise.models.text.causal_lm import CausalLM
 from changewise.models.text.chat import Turn
 from changewise.models.text.head import TextHead
 from changewise.models.text.packing import Example
@@ -30,7 +29,7 @@ _DESCRIBE = "Caption the change between the two images."
 _SENTENCE_TOKENS = 14
 
 
-class QAHead(TextHead, BaseNetwork):
+class QAHead(CausalLM, TextHead):
     """Reads the opening of a turn, the context and the visual tokens, and then each question.
 
     The reader and the language model each learn an answer's first token by themselves. In
@@ -39,11 +38,12 @@ class QAHead(TextHead, BaseNetwork):
 
     loader: Any = AutoModelForCausalLM
     vote = staticmethod(vote)
-    network: Any
     opening: Tensor
     reader_scale: Tensor
     #: Whether `network` is divided among ranks, which must then all call it together.
     sharded = False
+    #: The parts of `network` that this head calls by themselves.
+    called_apart: tuple[str, ...] = ()
 
     def __init__(
         self, config: QAConfig, tokens: ChangeTokens, vocabulary: Vocabulary | None
@@ -55,8 +55,12 @@ class QAHead(TextHead, BaseNetwork):
         self.tokens_per_pair = config.tokens_per_pair
         with config.explain_failure("a causal language model"):
             self._load(config, vocabulary)
-            add_lora(self.network, config.lora, config.lora_targets, "llm")
+            with probing(self.network) as idle:
+                self.probe(config.name, [self.codec.encode(f" {x}")[-1] for x in ("a", "b", "c")])
+            idle = [name for name in idle if not name.startswith(self.called_apart)]
+            add_lora(self.network, config.lora, config.lora_targets, "llm", idle)
         self.codec.end, self.space = self.turn.end, self.turn.space
+        self.padding = getattr(self.text_config, "pad_token_id", None) or 0
         embedding = self.network.get_input_embeddings()
         self.visual_prompt = VisualPrompt(tokens, self.embed_layout_words(embedding))
         self.register_buffer("opening", self.opening_with(config.context), persistent=False)
@@ -77,8 +81,6 @@ class QAHead(TextHead, BaseNetwork):
         is_chat = config.chat and tokenizer is not None and tokenizer.chat_template
         self.turn = Turn.from_template(tokenizer) if is_chat else Turn.plain(self.codec)
         self.network = create_transformers_model(self.loader, config, "auto", **shape)
-        if "position_ids" not in inspect.signature(self.network.forward).parameters:
-            raise ValueError("it takes no position ids, which packed questions need")
 
     def opening_with(self, context: str) -> Tensor:
         return torch.tensor([*self.turn.opening, *self.codec.encode(context)], dtype=torch.long)
@@ -137,9 +139,6 @@ class QAHead(TextHead, BaseNetwork):
         opening = self.network.get_input_embeddings()(self.opening)
         return torch.cat([opening.expand(len(scene), -1, -1), scene.float()], dim=1)
 
-    def new_cache(self) -> DynamicCache:
-        return DynamicCache()
-
     def next_logits(
         self,
         scene: Tensor,
@@ -147,31 +146,21 @@ class QAHead(TextHead, BaseNetwork):
         positions: Tensor,
         visible: Tensor,
         wanted: Tensor,
-        cache: DynamicCache | None = None,
+        cache: Any = None,
     ) -> Tensor:
         shared = len(self.opening) + scene.shape[1]
         embeddings = self.network.get_input_embeddings()(ids).float()
         positions, visible = positions + shared, F.pad(visible, (shared, 0), value=True)
-        if cache is None or cache.get_seq_length() == 0:
+        if not cache:
             order = torch.arange(visible.shape[-1], device=ids.device).expand(len(ids), -1)
             embeddings = torch.cat([self.prefix(scene), embeddings], dim=1)
+            # A model that also embeds ids in each layer gives an image's tokens the padding's.
+            ids = F.pad(ids, (scene.shape[1], 0), value=self.padding)
+            ids = torch.cat([self.opening.expand(len(ids), -1), ids], dim=1)
             positions = torch.cat([order[:, :shared], positions], dim=1)
             visible = torch.cat([order[:, :shared, None] >= order[:, None], visible], dim=1)
             wanted = F.pad(wanted, (shared, 0))
-        # Additive, since some attention kernels misread a boolean mask. Finite in bf16 too.
-        mask = torch.where(visible, 0.0, torch.finfo(torch.bfloat16).min)[:, None]
-        # `logits_to_keep` takes the same places in every row, and packed rows differ. Selecting
-        # at the output layer keeps whatever the model does to its logits afterwards.
-        output_layer = self.network.get_output_embeddings()
-        with output_layer.register_forward_pre_hook(lambda _, states: states[0][wanted][None]):
-            output = self.network(
-                inputs_embeds=embeddings,
-                position_ids=positions,
-                attention_mask=mask,
-                cache=cache,
-                use_cache=cache is not None,
-            )
-        return output.logits[0]
+        return self.logits(embeddings, ids, positions, wanted, visible, cache)
 
 
 def _chosen(rows: Sequence[Sequence[T]], flags: Sequence[Sequence[bool]]) -> list[list[T]]:
