@@ -89,6 +89,17 @@ def test_the_launcher_and_the_trainer_must_agree_on_the_size(tmp_path, typed):
         resources(trainer | {"devices": 1})
 
 
+@pytest.mark.parametrize(
+    ("typed", "memory"),
+    [({}, 128), ({"mem_per_gpu": "20G"}, None), ({"additional_parameters": {"mem": 0}}, None)],
+)
+def test_a_job_asks_for_memory_and_for_its_gpus_together(tmp_path, typed, memory):
+    launcher = slurm.Submitit("submitit_slurm", typed | {"gpus_per_task": 1}, tmp_path, None)
+    trainer = {"accelerator": "auto", "num_nodes": 1, "devices": 4}
+    asked = launcher.values | launcher.resources(trainer)
+    assert (asked["mem_gb"], asked["gpus_per_node"], asked["gpus_per_task"]) == (memory, 4, None)
+
+
 def test_a_job_that_sacct_does_not_know_is_looked_for_in_the_queue(cluster):
     job = SimpleNamespace(job_id="1", state="UNKNOWN", done=lambda force_check: False)
     assert not slurm._is_live(job)

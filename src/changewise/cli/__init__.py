@@ -11,6 +11,7 @@ from changewise.cli import (
     baseline,
     compare,
     data,
+    doctor,
     evaluate,
     export,
     judge,
@@ -27,7 +28,7 @@ from changewise.errors import ChangewiseError
 
 _COMMANDS = (
     train, evaluate, compare, baseline, predict, export, serve, score, judge,
-    data, synthesize, annotate, review,
+    data, synthesize, annotate, review, doctor,
 )  # fmt: skip
 _QUIET_LIBRARIES = {"TRANSFORMERS_VERBOSITY": "error", "TOKENIZERS_PARALLELISM": "false"}
 _EXAMPLES = """

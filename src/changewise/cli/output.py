@@ -77,4 +77,6 @@ def print_trial_run(measured: dict[str, Any], as_json: bool) -> None:
     print("\nThe trial run trained, validated, saved and read back its checkpoint.")
     for key, value in measured.items():
         print(f"  {key.replace('_', ' ').replace(' gb', ', GB'):27}{value}")
-    print("The first steps are the slowest, and a longer text can need more memory than these did.")
+    if not measured["warm"]:
+        print("There was time only for the first steps, which are the slowest.")
+    print("A longer text can need more memory than these did.")

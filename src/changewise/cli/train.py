@@ -11,7 +11,7 @@ from changewise.cli import sweep
 from changewise.cli.command import Command
 from changewise.cli.output import print_result, print_trial_run
 from changewise.config.catalogue import GROUPS
-from changewise.config.composition import compose
+from changewise.config.composition import compose, for_this_machine
 from changewise.config.overrides import split_overrides
 from changewise.errors import ChangewiseError
 
@@ -60,6 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     if overrides.get("resume", "null") != "null":
         folder, values, earlier = resumed_config(overrides, arguments.config_dir)
     else:
+        overrides = for_this_machine(overrides, arguments.config_dir)
         values = compose(overrides, arguments.config_dir)
         new = Path("runs") / datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
         folder = RunFolder(Path(str(values.pop("run_dir") or new)).expanduser())
@@ -72,12 +73,13 @@ def run(arguments: argparse.Namespace) -> None:
     elif earlier is not None and arguments.trial_run:
         raise ChangewiseError("--trial-run tries out a new run. Remove it, or remove resume.")
     else:
-        _train(arguments, config, folder, earlier)
+        _train(arguments, overrides, config, folder, earlier)
     return None
 
 
 def _train(
     arguments: argparse.Namespace,
+    overrides: dict[str, str],
     config: "RunConfig",
     folder: "RunFolder",
     earlier: dict[str, Any] | None,
@@ -89,7 +91,6 @@ def _train(
     from changewise.training.run import train
     from changewise.training.trial_run import trial_run
 
-    overrides = split_overrides(arguments.overrides)
     provenance = earlier or {**describe_environment(), "overrides": overrides}
     with job(config.trainer, config.model_dump(mode="json")):
         if arguments.trial_run:
@@ -110,3 +111,5 @@ def _fetch(config: "RunConfig") -> None:
     pin_revisions(config.model)
     print(f"This run's pretrained weights are in {HF_HUB_CACHE}.")
     print("On a node with no network, use that cache and set HF_HUB_OFFLINE=1.")
+    if config.recipe == "laptop":
+        print("If that node has GPUs and this one has none, also fetch with recipe=gpu.")

@@ -14,7 +14,7 @@ def add_hardware(parser: Command) -> None:
     add("--device", choices=("auto", "cpu", "cuda", "mps"), default="auto", help="(default: auto)")
     add(
         "--precision",
-        choices=("auto", "bf16", "fp32"),
+        choices=("auto", "bf16", "fp16", "fp32"),
         default="auto",
         help="(default: auto, which is bf16 where that is native)",
     )

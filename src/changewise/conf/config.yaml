@@ -4,6 +4,7 @@ defaults:
   - loss: joint
   - trainer: auto
   - model: small   # after the others, so that a baseline can bring its paper's optimiser and loss
+  - recipe: laptop # the model, batch, rates and epochs that suit a kind of machine
   - logger: csv
   - callbacks: null
   - experiment: joint_cd_cc_qa

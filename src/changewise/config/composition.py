@@ -8,10 +8,13 @@ from typing import Any
 
 from changewise.config.catalogue import CONF, GROUPS, choices, flatten, group_of
 from changewise.config.overrides import for_hydra, parse_value, quoted
+from changewise.distributed import gpus
 from changewise.errors import ChangewiseError, suggest
 
 DEVICE_KEYS = ("trainer.strategy", "trainer.devices", "trainer.num_nodes")
 _STORED, _INERT = "stored", "$\0{"
+#: The memory that `recipe=gpu` needs on each card. One that is sold as 16 GB has a little less.
+_RECIPE_GB = 15
 
 
 def compose(
@@ -26,6 +29,27 @@ def compose(
         chosen = _hydra("config", _groups(overrides), config_dir, True).hydra.runtime.choices
         overrides |= {"data": "jl1"} if chosen.data == "auto" else {}
     return _plain(_hydra("config", overrides, config_dir), resolve)
+
+
+def for_this_machine(overrides: Mapping[str, str], config_dir: Path | None) -> dict[str, str]:
+    """A new run's overrides, with the groups that its GPUs call for. What is named stays."""
+    named = {key.lstrip("+~"): text for key, text in overrides.items()}
+    if not (cards := gpus.cards()):
+        return dict(overrides)
+    composed = _hydra("config", _groups(overrides), config_dir, True)
+    chosen, added = composed.hydra.runtime.choices, {}
+    if named.get("trainer.accelerator", composed.trainer.accelerator) not in ("auto", "cuda"):
+        return dict(overrides)
+    # The recipe's batch and epochs are JL1's. Another dataset has a budget of its own.
+    is_joint = chosen.experiment == "joint_cd_cc_qa" and chosen.data in ("auto", "jl1")
+    if is_joint and "recipe" not in named and min(x.memory_gb for x in cards) >= _RECIPE_GB:
+        added["recipe"] = "gpu"
+        if "trainer.accumulate_grad_batches" in named and "trainer.global_batch" not in named:
+            added["trainer.global_batch"] = "null"
+    is_open = chosen.trainer == "auto" and not named.keys() & {"trainer", "trainer.devices"}
+    if added.get("recipe", chosen.recipe) == "gpu" and is_open:
+        added["trainer"] = "ddp"
+    return added | dict(overrides)
 
 
 def amend(

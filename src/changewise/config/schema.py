@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -96,6 +96,8 @@ class OptimizerConfig(Settings):
 class TrainerConfig(HardwareConfig, _Extensible):
     """Any further key is an argument of Lightning's Trainer."""
 
+    trains: ClassVar[bool] = True
+
     max_steps: NonNegativeInt | None
     max_epochs: PositiveFloat | None
     max_time: Duration | None
@@ -164,6 +166,8 @@ class LoggerConfig(_Extensible):
 
 
 class RunConfig(Settings):
+    #: Only a record: the sections hold what it set.
+    recipe: str | None = None
     seed: int = Field(ge=0, lt=2**32)
     init_from: AbsolutePath | None
     refit: bool

@@ -1,6 +1,6 @@
 """The keys under `trainer` that say where a command runs."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, PositiveInt
 
@@ -24,8 +24,10 @@ def _strategy(value: object) -> object:
 
 
 class HardwareConfig(Settings):
+    trains: ClassVar[bool] = False
+
     accelerator: Literal["auto", "cpu", "cuda", "mps"]
-    precision: Literal["auto", "bf16", "fp32"]
+    precision: Literal["auto", "bf16", "fp16", "fp32"]
     strategy: Annotated[str | Target, BeforeValidator(_strategy)]
     devices: Annotated[int | Literal["auto"], BeforeValidator(_device_count)]
     num_nodes: PositiveInt
@@ -33,4 +35,4 @@ class HardwareConfig(Settings):
     def hardware(self) -> "Hardware":
         from changewise.models.precision import Hardware  # brings torch
 
-        return Hardware.choose(self.accelerator, self.precision)
+        return Hardware.choose(self.accelerator, self.precision, self.trains)

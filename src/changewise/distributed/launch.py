@@ -20,9 +20,12 @@ from lightning_fabric.strategies import DDPStrategy
 from torch import distributed as dist
 
 from changewise.console import console
-from changewise.distributed import ranks
+from changewise.distributed import gpus, ranks
 from changewise.distributed.config import HardwareConfig
 from changewise.errors import ChangewiseError, SharedError
+from changewise.models.precision import TO_SCORE_IN_LESS, out_of_memory
+
+log = logging.getLogger(__name__)
 
 
 class RankLost(ChangewiseError):
@@ -52,14 +55,14 @@ class _SlurmStep(SLURMEnvironment):
 def placement(config: HardwareConfig) -> dict[str, Any]:
     """The arguments of a Trainer or a Fabric that say where it runs."""
     accelerator, found = config.hardware().device.type, os.environ
-    gpus = torch.cuda.device_count() if accelerator == "cuda" else None
+    visible = torch.cuda.device_count() if accelerator == "cuda" else None
     environment: Any
     if (size := int(found.get("WORLD_SIZE", 1))) > 1 and "RANK" in found:
         found.setdefault("LOCAL_RANK", "0")
-        devices = int(found.get("LOCAL_WORLD_SIZE", math.gcd(size, gpus or size)))
+        devices = int(found.get("LOCAL_WORLD_SIZE", math.gcd(size, visible or size)))
         environment = TorchElasticEnvironment()
     elif (size := int(found.get("SLURM_STEP_NUM_TASKS", 1))) > 1:  # A batch script has no step.
-        devices = min(size, gpus or size)
+        devices = min(size, visible or size)
         environment = _SlurmStep(devices)
     else:
         size = devices = _own_devices(config, accelerator)
@@ -104,8 +107,11 @@ def job(config: HardwareConfig, task: object) -> Iterator[None]:
     for name in ("callbacks", "profilers"):
         logging.getLogger(f"pytorch_lightning.{name}").setLevel(logging.INFO)
     logging.getLogger("lightning_fabric.strategies.launchers").setLevel(logging.INFO)
+    launched = (int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS"))
+    gpus.check(config.accelerator, wants_several=config.devices != 1 or max(launched) > 1)
     if count_devices(config) == 1:
-        yield
+        with out_of_memory(TO_SCORE_IN_LESS):
+            yield
         return
     where = placement(config)
     is_own = isinstance(where["plugins"][0], LightningEnvironment)
@@ -114,7 +120,10 @@ def job(config: HardwareConfig, task: object) -> Iterator[None]:
     # Counts and signals travel between CPUs, so that agreeing on them never waits for a GPU.
     backend = "cpu:gloo,cuda:nccl" if where["accelerator"] == "cuda" else "gloo"
     strategy = DDPStrategy(process_group_backend=backend)
-    with _one_message(strategy, is_own):
+    if isinstance(where["plugins"][0], _SlurmStep) and "SLURM_GPUS_PER_TASK" in os.environ:
+        log.warning("--gpus-per-task can hide the ranks' GPUs from NCCL. Use --gpus-per-node.")
+    # Training gives advice of its own, so only scoring is left for this to explain.
+    with _one_message(strategy, is_own), out_of_memory(TO_SCORE_IN_LESS):
         Fabric(**where, strategy=strategy).launch()
         if not ranks.is_leader():
             logging.getLogger("changewise").setLevel(logging.ERROR)

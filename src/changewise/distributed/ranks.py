@@ -4,6 +4,8 @@ All ranks must make the same calls in the same order.
 """
 
 from collections.abc import Callable, Iterable
+from datetime import timedelta
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from torch import distributed as dist
@@ -51,16 +53,23 @@ def highest(value: float) -> float:
     return max(gather(value))
 
 
+@lru_cache(maxsize=1)
+def _patient(world: object) -> Any:
+    """A group that outwaits a download, as the usual 30 minutes may not. It notices a dead rank."""
+    return dist.new_group(backend="gloo", timeout=timedelta(days=1))
+
+
 def from_leader(action: Callable[[], T]) -> T:
     """Run `action` on rank zero alone. Every rank gets its result, or its refusal."""
     if count() == 1:
         return action()
+    group = _patient(dist.group.WORLD)
     message: list[Any] = [None, None]
     try:
         message[0] = action() if is_leader() else None
     except ChangewiseError as error:
         message[1] = "\n".join([str(error), *getattr(error, "__notes__", [])])
-    dist.broadcast_object_list(message)
+    dist.broadcast_object_list(message, group=group)
     if message[1]:
         raise SharedError(message[1])
     return message[0]
@@ -70,4 +79,7 @@ def leader_first(action: Callable[[], T]) -> T:
     """Run `action` everywhere, but on rank zero first: it downloads, and meets any bad input."""
     own: list[T] = []
     from_leader(lambda: own.append(action()))
-    return own[0] if own else action()
+    result = own[0] if own else action()
+    if count() > 1:  # Another node may have had to download for itself.
+        dist.all_gather_object([None] * count(), None, _patient(dist.group.WORLD))
+    return result

@@ -15,10 +15,14 @@ from torch import Tensor
 from changewise.distributed import ranks
 from changewise.distributed.config import HardwareConfig
 from changewise.models.base import ChangeModel
-from changewise.models.precision import Hardware
+from changewise.models.precision import Hardware, out_of_memory
 from changewise.models.text.qa_head import QAHead
 
 
+@out_of_memory(
+    "The weights alone do not fit. Choose a smaller model=, or shard the language model over "
+    "several GPUs with trainer=fsdp. In fp32, trainer.precision=fp16 halves the frozen ones."
+)
 def place_model(model: ChangeModel, hardware: Hardware, config: HardwareConfig) -> ChangeModel:
     """Move a model from the CPU. Sharded, no GPU ever holds the whole language model."""
     head = model.qa_head

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from changewise.distributed import gpus as driver
 from changewise.errors import ChangewiseError
 from changewise.storage.run_folder import RunFolder
 from changewise.sweeps.scheduler import Task, ending
@@ -54,6 +55,8 @@ def visible_gpus() -> list[str]:
 def check_gpus(trainers: Sequence[Mapping[str, Any]], parallel: int) -> None:
     """Refuse trials side by side that each take every GPU, and warn of those that share some."""
     counts = {t["devices"] for t in trainers if t["accelerator"] != "cpu"}
+    if counts and driver.cards():  # Here, since a trial's own warning would go to its log.
+        driver.check("auto", wants_several=parallel > 1 or counts != {1})
     if parallel == 1 or not counts or not (gpus := len(visible_gpus())):
         return
     if "auto" in counts:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from changewise.config.catalogue import flatten
 from changewise.config.overrides import parse_value
 from changewise.errors import ChangewiseError, suggest
 from changewise.files import write_text
@@ -25,6 +26,8 @@ _LAUNCHERS = ("submitit_slurm", "submitit_local")
 _REQUEUES = 20
 #: Slurm's default of one core would leave a GPU waiting for its data.
 _CPUS_PER_TASK = 4
+#: Each rank loads the model into main memory first, and a cluster's default is often a few GB.
+_GB_PER_TASK = 32
 
 
 def choose_launcher(
@@ -101,10 +104,14 @@ class Submitit:
         implied = {"nodes": trainer["num_nodes"], "tasks_per_node": devices}
         if "cpus_per_gpu" not in self.typed:
             implied["cpus_per_task"] = _CPUS_PER_TASK
+        if not any(key.rpartition(".")[2].startswith("mem") for key, _ in flatten(self.typed)):
+            implied["mem_gb"] = _GB_PER_TASK * devices
         implied = implied if self.on_slurm else {}
-        if trainer["accelerator"] != "cpu" and not {"gres", "gpus_per_task"} & self.typed.keys():
+        if trainer["accelerator"] != "cpu" and "gres" not in self.typed:
             implied["gpus_per_node"] = devices
-        return {key: value for key, value in implied.items() if key not in self.typed}
+        implied = {key: value for key, value in implied.items() if key not in self.typed}
+        # The node's GPUs are asked for together: if a task saw only its own, NCCL could fail.
+        return implied | {"gpus_per_task": None}
 
     def _devices(self, trainer: Mapping[str, Any]) -> int:
         """The devices on a node, about which the trainer's keys and the launcher's must agree."""

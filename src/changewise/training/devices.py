@@ -14,19 +14,25 @@ from changewise.distributed import ranks
 from changewise.distributed.sharding import place_model
 from changewise.errors import SharedError
 from changewise.models.base import ChangeModel
-from changewise.models.precision import Hardware
+from changewise.models.precision import DTYPES, Hardware
 from changewise.training.preparation import Start
 
 log = logging.getLogger(__name__)
 
+_PRECISIONS = {"bf16-mixed": "bf16", "16-mixed": "fp16", "32-true": "fp32"}
 _MEASURED_PAIRS = 48
 #: In megabytes, more than any model's gradients.
 _ONE_BUCKET = 2**20
 
 
+def hardware_of(trainer: Trainer) -> Hardware:
+    if not (precision := _PRECISIONS.get(trainer.precision)):
+        choices = ", ".join(_PRECISIONS)
+        raise SharedError(f"precision={trainer.precision} is not supported. Use one of {choices}.")
+    return Hardware(trainer.strategy.root_device, DTYPES[precision])
+
+
 def set_up(start: Start, data: DataModule, trainer: Trainer, hardware: Hardware) -> None:
-    if trainer.precision not in ("32-true", "bf16-mixed"):
-        raise SharedError(f"precision={trainer.precision} is not supported. Use bf16-mixed or 32.")
     fix = "Start every node with the same code, data and base models."
     ranks.require_same(start.stored.blueprint.to_plain(), "another model", fix)
     model = place_model(start.model, hardware, start.config.trainer)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from changewise.distributed.sharding import in_lockstep
 from changewise.errors import ChangewiseError, SharedError
 from changewise.evaluation.predict import Predictor
 from changewise.metrics.change_scores import ChangeScores
-from changewise.models.precision import Hardware
+from changewise.models.precision import TO_SCORE_IN_LESS, Hardware, out_of_memory
 from changewise.records import TASKS
 from changewise.storage.checkpoint import FORMAT_VERSION
 from changewise.training import balance, devices, preparation, resuming
@@ -30,6 +30,8 @@ from changewise.training.callbacks.logs import MeanLosses
 from changewise.training.callbacks.schedule import Schedule
 from changewise.training.gradient_conflict import GradientConflict
 from changewise.training.optimizer import make_optimizer
+
+_NO_SCALER = torch.amp.GradScaler(enabled=False)
 
 
 class Diverged(SharedError):
@@ -41,6 +43,9 @@ class TrainingModule(LightningModule):
 
     A resumed run gives its `checkpoint`, from which the model is then built.
     """
+
+    #: The command sets this, or Lightning would end by copying every rank's model to the host.
+    stays_on_device = False
 
     def __init__(
         self, config: RunConfig, data: DataModule, checkpoint: Mapping[str, Any] | None = None
@@ -63,8 +68,15 @@ class TrainingModule(LightningModule):
 
     @property
     def hardware(self) -> Hardware:
-        dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
-        return Hardware(self.trainer.strategy.root_device, dtype)
+        return devices.hardware_of(self.trainer)
+
+    @property
+    def scaler(self) -> torch.amp.GradScaler:
+        """It does nothing but in fp16."""
+        return getattr(self.trainer.precision_plugin, "scaler", None) or _NO_SCALER
+
+    def cpu(self) -> Self:
+        return self if self.stays_on_device else super().cpu()
 
     @property
     def predictor(self) -> Predictor:
@@ -120,7 +132,7 @@ class TrainingModule(LightningModule):
         losses = self.model(batch.before, batch.after, **batch.labels | unused).losses
         self._check_further_losses(losses, len(batch.ids))
         shares = {k: x.sum() / self._units[k] for k, x in losses.items() if k in self._units}
-        self.conflict.add(shares)
+        self.conflict.add({name: self.scaler.scale(share) for name, share in shares.items()})
         loss = sum(self.balance.weight(name) * share for name, share in shares.items())
         for name, share in {**shares, "loss": loss}.items() if shares else ():
             self._sums[name] += share.detach()
@@ -140,6 +152,16 @@ class TrainingModule(LightningModule):
                     f"It returns: {', '.join(losses)}."
                 )
 
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, closure: Any = None
+    ) -> None:
+        def passes() -> Tensor | None:
+            loss = closure()
+            # A step with no labels has no gradients, which the scaler would refuse.
+            return loss if self._units else None
+
+        optimizer.step(closure=passes)
+
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         """Stop before a step that is not finite, and log any other."""
         gradients = [x.grad for x in self.trained_parameters() if x.grad is not None]
@@ -148,15 +170,27 @@ class TrainingModule(LightningModule):
         sums = [torch.as_tensor(self._sums[name], device=self.device) for name in names]
         *own, norm = torch.stack([*sums, self._norm]).tolist()  # one trip to the device
         losses = dict(zip(names, ranks.total(own), strict=True))
-        values = losses | {"grad_norm": norm} if losses else {}
+        values = losses | self._gradient_values(norm) if losses else {}
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             self._stop_diverged(broken[0])
         values["lr"] = self.schedule.factor * self.config.optimizer.lr.heads
-        values |= self.conflict.report() | self.balance.report(self._units)
+        values |= self._conflict_values() | self.balance.report(self._units)
         self.balance.observe({name: losses[name] for name in self._units}, self.schedule.progress)
         self.has_stepped, self.step_values = True, {f"train/{k}": x for k, x in values.items()}
         for name, value in values.items():  # `MeanLosses` passes them to the loggers.
             self.log(f"train/{name}", value, prog_bar=name in self._units, logger=False)
+
+    def _gradient_values(self, norm: float) -> dict[str, float]:
+        if not self.scaler.is_enabled():
+            return {"grad_norm": norm}
+        # The scaler skips a step that overflows, and halves the scale. At 1 that is not the cause.
+        scale = self.scaler.get_scale()
+        is_skipped = not math.isfinite(norm) and scale > 1
+        return {"loss_scale": scale} | ({} if is_skipped else {"grad_norm": norm})
+
+    def _conflict_values(self) -> dict[str, float]:
+        found, scale = self.conflict.report(), self.scaler.get_scale()
+        return {k: x / scale if "norm" in k else x for k, x in found.items() if math.isfinite(x)}
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
@@ -187,7 +221,8 @@ class TrainingModule(LightningModule):
         self.tiles = {tile.id: tile for tile in self.data.mixture.split("test")}
 
     def validation_step(self, batches: list[Batch], batch_idx: int) -> None:
-        self.scores.update(self.predictor.step(batches, self.tiles))
+        with out_of_memory(TO_SCORE_IN_LESS):
+            self.scores.update(self.predictor.step(batches, self.tiles))
 
     test_step = validation_step
 

@@ -45,7 +45,7 @@ def make_optimizer(
     _check_and_print(groups, config)
     for parameter in balance.parameters():
         groups[_Group("balance", False, False)].append(parameter)
-    return AdamWithMuon(
+    optimizer = AdamWithMuon(
         [
             {
                 "params": parameters,
@@ -60,6 +60,9 @@ def make_optimizer(
         decoupled_weight_decay=config.algorithm != "adam",
         fused=True,
     )
+    # In fp16, fused Adam would unscale the gradients itself, too late for Muon and for clipping.
+    optimizer._step_supports_amp_scaling = False
+    return optimizer
 
 
 def set_rates(groups: Iterable[dict[str, Any]], rates: LearningRates, factor: float) -> None:

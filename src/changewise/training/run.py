@@ -4,12 +4,14 @@ import logging
 import math
 import traceback
 import warnings
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
 
 from changewise.config.schema import RunConfig
 from changewise.data_modules.contents import data_ids, sampling_id
@@ -22,7 +24,8 @@ from changewise.evaluation.cost import peak_memory_gb
 from changewise.evaluation.held_out import Evaluation, evaluate
 from changewise.files import hash_whole
 from changewise.models.folder import WEIGHTS, StoredModel
-from changewise.models.precision import keep_freed_memory
+from changewise.models.precision import keep_freed_memory, out_of_memory
+from changewise.models.pretrained import pretrained_sources
 from changewise.storage.run_folder import RunFolder, read_history
 from changewise.targets import find_targets
 from changewise.training import migrations
@@ -47,6 +50,7 @@ def train(
     provenance: dict[str, Any],
     resume: bool = False,
     scored: int | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Evaluation | None:
     """Train, then score the best weights on the validation split and write the report.
 
@@ -62,7 +66,7 @@ def train(
         ranks.from_leader(claim_folder if resume else run.refuse_to_overwrite)
         checkpoint = ranks.leader_first(lambda: checkpoint_to_resume(run)) if resume else {}
         step = checkpoint.get("global_step", 0)
-        trainer = make_trainer(config, run, step)
+        trainer = make_trainer(config, run, step, callbacks)
         module = _build(config.on_devices(ranks.count()), checkpoint, provenance)
         _announce(module, run, step)
         if config.trainer.further.get("fast_dev_run"):
@@ -105,7 +109,8 @@ def _build(
 def _fit(trainer: Trainer, module: TrainingModule, checkpoint: Path | None) -> None:
     if trainer.strategy.root_device.type == "cpu":
         keep_freed_memory()
-    with warnings.catch_warnings():
+    module.stays_on_device = True
+    with warnings.catch_warnings(), out_of_memory(_to_train_in_less(module.config)):
         warnings.filterwarnings("ignore", _EXPECTED)
         try:
             trainer.fit(module, datamodule=module.data, ckpt_path=checkpoint)
@@ -113,6 +118,17 @@ def _fit(trainer: Trainer, module: TrainingModule, checkpoint: Path | None) -> N
             if "pytorch_lightning" not in traceback.extract_tb(error.__traceback__)[-1].filename:
                 raise
             raise ChangewiseError(f"Lightning refuses this run: {error}") from error
+
+
+def _to_train_in_less(config: RunConfig) -> str:
+    """The first remedy that is left."""
+    share = math.ceil(config.pairs_per_step / ranks.count())
+    if (size := min(config.data.batch_size, share)) > 1:
+        same_steps = f"trainer.global_batch={config.pairs_per_step} keeps the steps as they are"
+        return f"Set data.batch_size={size // 2}; {same_steps}."
+    if not config.trainer.gradient_checkpointing:
+        return "Set trainer.gradient_checkpointing=true."
+    return "Lower data.max_questions or data.crop, choose a smaller model=, or use trainer=fsdp."
 
 
 def _resume_command(config: RunConfig, run: RunFolder) -> str:
@@ -125,7 +141,7 @@ def _score_the_best(
 ) -> Evaluation | None:
     config, stored, hardware = module.config, module.start.stored, module.hardware
     about = _speed(trainer, module)
-    model = module.model.to(hardware.device)
+    model = module.model
     best = ranks.from_leader(lambda: StoredModel.load(run.model).state)
     model.load_trained_state(best, run.model)
     about["weights_id"] = ranks.from_leader(lambda: hash_whole(run.model / WEIGHTS))
@@ -183,6 +199,8 @@ def _announce(module: TrainingModule, run: RunFolder, step: int) -> None:
     total = sum(parameter.numel() for parameter in model.parameters()) / 1e6
     trained = sum(parameter.numel() for parameter in module.trained_parameters()) / 1e6
     log.info("Model: %s; %.1f M parameters, %.1f M trained", ", ".join(model.tasks), total, trained)
+    if config.recipe:
+        log.info("Recipe: %s", _recipe(config))
     log.info("Schedule: %s", _task_schedule(config))
     for name, weight in config.loss.weights.further.items():
         log.info("The model's further loss %s joins every step, with weight %g", name, weight)
@@ -194,9 +212,22 @@ def _announce(module: TrainingModule, run: RunFolder, step: int) -> None:
         log.info(note)
     if ranks.count() > 1:
         log.info("%d ranks share each step of %d pairs", ranks.count(), config.pairs_per_step)
+    elif config.trainer.hardware().device.type == "cuda":
+        if (gpus := torch.cuda.device_count()) > 1:
+            log.info(
+                "This takes 1 of %d GPUs. trainer=ddp takes all, and recipe=gpu suits it.", gpus
+            )
     elif config.trainer.devices == "auto" or config.trainer.strategy == "fsdp":
         log.info("This is one device. On a CPU, trainer.devices=N starts N processes.")
     log.info("Run folder: %s%s", run.path, f", resuming at step {step}" if step else "")
+
+
+def _recipe(config: RunConfig) -> str:
+    """The optimiser prints its rates."""
+    bases = dict.fromkeys(Path(x.name).name for x in pretrained_sources(config.model).values())
+    length = f" for {config.trainer.max_epochs:g} epochs" if config.trainer.max_epochs else ""
+    steps = f"{config.pairs_per_step} pairs a step{length}"
+    return f"{', '.join([*bases, steps])} (recipe={config.recipe})"
 
 
 def _task_schedule(config: RunConfig) -> str:

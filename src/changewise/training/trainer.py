@@ -1,6 +1,7 @@
 """Lightning's Trainer, as a config sets it up."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from lightning_fabric.utilities.exceptions import MisconfigurationException
@@ -13,6 +14,7 @@ from pytorch_lightning.callbacks import (
     StochasticWeightAveraging,
 )
 from pytorch_lightning.loggers.logger import DummyLogger
+from pytorch_lightning.plugins import MixedPrecision
 from pytorch_lightning.strategies import Strategy
 
 from changewise.config.schema import RunConfig
@@ -31,11 +33,11 @@ from changewise.training.callbacks.logs import BudgetBar, WandbSamples
 _OVERRULED = (GradientAccumulationScheduler, StochasticWeightAveraging, LearningRateFinder)
 
 
-def make_trainer(config: RunConfig, run: RunFolder, step: int) -> Trainer:
+def make_trainer(config: RunConfig, run: RunFolder, step: int, more: Sequence[Callback]) -> Trainer:
     """For a run that starts at `step`. It has no loggers yet, and writes nothing until it fits."""
     settings = config.trainer
     given = {key: instantiate(value, f"trainer.{key}") for key, value in settings.further.items()}
-    callbacks = _callbacks(config, run, given)
+    callbacks = [*more, *_callbacks(config, run, given)]
     where = placement(settings)
     is_alone = count_devices(settings) == 1
     strategy = instantiate(settings.strategy, "trainer.strategy", Strategy)
@@ -43,10 +45,13 @@ def make_trainer(config: RunConfig, run: RunFolder, step: int) -> Trainer:
     by_steps = (settings.max_steps or 0) > step
     plugins = given.pop("plugins", [])
     where["plugins"] += [AtomicCheckpointIO(), *(plugins if type(plugins) is list else [plugins])]
+    precision = settings.hardware().precision
+    if precision == "fp16":  # By its name, Lightning would put bf16 in its place on a CPU.
+        where["plugins"].append(MixedPrecision("16-mixed", where["accelerator"]))
     arguments = {
         **where,
         "strategy": ("auto" if is_alone else "ddp") if isinstance(strategy, str) else strategy,
-        "precision": "bf16-mixed" if settings.hardware().mixed else "32-true",
+        "precision": "bf16-mixed" if precision == "bf16" else None,
         "max_steps": settings.max_steps if by_steps else -1,
         "max_epochs": -1,
         "log_every_n_steps": settings.log_every_n_steps,

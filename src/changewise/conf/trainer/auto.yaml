@@ -1,6 +1,6 @@
 # Any other argument of Lightning's Trainer takes a plus sign, as in +trainer.profiler=simple.
 accelerator: auto   # cuda if there is one, else cpu; or name cpu, cuda or mps
-precision: auto     # bf16 where the hardware has it, else fp32; or name one
+precision: auto     # bf16 where the hardware has it, fp16 on a T4 or V100, else fp32; or name one
 devices: 1          # on each node; auto: every GPU
 num_nodes: 1
 strategy: ddp       # on several devices: ddp, or fsdp to shard the language model

@@ -1,11 +1,14 @@
 """The DataLoaders. Each divides its pairs among the ranks, and counts none of them twice."""
 
+import logging
 import os
+import shutil
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,7 +19,13 @@ from changewise.data_modules.sampling.augment import Sample
 from changewise.data_modules.sampling.batches import Batch, Pass, batched
 from changewise.data_modules.sampling.steps import TrainingSteps
 from changewise.data_modules.sampling.tiles import Tile
+from changewise.distributed import ranks
 from changewise.errors import ChangewiseError
+
+log = logging.getLogger(__name__)
+
+#: At most, for two colour images and a mask. A worker has two steps ready and one being read.
+_BYTES_A_PIXEL, _STEPS_A_WORKER = 25, 3
 
 
 class _EvaluationSteps:
@@ -105,7 +114,7 @@ class TrainingLoader(_Loader):
 
 
 def training_loader(steps: TrainingSteps) -> TrainingLoader:
-    options = _options(steps.config)
+    options = _options(steps.config, -(-steps.plan.pairs // steps.plan.devices))
     sampler = _StepSampler(len(steps), runs_on=True)
     stays = options["num_workers"] > 0
     return TrainingLoader(
@@ -119,16 +128,18 @@ def evaluation_loader(
     """`eval_batch_size` tiles at a time, in order, as a batch for each size of pair."""
     steps = _EvaluationSteps(tiles, config.eval_batch_size, rank, devices)
     sampler = _StepSampler(len(steps), runs_on=False) if tiles else None
-    return _Loader(_CatchingErrors(steps), sampler=sampler, **_options(config))
+    return _Loader(_CatchingErrors(steps), sampler=sampler, **_options(config, steps.size))
 
 
-def _options(config: DataConfig) -> dict[str, Any]:
+def _options(config: DataConfig, pairs: int) -> dict[str, Any]:
+    workers, size = config.num_workers, pairs * config.crop**2 * _BYTES_A_PIXEL
     return {
         "batch_size": None,
-        "num_workers": _default_workers() if config.num_workers is None else config.num_workers,
+        "num_workers": _default_workers(size) if workers is None else workers,
         "collate_fn": _as_is,
         "pin_memory": torch.cuda.is_initialized(),
-        "worker_init_fn": _leave_signals_to_parent,
+        # A worker's parent may be a fork server, and it is this process that ends it.
+        "worker_init_fn": partial(_leave_signals_to, os.getpid()),
     }
 
 
@@ -136,24 +147,49 @@ def _as_is(step: Any) -> Any:
     return step
 
 
-def _leave_signals_to_parent(_: int) -> None:
+def _leave_signals_to(owner: int, _: int) -> None:
     """A terminal or a scheduler signals every process, and a dead worker would crash the save."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-        threading.Thread(target=_exit_when_told_by, args=[os.getppid()], daemon=True).start()
+        threading.Thread(target=_exit_when_told_by, args=[owner], daemon=True).start()
 
 
-def _exit_when_told_by(parent: int) -> None:
-    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
+def _exit_when_told_by(owner: int) -> None:
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != owner:
         pass
     os._exit(0)
 
 
-def _default_workers() -> int:
-    if not torch.cuda.is_initialized():
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def shared_memory() -> int | None:
+    """The free bytes through which workers hand over their batches, where there is a limit."""
+    return shutil.disk_usage("/dev/shm").free if os.access("/dev/shm", os.R_OK) else None
+
+
+def _default_workers(step_bytes: int) -> int:
+    if torch.cuda.is_initialized():
+        # torch's thread count says nothing here: torchrun sets it to 1. And srun may have narrowed
+        # this process's cores to its own share, which must not be divided again.
+        on_node = min(ranks.count(), torch.cuda.device_count())
+        of_job = int(os.environ.get("SLURM_CPUS_ON_NODE", count_cores()))
+        wanted = min(8, max(2, min(count_cores(), of_job // on_node) - 1))
+    else:
         # With few cores, a worker takes more from the model than it saves.
-        return min(8, torch.get_num_threads() // 4)
-    # torch's thread count says nothing here: torchrun sets it to 1.
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(8, max(2, cores // torch.cuda.device_count() - 1))
+        on_node, wanted = ranks.count(), min(8, torch.get_num_threads() // 4)
+    room, each = shared_memory(), on_node * _STEPS_A_WORKER * step_bytes
+    if room is None or room >= wanted * each:
+        return wanted
+    _warn_of_shared_memory()
+    return room // each
+
+
+@cache
+def _warn_of_shared_memory() -> None:
+    log.warning(
+        "/dev/shm is small, so data is loaded by fewer workers than the cores allow. In Docker, "
+        "add --shm-size=16g. data.num_workers overrules this."
+    )
