@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from changewise.models.pooling import average_pool, max_pool
+
 #: Patches a side in one cell.
 _CELL = 2
 _LEAST_STD = 0.01
@@ -69,5 +71,5 @@ def _in_cells(depths: list[Tensor]) -> Tensor:
 
 def _change_in_cells(chance: Tensor, size: tuple[int, int]) -> Tensor:
     """Map (B, H, W) to (B, rows, columns, 2). The peak keeps a change that the mean would lose."""
-    share, peak = F.adaptive_avg_pool2d(chance, size), F.adaptive_max_pool2d(chance, size)
+    share, peak = average_pool(chance, size), max_pool(chance, size)
     return torch.stack([share.sqrt(), peak], -1)

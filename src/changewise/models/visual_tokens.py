@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.layout import TOKEN_WORDS
+from changewise.models.pooling import average_pool
 from changewise.models.scene import Scene
 
 LAYOUT_WORDS = [word for words in TOKEN_WORDS for word in words]
@@ -65,12 +66,12 @@ class ChangeTokens(nn.Module):
 
     def _pool(self, features: Tensor) -> Tensor:
         """Map (B, h, w, D) to (B, grid * grid, D)."""
-        return F.adaptive_avg_pool2d(features.permute(0, 3, 1, 2).float(), self.grid).flatten(2).mT
+        return average_pool(features.permute(0, 3, 1, 2), [self.grid] * 2).flatten(2).mT
 
 
 def _under(chance: Tensor, dates: Tensor) -> Tensor:
     """How each date (2B, h, w, D) differs from the scene where change is likely: (B, 2D)."""
-    focus = F.adaptive_avg_pool2d(chance, (dates.shape[1], dates.shape[2])).flatten(1) ** 2 + 1e-6
+    focus = average_pool(chance, dates.shape[1:3]).flatten(1) ** 2 + 1e-6
     features = F.layer_norm(dates.float(), dates.shape[-1:]).flatten(1, 2).unflatten(0, (2, -1))
     pooled = (features * (focus / focus.sum(1, keepdim=True))[..., None]).sum(2)
     return (pooled - features.mean((0, 2))).transpose(0, 1).flatten(1)

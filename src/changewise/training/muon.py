@@ -3,6 +3,7 @@
 torch's and timm's optimisers orthogonalise in bf16 only, which crawls on a CPU without it.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -20,22 +21,26 @@ class AdamWithMuon(torch.optim.Adam):
         loss = closure() if closure else None
         with torch.no_grad():
             for group in (group for group in self.param_groups if group["muon"]):
+                alike = defaultdict(list)
                 for weight in (weight for weight in group["params"] if weight.grad is not None):
-                    self._move(weight, group)
-                    weight.grad = None  # so that Adam passes it over
+                    alike[weight.shape].append(weight)
+                for weights in alike.values():
+                    self._move(weights, group)
         super().step()
         return loss
 
-    def _move(self, weight: Any, group: dict[str, Any]) -> None:
-        state, momentum = self.state[weight], group["betas"][0]
-        if not state:  # Adam loads no state that lacks a step
-            state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(weight))
-        state["exp_avg"].lerp_(weight.grad, 1 - momentum)
-        ahead = weight.grad.lerp(state["exp_avg"], momentum).flatten(1)
-        with torch.autocast(weight.device.type, enabled=False):
-            update = zeropower_via_newtonschulz(
-                ahead, _ITERATIONS, _COEFFICIENTS, dtype=ahead.dtype
-            )
-        weight.mul_(1 - group["lr"] * group["weight_decay"])
-        scale = _ADAM_RMS * max(ahead.shape) ** 0.5
-        weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * scale)
+    def _move(self, weights: list[Any], group: dict[str, Any]) -> None:
+        """Matrices of one shape go as one batch, or they would take more calls than the model."""
+        momentum, gradients = group["betas"][0], [weight.grad for weight in weights]
+        for weight in weights:
+            weight.grad = None  # so that Adam passes it over
+            if not self.state[weight]:  # Adam loads no state that lacks a step
+                self.state[weight].update(step=torch.zeros(()), exp_avg=torch.zeros_like(weight))
+        averages = [self.state[weight]["exp_avg"] for weight in weights]
+        torch._foreach_lerp_(averages, gradients, 1 - momentum)
+        ahead = torch.stack(gradients).lerp_(torch.stack(averages), momentum).flatten(2)
+        update = zeropower_via_newtonschulz(ahead, _ITERATIONS, _COEFFICIENTS, dtype=ahead.dtype)
+        updates = update.reshape(-1, *weights[0].shape).contiguous().unbind()
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        scale = _ADAM_RMS * max(ahead.shape[1:]) ** 0.5
+        torch._foreach_add_(weights, updates, alpha=-group["lr"] * scale)

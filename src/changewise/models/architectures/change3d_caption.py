@@ -11,6 +11,7 @@ from changewise.models.base import ChangeModel, Normalisation, Outputs
 from changewise.models.baselines.x3d import X3D
 from changewise.models.configs.baselines import CaptionDecoderConfig, Change3DCaptionConfig
 from changewise.models.text.head import Captioner
+from changewise.models.text.packing import Places
 from changewise.models.text.vocabulary import USUAL_TOKENS, Vocabulary
 from changewise.models.visual_tokens import Visual
 from changewise.records import Legend
@@ -89,7 +90,7 @@ class Decoder(Captioner):
         ids: Tensor,
         positions: Tensor,
         visible: Tensor,
-        wanted: Tensor,
+        wanted: Places,
         cache: Cache | None = None,
     ) -> Tensor:
         x = self.dropout(self.words(ids) + self.positions[positions])

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from changewise.models.configs.joint import CaptionConfig
 from changewise.models.text.head import Captioner
+from changewise.models.text.packing import Places
 from changewise.models.text.vocabulary import USUAL_TOKENS, Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, VisualPrompt
 
@@ -89,7 +90,7 @@ class CaptionHead(Captioner):
         ids: Tensor,
         positions: Tensor,
         visible: Tensor,
-        wanted: Tensor,
+        wanted: Places,
         cache: Cache | None = None,
     ) -> Tensor:
         cache = self.new_cache() if cache is None else cache

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.text.beams import Beams
-from changewise.models.text.packing import Example, pack
+from changewise.models.text.packing import Example, Places, pack, upload
 from changewise.models.text.vocabulary import Codec
 from changewise.models.visual_tokens import LAYOUT_WORDS, Visual, VisualPrompt
 
@@ -46,14 +46,13 @@ class TextHead(nn.Module, ABC):
         ids: Tensor,
         positions: Tensor,
         visible: Tensor,
-        wanted: Tensor,
+        wanted: Places,
         cache: Any = None,
     ) -> Tensor:
         """Score the token that follows each `wanted` one: (wanted, vocabulary).
 
-        `scene` is (B, T, D), from `scene_tokens`. `ids`, `positions` and the boolean `wanted`
-        are (B, L), and `wanted` may be on the CPU. The boolean `visible` is (B, L, S) and covers
-        text tokens only.
+        `scene` is (B, T, D), from `scene_tokens`. `ids` and `positions` are (B, L), which `wanted`
+        indexes. The boolean `visible` is (B, L, S) and covers text tokens only.
         """
 
     def embed_layout_words(self, embedding: nn.Module) -> Tensor:
@@ -70,13 +69,15 @@ class TextHead(nn.Module, ABC):
         scene = self.scene_tokens(visual)
         with_text = [i for i, row in enumerate(rows) if row]
         packed = pack([rows[i] for i in with_text], scene.device)
-        scene = scene if len(with_text) == len(rows) else scene[with_text]
+        scene = scene if len(with_text) == len(rows) else scene[upload(with_text, scene.device)]
         logits = self.next_logits(
             scene, packed.ids, packed.positions, packed.visible(), packed.wanted
         )
         losses = F.cross_entropy(logits.float(), packed.targets, reduction="none")
         lengths = [len(example.target) for row in rows for example in row]
-        return torch.stack([tokens.mean() for tokens in losses.split(lengths)])
+        owners = upload([i for i, n in enumerate(lengths) for _ in range(n)], losses.device)
+        is_own = owners == torch.arange(len(lengths), device=losses.device)[:, None]
+        return torch.where(is_own, losses, 0).sum(1) / is_own.sum(1)
 
     @torch.no_grad()
     def generate(
@@ -97,7 +98,8 @@ class TextHead(nn.Module, ABC):
             turn = slice(start, start + TEXTS_PER_ROW)
             rows = [prompts[i][turn] for i in pairs]
             read = torch.cat([first[i][turn] for i in pairs]) if first else None
-            for i, found in zip(pairs, self._search(scene[pairs], rows, beams, read), strict=True):
+            own = scene[upload(pairs, scene.device)]
+            for i, found in zip(pairs, self._search(own, rows, beams, read), strict=True):
                 texts[i] += [self.codec.decode(ids) for ids in found]
         return texts
 
@@ -115,9 +117,9 @@ class TextHead(nn.Module, ABC):
         logits = self.next_logits(
             scene, packed.ids, packed.positions, packed.visible(), packed.wanted, cache
         )
-        beams = Beams(packed.texts, width, self.codec.end, self.no_repeat)
+        beams = Beams(packed.texts, [*map(len, prompts)], width, self.codec.end, self.no_repeat)
         beams.extend(logits if read is None else self.vote(logits, read))
-        while beams.length < self.max_tokens and beams.live.any():
+        while beams.length < self.max_tokens and not beams.has_ended():
             beams.extend(self.next_logits(scene, *beams.next_inputs(), cache))
         return [found[: len(row)] for found, row in zip(beams.best(), prompts, strict=True)]
 

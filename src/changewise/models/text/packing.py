@@ -1,13 +1,30 @@
 """All of a pair's texts in one sequence, each seeing only itself and the pair."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 NO_TARGET = -1
+#: A GPU's attention kernels are planned for each new shape, so rows grow by so many tokens at once.
+_LENGTH_STEP = 64
+
+#: Rows and columns on the device. A boolean index would have the host wait for their number.
+Places = tuple[Tensor, Tensor]
+
+
+def places(marks: Tensor, device: torch.device) -> Places:
+    """Where `marks` (B, ...), on the CPU, is true, with its further axes as one."""
+    rows, columns = marks.flatten(1).nonzero().to(device, non_blocking=True).unbind(1)
+    return rows, columns
+
+
+def upload(values: Sequence[Any], device: torch.device) -> Tensor:
+    """`torch.tensor(values, device=device)` would wait for the device."""
+    return torch.tensor(values).to(device, non_blocking=True)
 
 
 class Example(NamedTuple):
@@ -19,17 +36,16 @@ class Example(NamedTuple):
 
 @dataclass
 class Packed:
-    """One row a pair. All but `targets` are (B, L).
+    """One row a pair. The first three are (B, L).
 
     `positions` restart at each text. `texts` numbers a row's texts from 0, with -1 for padding.
-    `wanted` marks where a token is to be predicted, and `targets` lists those tokens. `wanted`
-    stays on the CPU, so that selecting by it never waits for a GPU.
+    `wanted` is where a token is to be predicted, and `targets` lists those tokens.
     """
 
     ids: Tensor
     positions: Tensor
     texts: Tensor
-    wanted: Tensor
+    wanted: Places
     targets: Tensor
 
     def visible(self) -> Tensor:
@@ -42,14 +58,15 @@ def pack(rows: Sequence[Sequence[Example]], device: torch.device) -> Packed:
         [token for text, example in enumerate(row) for token in _tokens(text, example)]
         for row in rows
     ]
-    length = max(map(len, packed_rows))
+    step = 1 if device.type == "cpu" else _LENGTH_STEP
+    length = step * math.ceil(max(map(len, packed_rows)) / step)
     padding = (0, 0, -1, NO_TARGET)
     padded = [row + [padding] * (length - len(row)) for row in packed_rows]
     table = torch.tensor(padded)
     wanted = table[..., 3] != NO_TARGET
     ids, positions, texts, _ = table.to(device, non_blocking=True).unbind(-1)
     targets = table[..., 3][wanted].to(device, non_blocking=True)
-    return Packed(ids, positions, texts, wanted, targets)
+    return Packed(ids, positions, texts, places(wanted, device), targets)
 
 
 def _tokens(text: int, example: Example) -> list[tuple[int, int, int, int]]:
