@@ -136,7 +136,7 @@ def test_the_language_model_trains_on_whole_texts_that_fit_and_the_reader_on_all
 
 @given(st.lists(st.integers(1, 3), min_size=1, max_size=14), st.integers(1, 4))
 def test_no_run_of_tokens_is_written_twice(wishes, size):
-    beams, written = Beams(torch.zeros(1, 1, dtype=torch.long), 1, 0, size), []
+    beams, written = Beams(torch.zeros(1, 1, dtype=torch.long), [1], 1, 0, size), []
     for wish in wishes:
         logits = 99 * F.one_hot(torch.tensor([wish]), 30) + torch.arange(30.0)
         beams.extend(logits)

@@ -32,3 +32,17 @@ def test_a_marked_group_follows_torch_s_muon(shape):
 def test_any_other_group_follows_adamw():
     expected = descend(lambda weight: torch.optim.AdamW([weight], 0.05, weight_decay=0.1), (16, 36))
     assert torch.equal(descend(ours(muon=False), (16, 36)), expected)
+
+
+def test_matrices_of_one_shape_move_as_each_would_alone():
+    torch.manual_seed(0)
+    starts, gradients = torch.randn(3, 16, 20), torch.randn(3, 16, 20) * torch.rand(3, 1, 1)
+
+    def moved(*indices):
+        weights = [torch.nn.Parameter(starts[i].clone()) for i in indices]
+        for weight, i in zip(weights, indices, strict=True):
+            weight.grad = gradients[i].clone()
+        AdamWithMuon([{"params": weights, "muon": True}], lr=0.05).step()
+        return weights
+
+    torch.testing.assert_close(moved(0, 1, 2), [*moved(0), *moved(1), *moved(2)])

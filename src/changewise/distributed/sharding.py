@@ -69,6 +69,7 @@ def in_lockstep(model: ChangeModel) -> Iterator[list[Tensor]]:
         yield zeros
     while ranks.highest(0):
         with torch.set_grad_enabled(model.training):
-            token = network.get_input_embeddings()(model.qa_head.opening[None, :1]).float()
-            logits = network(inputs_embeds=token.requires_grad_(), use_cache=False).logits
+            ids = model.qa_head.opening[None, :1]
+            token = network.get_input_embeddings()(ids).float()
+            logits = model.qa_head.run(token.requires_grad_(), ids, 0)
             zeros.append(0 * logits.float().sum())

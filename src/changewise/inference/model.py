@@ -19,7 +19,7 @@ def load(
 ) -> "Model":
     """Open a run folder, a model folder, a checkpoint, or `owner/name` on the Hugging Face hub.
 
-    `device` is auto, cpu, cuda or mps. `precision` is auto, bf16 or fp32. No code is ever run
+    `device` is auto, cpu, cuda or mps. `precision` is auto, bf16, fp16 or fp32. No code is ever run
     from what is loaded.
     """
     return Model(Engine(model, device, precision))

@@ -51,11 +51,20 @@ class Outputs:
     side_logits: Sequence[Tensor] = ()
 
     def with_layout(
-        self, visual: Visual | None, threshold: float = 0.5, truth: Tensor | None = None
+        self,
+        visual: Visual | None,
+        threshold: float = 0.5,
+        truth: Tensor | None = None,
+        known: Tensor | None = None,
     ) -> Visual | None:
-        """Give `visual` this mask's layout, or that of `truth` (B, H, W) where it has labels."""
+        """Give `visual` this mask's layout, or that of `truth` (B, H, W) where it has labels.
+
+        Finding a layout takes a trip to the host, which one that is `known` saves.
+        """
         if visual is None or self.mask_logits is None:
             return visual
+        if known is not None:
+            return replace(visual, layout=known)
         changed = self.mask_logits > _logit(threshold)
         if truth is not None:
             changed = torch.where(truth == IGNORE, changed, truth == 1)
@@ -167,18 +176,21 @@ class ChangeModel(nn.Module, ABC):
         questions: Sequence[Sequence[tuple[str, str]]] = (),
         masks: Tensor | None = None,
         classes: Tensor | None = None,
+        layouts: Tensor | None = None,
         ids: Sequence[str] = (),
     ) -> Outputs:
         """From pixels to mask logits, and to the loss of each task whose labels are given.
 
         Each pair has a list of captions, and one of (question, answer) tuples. `masks` is
-        (B, H, W) and `classes` is (B, maps, H, W). `ids` are for a subclass with labels of its own.
+        (B, H, W) and `classes` is (B, maps, H, W). `layouts` are the masks' `layout_weights`, if
+        the loader has made them. `ids` are for a subclass with labels of its own.
         """
         outputs, visual = self.encode(before, after, any(captions) or any(questions))
         if outputs.mask_logits is not None and masks is not None:
             outputs.losses["mask"] = self.mask_losses(outputs, masks, classes, self.dice_weight)
         # Reading its own mask, a text head would be taught to say what that mask does not show.
-        visual = outputs.with_layout(visual, truth=masks if self.trains_on_true_layout else None)
+        truth, known = (masks, layouts) if self.trains_on_true_layout else (None, None)
+        visual = outputs.with_layout(visual, truth=truth, known=known)
         if self.caption_head and any(captions):
             outputs.losses["caption"] = self.caption_head(visual, captions)
         if self.qa_head and any(questions):

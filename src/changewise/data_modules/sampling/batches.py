@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from changewise.data_modules.sampling.augment import Sample
+from changewise.models.layout import layout_weights
 from changewise.records import IGNORE
 
 #: Batch sizes are meant for pairs of up to this many pixels. Larger pairs go fewer at a time.
@@ -33,17 +34,20 @@ class Batch:
     questions: list[list[tuple[str, str]]]
 
     def __post_init__(self) -> None:
-        # Counted here, since on a GPU the question would wait for the device.
-        self.labelled = int((self.masks != IGNORE).flatten(1).any(1).sum())
+        # Found here, since on a GPU these would wait for the device.
+        has_label = self.masks != IGNORE
+        self.labelled = int(has_label.flatten(1).any(1).sum())
+        is_read = (any(self.captions) or any(self.questions)) and has_label.all()
+        self.layouts = layout_weights(self.masks == 1) if is_read else None
 
     @property
     def labels(self) -> dict[str, Any]:
         """The keywords of a model's `forward`."""
-        names = ("captions", "questions", "masks", "classes", "ids")
+        names = ("captions", "questions", "masks", "classes", "layouts", "ids")
         return {name: getattr(self, name) for name in names}
 
     def to(self, device: torch.device) -> Self:
-        return self._with(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+        return self._with(lambda tensor: tensor.to(device, non_blocking=device.type != "cpu"))
 
     def pin_memory(self) -> Self:
         return self._with(Tensor.pin_memory)

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from transformers import AutoModelForImageTextToText
 
 from changewise.models.architectures import joint
 from changewise.models.base import Normalisation
 from changewise.models.configs.joint import QAConfig, VLMConfig
 from changewise.models.encoder import own_normalisation
+from changewise.models.pooling import average_pool
 from changewise.models.text.qa_head import QAHead
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual
@@ -48,7 +48,7 @@ class Head(QAHead):
         longest = min(max(patches.shape[1:3]), tower.image_size // tower.patch_size)
         side = fold * max(1, round(longest / fold))
         maps = model.vision_model.post_layernorm(patches.float()).permute(0, 3, 1, 2)
-        square = F.adaptive_avg_pool2d(maps, side).flatten(2).mT.contiguous()
+        square = average_pool(maps, (side, side)).flatten(2).mT.contiguous()
         return torch.cat(model.connector(square).float().chunk(2), dim=1)
 
 

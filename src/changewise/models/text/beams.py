@@ -12,7 +12,7 @@ from torch import Tensor
 from changewise.models.text.packing import Places, places
 
 #: Asking a GPU which texts have ended makes the host wait for it, so that is asked this seldom.
-_TOKENS_PER_CHECK = 8
+_TOKENS_PER_CHECK, _TOKENS_PER_CPU_CHECK = 8, 1
 
 
 class Beams:
@@ -25,7 +25,7 @@ class Beams:
         unless that is 0.
         """
         self.end, self.no_repeat = end, no_repeat
-        self.check_every = 1 if texts.device.type == "cpu" else _TOKENS_PER_CHECK
+        self.check_every = _TOKENS_PER_CPU_CHECK if texts.is_cpu else _TOKENS_PER_CHECK
         numbers = torch.arange(max(counts), device=texts.device)
         own_prompt = texts[:, None, :] == numbers[None, :, None]
         self.visible = own_prompt[:, :, None].repeat(1, 1, width, 1)  # (B, Q, K, S)

@@ -18,6 +18,7 @@ from torch.nn import functional as F
 from transformers import DynamicCache
 
 from changewise.models.base import BaseNetwork
+from changewise.models.text.packing import Places, additive, places
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +52,12 @@ class CausalLM(BaseNetwork):
             # Two texts, b and c, after a shared token, then a cached step that continues b.
             visible = torch.tensor([[[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 0, 1]]]) > 0
             tokens, positions = torch.tensor([[a, b, c, c]]), visible.sum(-1) - 1
-            inputs = self.network.get_input_embeddings()(tokens), tokens, positions, positions >= 0
+            inputs = self.network.get_input_embeddings()(tokens), tokens, positions
             cache, found = self.new_cache(), []
             for new in (slice(3), slice(3, 4)):
-                step = [*(x[:, new] for x in inputs), visible[:, new, : new.stop], cache]
-                found.append(self.logits(*step))
+                embeddings, own, at = (x[:, new] for x in inputs)
+                wanted, seen = places(at >= 0, at.device), visible[:, new, : new.stop]
+                found.append(self.logits(embeddings, own, at, wanted, seen, cache))
             errors = (torch.cat(found) - expected).norm(dim=1) / expected.norm(dim=1)
             return bool(errors.max() < tolerance)
 
@@ -77,11 +79,11 @@ class CausalLM(BaseNetwork):
         embeddings: Tensor,
         ids: Tensor,
         positions: Tensor,
-        wanted: Tensor,
+        wanted: Places,
         visible: Tensor,
         cache: Any,
     ) -> Tensor:
-        """(N, vocabulary). `embeddings` is (B, L, D), `visible` (B, L, S), and the rest (B, L)."""
+        """(N, vocabulary). `embeddings` is (B, L, D), `visible` (B, L, S), `ids` (B, L)."""
         if not self.packs:
             return self._unpacked(embeddings, ids, wanted, visible, [] if cache is None else cache)
         inputs = {"position_ids": positions, "attention_mask": self._mask(visible)}
@@ -106,18 +108,17 @@ class CausalLM(BaseNetwork):
         """transformers takes a ready mask as it is, so any sliding window must be in it."""
         window = getattr(self.text_config, "sliding_window", None)
         if not window or self.layer_types == {_FULL}:
-            return _additive(visible)
+            return additive(visible)
         distances = visible.sum(-1, keepdim=True) - visible.cumsum(-1)
-        near = _additive(visible & (distances < window))
-        return {_FULL: _additive(visible), _SLIDING: near} if self.layer_types else near
+        near = additive(visible & (distances < window))
+        return {_FULL: additive(visible), _SLIDING: near} if self.layer_types else near
 
     def _unpacked(
-        self, embeddings: Tensor, ids: Tensor, wanted: Tensor, visible: Tensor, history: list[Any]
+        self, embeddings: Tensor, ids: Tensor, wanted: Places, visible: Tensor, history: list[Any]
     ) -> Tensor:
         history.append((embeddings, ids))
         embeddings, ids = (torch.cat(parts, dim=1) for parts in zip(*history, strict=True))
-        pairs, places = wanted.to(ids.device).nonzero().T
-        seen = visible[pairs, places]  # (N, S)
+        pairs, seen = wanted[0], visible[wanted]  # (N, S)
         # A wanted token is in the same text as the next one, if that sees all that it sees.
         goes_on = (pairs[:-1] == pairs[1:]) & (seen[:-1] <= seen[1:]).all(1)
         is_last, lengths = F.pad(~goes_on, (0, 1), value=True), seen.sum(1)
@@ -125,8 +126,3 @@ class CausalLM(BaseNetwork):
         order = (~seen[is_last]).byte().argsort(dim=1, stable=True)[:, : int(lengths.max())]
         own, texts = (pairs[is_last, None], order), F.pad((~goes_on).cumsum(0), (1, 0))
         return self.run(embeddings[own], ids[own], (texts, lengths - 1))
-
-
-def _additive(visible: Tensor) -> Tensor:
-    """Some attention kernels misread a boolean mask. This one is finite in bf16 too."""
-    return torch.where(visible, 0.0, torch.finfo(torch.bfloat16).min)[:, None]

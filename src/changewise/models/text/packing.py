@@ -10,7 +10,7 @@ from torch import Tensor
 
 NO_TARGET = -1
 #: A GPU's attention kernels are planned for each new shape, so rows grow by so many tokens at once.
-_LENGTH_STEP = 64
+_LENGTH_STEP, _CPU_LENGTH_STEP = 64, 1
 
 #: Rows and columns on the device. A boolean index would have the host wait for their number.
 Places = tuple[Tensor, Tensor]
@@ -25,6 +25,11 @@ def places(marks: Tensor, device: torch.device) -> Places:
 def upload(values: Sequence[Any], device: torch.device) -> Tensor:
     """`torch.tensor(values, device=device)` would wait for the device."""
     return torch.tensor(values).to(device, non_blocking=True)
+
+
+def additive(visible: Tensor) -> Tensor:
+    """Some attention kernels misread a boolean mask. This one is finite in bf16 too."""
+    return torch.where(visible, 0.0, torch.finfo(torch.bfloat16).min)[:, None]
 
 
 class Example(NamedTuple):
@@ -58,7 +63,7 @@ def pack(rows: Sequence[Sequence[Example]], device: torch.device) -> Packed:
         [token for text, example in enumerate(row) for token in _tokens(text, example)]
         for row in rows
     ]
-    step = 1 if device.type == "cpu" else _LENGTH_STEP
+    step = _CPU_LENGTH_STEP if device.type == "cpu" else _LENGTH_STEP
     length = step * math.ceil(max(map(len, packed_rows)) / step)
     padding = (0, 0, -1, NO_TARGET)
     padded = [row + [padding] * (length - len(row)) for row in packed_rows]

@@ -18,7 +18,7 @@ from changewise.models.text.agreement import only_supported
 from changewise.models.text.causal_lm import CausalLM
 from changewise.models.text.chat import Turn
 from changewise.models.text.head import TextHead
-from changewise.models.text.packing import Example
+from changewise.models.text.packing import Example, Places, upload
 from changewise.models.text.reader import Reader, vote
 from changewise.models.text.vocabulary import USUAL_TOKENS, PretrainedCodec, Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual, VisualPrompt
@@ -101,7 +101,7 @@ class QAHead(CausalLM, TextHead):
             return losses
         asked = [[question for question, _ in row] for row in _chosen(questions, closed)]
         firsts = [example.target[0] for row in _chosen(rows, closed) for example in row]
-        truth = torch.tensor(firsts, device=losses.device)
+        truth = upload(firsts, losses.device)
         read = F.cross_entropy(self.reader_logits(visual, asked), truth, reduction="none")
         return losses + _spread(read, closed)
 
@@ -145,7 +145,7 @@ class QAHead(CausalLM, TextHead):
         ids: Tensor,
         positions: Tensor,
         visible: Tensor,
-        wanted: Tensor,
+        wanted: Places,
         cache: Any = None,
     ) -> Tensor:
         shared = len(self.opening) + scene.shape[1]
@@ -159,7 +159,7 @@ class QAHead(CausalLM, TextHead):
             ids = torch.cat([self.opening.expand(len(ids), -1), ids], dim=1)
             positions = torch.cat([order[:, :shared], positions], dim=1)
             visible = torch.cat([order[:, :shared, None] >= order[:, None], visible], dim=1)
-            wanted = F.pad(wanted, (shared, 0))
+            wanted = wanted[0], wanted[1] + shared
         return self.logits(embeddings, ids, positions, wanted, visible, cache)
 
 
@@ -169,8 +169,9 @@ def _chosen(rows: Sequence[Sequence[T]], flags: Sequence[Sequence[bool]]) -> lis
 
 def _spread(losses: Tensor, flags: Sequence[Sequence[bool]]) -> Tensor:
     """Put the chosen texts' losses in their places among all texts, with zero for the rest."""
-    chosen = torch.tensor([*chain(*flags)], device=losses.device)
-    return losses.new_zeros(len(chosen)).masked_scatter(chosen, losses)
+    every = [*chain(*flags)]
+    chosen = upload([i for i, flag in enumerate(every) if flag], losses.device)
+    return losses.new_zeros(len(every)).index_copy(0, chosen, losses)
 
 
 class LLMCaptioner(nn.Module):

@@ -20,6 +20,7 @@ from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
 from changewise.models.layout import changed_places
 from changewise.models.pretrained import NetworkConfig
+from changewise.models.text.packing import additive, upload
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.models.visual_tokens import ChangeTokens, Visual
 
@@ -56,9 +57,13 @@ class SentenceEncoder(BaseNetwork):
     def forward(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each token's state (N, L, D), and which of them are not padding (N, L, 1)."""
         ids = [torch.tensor(self.tokenizer.encode(text)[: self.longest]) for text in texts]
-        padded = pad_sequence(ids, batch_first=True, padding_value=-1).to(self.network.device)
+        padded = pad_sequence(ids, batch_first=True, padding_value=-1)
+        padded = padded.to(self.network.device, non_blocking=True)
         present = padded >= 0
-        states = self.network(padded.clamp(min=0), attention_mask=present.long()).last_hidden_state
+        # Given a plain mask, transformers waits for the device to see whether it hides anything.
+        is_bert = self.network.config.model_type == "bert"
+        mask = additive(present[:, None]) if is_bert else present.long()
+        states = self.network(padded.clamp(min=0), attention_mask=mask).last_hidden_state
         return states.float(), present[..., None]
 
     def embed(self, texts: Sequence[str]) -> Tensor:
@@ -104,7 +109,7 @@ class Reader(nn.Module):
         seen = torch.cat([row[:count] for row, count in zip(found, counts, strict=True)])
         if self.place and visual.layout is not None:
             # Attention over cells is slow to learn which ones a place's name stands for.
-            owners = [i for i, count in enumerate(counts) for _ in range(count)]
+            owners = upload([i for i, n in enumerate(counts) for _ in range(n)], seen.device)
             named = (2 * self.place(asked)).softmax(-1) * changed_places(visual.layout)[owners]
             seen = seen + 2 * named.sum(-1, keepdim=True) * self.is_changed
         # A product, since the same sight answers one question with yes and another with no.
