@@ -95,6 +95,12 @@ def test_what_the_user_names_wins(driver, printed, word, recipe, devices, others
     assert {key: found[key] for key in expected} == expected
 
 
+def test_the_recipe_has_no_clock_and_passes_over_other_models(driver, printed):
+    driver()
+    assert printed(MISSION)["trainer.max_time"] is None
+    assert [printed(x)["recipe"] for x in ("model=small", "init_from=earlier")] == ["laptop"] * 2
+
+
 def test_small_or_hidden_gpus_get_no_recipe(driver, printed, monkeypatch):
     driver(mib=12288)
     assert printed(MISSION)["recipe"] == "laptop"

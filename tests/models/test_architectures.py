@@ -166,6 +166,18 @@ def test_a_language_model_that_reads_ahead_is_refused(plan, tmp_path):
         make_head(saved_llm(plan, "bert", TEXT, tmp_path))
 
 
+def test_bf16_weights_hide_nothing_from_the_probe(plan, tmp_path):
+    def in_bf16(name, options):
+        config = saved_llm(plan, name, options, tmp_path / name)
+        AutoModelForCausalLM.from_pretrained(config.name).bfloat16().save_pretrained(config.name)
+        return config
+
+    assert make_head(in_bf16("llama", TEXT)).packs
+    assert not make_head(in_bf16("mpt", {"d_model": 16, "n_heads": 2, "n_layers": 2})).packs
+    with pytest.raises(ChangewiseError, match="reads ahead"):
+        make_head(in_bf16("bert", TEXT))
+
+
 def test_stored_adapters_of_an_unused_tower_are_passed_over(plan, tmp_path):
     qa = saved_llm(plan, "gemma3", PACKED["gemma3"], tmp_path)
     model = replace(plan, config=plan.config.model_copy(update={"qa": qa})).build()

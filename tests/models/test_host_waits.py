@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from changewise.data_modules.sampling.batches import Batch
@@ -39,11 +40,27 @@ class Waits(TorchDispatchMode):
         elif function is aten._local_scalar_dense.default and on_device:
             self.found.append("read")
             return False if first.dtype == torch.bool else 1
-        elif function is aten.lift_fresh.default and on_device and first.ndim:
-            self.found.append("upload")
         elif function in (aten.index.Tensor, aten.index_put_.default) and on_device:
             self.found += ["upload" for index in args[1] if index is not None and index.is_cpu]
         return function(*args, **kwargs)
+
+
+class ListUploads(TorchFunctionMode):
+    """A Python list becomes a tensor on the device before any dispatch mode sees it."""
+
+    def __init__(self, found):
+        super().__init__()
+        self.found = found
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if function is torch.Tensor.__getitem__:
+            index = args[1] if isinstance(args[1], tuple) else [args[1]]
+            from_list = any(isinstance(part, list) for part in index)
+        else:
+            from_list = function in (torch.tensor, torch.Tensor.new_tensor)
+        self.found += ["upload"] * (from_list and result.is_meta and result.numel() > 0)
+        return result
 
 
 def batch_of(dates):
@@ -53,14 +70,15 @@ def batch_of(dates):
 
 def test_the_counter_sees_each_kind_of_wait():
     values = torch.ones(3, device=META)
-    with Waits() as waits:
+    with Waits() as waits, ListUploads(waits.found):
         values.tolist(), values.sum().item(), values[torch.arange(2)], torch.ones(1).to(META)
-    assert waits.found == ["read", "read", "upload", "upload"]
+        torch.tensor([1], device=META), values[[0, 1]], values.new_tensor([1])
+    assert waits.found == ["read"] * 2 + ["upload"] * 5
 
 
 def test_a_training_pass_never_waits(build, dates):
     model, batch = build().train().to(META), batch_of(dates).to(META)
-    with Waits() as waits:
+    with Waits() as waits, ListUploads(waits.found):
         losses = model(batch.before, batch.after, **batch.labels).losses
         sum(each.sum() for each in losses.values()).backward()
     assert (list(losses), waits.found) == (["mask", "caption", "qa"], [])
@@ -73,7 +91,7 @@ def test_generation_waits_once_in_eight_tokens(build, dates, name, width):
     batch = batch_of(dates).to(META)
     outputs, visual = model.encode(batch.before, batch.after)
     visual = outputs.with_layout(visual, known=batch.layouts)
-    with Waits() as waits:
+    with Waits() as waits, ListUploads(waits.found):
         getattr(model, name).generate(visual, [[[1, 2], [3]], [[4]], []], width)
     assert waits.found == ["read"] * 2
 

@@ -42,7 +42,12 @@ def for_this_machine(overrides: Mapping[str, str], config_dir: Path | None) -> d
         return dict(overrides)
     # The recipe's batch and epochs are JL1's. Another dataset has a budget of its own.
     is_joint = chosen.experiment == "joint_cd_cc_qa" and chosen.data in ("auto", "jl1")
-    if is_joint and "recipe" not in named and min(x.memory_gb for x in cards) >= _RECIPE_GB:
+    # Its rates are for the large models, and starting weights come with a model of their own.
+    suits = named.get("model", "base") in ("base", "large") and not named.keys() & {
+        "recipe",
+        "init_from",
+    }
+    if is_joint and suits and min(x.memory_gb for x in cards) >= _RECIPE_GB:
         added["recipe"] = "gpu"
         if "trainer.accumulate_grad_batches" in named and "trainer.global_batch" not in named:
             added["trainer.global_batch"] = "null"

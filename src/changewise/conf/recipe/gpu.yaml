@@ -6,7 +6,7 @@ defaults:
 recipe: gpu
 data:
   augment: {crop_steps: 0}
-  budget: {epochs: 40}
+  budget: {epochs: 40, minutes: null}
 trainer:
   global_batch: 32
 optimizer:

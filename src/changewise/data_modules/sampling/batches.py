@@ -12,6 +12,7 @@ from torch import Tensor
 
 from changewise.data_modules.sampling.augment import Sample
 from changewise.models.layout import layout_weights
+from changewise.models.transfers import upload
 from changewise.records import IGNORE
 
 #: Batch sizes are meant for pairs of up to this many pixels. Larger pairs go fewer at a time.
@@ -47,7 +48,7 @@ class Batch:
         return {name: getattr(self, name) for name in names}
 
     def to(self, device: torch.device) -> Self:
-        return self._with(lambda tensor: tensor.to(device, non_blocking=device.type != "cpu"))
+        return self._with(lambda tensor: upload(tensor, device))
 
     def pin_memory(self) -> Self:
         return self._with(Tensor.pin_memory)

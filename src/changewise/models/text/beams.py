@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from changewise.models.text.packing import Places, places
+from changewise.models.transfers import upload
 
 #: Asking a GPU which texts have ended makes the host wait for it, so that is asked this seldom.
 _TOKENS_PER_CHECK, _TOKENS_PER_CPU_CHECK = 8, 1
@@ -54,7 +55,7 @@ class Beams:
         """Feed all hypotheses of the texts that `is_open` (B, Q), on the CPU, marks."""
         device, marked = self.live.device, is_open[..., None].expand(self.live.shape).flatten(1)
         order = (~marked).to(torch.uint8).argsort(dim=1, stable=True)[:, : int(marked.sum(1).max())]
-        self._order = order.to(device, non_blocking=True)
+        self._order = upload(order, device)
         self._fed, self._wanted = places(marked, device), places(marked.gather(1, order), device)
 
     def extend(self, logits: Tensor) -> None:

@@ -23,6 +23,7 @@ from changewise.models.text.packing import Places, additive, places
 log = logging.getLogger(__name__)
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
+_EXACT = 1e-4
 
 
 class CausalLM(BaseNetwork):
@@ -41,12 +42,18 @@ class CausalLM(BaseNetwork):
         self.layer_types = set(getattr(config, "layer_types", None) or ())
         self.layer_types |= set(getattr(config, "attention_layers", ()))  # as GPT-Neo calls them
         # transformers renamed it, and passes over a keyword that it does not know.
-        is_renamed = "cache" in inspect.signature(self.network.forward).parameters
-        self._cache_keyword = "cache" if is_renamed else "past_key_values"
+        keywords = inspect.signature(self.network.forward).parameters
+        self._cache_keyword = "cache" if "cache" in keywords else "past_key_values"
         a, b, c = ids
-        alone = self.network(input_ids=torch.tensor([[a, b, c], [a, c, b]]), use_cache=False).logits
-        expected = alone[[0, 0, 1, 0], [0, 1, 1, 2]].float()
+        rows = torch.tensor([[a, b, c], [a, c, b]]).split(1)
+        alone = torch.cat([self.network(input_ids=x, use_cache=False).logits.float() for x in rows])
+        expected = alone[[0, 0, 1, 0], [0, 1, 1, 2]]
         tolerance = torch.finfo(self.network.dtype).eps ** 0.5
+        # Both calls do the same sums for the first token, unless experts group it with others.
+        has_experts = any("expert" in part for part, _ in self.network.named_modules())
+        limit = tolerance if has_experts else _EXACT
+        if (alone[0, 0] - alone[1, 0]).norm() > limit * alone[0, 0].norm():
+            raise ValueError("it reads ahead in a text")
 
         def agrees() -> bool:
             # Two texts, b and c, after a shared token, then a cached step that continues b.
@@ -61,14 +68,14 @@ class CausalLM(BaseNetwork):
             errors = (torch.cat(found) - expected).norm(dim=1) / expected.norm(dim=1)
             return bool(errors.max() < tolerance)
 
-        # A short probe cannot show what other kinds of layers do to a long row.
-        self.packs = self.layer_types <= {_FULL, _SLIDING}
+        # A short probe cannot show what other layers, or other positions, do to a long row.
+        self.packs = self.layer_types <= {_FULL, _SLIDING} and "position_ids" in keywords
         with suppress(Exception):  # A model may reject the mask, positions or cache in any way.
             if self.packs and agrees():
                 return
         self.packs = False
         if not agrees():
-            raise ValueError("it reads ahead in a text, or cannot take embeddings for its tokens")
+            raise ValueError("it cannot take embeddings for its tokens")
         log.warning("%s cannot keep packed texts apart, so it takes them singly and slowly.", name)
 
     def new_cache(self) -> Any:

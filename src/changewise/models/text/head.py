@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.text.beams import Beams
-from changewise.models.text.packing import Example, Places, pack, upload
+from changewise.models.text.packing import Example, Places, pack
 from changewise.models.text.vocabulary import Codec
+from changewise.models.transfers import upload, without_cudnn_attention
 from changewise.models.visual_tokens import LAYOUT_WORDS, Visual, VisualPrompt
 
 #: Attention over a packed row grows with its square, so longer lists are answered in turns.
@@ -99,7 +100,9 @@ class TextHead(nn.Module, ABC):
             rows = [prompts[i][turn] for i in pairs]
             read = torch.cat([first[i][turn] for i in pairs]) if first else None
             own = scene[upload(pairs, scene.device)]
-            for i, found in zip(pairs, self._search(own, rows, beams, read), strict=True):
+            with without_cudnn_attention():
+                written = self._search(own, rows, beams, read)
+            for i, found in zip(pairs, written, strict=True):
                 texts[i] += [self.codec.decode(ids) for ids in found]
         return texts
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from changewise.models.transfers import upload
 
 NO_TARGET = -1
 #: A GPU's attention kernels are planned for each new shape, so rows grow by so many tokens at once.
@@ -18,13 +20,8 @@ Places = tuple[Tensor, Tensor]
 
 def places(marks: Tensor, device: torch.device) -> Places:
     """Where `marks` (B, ...), on the CPU, is true, with its further axes as one."""
-    rows, columns = marks.flatten(1).nonzero().to(device, non_blocking=True).unbind(1)
+    rows, columns = upload(marks.flatten(1).nonzero(), device).unbind(1)
     return rows, columns
-
-
-def upload(values: Sequence[Any], device: torch.device) -> Tensor:
-    """`torch.tensor(values, device=device)` would wait for the device."""
-    return torch.tensor(values).to(device, non_blocking=True)
 
 
 def additive(visible: Tensor) -> Tensor:
@@ -69,8 +66,8 @@ def pack(rows: Sequence[Sequence[Example]], device: torch.device) -> Packed:
     padded = [row + [padding] * (length - len(row)) for row in packed_rows]
     table = torch.tensor(padded)
     wanted = table[..., 3] != NO_TARGET
-    ids, positions, texts, _ = table.to(device, non_blocking=True).unbind(-1)
-    targets = table[..., 3][wanted].to(device, non_blocking=True)
+    ids, positions, texts, _ = upload(table, device).unbind(-1)
+    targets = upload(table[..., 3][wanted], device)
     return Packed(ids, positions, texts, places(wanted, device), targets)
 
 

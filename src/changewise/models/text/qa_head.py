@@ -18,9 +18,10 @@ from changewise.models.text.agreement import only_supported
 from changewise.models.text.causal_lm import CausalLM
 from changewise.models.text.chat import Turn
 from changewise.models.text.head import TextHead
-from changewise.models.text.packing import Example, Places, upload
+from changewise.models.text.packing import Example, Places
 from changewise.models.text.reader import Reader, vote
 from changewise.models.text.vocabulary import USUAL_TOKENS, PretrainedCodec, Vocabulary
+from changewise.models.transfers import upload, without_cudnn_attention
 from changewise.models.visual_tokens import ChangeTokens, Visual, VisualPrompt
 
 T = TypeVar("T")
@@ -122,7 +123,8 @@ class QAHead(CausalLM, TextHead):
         """The reader's scores for each answer's first token: (questions, vocabulary)."""
         assert self.reader is not None
         words = self.network.get_output_embeddings().weight.detach()
-        return F.linear(self.reader_scale * self.reader(visual, questions), words).float()
+        with without_cudnn_attention():
+            return F.linear(self.reader_scale * self.reader(visual, questions), words).float()
 
     @torch.no_grad()
     def answer(

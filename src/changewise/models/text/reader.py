@@ -20,8 +20,9 @@ from changewise.models.backbones.transformers import create_transformers_model
 from changewise.models.base import BaseNetwork
 from changewise.models.layout import changed_places
 from changewise.models.pretrained import NetworkConfig
-from changewise.models.text.packing import additive, upload
+from changewise.models.text.packing import additive
 from changewise.models.text.vocabulary import Vocabulary
+from changewise.models.transfers import upload
 from changewise.models.visual_tokens import ChangeTokens, Visual
 
 _HEADS = 4
@@ -58,7 +59,7 @@ class SentenceEncoder(BaseNetwork):
         """Each token's state (N, L, D), and which of them are not padding (N, L, 1)."""
         ids = [torch.tensor(self.tokenizer.encode(text)[: self.longest]) for text in texts]
         padded = pad_sequence(ids, batch_first=True, padding_value=-1)
-        padded = padded.to(self.network.device, non_blocking=True)
+        padded = upload(padded, self.network.device)
         present = padded >= 0
         # Given a plain mask, transformers waits for the device to see whether it hides anything.
         is_bert = self.network.config.model_type == "bert"

@@ -86,10 +86,16 @@ def _row(
         alone=alone,
         gains={key: Gap.between(scores[key], shown[single][key]) for key, single in alone.items()},
         objective=objective.values.get(name),
-        overrides=shlex.join(as_words(setting_of(first.overrides))),
+        overrides=shlex.join(as_words(setting_of(first.overrides) | _recipe_of(first))),
         is_complete=is_complete,
         is_fair=not (first.config.get("refit") and first.summary.get("split") == "val"),
     )
+
+
+def _recipe_of(entry: Entry) -> dict[str, str]:
+    """Unless it is named, a machine with GPUs would take another recipe for this data."""
+    recipe, data = entry.config.get("recipe"), entry.overrides.get("data", "auto")
+    return {"recipe": recipe} if recipe and data in ("auto", "jl1") else {}
 
 
 def _by_objective(row: Row) -> float:
