@@ -59,7 +59,7 @@ def test_the_trial_of_a_sweep_that_is_killed_outright_saves_and_ends(sweep, when
     """The trial is spawned here, as on a machine with GPUs."""
     program = (
         "import sys; from changewise import cli; from changewise.sweeps import local;"
-        "local.PROGRAM, local.shutil.which = 'stand_in', bool; cli.main(sys.argv[1:])"
+        "local.PROGRAM, local.shutil.which = 'stand_in', lambda _: 'true'; cli.main(sys.argv[1:])"
     )
     sweep.folder.mkdir()
     (sweep.folder / "hold").touch()
