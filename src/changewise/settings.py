@@ -36,6 +36,8 @@ def _describe(problem: Mapping[str, Any], section: str) -> str:
     if problem["type"] == "model_type":
         return f"{key} is a section. Set its keys, as in {key}.KEY=VALUE; --cfg job lists them."
     reason = problem["msg"].removeprefix("Value error, ")
+    if isinstance(problem["input"], dict):  # A whole section would fill the screen.
+        return f"{key} is not valid. {reason}."
     return f"{key}={problem['input']} is not valid. {reason}."
 
 

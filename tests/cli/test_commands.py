@@ -63,6 +63,7 @@ def test_every_shipped_config_is_valid(configure, group, choice):
         ),
         ([f"+callbacks.swa={{_target_:{SWA},swa_lrs:0.1}}"], "or EMAWeightAveraging"),
         (["resume=run/checkpoints/step=2.ckpt"], "set init_from="),
+        (["model.encoder.text_depths=0"], "Error: model is not valid. qa.reader needs"),
         (["seed"], "Write key=value"),
         (["seed=1,2"], "several values"),
         (["data.batch_size=0"], "data.batch_size=0 is not valid"),
