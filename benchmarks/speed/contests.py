@@ -154,7 +154,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             for pairs in (40, 400):
                 data = [f"data.root={folder}", f"data.train={pairs}", f"data.size={side}"]
-                words = ["data=generated", *data, "data.test=1", "data.batch_size=8"]
+                words = ["data=generated", *data, "data.test=1", "data.batch_size=8", *self.joint]
                 words += [
                     f"trainer.accelerator={self.hardware.device.type}",
                     "evaluation.meteor=false",
