@@ -18,6 +18,7 @@ from changewise.data_modules.files.images import Decoder, Pixels
 from changewise.data_modules.files.mask_encoding import MaskEncoding
 from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling.augment import Augment, Sample, crop
+from changewise.data_modules.sampling.batches import Batch
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.splits import split_off
 from changewise.errors import ChangewiseError
@@ -268,3 +269,30 @@ def test_a_held_out_split_keeps_scenes_whole_in_any_order(scenes, random):
     assert len(train) + len(val) == len(pairs)
     assert not {pair.scene for pair in train} & {pair.scene for pair in val}
     assert set(split_off(random.sample(pairs, len(pairs)), 0.2)[1]) == set(val)
+
+
+def saved_pair(folder, bands, hole=False):
+    images = np.random.default_rng(0).integers(1, 256, (2, 16, 16, bands), np.uint8)
+    images[0, 0, 0] *= not hole
+    paths = [folder / f"{name}{hole}.png" for name in "ab"]
+    for path, image in zip(paths, images, strict=True):
+        Image.fromarray(image.squeeze()).save(path)
+    decoder = Decoder(bands, MaskEncoding({0: 0}), nodata=0)
+    return Tile("pair", Pair("pair", "scene", *paths), decoder), images
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+def test_bytes_are_augmented_as_floats_are_but_for_rounding(tmp_path, bands):
+    tile, _ = saved_pair(tmp_path, bands)
+    small, exact = (augmented(Sample("", tile.read(as_bytes=x), [], [])) for x in (True, False))
+    travelling, expected = Batch.of(small), Batch.of(exact)
+    assert travelling.stored_before.dtype == travelling.stored_after.dtype == torch.uint8
+    assert (travelling.before - expected.before).abs().max() < 0.501 / 255
+    assert (travelling.after - expected.after).abs().max() < 0.501 / 255
+
+
+def test_a_pair_with_a_gap_keeps_it_beside_pairs_of_bytes(tmp_path):
+    (whole, images), (holed, _) = saved_pair(tmp_path, 3), saved_pair(tmp_path, 3, hole=True)
+    batch = Batch.of([Sample("", tile.read(as_bytes=True), [], []) for tile in (whole, holed)])
+    assert np.allclose(batch.after[0].permute(1, 2, 0), images[1] / 255)
+    assert batch.after.isnan().nonzero()[:, [0, 2, 3]].unique(dim=0).tolist() == [[1, 0, 0]]

@@ -62,9 +62,9 @@ class Predictor:
 
     @torch.no_grad()
     def mask_logits(self, batch: Batch) -> Tensor | None:
-        device = self.hardware.device
+        batch = batch.to(self.hardware.device)
         with self.hardware.autocast():
-            return self.model(batch.before.to(device), batch.after.to(device)).mask_logits
+            return self.model(batch.before, batch.after).mask_logits
 
     def best_threshold(self, tiles: Sequence[Tile]) -> float:
         """The threshold with the highest F1 on `tiles`; of equals, the nearest to a half."""
@@ -190,4 +190,4 @@ def _own_part(tile: Tile) -> tuple[EllipsisType, slice, slice]:
 
 
 def _has_data(batch: Batch, index: int) -> np.ndarray:
-    return ~batch.before[index, 0].isnan().numpy()
+    return ~batch.stored_before[index, 0].isnan().numpy()

@@ -1,6 +1,6 @@
 """Decoding a pair's images and labels, the same way for a whole dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +21,23 @@ class Pixels:
     The dates are float32 (H, W, C), on a scale where 0 is dark and 1 is bright, and NaN in both
     wherever either has no data. `mask` is uint8 (H, W): 0, 1 or `IGNORE`. With several classes,
     `classes` is uint8 (H, W, maps): one map for the kind of change, or one a date for land cover.
+    A loader may ask for the dates as uint8, where 255 is bright.
     """
 
     before: np.ndarray
     after: np.ndarray
     mask: np.ndarray | None
     classes: np.ndarray | None = None
+
+    @property
+    def is_bytes(self) -> bool:
+        return self.before.dtype == np.uint8
+
+    def as_floats(self) -> "Pixels":
+        if not self.is_bytes:
+            return self
+        before, after = (date / np.float32(255) for date in (self.before, self.after))
+        return replace(self, before=before, after=after)
 
 
 @dataclass(frozen=True)
@@ -44,11 +55,18 @@ class Decoder:
     align: bool = False
     change_encoding: MaskEncoding | None = None
 
-    def read(self, pair: Pair, window: Window | None = None) -> Pixels:
-        """Read the pair's own window, or another one of the same files."""
+    def read(self, pair: Pair, window: Window | None = None, as_bytes: bool = False) -> Pixels:
+        """Read the pair's own window, or another one of the same files.
+
+        `as_bytes` leaves 8-bit images with no gaps as they are, at a quarter of the size.
+        """
         window, grid = window or pair.window, self._grid(pair)
-        before, after = (self.read_image(path, window, grid) for path in (pair.before, pair.after))
+        rasters = [self._raster(path, window, grid) for path in (pair.before, pair.after)]
         mask, classes = self.read_labels(pair, window)
+        if as_bytes and all(map(self._is_bytes, rasters)):
+            before, after = (self._with_all_bands(raster.colours()) for raster in rasters)
+            return Pixels(before, after, mask, classes)
+        before, after = map(self.decode, rasters)
         if (missing := np.isnan(before[..., 0]) | np.isnan(after[..., 0])).any():
             before[missing] = after[missing] = np.nan
             for labels in (mask, classes):
@@ -57,7 +75,7 @@ class Decoder:
         return Pixels(before, after, mask, classes)
 
     def read_image(self, path: Path, window: Window | None, grid: Header | None) -> np.ndarray:
-        return self.decode(read_raster(path, window, self.bands, grid, fill=self.nodata))
+        return self.decode(self._raster(path, window, grid))
 
     def decode(self, raster: Raster) -> np.ndarray:
         dark, bright = self.value_range
@@ -67,7 +85,7 @@ class Decoder:
             values /= bright - dark
         if (missing := self._missing(raster)) is not None:
             values[missing] = np.nan
-        return values.repeat(self.band_count, axis=-1) if values.shape[-1] == 1 else values
+        return self._with_all_bands(values)
 
     def read_labels(
         self, pair: Pair, window: Window | None = None
@@ -95,6 +113,17 @@ class Decoder:
             maps[mask == 0] = 0
             maps[unlabelled & (highest != IGNORE)] = IGNORE
         return mask, maps if has_classes else None
+
+    def _raster(self, path: Path, window: Window | None, grid: Header | None) -> Raster:
+        return read_raster(path, window, self.bands, grid, fill=self.nodata)
+
+    def _with_all_bands(self, values: np.ndarray) -> np.ndarray:
+        return values.repeat(self.band_count, axis=-1) if values.shape[-1] == 1 else values
+
+    def _is_bytes(self, raster: Raster) -> bool:
+        if raster.values.dtype != np.uint8 or tuple(self.value_range) != (0, 255):
+            return False
+        return (missing := self._missing(raster)) is None or not missing.any()
 
     def _grid(self, pair: Pair) -> Header | None:
         return read_header(pair.before) if self.align else None

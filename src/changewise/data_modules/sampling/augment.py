@@ -37,6 +37,7 @@ _MAX_SHIFT = 3
 #: A crop has half the side of its pair, but no less than this.
 _MIN_CROP = 128
 _CROP_TRIES = 8
+_LEVELS = np.linspace(0, 1, 256, dtype=np.float32).reshape(1, -1, 1)
 
 
 @dataclass
@@ -74,8 +75,9 @@ class Augment:
         if self.config.flips:
             sample = self._move(sample)
         if self.config.colour:
-            sample = _recolour(self.colour, sample)
+            sample = (_look_up if sample.pixels.is_bytes else _recolour)(self.colour, sample)
         for transform in self.extra:
+            sample = replace(sample, pixels=sample.pixels.as_floats())
             transform.set_random_seed(int(rng.integers(2**31)))
             try:
                 sample = (_warp if moves_pixels(transform) else _recolour)(transform, sample)
@@ -94,6 +96,7 @@ class Augment:
             gains = (1 + self.config.colour * tint).astype(np.float32)
             moved = _shift(image, *rng.integers(-_MAX_SHIFT, _MAX_SHIFT + 1, 2))
             copy = np.where(np.isnan(image + moved), image, moved) * gains
+            copy = _to_bytes(copy) if pixels.is_bytes else copy
         mask = np.where(np.isnan(image[..., 0]), IGNORE, 0).astype(np.uint8)
         before, after = (image, copy)[:: rng.choice((1, -1))]
         return Pixels(before, after, mask)
@@ -131,6 +134,19 @@ def _recolour(transform: Any, sample: Sample) -> Sample:
 
     before, after = apply(sample.pixels.before), apply(sample.pixels.after)
     return replace(sample, pixels=replace(sample.pixels, before=before, after=after))
+
+
+def _look_up(transform: Any, sample: Sample) -> Sample:
+    """As `_recolour`, for uint8 and a transform that treats each value alone."""
+    before, after = (
+        cv2.LUT(date, _to_bytes(255 * transform(image=_LEVELS)["image"])).reshape(date.shape)
+        for date in (sample.pixels.before, sample.pixels.after)
+    )
+    return replace(sample, pixels=replace(sample.pixels, before=before, after=after))
+
+
+def _to_bytes(values: np.ndarray) -> np.ndarray:
+    return values.round().clip(0, 255).astype(np.uint8)
 
 
 def _warp(transform: Any, sample: Sample) -> Sample:

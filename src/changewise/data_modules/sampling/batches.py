@@ -23,12 +23,13 @@ _USUAL_PIXELS = 512**2
 class Batch:
     """Pairs of one size: dates (B, C, H, W), masks (B, H, W) and classes (B, maps, H, W).
 
-    A pair without a label is `IGNORE` throughout.
+    A pair without a label is `IGNORE` throughout. 8-bit dates travel as uint8, and `before` and
+    `after` scale them on whichever device the batch is.
     """
 
     ids: list[str]
-    before: Tensor
-    after: Tensor
+    stored_before: Tensor
+    stored_after: Tensor
     masks: Tensor
     classes: Tensor | None
     captions: list[list[str]]
@@ -40,6 +41,14 @@ class Batch:
         self.labelled = int(has_label.flatten(1).any(1).sum())
         is_read = (any(self.captions) or any(self.questions)) and has_label.all()
         self.layouts = layout_weights(self.masks == 1) if is_read else None
+
+    @property
+    def before(self) -> Tensor:
+        return _scaled(self.stored_before)
+
+    @property
+    def after(self) -> Tensor:
+        return _scaled(self.stored_after)
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -61,6 +70,8 @@ class Batch:
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
         pixels = [sample.pixels for sample in samples]
+        if not all(p.is_bytes for p in pixels):
+            pixels = [p.as_floats() for p in pixels]
         masks, classes = _stack([p.mask for p in pixels]), _stack([p.classes for p in pixels])
         before = torch.from_numpy(np.stack([p.before for p in pixels]))
         return cls(
@@ -72,6 +83,10 @@ class Batch:
             [sample.captions for sample in samples],
             [sample.questions for sample in samples],
         )
+
+
+def _scaled(dates: Tensor) -> Tensor:
+    return dates / 255 if dates.dtype == torch.uint8 else dates
 
 
 def _stack(labels: list[np.ndarray | None]) -> Tensor | None:

@@ -24,7 +24,7 @@ from changewise.errors import ChangewiseError
 
 log = logging.getLogger(__name__)
 
-#: At most, for two colour images and a mask. A worker has two steps ready and one being read.
+#: At most, for two colour images with gaps. A worker has two steps ready and one being read.
 _BYTES_A_PIXEL, _STEPS_A_WORKER = 25, 3
 
 
@@ -43,7 +43,7 @@ class _EvaluationSteps:
 
     def __getitem__(self, step: int) -> list[Batch]:
         tiles = self.tiles[self.starts[step] : self.starts[step] + self.size]
-        return batched((Sample(tile.id, tile.read(), [], []) for tile in tiles), self.size)
+        return batched((Sample(x.id, x.read(as_bytes=True), [], []) for x in tiles), self.size)
 
 
 class _CatchingErrors(Dataset[Any]):

@@ -74,7 +74,7 @@ class TrainingSteps:
 
     def _joint(self, position: int) -> Sample:
         (source, tile), rng = self.joint[position], _generator(self.joint, position)
-        pixels, words = tile.read(rng), Random(rng.random())
+        pixels, words = tile.read(rng, as_bytes=True), Random(rng.random())
         if self._becomes_unchanged(pixels, rng):
             pixels, tile = self.augment.unchanged(pixels, rng), self.texts.unchanged(tile, words)
         captions, questions = [x.text for x in tile.captions], tile.questions
@@ -84,7 +84,7 @@ class TrainingSteps:
 
     def _crop(self, position: int) -> Sample:
         (_, tile), rng = self.crops[position], _generator(self.crops, position)
-        pixels = crop(tile.read(rng), rng)
+        pixels = crop(tile.read(rng, as_bytes=True), rng)
         if self._becomes_unchanged(pixels, rng):
             pixels = self.augment.unchanged(pixels, rng)
         return self.augment(Sample(tile.id, pixels, [], []), rng)

@@ -37,14 +37,14 @@ class Tile:
         labels = {"mask": self.pair.label_files, "caption": self.captions, "qa": self.questions}
         return bool(labels[task])
 
-    def read(self, rng: np.random.Generator | None = None) -> Pixels:
+    def read(self, rng: np.random.Generator | None = None, as_bytes: bool = False) -> Pixels:
         window = self.window
         if rng is not None and window and (area := self.crop_area):
             window = window._replace(
                 top=area.top + int(rng.integers(area.height - window.height + 1)),
                 left=area.left + int(rng.integers(area.width - window.width + 1)),
             )
-        return self.decoder.read(self.pair, window)
+        return self.decoder.read(self.pair, window, as_bytes)
 
 
 def cut(pair: Pair, extent: Window, decoder: Decoder, side: int, stride: int) -> Sequence[Tile]:
