@@ -13,7 +13,7 @@ import torch
 from benchmarks.speed.contests import Bench
 from benchmarks.speed.workload import RANDOM_WEIGHTS
 from changewise.files import write_json
-from changewise.models.precision import Hardware
+from changewise.models.precision import Hardware, keep_freed_memory
 
 CONTESTS = {
     "train": lambda bench: bench.train_step(256, in_stages=True),
@@ -22,6 +22,7 @@ CONTESTS = {
     "cache": lambda bench: bench.cache(256),
     "train_512": lambda bench: bench.train_step(512, in_stages=False),
     "generation_512": lambda bench: bench.generation(512, in_stages=False),
+    "release": lambda bench: bench.release(),
     "real_runs": lambda bench: bench.real_runs(256),
     "start_up": lambda bench: bench.start_up(),
 }
@@ -37,6 +38,7 @@ def main() -> None:
     parser.add_argument("--scale", type=int, help="multiplies each batch; 4 on a GPU, else 1")
     arguments, hardware = parser.parse_args(), Hardware.choose()
     torch.backends.cudnn.allow_tf32 = False  # so that fp32 is fp32
+    keep_freed_memory()  # as `changewise train` does
     joint = (*(RANDOM_WEIGHTS if arguments.random_weights else ()), *arguments.overrides)
     scale = arguments.scale or (1 if hardware.device.type == "cpu" else 4)
     bench = Bench(hardware, max(1, arguments.rounds), joint, scale)

@@ -20,6 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed import plain
+from benchmarks.speed.release import RELEASE, against_release
 from benchmarks.speed.timing import Contender, race, release_memory
 from benchmarks.speed.workload import MASK_ONLY, Trainee, Workload
 from changewise.models.precision import Hardware
@@ -147,6 +148,15 @@ class Bench:
             self._race(f"Mask step, frozen encoder, {side} px", {"uncached": slow, "cached": fast})
         _require(math.isclose(slow.result, fast.result, rel_tol=2e-3), "the cache", "loss")
         self._ratio("cached_step", side, slow, fast)
+
+    def release(self) -> None:
+        print(f"\n{f'Against {RELEASE}, 512 px':52}{'release':>12}{'ours':>12}")
+        found = against_release(self.hardware, self.rounds, self.scale, self.joint)
+        for job, (old, new) in found.items():
+            print(f"  {job:50}{old:12.4g}{new:12.4g}")
+            name = job.replace(" ", "_")
+            self.report["ratios"][f"{name}_vs_release"] = old / new
+            self.report["figures"][f"{name}_of_release_and_ours"] = [old, new]
 
     def real_runs(self, side: int) -> None:
         """`changewise train` itself, on generated files, with few pairs and ten times as many."""

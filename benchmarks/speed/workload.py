@@ -61,7 +61,9 @@ class Trainee:
 
     def __post_init__(self) -> None:
         self.model.dice_weight = self.config.loss.dice
-        self.optimizer = make_optimizer(self.model, nn.Module(), self.config.optimizer)
+        self.optimizer = make_optimizer(
+            self.model, nn.Module(), self.config.optimizer, self.hardware
+        )
         # At a rate of zero the work is the same, and every contender keeps the same weights.
         set_rates(self.optimizer.param_groups, self.config.optimizer.lr, 0.0)
 

@@ -17,6 +17,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokeni
 
 from changewise.errors import ChangewiseError
 from changewise.models import pretrained as pretrained_module
+from changewise.models.attention import choose_attention
 from changewise.models.encoder import Encoder
 from changewise.models.folder import StoredModel
 from changewise.models.lora import lora_layers
@@ -308,3 +309,21 @@ def test_the_hub_s_refusal_is_explained(monkeypatch, tmp_path, status, headers, 
     monkeypatch.setattr(pretrained_module, "snapshot_download", download)
     with pytest.raises(ChangewiseError, match=f"some/model: .*{advice}"):
         NetworkConfig(name="some/model", revision=None, pretrained=True).folder()
+
+
+@pytest.mark.parametrize("name", [*PACKED, "gemma2", *(x for x in ENCODERS if "/" not in x)])
+def test_the_cpu_s_attention_equals_each_model_s_own(name):
+    torch.manual_seed(0)
+    capped = {"gemma2": GEMMA | {"attn_logit_softcapping": 0.5}}
+    config = AutoConfig.for_model(name, **(PACKED | ENCODERS | capped)[name])
+    if name in ENCODERS:
+        network, given = AutoModel.from_config(config), {"pixel_values": torch.rand(2, 3, 64, 64)}
+    else:
+        network = AutoModelForCausalLM.from_config(config)
+        given = {"input_ids": torch.randint(1, 300, (2, 9))}
+    network.eval().set_attn_implementation("eager")
+    expected = network(**given)[0]
+    choose_attention(network, fused=False)
+    torch.testing.assert_close(network(**given)[0], expected, atol=1e-4, rtol=0)
+    if name in ("llama", "dinov2"):
+        assert network.config._attn_implementation == "matrix_products"

@@ -15,18 +15,25 @@ def descend(make_optimizer, shape, steps=4):
     return (weight.detach() - start).flatten(1)
 
 
-def ours(muon):
+def ours(muon, dtype=torch.float32):
     options = {"lr": 0.05, "weight_decay": 0.1, "decoupled_weight_decay": True}
-    return lambda weight: AdamWithMuon([{"params": [weight], "muon": muon}], **options)
+
+    def make(weight):
+        optimizer = AdamWithMuon([{"params": [weight], "muon": muon}], **options)
+        optimizer.dtype = dtype
+        return optimizer
+
+    return make
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(16, 36), (40, 16), (16, 4, 3, 3)])
-def test_a_marked_group_follows_torch_s_muon(shape):
+def test_a_marked_group_follows_torch_s_muon(shape, dtype):
     options = {"lr": 0.05, "weight_decay": 0.1, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
     flat = (shape[0], torch.Size(shape[1:]).numel())
     expected = descend(lambda weight: torch.optim.Muon([weight], **options), flat)
     # torch's rounds to bf16.
-    assert (descend(ours(muon=True), shape) - expected).norm() < 0.03 * expected.norm()
+    assert (descend(ours(True, dtype), shape) - expected).norm() < 0.03 * expected.norm()
 
 
 def test_any_other_group_follows_adamw():

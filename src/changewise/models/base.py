@@ -17,6 +17,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import PreTrainedModel
 
 from changewise.errors import ChangewiseError
+from changewise.models.attention import choose_attention
 from changewise.models.configs.base import ModelConfig
 from changewise.models.layout import layout_weights
 from changewise.models.losses import class_losses, mask_losses
@@ -270,11 +271,9 @@ class ChangeModel(nn.Module, ABC):
             dtype = hardware.dtype if tensor.ndim == 2 else torch.float32
             if tensor.is_floating_point() and tensor.dtype != dtype:
                 tensor.data = tensor.data.to(dtype)
-        # On a CPU in bf16, torch's fused attention is slower than plain matrix products.
-        fused = not (hardware.device.type == "cpu" and hardware.mixed)
         for part in self.modules():
             if isinstance(part, PreTrainedModel):
-                part.set_attn_implementation("sdpa" if fused and part._supports_sdpa else "eager")
+                choose_attention(part, fused=not (hardware.device.type == "cpu" and hardware.mixed))
         return self.to(hardware.device)
 
     def _own_state(self) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
-from torch import nn
+from torch import Tensor, nn
 
 from changewise.models.configs.joint import AdapterConfig
 
@@ -53,9 +53,18 @@ def add_lora(
         layer.lr_group = lr_group
         # peft would cast each input up to float32, only for autocast to cast it down again.
         layer.cast_input_dtype_enabled = False
+        layer.register_forward_pre_hook(_cast_once)
     for parameter in network.parameters():
         if parameter.requires_grad:
             parameter.data = parameter.data.float()
+
+
+def _cast_once(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Autocast would copy the input for the frozen layer, and again for the adapter."""
+    x, *rest = inputs
+    kind = x.device.type
+    is_cast = kind != "meta" and x.is_floating_point() and torch.is_autocast_enabled(kind)
+    return (x.to(torch.get_autocast_dtype(kind)), *rest) if is_cast else inputs
 
 
 def lora_layers(network: nn.Module) -> list[LoraLayer]:

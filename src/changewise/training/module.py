@@ -97,7 +97,7 @@ class TrainingModule(LightningModule):
         return [] if is_attached else [self.schedule, MeanLosses()]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return make_optimizer(self.model, self.balance, self.config.optimizer)
+        return make_optimizer(self.model, self.balance, self.config.optimizer, self.hardware)
 
     def training_step(self, batch: Pass, batch_idx: int) -> Tensor:
         if batch.is_first:

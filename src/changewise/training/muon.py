@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024): each weight matrix moves along its orthogonalised momentum.
 
-torch's and timm's optimisers orthogonalise in bf16 only, which crawls on a CPU without it.
+torch's and timm's optimisers orthogonalise in bf16 only, which crawls where it is not native.
 """
 
 from collections import defaultdict
@@ -16,6 +16,9 @@ _ADAM_RMS = 0.2
 
 class AdamWithMuon(torch.optim.Adam):
     """Adam, but for the groups marked `muon`. A step uses up those groups' gradients."""
+
+    #: The format in which updates are orthogonalised.
+    dtype = torch.float32
 
     def step(self, closure: Any = None) -> Any:
         loss = closure() if closure else None
@@ -39,8 +42,8 @@ class AdamWithMuon(torch.optim.Adam):
         averages = [self.state[weight]["exp_avg"] for weight in weights]
         torch._foreach_lerp_(averages, gradients, 1 - momentum)
         ahead = torch.stack(gradients).lerp_(torch.stack(averages), momentum).flatten(2)
-        update = zeropower_via_newtonschulz(ahead, _ITERATIONS, _COEFFICIENTS, dtype=ahead.dtype)
-        updates = update.reshape(-1, *weights[0].shape).contiguous().unbind()
+        update = zeropower_via_newtonschulz(ahead, _ITERATIONS, _COEFFICIENTS, dtype=self.dtype)
+        updates = update.reshape(-1, *weights[0].shape).to(ahead.dtype).contiguous().unbind()
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
         scale = _ADAM_RMS * max(ahead.shape[1:]) ** 0.5
         torch._foreach_add_(weights, updates, alpha=-group["lr"] * scale)

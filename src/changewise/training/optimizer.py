@@ -12,6 +12,7 @@ from changewise.config.schema import LearningRates, OptimizerConfig
 from changewise.errors import SharedError
 from changewise.models.base import ChangeModel
 from changewise.models.lora import lora_layers
+from changewise.models.precision import Hardware
 from changewise.training.muon import AdamWithMuon
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ class _Group(NamedTuple):
 
 
 def make_optimizer(
-    model: ChangeModel, balance: nn.Module, config: OptimizerConfig
+    model: ChangeModel, balance: nn.Module, config: OptimizerConfig, hardware: Hardware
 ) -> torch.optim.Optimizer:
     matrices = _muon_matrices(model) if config.algorithm == "muon" else set()
     groups: dict[_Group, list[nn.Parameter]] = defaultdict(list)
@@ -62,6 +63,8 @@ def make_optimizer(
     )
     # In fp16, fused Adam would unscale the gradients itself, too late for Muon and for clipping.
     optimizer._step_supports_amp_scaling = False
+    if hardware.dtype == torch.bfloat16:
+        optimizer.dtype = hardware.dtype
     return optimizer
 
 
