@@ -44,7 +44,9 @@ def test_a_stored_model_keeps_its_masks_and_texts(run, part):
         assert (result.caption, result.answers) == (expected["caption"], expected["answers"])
 
 
-def test_a_stored_run_is_scored_again_and_resumes(cli, run, data_home):
+def test_a_stored_run_is_scored_again_and_resumes(cli, run, data_home, monkeypatch):
+    # The pinned curve is of colour jitter that was not rounded to 8 bits.
+    monkeypatch.setattr("changewise.data_modules.files.images.Decoder._is_bytes", lambda *_: False)
     here = f"data.root={data_home / 'generated'}"
     saved = json.loads((run / "metrics.json").read_text())["metrics"]
     again = json.loads(cli("evaluate", run, "split=val", here, "trainer.precision=fp32", "--json"))
