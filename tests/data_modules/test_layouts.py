@@ -1,12 +1,16 @@
 """The folder reader and its configs, SZTAKI and OSCD, on miniatures and on the real files."""
 
+import json
 import re
+import shlex
 from functools import cache
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from changewise.config.composition import compose
+from changewise.config.overrides import parse_value, split_overrides
 from changewise.data_modules.config import parse_data_config
 from changewise.data_modules.corpus import read_corpus
 from changewise.errors import ChangewiseError
@@ -54,7 +58,7 @@ def faults(corpus):
     ["A B label", "t1 T2 GT", "Before AFTER masks", "pre post OUT", "im1 im2 change",
      "time1 time2 cm", "Image_1 Image_2 targets", "2019 2021-05-03 labels",
      "pre-event post-event Ground_Truth", "Before_2018 After_2021 Change_Masks",
-     "2018-pre 2018-post gt"],
+     "2018-pre 2018-post gt", "prev curr label"],
 )  # fmt: skip
 def test_the_usual_folder_names(tmp_path, names):
     before, after, mask = names.split()
@@ -102,7 +106,7 @@ def test_a_folder_a_scene(tmp_path, files):
 def test_names_that_only_look_like_roles(tmp_path):
     assert ids(read(touch(tmp_path / "1", "{a,b}/{before,after}.tif"))) == {"train": ["a", "b"]}
     assert ids(read(touch(tmp_path / "2", "{A,B}/{a,b}.tif"))) == {"train": ["a", "b"]}
-    with pytest.raises(ChangewiseError, match=r"data\.folders\.before.*spring, winter"):
+    with pytest.raises(ChangewiseError, match=r"spring, winter.*data\.folders\.before=spring"):
         read(touch(tmp_path / "3", "{spring,winter}/img{1,2,3}.tif"))
 
 
@@ -147,6 +151,84 @@ def test_other_names_can_be_set(tmp_path):
         read(tmp_path, folders={"before": "winter", "after": "spring", "mask": "flooded"})
     )
     assert (pair.before.parent.name, pair.mask.parent.name) == ("winter", "flooded")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("{dry,wet,label}/1.png", "dry,wet"),
+        ("{train,test}/{lyon,nice}/{dry,wet}/1.png", "dry,wet"),
+        ("set/{dry,wet}/{train,test}/images/1.png", "dry,wet"),
+        ("{A,later}/1.png", "A,later"),
+        ("{01,02,masks}/1.png", "01,02"),
+        ("{May's flight,$(next),masks}/1.png", "$(next),May's flight"),
+        ("{前时相,后时相,标签}/1.png", "前时相,后时相"),
+    ],
+)
+def test_the_refusal_of_other_names_spells_out_keys_that_work(tmp_path, pattern, names):
+    with pytest.raises(ChangewiseError) as refusal:
+        read(touch(tmp_path, pattern))
+    words = shlex.split(re.search("add: (.*)", str(refusal.value))[1])
+    given = {key.split(".")[-1]: parse_value(key, x) for key, x in split_overrides(words).items()}
+    earlier, later = names.split(",")
+    corpus = read(tmp_path, folders=given)
+    assert all(earlier in p.before.parts and later in p.after.parts for p in pairs(corpus))
+    assert not any(problem.serious for problem in corpus.problems)
+
+
+def polygon_files(root, *patterns):
+    """Every .json among them starts as LabelMe's does."""
+    for path in touch(root, *patterns).rglob("*.json"):
+        path.write_text('{"version": "5.4.1", "flags": {}, "shapes": []}')
+    return root
+
+
+@pytest.mark.parametrize(
+    ("patterns", "masks"),
+    [
+        ("{A,B}/{1,2}.tif label/{1,2}.{shp,shx,dbf,prj}", "label/{1,2}.shp"),
+        ("{A,B}/{1,2}.png B/{1,2}.json", "B/{1,2}.json"),
+        ("{A,B}/{1,2}.png A/1.json B/2.json", "{A/1,B/2}.json"),
+        ("{1,2}_{pre,post}.png {1,2}_post.json", "{1,2}_post.json"),
+        ("{1,2}_{pre,post}.tif {1,2}_mask.gpkg", "{1,2}_mask.gpkg"),
+        ("{1,2}/{before,after}.tif {1,2}/change.geojson", "{1,2}/change.geojson"),
+        ("{A,B}/{1,2}.tif labels.gpkg", "labels{,}.gpkg"),
+        ("{A,B}/{1,2}.tif label/flood.shp", "label/flood{,}.shp"),
+        ("{train,test}/{A,B}/1.tif changes.geojson", "changes{,}.geojson"),
+        ("{train,test}/{A,B}/1.tif {.,test}/labels.gpkg", "{.,test}/labels.gpkg"),
+        ("{train,test}/{A,B}/1.tif labels.gpkg test/label/1.png", "{labels.gpkg,test/label/1.png}"),
+    ],
+)
+def test_polygons_stand_in_for_masks(tmp_path, patterns, masks):
+    corpus = read(polygon_files(tmp_path, *patterns.split()))
+    assert [pair.mask for pair in pairs(corpus)] == [tmp_path / name for name in expand(masks)]
+    assert corpus.problems == ()
+
+
+@pytest.mark.parametrize(
+    "other", ["label/index.geojson", "annotations/1.gpkg", "labels.shp", "B/1.json", "A/1.shp"]
+)
+def test_masks_are_preferred_to_polygons(tmp_path, other):
+    corpus = read(polygon_files(tmp_path, "{A,B,label}/1.png", other))
+    assert (pairs(corpus)[0].mask.name, faults(corpus)) == ("1.png", [("unread_file", False)])
+
+
+def test_other_polygons_and_json_are_no_labels_until_they_are_named(tmp_path):
+    touch(tmp_path, "{A,B}/{1,2}.tif", "{flood,cloud_mask}.geojson", "B/1.{json,geojson}")
+    corpus = read(touch(tmp_path, "annotations/captions.json"))
+    assert ([pair.mask for pair in pairs(corpus)], faults(corpus)) == (
+        [None, None],
+        [("unread_file", False)],
+    )
+    corpus = read(tmp_path, folders={"mask": "flood"})
+    assert {pair.mask.name for pair in pairs(corpus)} == {"flood.geojson"}
+    assert corpus.notes[0].startswith("flood.geojson labels every pair")
+
+
+@pytest.mark.parametrize("label", ["label/1.geojson", "B/1.json"])
+def test_one_pairs_polygons_are_not_lent_to_another(tmp_path, label):
+    corpus = read(polygon_files(tmp_path, "{A,B}/{1,2}.tif", "test/{A,B}/3.tif", label))
+    assert [problem.pairs for problem in corpus.problems] == [("2", "test/3")]
 
 
 def test_a_numbered_name_that_is_set_counts_as_an_affix(tmp_path):
@@ -285,6 +367,36 @@ def test_the_whu_mosaic(tmp_path):
     corpus = read(tmp_path, "whu_cd")
     assert (corpus.name, faults(corpus)) == ("whu_cd", [])
     assert [pair.mask.name for pair in pairs(corpus)] == ["change_label.tif"]
+
+
+def test_whu_buildings_are_not_taken_for_images(tmp_path):
+    touch(tmp_path, "before/before{,_label}.tif", "after/after{,_label}.tif")
+    (pair,) = pairs(read(touch(tmp_path, "change label/change_label.tif"), "whu_cd"))
+    files = (pair.before, pair.after, *pair.label_files)
+    assert [path.stem for path in files] == ["before", "after", "change_label"]
+
+
+def test_whu_as_published(tmp_path, cli):
+    top = tmp_path / "Building change detection dataset_add/1. The two-period image data"
+    touch(top, "{2012,2016}/splited_images/{train,test}/{image,label}/0_{0,1}.tif")
+    for seed, (split, width) in enumerate({"train": 200, "test": 100}.items()):
+        touch(top, f"change_label/{split}/change_label.tif")
+        changed = np.zeros((150, width), bool)
+        changed[:30, :50] = True
+        Image.fromarray(changed).save(top / f"change_label/{split}/change_label.tif")
+        for year in (2012, 2016):
+            touch(top, f"{year}/whole_image/{split}/{{image,label}}/{year}_{split}.tif")
+            noise = np.random.default_rng([seed, year]).integers(256, size=(150, width, 3))
+            path = top / f"{year}/whole_image/{split}/image/{year}_{split}.tif"
+            Image.fromarray(noise.astype(np.uint8)).save(path)
+    found = json.loads(cli("data", "check", top.parent, "--json", "--out", tmp_path / "out"))
+    assert (found["layout"], found["pairs"], found["problems"]) == ("whu_cd", 2, [])
+    assert {name: x["change_ratio"] for name, x in found["splits"].items()} == {
+        "train": pytest.approx(0.05),
+        "test": pytest.approx(0.1),
+    }
+    dates = [(p.before.name, p.after.name) for p in pairs(read(top, "whu_cd"))]
+    assert dates == [("2012_train.tif", "2016_train.tif"), ("2012_test.tif", "2016_test.tif")]
 
 
 @pytest.mark.parametrize("covers", ["label1,label2", "labels/T1,labels/T2"])

@@ -214,6 +214,37 @@ def test_rscc_tests_on_its_subset_and_says_that_scenes_are_shared(tmp_path):
     assert "1 of the 1 pairs" in corpus.notes[-1]
 
 
+def test_rscc_reads_quarters_of_xbd_and_names_the_downloads_that_are_missing(tmp_path):
+    event = {
+        f"{d}_image": f"/x/EBD/QUAKE/images/QUAKE_01_{d}_disaster.png" for d in ("pre", "post")
+    }
+    touch(tmp_path, *(path.removeprefix("/x/") for path in event.values()))
+    records = [*map(rscc_record, (1, 2, 3, 4)), event | {"change_caption": "Rubble."}]
+    save(tmp_path / "RSCC_qvq.jsonl", records)
+    no_xbd, no_test = (problem.message for problem in read("rscc", tmp_path).problems)
+    assert re.search("^4 of .*xview2.org", no_xbd)
+    assert re.search("no test split.*xbd_subset.$", no_test)
+
+    names = [f"flood_00000001_{date}_disaster.png" for date in ("pre", "post")]
+    touch(tmp_path / "xbd", *(f"{x}/{name}" for x in ("masks", "tier3/images") for name in names))
+    corpus = read("rscc", tmp_path)
+    *quarters, whole = corpus.splits["train"]
+    # The authors' boxes for parts 1 to 4, as left, top, right and bottom.
+    boxes = [(0, 0, 512, 512), (512, 0, 1024, 512), (0, 512, 512, 1024), (512, 512, 1024, 1024)]
+    for part, (pair, (left, top, right, bottom)) in enumerate(zip(quarters, boxes, strict=True), 1):
+        assert [pair.before, pair.after] == [tmp_path / "xbd/tier3/images" / x for x in names]
+        assert pair.window == (top, left, bottom - top, right - left)
+        assert [caption.text for caption in pair.captions] == [f"Part {part} is flooded."]
+    assert whole.window is None
+    assert [x.message.endswith("cannot test this model.") for x in corpus.problems] == [True]
+
+    touch(tmp_path / "xbd_subset/flood/images", *(x.replace(".png", "_part2.png") for x in names))
+    corpus = read("rscc", tmp_path)
+    (tested,) = corpus.splits["test"]
+    assert (tested.id, tested.window) == ("test/flood_00000001_part2", None)
+    assert (len(corpus.splits["train"]), corpus.problems) == (4, ())
+
+
 def test_rscc_takes_no_baseline_output_as_a_reference(tmp_path):
     rscc(tmp_path)
     models = ("qvq-max", "pixtral")

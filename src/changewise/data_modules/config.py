@@ -1,5 +1,6 @@
 """The `data` section of the config. A reader subclasses `DataConfig` to add its own keys."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -72,14 +73,17 @@ class BudgetConfig(Settings):
     minutes: PositiveFloat | None
 
 
-#: A mask's value, or a colour such as "red" or "#ff0000".
+#: A mask's value, a colour such as "red" or "#ff0000", or the name of a class of polygons.
 Code = StrictInt | str
 Codes = Annotated[list[Code], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+#: What gives polygons their class. None means the usual names, and False that nothing does.
+Attribute = str | Literal[False] | None
 
 
 class LabelConfig(Settings):
     classes: Annotated[dict[str, Codes], Field(min_length=2, max_length=MAX_CLASSES)] | None
     ignore: Codes | None
+    attribute: Attribute = None
 
 
 class DownloadConfig(Settings):
@@ -139,6 +143,12 @@ class DataConfig(Settings):
     text: TextConfig = TextConfig()
     augment: AugmentConfig
     budget: BudgetConfig
+
+
+def as_typed(text: str) -> str:
+    """How an override spells a text, for a message to suggest. Hydra reads 01 as a number."""
+    is_word = re.fullmatch(r"(?ia)(?!(?:true|false|null|inf|nan)$)[a-z][\w-]*", text)
+    return text if is_word else '"' + text.replace('"', '\\"') + '"'
 
 
 def find_reader(name: object) -> ModuleType:

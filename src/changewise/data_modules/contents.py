@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from changewise.data_modules.files.folders import image_files
+from changewise.data_modules.files.vectors import vector_files
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.files import hash_whole
 from changewise.records import Pair
@@ -48,7 +49,7 @@ def _parts(pair: Pair, hashes: Mapping[Path, str]) -> dict[str, str]:
 
 
 def hash_raster(path: Path) -> str:
-    return _hash(map(hash_whole, image_files(path)))
+    return _hash(hash_whole(part) for file in image_files(path) for part in vector_files(file))
 
 
 def _hash(values: Iterable[object]) -> str:

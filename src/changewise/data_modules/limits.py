@@ -10,3 +10,5 @@ MAX_CLASSES = 200
 MAX_TEXT_CHARACTERS = 20_000
 #: Bytes in one manifest or annotation file.
 MAX_ANNOTATION_BYTES = 2 * 1024**3
+#: Bytes in one Excel workbook, unpacked. It takes some ten times that in memory.
+MAX_WORKBOOK_BYTES = 256 * 1024**2

@@ -14,9 +14,9 @@ from changewise.data_modules.splits import Holdout, hold_out
 from changewise.records import Corpus, Pair, Problem, Task
 
 #: Anyone can arrange files in these layouts, so a split is the publisher's only in a copy of the
-#: published number of pairs. WHU-CD and SECOND have no standard split.
+#: published number of pairs. WHU-CD's is two mosaics, and SECOND has no standard split.
 _PUBLISHED_PAIRS = {
-    "jl1": [5_000], "levir_cd": [637, 10_192], "ombria": [694], "second": [], "whu_cd": [],
+    "jl1": [5_000], "levir_cd": [637, 10_192], "ombria": [694], "second": [], "whu_cd": [2],
 }  # fmt: skip
 #: Problems that results repeat, where they do not stop the run.
 _CARRIED = ("absent_pair", "leakage", "shared_scene")
@@ -80,7 +80,7 @@ def shared_scenes(corpus: Corpus, config: DataConfig) -> Iterator[Problem]:
         return
     seen = [pair for sides in shared.values() for part in [*sides.values()][:-1] for pair in part]
     # A dataset's own reader keeps its published split, and windows are drawn on purpose.
-    by_design = config.reader != "folder" or all(pair.window for pair in seen)
+    by_design = config.reader not in ("folder", "whu_cd") or all(pair.window for pair in seen)
     names = name_some([f"{scene} ({' and '.join(sides)})" for scene, sides in shared.items()])
     count = "1 scene is" if len(shared) == 1 else f"{len(shared):,} scenes are"
     message = (

@@ -28,6 +28,7 @@ align: false        # true: resample a georeferenced second date and mask onto t
 labels:
   classes: null     # {name: values or colours}, the unchanged class first; null: binary
   ignore: null      # values or colours that mean "not labelled"
+  attribute: null   # of polygons, the one with their class; null: the usual names; false: none
 crop: 512           # larger images are cropped for training and tiled for evaluation
 crop_pairs_with_text: false   # true: crop those too, in a run that has no head for their text
 

@@ -1,4 +1,4 @@
-"""Loading JSON, JSON Lines, CSV and plain text as editors and spreadsheets save them."""
+"""Loading JSON, JSON Lines, CSV, workbooks and plain text as editors and spreadsheets save them."""
 
 import ast
 import csv
@@ -6,12 +6,14 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from changewise.data_modules.annotations.fields import Fields, resolve_key
+from changewise.data_modules.annotations.workbooks import WORKBOOK, read_sheets
+from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.limits import MAX_ANNOTATION_BYTES
 from changewise.errors import ChangewiseError
 
@@ -48,8 +50,10 @@ def load(
     def is_field(name: str) -> bool:
         return resolve_key(name, fields).role not in ("", "group")
 
-    text = read_text(path)
     suffix = path.suffix.lower()
+    if suffix == WORKBOOK:
+        return _checked(_parse_workbook(path, is_column or is_field, blanks), path)
+    text = read_text(path)
     if suffix in (".csv", ".tsv"):
         return _checked(_parse_table(text, path, is_column or is_field, blanks), path)
     if suffix == ".txt" and not text.lstrip().startswith(("{", "[", "```")):
@@ -134,34 +138,66 @@ def _parse_table(
         raise ChangewiseError(
             f"{path}, line {reader.line_num}: {error}. Look for a quote that is not closed."
         ) from error
-    header = _number_repeats(rows[0][1]) if rows else []
     for line, row in rows:
-        if any(row[len(header) :]):
+        if any(row[len(rows[0][1]) :]):
             raise ChangewiseError(
-                f"{path}, line {line} has {len(row)} cells under {len(header)} column names. "
+                f"{path}, line {line} has {len(row)} cells under {len(rows[0][1])} column names. "
                 f"Put quotes around text that holds {delimiter!r}."
             )
+    return _records([row for _, row in rows], blanks)
+
+
+def _parse_workbook(
+    path: Path, is_column: Callable[[str], bool], blanks: bool
+) -> list[dict[str, Any]]:
+    """Its one sheet with a table. Others may hold notes."""
+    rated = [(*_best_header(x.rows[:_MAX_TITLE_ROWS], is_column), x) for x in read_sheets(path)]
+    if len(tables := [sheet.title for (known, _), _, sheet in rated if known > 1]) > 1:
+        raise ChangewiseError(
+            f"{path} has tables on several sheets: {name_some(tables)}. Join them on one, with a "
+            "split column if they are splits, or hide the sheets that are not to be read."
+        )
+    if not rated:
+        return []
+    _, start, sheet = max(rated, key=lambda found: found[0])
+    if sheet.faults:
+        raise ChangewiseError(
+            f"In {path}, sheet {sheet.title}: {name_some(sheet.faults, 3)}. Open it in a "
+            "spreadsheet program, correct any errors, and save it."
+        )
+    return _records(sheet.rows[-start:], blanks)
+
+
+def _records(rows: list[list[str]], blanks: bool) -> list[dict[str, Any]]:
+    """The rows below the first, by its names."""
+    header = _number_repeats(rows[0]) if rows else []
     return [
         {
             name: cell and _parse_cell(cell)
             for name, cell in zip(header, row, strict=False)
             if name and (cell or blanks)
         }
-        for _, row in rows[1:]
-        if any(row) and row != rows[0][1]
+        for row in rows[1:]
+        if any(row) and row != rows[0]
     ]
 
 
 def _find_header(
     text: str, delimiter: str, is_column: Callable[[str], bool]
 ) -> tuple[tuple[int, bool], int, str]:
-    """Rate the row with the most known column names. Its index is negated: the first wins ties."""
     lines = text[:20_000].splitlines()[:_MAX_TITLE_ROWS]
-    rated = [((0, False), 0, delimiter)]
-    for index, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)):
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return *_best_header(rows, is_column), delimiter
+
+
+def _best_header(
+    rows: Iterable[list[str]], is_column: Callable[[str], bool]
+) -> tuple[tuple[int, bool], int]:
+    """Rate the row with the most known column names. Its index is negated: the first wins ties."""
+    rated = [((0, False), 0)]
+    for index, row in enumerate(rows):
         names = [cell.strip() for cell in row if 0 < len(cell.split()) <= 3]
-        known = sum(map(is_column, names))
-        rated.append(((known, len(names) > 1), -index, delimiter))
+        rated.append(((sum(map(is_column, names)), len(names) > 1), -index))
     return max(rated)
 
 

@@ -15,6 +15,8 @@ _SERIOUS = {
     "the first date's grid.",
     "orientation_mismatch": "files that EXIF turns differently: {}. Save them upright, with no "
     "EXIF orientation.",
+    "polygons_elsewhere": "polygons that all lie outside the images: {}. Check that each file is "
+    "the pair's, and in the CRS that it declares. A pair with no change takes a file with none.",
     "bad_window": "a window outside their images: {}. Correct the windows.",
     "band_mismatch": "other bands: {}. Choose bands that all have, with data.bands.",
     "type_mismatch": "another number type: {}. Save all images with the same one.",

@@ -9,7 +9,7 @@ from changewise.data_modules.checks.faults import Faults
 from changewise.data_modules.checks.sampled import cover_problems, learn_range
 from changewise.data_modules.config import DataConfig, LabelConfig
 from changewise.data_modules.files.images import Decoder, label_roles
-from changewise.data_modules.files.mask_codes import read_mask_header
+from changewise.data_modules.files.mask_codes import label_grid, read_mask_header
 from changewise.data_modules.files.mask_encoding import CodeHistogram, infer_encoding, listed_codes
 from changewise.data_modules.files.rasters import Header, read_header
 from changewise.data_modules.limits import MAX_TEXT_CHARACTERS
@@ -63,14 +63,15 @@ def subset_remark(config: DataConfig, absent: str) -> Problem:
 
 def scan_files(corpus: Corpus, config: DataConfig) -> Scan:
     pairs, absent = _present(all_pairs(corpus), config)
-    faults, labels, changes = Faults(), CodeHistogram(), CodeHistogram()
+    faults = Faults()
+    labels, changes = (CodeHistogram(attribute=config.labels.attribute) for _ in range(2))
     listed = listed_codes(config.labels) if config.labels.classes else {}
     dates: dict[str, list[Header]] = {}
     for pair in track(pairs, "Checking files"):
         try:
             if not (headers := _check_files(pair, config, faults)):
                 continue
-            grid = headers[0] if config.align else None
+            grid = label_grid(pair, config.align)
             files, change = label_roles(pair, len(config.labels.classes or ()) > 2)
             for path in files:
                 labels.add_file(path, grid, listed)
@@ -82,6 +83,10 @@ def scan_files(corpus: Corpus, config: DataConfig) -> Scan:
     if not dates:
         return Scan({}, None, (*faults.problems(), *absent))
     pairs = [pair for pair in pairs if pair.id in dates]
+    astray = {path for x in (labels, changes) for path in x.astray if x.astray[path]}
+    for pair in pairs:
+        for path in astray.intersection(pair.label_files):
+            faults.add("polygons_elsewhere", pair, path)
     band_count, dtype = _check_bands(pairs, dates, config, faults)
     usable = {pair.id: dates[pair.id][0] for pair in pairs if pair not in faults}
     scan = Scan(usable, None, (*faults.problems(), *absent))
@@ -139,7 +144,8 @@ def _check_files(pair: Pair, config: DataConfig, faults: Faults) -> list[Header]
         faults.add("missing_file", pair, missing[0])
         return []
     first, second = read_header(pair.before), read_header(pair.after)
-    others = {pair.after: second} | {path: read_mask_header(path) for path in pair.label_files}
+    masks = {x: read_mask_header(x, first, config.labels.attribute) for x in pair.label_files}
+    others = {pair.after: second} | masks
     for path, other in others.items():
         if first.exif_orientation != other.exif_orientation:
             turns = f"{first.exif_orientation} but {path} has {other.exif_orientation}"

@@ -18,6 +18,8 @@ SPLIT_NAMES = {
 MANIFEST_NAME = "manifest.jsonl"
 #: How far below a root to look. Unpacking an archive adds a wrapper folder or two.
 MAX_DEPTH = 4
+#: Files that may hold polygons.
+VECTOR_SUFFIXES = (".geojson", ".json", ".shp", ".gpkg")
 
 _STRAY_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
 
@@ -25,6 +27,10 @@ _STRAY_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"
 def is_stray(name: str) -> bool:
     """Whether an operating system or an editor left this file or folder behind."""
     return name.startswith((".", "~$")) or name.lower() in _STRAY_NAMES
+
+
+def is_vector(path: Path) -> bool:
+    return path.suffix.lower() in VECTOR_SUFFIXES
 
 
 def natural_order(name: str) -> list[str | int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from changewise.data_modules.files.mask_codes import read_codes
+from changewise.data_modules.files.mask_codes import label_grid
 from changewise.data_modules.files.mask_encoding import MaskEncoding
 from changewise.data_modules.files.rasters import Header, Raster, read_header, read_raster
 from changewise.records import IGNORE, Pair, Window
@@ -93,10 +93,10 @@ class Decoder:
         """The `mask` and `classes` of `Pixels`, without regard to the images' nodata."""
         if not pair.label_files:
             return None, None
-        window, grid = window or pair.window, self._grid(pair)
+        window, grid = window or pair.window, label_grid(pair, self.align)
 
         def decode(path: Path, encoding: MaskEncoding = self.encoding) -> np.ndarray:
-            return encoding.decode(read_codes(path, window, grid, encoding.listed), path)
+            return encoding.read(path, window, grid)
 
         has_classes = len(self.encoding.names) > 2
         files, change = label_roles(pair, has_classes)

@@ -1,28 +1,29 @@
 """A mask file as one integer code a pixel, before anything is decided about what codes mean."""
 
-import re
+import zlib
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import ImageColor
-from rasterio import features
 
-from changewise.data_modules.config import Code
+from changewise.data_modules.config import Attribute, Code
+from changewise.data_modules.files.folders import is_vector
+from changewise.data_modules.files.polygon_labels import BACKGROUND, UNLABELLED, read_drawing
 from changewise.data_modules.files.rasters import Header, Raster, read_header, read_raster
 from changewise.errors import ChangewiseError
-from changewise.files import read_json
-from changewise.records import Window
+from changewise.records import Pair, Window
 
 #: A grey is its own value. Any other colour is this flag plus 0xRRGGBB.
 COLOUR = 1 << 24
 #: NaN, pixels under a mask band, or ground that a resampled mask does not reach.
 BLANK = 1 << 25
+#: A name that polygons have as their class is this flag plus a hash of it.
+_NAMED = 1 << 30
 
 #: What matplotlib paints 0 and 1 with.
 _VIRIDIS = np.array([(68, 1, 84), (253, 231, 37)])
-_XBD_DAMAGE = {"no-damage": 1, "minor-damage": 2, "major-damage": 3, "destroyed": 4}
-_XBD_UNCLASSIFIED, _XBD_SIDE = 5, 1024
 
 
 def parse_code(code: Code) -> int:
@@ -38,6 +39,14 @@ def parse_code(code: Code) -> int:
     return int(_pack(np.array([[colour]], np.uint8))[0, 0])
 
 
+def polygon_code(value: str) -> int:
+    """A whole number means what it does in a mask. A name may be in any letter case."""
+    if value.removeprefix("-").isdecimal() and len(value) < 8:
+        return int(value)
+    named = _NAMED | zlib.crc32(value.casefold().encode(errors="replace")) % _NAMED
+    return {BACKGROUND: 0, UNLABELLED: BLANK}.get(value, named)
+
+
 def show_code(code: int) -> str:
     return f"'#{code - COLOUR:06x}'" if COLOUR <= code < BLANK else str(code)
 
@@ -48,21 +57,29 @@ def brightness(codes: np.ndarray) -> np.ndarray:
     return np.where(codes >= COLOUR, strongest, codes)
 
 
-def read_mask_header(path: Path) -> Header:
-    if path.suffix.lower() == ".json":
-        height, width = _draw_polygons(path).shape
-        return Header(height, width, 1, "uint8")
-    return read_header(path)
+def label_grid(pair: Pair, align: bool) -> Header | None:
+    """The grid to put a pair's labels on, unless they are masks that lie on it already."""
+    return read_header(pair.before) if align or any(map(is_vector, pair.label_files)) else None
+
+
+def read_mask_header(path: Path, grid: Header | None = None, attribute: Attribute = None) -> Header:
+    """Polygons take their images' `grid`, unless they declare a size."""
+    if grid is None or not is_vector(path):
+        return read_header(path)
+    size = read_drawing(path, attribute).size
+    return Header(*size, 1, "uint8") if size else replace(grid, nodata=None)
 
 
 def read_codes(
-    path: Path, window: Window | None, onto: Header | None, listed: Collection[int] = ()
+    path: Path,
+    window: Window | None,
+    onto: Header | None,
+    listed: Collection[int] = (),
+    attribute: Attribute = None,
 ) -> np.ndarray:
     """Give (H, W) codes. `listed` are the codes that the config names, if it names any."""
-    if path.suffix.lower() == ".json":
-        codes = _draw_polygons(path).astype(np.int32)
-        top, left, height, width = window or (0, 0, *codes.shape)
-        return codes[top : top + height, left : left + width]
+    if onto is not None and is_vector(path):
+        return read_drawing(path, attribute).draw(onto, window or onto.window, polygon_code)
     raster = read_raster(path, window, onto=onto, categorical=True)
     values = _values(raster, listed)
     if values.dtype.kind == "f":
@@ -103,29 +120,3 @@ def _pack(values: np.ndarray) -> np.ndarray:
         return first
     red, green, blue = np.moveaxis(values[..., :3].clip(0, 255).astype(np.int32), -1, 0)
     return np.where(grey, first, COLOUR | red << 16 | green << 8 | blue)
-
-
-def _draw_polygons(path: Path) -> np.ndarray:
-    """xBD's label files: each building's outline in pixels, filled with its damage class."""
-    label = read_json(path)
-    try:
-        size = [label.get("metadata", {}).get(side, _XBD_SIDE) for side in ("height", "width")]
-        shapes = [
-            (_polygon(f["wkt"]), _XBD_DAMAGE.get(f["properties"].get("subtype"), _XBD_UNCLASSIFIED))
-            for f in label["features"]["xy"]
-        ]
-        if not 0 < max(size) <= 8 * _XBD_SIDE:
-            raise ValueError(f"a size of {size}")
-        return (
-            features.rasterize(shapes, size, dtype="uint8") if shapes else np.zeros(size, "uint8")
-        )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ChangewiseError(
-            f"{path} is not an xBD label file ({error!r}). Give an image as this pair's mask."
-        ) from error
-
-
-def _polygon(wkt: str) -> dict[str, object]:
-    rings = [ring.split(",") for ring in re.findall(r"\(([^()]+)\)", wkt)]
-    points = [[tuple(map(float, point.split())) for point in ring] for ring in rings]
-    return {"type": "Polygon", "coordinates": points}

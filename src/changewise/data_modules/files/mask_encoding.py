@@ -1,29 +1,33 @@
 """What a dataset's mask codes mean. It is inferred once, from all the masks together."""
 
+import shlex
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from changewise.data_modules.config import LabelConfig
-from changewise.data_modules.files.folders import name_some
+from changewise.data_modules.config import Attribute, Code, LabelConfig, as_typed
+from changewise.data_modules.files.folders import is_vector, name_some, natural_order
 from changewise.data_modules.files.mask_codes import (
     BLANK,
     COLOUR,
     brightness,
     parse_code,
+    polygon_code,
     read_codes,
     read_mask_header,
     show_code,
 )
+from changewise.data_modules.files.polygon_labels import PLAIN, read_drawing
 from changewise.data_modules.files.rasters import Header
 from changewise.data_modules.limits import MAX_CLASSES
 from changewise.data_modules.sampling.windows import partition
 from changewise.errors import ChangewiseError
-from changewise.records import IGNORE, Problem
+from changewise.records import IGNORE, Problem, Window
 
 #: This many levels or more are noise or blur if two of them are as close as this.
 _SOFT_LEVELS, _NOISE_STEP = 5, 4
@@ -34,6 +38,7 @@ _EDGE_SHARE = 0.25
 _MAX_SHOWN = 12
 #: Masks are counted in blocks of this side, so that a mosaic never has to fit in memory.
 _BLOCK = 2048
+_PLAIN = polygon_code(PLAIN)
 
 
 @dataclass
@@ -47,19 +52,44 @@ class CodeHistogram:
     faint: list[Path] = field(default_factory=list)
     #: Pixels with both a darker and a brighter neighbour, as on a blurred edge.
     slopes: int = 0
-    counted: set[Path] = field(default_factory=set)
+    counted: set[object] = field(default_factory=set)
+    #: What the config says gives polygons their class.
+    attribute: Attribute = None
+    #: Each value of the polygons, by its code.
+    names: dict[int, str] = field(default_factory=dict)
+    #: The attributes that gave those values, and those of the files in which none did.
+    sources: dict[str, None] = field(default_factory=dict)
+    unread: dict[str, None] = field(default_factory=dict)
+    #: For each file of polygons, whether it has some and none of them is near its images.
+    astray: dict[Path, bool] = field(default_factory=dict)
 
     def add_file(self, path: Path, grid: Header | None, listed: Collection[int] = ()) -> None:
         """Count a mask once, however many pairs are windows of it. See `read_codes`."""
-        if path in self.counted:
+        if (key := (path, grid and (grid.window, grid.transform))) in self.counted:
             return
-        header = read_mask_header(path)
+        header = read_mask_header(path, grid, self.attribute)
         if header.nodata is not None and abs(header.nodata) < COLOUR:
             self.nodata.add(round(header.nodata))
+        if grid and is_vector(path):
+            self._add_drawing(path, grid)
         blocks = partition((grid or header).window, _BLOCK)
         for block in blocks:
-            self.add(path, read_codes(path, block if len(blocks) > 1 else None, grid, listed))
-        self.counted.add(path)
+            window = block if len(blocks) > 1 else None
+            self.add(path, read_codes(path, window, grid, listed, self.attribute))
+        self.counted.add(key)
+
+    def show(self, code: int) -> str:
+        return self.names.get(code) or show_code(code)
+
+    def _add_drawing(self, path: Path, grid: Header) -> None:
+        drawing = read_drawing(path, self.attribute)
+        if path not in self.astray and drawing.values:
+            self.names |= {polygon_code(value): value for value in dict.fromkeys(drawing.values)}
+            self.unread |= dict.fromkeys(drawing.unread)
+            if drawing.attribute:
+                self.sources[drawing.attribute] = None
+        if self.astray.setdefault(path, bool(drawing.values)):
+            self.astray[path] = not len(drawing.within(grid, grid.window)[0])
 
     def add(self, path: Path, codes: np.ndarray) -> None:
         if codes.min() >= 0 and codes.max() < 2**16:
@@ -91,10 +121,14 @@ class MaskEncoding:
     cut: int | None = None
     names: tuple[str, ...] = ("unchanged", "changed")
     listed: frozenset[int] = frozenset()
+    attribute: Attribute = None
 
     @property
     def whole_cover(self) -> bool:
         return 0 not in self.table.values() and self.cut is None
+
+    def read(self, path: Path, window: Window | None, grid: Header | None) -> np.ndarray:
+        return self.decode(read_codes(path, window, grid, self.listed, self.attribute), path)
 
     def decode(self, codes: np.ndarray, path: Path) -> np.ndarray:
         """Map (H, W) codes to uint8 classes, with 0 for unchanged."""
@@ -104,31 +138,50 @@ class MaskEncoding:
         for code, number in self.table.items():
             classes[codes == code] = number
         if classes.min() < 0:
-            raise _unlisted({int(codes[classes < 0][0]): path})
+            raise _unlisted({show_code(int(codes[classes < 0][0])): path})
         return classes.astype(np.uint8)
 
 
-def listed_codes(config: LabelConfig) -> dict[int, int]:
+def listed_codes(config: LabelConfig, polygons: bool = True) -> dict[int, int]:
     """The class, or `IGNORE`, of each code that the config names."""
     groups = [*enumerate((config.classes or {}).values()), (IGNORE, config.ignore or [])]
     table: dict[int, int] = {}
-    for number, codes in groups:
-        for code in map(parse_code, codes):
+    for number, given in ((number, given) for number, group in groups for given in group):
+        for code in _codes_beside_polygons(given) if polygons else [parse_code(given)]:
             if table.setdefault(code, number) != number:
-                raise ChangewiseError(f"data.labels lists {show_code(code)} twice. Remove one.")
+                raise ChangewiseError(f"data.labels lists {given} twice. Remove one.")
     return table
+
+
+def _codes_beside_polygons(given: Code) -> Iterator[int]:
+    """A word may be a class of polygons, whether or not it is also a colour."""
+    yield polygon_code(str(given))
+    with suppress(ChangewiseError):
+        yield parse_code(given)
 
 
 def infer_encoding(
     config: LabelConfig, histogram: CodeHistogram
 ) -> tuple[MaskEncoding, list[Problem]]:
     """Read the config's table or, with none, find the one binary reading that the codes allow."""
-    table = {BLANK: IGNORE} | listed_codes(config)
+    table = {BLANK: IGNORE} | listed_codes(config, polygons=bool(histogram.astray))
+    if _PLAIN in histogram.names and len(config.classes or ()) <= 2:
+        table.setdefault(_PLAIN, 1)
     if config.classes:
         table = dict.fromkeys(histogram.nodata, IGNORE) | table
-        if unlisted := {code: path for code, path in histogram.files.items() if code not in table}:
-            raise _unlisted(unlisted)
-        return MaskEncoding(table, None, tuple(config.classes), frozenset(table)), []
+        if unlisted := [code for code in histogram.files if code not in table]:
+            raise _unlisted({histogram.show(code): histogram.files[code] for code in unlisted})
+        encoding = MaskEncoding(table, None, tuple(config.classes), frozenset(table))
+        problems = []
+    else:
+        encoding, problems = _infer_binary(config, histogram, table)
+    problems += _polygon_remarks(config, histogram, encoding)
+    return replace(encoding, attribute=histogram.attribute), problems
+
+
+def _infer_binary(
+    config: LabelConfig, histogram: CodeHistogram, table: dict[int, int]
+) -> tuple[MaskEncoding, list[Problem]]:
     pixels = {code: count for code, count in histogram.pixels.items() if code not in table}
     problems = []
     for code in (histogram.nodata & pixels.keys()) if config.ignore is None else ():
@@ -146,6 +199,8 @@ def infer_encoding(
         changed = pixels.keys() - {0}
         cut = 128 if changed == {255} else None
         return MaskEncoding({0: 0, **dict.fromkeys(changed, 1), **table}, cut), problems
+    if (pixels.keys() - {0}) & histogram.names.keys():
+        raise _unnamed_classes(pixels, histogram)
     if (cut := _soft_cut(pixels, histogram)) is None:
         raise _ambiguous(sorted(pixels), histogram)
     message = (
@@ -153,6 +208,40 @@ def infer_encoding(
         "To read them otherwise, set data.labels.classes."
     )
     return MaskEncoding(table, cut), [*problems, Problem("soft_masks", message, serious=False)]
+
+
+def _polygon_remarks(
+    config: LabelConfig, histogram: CodeHistogram, encoding: MaskEncoding
+) -> Iterator[Problem]:
+    """What was inferred about the polygons' attributes."""
+    if config.classes or histogram.attribute is not None:
+        return
+    values = (name for code, name in histogram.names.items() if encoding.table.get(code) == 1)
+    if histogram.sources and (changed := [value for value in values if value != PLAIN]):
+        message = f"Polygons whose {' or '.join(histogram.sources)} is {changed[0]} are change."
+        yield Problem("polygon_classes", message, serious=False)
+    if histogram.unread:
+        message = (
+            f"Every polygon is change, whatever its {name_some(histogram.unread)}. If an "
+            "attribute gives classes, set data.labels.attribute to its name."
+        )
+        yield Problem("polygon_classes", message, serious=False)
+
+
+def _unnamed_classes(pixels: Collection[int], histogram: CodeHistogram) -> ChangewiseError:
+    values = sorted((histogram.show(code) for code in pixels if code), key=natural_order)
+    entries = ["unchanged:0"]
+    for number, value in enumerate(values[:_MAX_SHOWN], start=1):
+        typed = value if value.isdecimal() else as_typed(value)
+        is_name = value.isidentifier() and typed == value != "unchanged"
+        entries.append(f"{value if is_name else f'class{number}'}:{typed}")
+    example = shlex.quote(f"data.labels.classes={{{','.join(entries)}}}")
+    return ChangewiseError(
+        f"The polygons' {' or '.join(histogram.sources)} has several values: "
+        f"{name_some(values, _MAX_SHOWN)}. Give each a class, as in {example}, where 0 is the "
+        "ground outside them. List one that means no change beside it: unchanged:[0,VALUE]. If "
+        "every polygon is change, set data.labels.attribute=false."
+    )
 
 
 def _soft_cut(pixels: Mapping[int, int], histogram: CodeHistogram) -> int | None:
@@ -199,8 +288,8 @@ def _ambiguous(codes: list[int], histogram: CodeHistogram) -> ChangewiseError:
     )
 
 
-def _unlisted(files: Mapping[int, Path]) -> ChangewiseError:
-    found = name_some([f"{show_code(code)} in {path}" for code, path in files.items()], 3)
+def _unlisted(files: Mapping[str, Path]) -> ChangewiseError:
+    found = name_some([f"{value} in {path}" for value, path in files.items()], 3)
     return ChangewiseError(
         f"The masks hold values with no class: {found}. "
         "Add them to data.labels.classes or data.labels.ignore."

@@ -24,11 +24,9 @@ from rasterio import warp
 from rasterio._err import CPLE_BaseError
 from shapely.errors import ShapelyError
 
-from changewise.data_modules.files.folders import name_some
+from changewise.data_modules.files.folders import is_vector, name_some
 from changewise.data_modules.limits import MAX_ANNOTATION_BYTES
 from changewise.errors import ChangewiseError
-
-VECTOR_SUFFIXES = (".geojson", ".json", ".shp", ".gpkg")
 
 #: Left, bottom, right and top.
 Bounds = tuple[float, float, float, float]
@@ -121,7 +119,7 @@ def read_layer(path: Path) -> Layer:
             return _from_gdal(path, _zipped_shapefile(path))
         if suffix == ".gpkg":
             return _from_gdal(path, _plain_geopackage(path))
-        if suffix in VECTOR_SUFFIXES:
+        if is_vector(path):
             return from_geojson(path, json.loads(read_whole(path)))
         raise ValueError("it is not GeoJSON, a shapefile or a GeoPackage")
 

@@ -1,26 +1,28 @@
 """Sorting the images under a root into groups, one for each split and site, and into roles."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from changewise.data_modules.files.folders import is_vector
+from changewise.data_modules.layouts import polygons
 from changewise.data_modules.layouts.names import DATE, DATES, Role, Vocabulary, remove, squeeze
 from changewise.records import Problem
 
-#: The folders from the root down, and the images in the last of them.
+#: The folders from the root down, and the images or polygons in the last of them.
 Folder = tuple[str, ...]
 Tree = Mapping[Folder, list[Path]]
 
-#: xBD's damage polygons, which stand in for a mask.
-POLYGONS = "_post_disaster.json"
 #: Folders that only set images apart from labels.
 _NEUTRAL = {"images", "image", "imgs", "img", "imagery"}
 #: Where there is an img3, img1 and img2 are counters and not dates.
 _THIRD = re.compile(r"(?:^|[-_ ])(?:t|im|img|image|time)3$|^c$", re.IGNORECASE)
 #: A folder with more images than this is not one scene.
 _SCENE_FILES = 16
+#: Stands for a folder's name where polygons lie in no folder of labels.
+_AMONG_IMAGES = "/"
 
 
 class Place(NamedTuple):
@@ -29,26 +31,36 @@ class Place(NamedTuple):
     split: str | None
     parts: Folder
 
+    def holds(self, other: "Place") -> bool:
+        return self.split in (None, other.split) and other.parts[: len(self.parts)] == self.parts
+
 
 class Grouping:
     """`groups` holds each place's files by role. It is empty unless both dates are found."""
 
-    def __init__(self, root: Path, tree: Tree, words: Vocabulary) -> None:
+    def __init__(self, root: Path, tree: Tree, drawn: Tree, words: Vocabulary) -> None:
         self.words = words
         self.groups: dict[Place, dict[Role, list[Path]]] = {}
         #: Images that have no role, or that have no dates beside them.
         self.unread: list[Path] = []
+        #: Each place's only label file, where that is on the map and so may label many pairs.
+        self.maps: dict[Place, Path] = {}
         self.notes: list[str] = []
         self.problems: list[Problem] = []
-        roles = _folder_roles(tree, words)
-        self.by_affix = not any(role in DATES for role, _ in roles.values())
+        folders = {folder: tree.get(folder, []) for folder in (*tree, *drawn)}
+        roles = _folder_roles(folders, words)
+        self.by_affix = not any(roles[folder][0] in DATES for folder in roles.keys() & tree.keys())
         # A place's files by role, and then by the folder that gave the role ("" for affixes).
         sources: dict[Place, dict[Role, dict[str, list[Path]]]]
         sources = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-        for folder, paths in tree.items():
+        for folder, paths in folders.items():
             role, levels = roles.get(folder, (None, ()))
             place = _place(root, [name for i, name in enumerate(folder) if i not in levels], words)
-            paths = [path for path in paths if role == "mask" or not _is_polygons(path)]
+            if role and role not in DATES:
+                sources[place][role][folder[levels[-1]]] += paths or drawn[folder]
+                continue
+            if labels := [path for path in drawn.get(folder, ()) if self._is_label(path, role)]:
+                sources[place]["mask"][_AMONG_IMAGES] += labels
             if role:
                 sources[place][role][folder[levels[-1]]] += paths
                 continue
@@ -59,6 +71,13 @@ class Grouping:
         if not all(any(group.get(date) for group in self.groups.values()) for date in DATES):
             self.groups.clear()
         self._follow_longer_split_names()
+
+    def _is_label(self, path: Path, folder_role: Role | None) -> bool:
+        """Outside a folder of labels, polygons are as often footprints or an area of interest."""
+        if polygons.is_labelme(path):  # It saves beside the image that was drawn on.
+            return bool(folder_role or self.words.role_in(path.stem))
+        read_role = self.words.role_in if self.by_affix else self.words.role
+        return not folder_role and read_role(path.stem) == "mask"
 
     def _file_roles(self, paths: Sequence[Path]) -> Mapping[Path, Role | None]:
         """Read roles off file names. Beside folders of dates, only a mask is found this way."""
@@ -74,9 +93,9 @@ class Grouping:
         return roles | bare if "before" in bare.values() else roles
 
     def _choose(self, role: Role, sources: Mapping[str, list[Path]]) -> list[Path]:
-        """Take one source of a role: a folder over affixes, and rasters over polygons."""
+        """Take one source of a role: rasters over polygons, and a folder over affixes."""
         ranks = {
-            name: (not name, all(map(_is_polygons, paths)), self.words.rank(role, name))
+            name: (is_vector(paths[0]), name in ("", _AMONG_IMAGES), self.words.rank(role, name))
             for name, paths in sources.items()
             if paths
         }
@@ -91,8 +110,10 @@ class Grouping:
         return sources[best[0]] if best else []
 
     def _add(self, place: Place, group: dict[Role, list[Path]]) -> None:
+        if len(masks := group.get("mask", [])) == 1 and polygons.is_on_map(masks[0]):
+            self.maps[place] = masks[0]
         if not any(group.get(date) for date in DATES):
-            self.unread += [path for paths in group.values() for path in paths]
+            self.unread += [x for paths in group.values() for x in paths if not is_vector(x)]
             return
         self.groups[place] = group
         dates = {path: self.words.date_in(path.stem, weak=False) for path in group.get("mask", ())}
@@ -130,6 +151,20 @@ def dated_folders(tree: Tree, words: Vocabulary) -> dict[str, tuple[str]]:
             dated.append(name)
     dated.sort(key=lambda name: (words.date_in(name) == "after", squeeze(name)))
     return {"before": (dated[0],), "after": (dated[1],)} if len(dated) == 2 else {}
+
+
+def likely_dates(tree: Tree, words: Vocabulary) -> list[str]:
+    """The names of the folders that most often lie side by side, for the user to choose from."""
+    siblings = defaultdict(set)
+    for folder in tree:
+        if all(words.role(name) in (None, *DATES) for name in folder[-1:]):
+            for level, name in enumerate(folder):
+                if not words.split(name) and words.role(name) in (None, *DATES):
+                    siblings[level, folder[:level], folder[level + 1 :]].add(name)
+    # A tie goes to the deeper folders, since sites more often hold dates than dates hold sites.
+    deepest_first = (siblings[key] for key in sorted(siblings, reverse=True))
+    counts = Counter(frozenset(names) for names in deepest_first if len(names) > 1)
+    return sorted(max(counts, key=lambda names: (len(names) < 4, counts[names]), default=()))
 
 
 def _dated_files(paths: Sequence[Path]) -> dict[Path, Role]:
@@ -178,7 +213,3 @@ def _place(root: Path, names: Sequence[str], words: Vocabulary) -> Place:
     split = next((name for name in (*reversed(names), root.name) if words.split(name)), None)
     kept = (name for name in names if not words.split(name) and name.lower() not in _NEUTRAL)
     return Place(split and squeeze(split), tuple(kept))
-
-
-def _is_polygons(path: Path) -> bool:
-    return path.name.lower().endswith(POLYGONS)

@@ -51,14 +51,15 @@ _MASK_WORDS = (
     "change changes cm out ref reference"
 )
 _USUAL: dict[Role, Sequence[str]] = {
-    "before": _date_words("before pre", "old", "1", "a"),
-    "after": _date_words("after post", "new", "2", "b"),
+    "before": _date_words("before pre prev", "old", "1", "a"),
+    "after": _date_words("after post curr", "new", "2", "b"),
     "mask": _MASK_WORDS.split(),
     "before_cover": _cover_words("1", "a t1 before pre"),
     "after_cover": _cover_words("2", "b t2 after post"),
 }
 #: Words that are as often part of a name, and so count only at its start or end.
-_WEAK = {"a", "b", "old", "new", "change", "changes", "cm", "out", "ref", "reference"}
+_WEAK = {"a", "b", "old", "new", "prev", "curr"}
+_WEAK |= {"change", "changes", "cm", "out", "ref", "reference"}
 #: What is often run together with a split's word.
 _FILLER = re.compile(r"^(?:list|split)|(?:data)?(?:set|data|list|split|ids|images)$", re.IGNORECASE)
 

@@ -9,14 +9,22 @@ from pathlib import Path
 
 from changewise.data_modules.files import folders
 from changewise.data_modules.files.folders import name_some, natural_order
-from changewise.data_modules.layouts.grouping import POLYGONS, Grouping, Place, Tree, dated_folders
+from changewise.data_modules.layouts.grouping import (
+    Grouping,
+    Place,
+    Tree,
+    dated_folders,
+    likely_dates,
+)
 from changewise.data_modules.layouts.names import DATES, FolderNames, Vocabulary
 from changewise.data_modules.layouts.pairing import Match, pair_files
+from changewise.data_modules.layouts.polygons import list_polygons
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Pair, Problem
 
 #: Images that are not read, and are pointed out where a pair's files should be.
 _UNSUPPORTED = (".jp2", ".j2k", ".webp", ".gif", ".avif", ".heic", ".ppm", ".pgm")
+_SHARED_NOTE = "{} labels every pair beside or below it. Ground with no polygon is unchanged."
 
 
 @dataclass(slots=True)
@@ -43,17 +51,21 @@ class Listing:
 
 def read_layout(root: Path, names: FolderNames) -> Listing:
     """Pair the images under `root`. There are no splits if it has no before and after images."""
-    tree, unsupported = _list_images(root)
-    found = Grouping(root, tree, Vocabulary(names))
+    tree, drawn, unsupported = _list_images(root)
+    found = Grouping(root, tree, drawn, Vocabulary(names))
     has_dates = found.groups or names.before or names.after
     if not has_dates and (dated := dated_folders(tree, found.words)):
-        found = Grouping(root, tree, Vocabulary(names.model_copy(update=dated)))
+        found = Grouping(root, tree, drawn, Vocabulary(names.model_copy(update=dated)))
     found.problems += _format_problems(root, unsupported, found.words)
     splits = _splits_of_places(found)
     pairs: dict[str, list[Pair]] = {split: [] for split in SPLITS if split in splits.values()}
     left_over: list[Match] = []
     for place, site in _sites(splits).items():
         matches, labels = pair_files(found.groups[place], found.words)
+        if shared := _share_polygons(place, matches, found):
+            labels = [label for label in labels if shared not in label.files.values()]
+            if (note := _SHARED_NOTE.format(_name_files([shared], root))) not in found.notes:
+                found.notes.append(note)
         left_over += labels
         for match in matches:
             if not match.files.keys() >= set(DATES):
@@ -85,6 +97,11 @@ def read_published(root: Path, names: FolderNames) -> Listing:
     return found
 
 
+def possible_dates(root: Path, names: FolderNames) -> list[str]:
+    """What the dates' folders may be called, under a root in which none were found."""
+    return likely_dates(_list_images(root)[0], Vocabulary(names))
+
+
 def missing_labels(pairs: Sequence[Pair], root: Path, required: bool = False) -> list[Problem]:
     """Name the pairs without a label that others have, or without a mask if one is `required`."""
     problems = []
@@ -99,16 +116,35 @@ def missing_labels(pairs: Sequence[Pair], root: Path, required: bool = False) ->
     return problems
 
 
-def _list_images(root: Path) -> tuple[Tree, list[Path]]:
-    """Each folder's images, and those in other formats that have no converted copy."""
-    tree, unsupported = {}, []
+def _share_polygons(place: Place, matches: Sequence[Match], found: Grouping) -> Path | None:
+    """Give the nearest file of polygons to all of a place's pairs, if it has no other masks."""
+    above = [other for other in found.maps if other.holds(place)]
+    nearest = max(above, key=lambda other: (len(other.parts), bool(other.split)), default=None)
+    if nearest is None or any("mask" in match.files for match in matches):
+        return None
+    path = found.maps[nearest]
+    is_one_pairs = (
+        found.groups.get(nearest) and nearest != place and not found.words.role(path.stem)
+    )
+    if is_one_pairs or found.groups[place].get("mask", [path]) != [path]:
+        return None
+    for match in matches:
+        match.files["mask"] = path
+    return path
+
+
+def _list_images(root: Path) -> tuple[Tree, Tree, list[Path]]:
+    """Each folder's images, its polygons, and images in other formats with no converted copy."""
+    tree, drawn, unsupported = {}, {}, []
     # One level more than usual, since there may be a folder for the site as well as the split.
     for folder in folders.walk(root, folders.MAX_DEPTH + 1):
-        if images := folders.list_files(folder, (*folders.IMAGE_SUFFIXES, POLYGONS)):
+        if images := folders.list_files(folder, folders.IMAGE_SUFFIXES):
             tree[folder.relative_to(root).parts] = images
+        if polygons := list_polygons(folder):
+            drawn[folder.relative_to(root).parts] = polygons
         stems = {path.stem for path in images}
         unsupported += [p for p in folders.list_files(folder, _UNSUPPORTED) if p.stem not in stems]
-    return tree, unsupported
+    return tree, drawn, unsupported
 
 
 def _format_problems(root: Path, paths: Sequence[Path], words: Vocabulary) -> Iterator[Problem]:

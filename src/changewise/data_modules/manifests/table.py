@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from changewise.data_modules.annotations import Fields, documents
+from changewise.data_modules.annotations.workbooks import WORKBOOK
 from changewise.data_modules.files import folders
 from changewise.data_modules.layouts import Listing, missing_labels
 from changewise.data_modules.manifests.entries import FILES, column, parse_entry
@@ -20,7 +21,7 @@ from changewise.files import atomic_path
 from changewise.records import Origin, Pair, Problem
 
 FORMAT_VERSION = 1
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", WORKBOOK)
 _UNCHECKED: dict[Origin, str] = {
     "model": "model-labelled, and no person has reviewed them",
     "rule": "rule-generated from the masks",
@@ -80,17 +81,23 @@ def origin_notes(pairs: Iterable[Pair]) -> list[str]:
 
 def find_manifest(root: Path) -> Path | None:
     """`root` if it is a file, else its manifest.*, else its one table of before and after files."""
-    if root.is_file():  # Reading a workbook gives the advice to save it as CSV.
-        return root if root.name.lower().endswith((*SUFFIXES, ".txt", ".xlsx", ".xls")) else None
+    if root.is_file():  # Reading an old workbook gives the advice to save it as CSV.
+        return root if root.name.lower().endswith((*SUFFIXES, ".txt", ".xls")) else None
     tables = folders.list_files(root, SUFFIXES)
-    found = [path for path in tables if path.stem.lower() == "manifest"]
-    found = found or [path for path in tables if _lists_pairs(path)]
+    # A workbook beside a manifest is most likely what that was exported from.
+    books = [path for path in tables if path.suffix.lower() == WORKBOOK]
+    found = _manifests([path for path in tables if path not in books]) or _manifests(books)
     if len(found) > 1:
         raise ChangewiseError(
             f"{root} holds several manifests: {folders.name_some([path.name for path in found])}. "
             "Set data.root to the one you mean, or join them in one with a split column."
         )
     return found[0] if found else None
+
+
+def _manifests(tables: Sequence[Path]) -> list[Path]:
+    named = [path for path in tables if path.stem.lower() == "manifest"]
+    return named or [path for path in tables if _lists_pairs(path)]
 
 
 def _line(pair: Pair, split: str, folder: Path) -> dict[str, Any]:
@@ -128,7 +135,7 @@ def _check_rows(rows: Sequence[Any], path: Path) -> dict[str, str | None]:
         if not isinstance(row, dict):
             raise ChangewiseError(
                 f"Entry {number} of {path} is not an object with before and after. "
-                "A manifest is a .csv table, a .json list of objects, or .jsonl with one a line."
+                "A manifest is a table, a .json list of objects, or .jsonl with one a line."
             )
         _check_version(row, path)
     fields = {header: column(header)[0] for header in chain.from_iterable(rows)}

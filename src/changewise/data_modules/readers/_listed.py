@@ -109,7 +109,7 @@ class Collector:
         self._config, self._expected = config, expected
         self.root = config.root.parent if config.root.is_file() else config.root
         self._locator = cache(partial(Locator, root=images or self.root))
-        self._pairs: dict[str, dict[tuple[Path, Path], Pair]] = defaultdict(dict)
+        self._pairs: dict[str, dict[object, Pair]] = defaultdict(dict)
         self._ids: Counter[str] = Counter()
         self._claimed: set[tuple[Path, str]] = set()
         self._bad: dict[str, list[str]] = defaultdict(list)
@@ -159,7 +159,8 @@ class Collector:
 
     def add(self, split: str, pair: Pair) -> None:
         """Add a pair, or its texts if its images are known. Questions without an id get one."""
-        known = self._pairs[split].get((pair.before, pair.after))
+        images = pair.before, pair.after, pair.window
+        known = self._pairs[split].get(images)
         if known is None:
             self._ids[pair.id] += 1
             name = pair.id if self._ids[pair.id] == 1 else f"{pair.id}~{self._ids[pair.id]}"
@@ -169,7 +170,7 @@ class Collector:
             question if question.id else replace(question, id=f"{known.id}#{number}")
             for number, question in enumerate(pair.questions, start=len(known.questions) + 1)
         )
-        self._pairs[split][pair.before, pair.after] = replace(
+        self._pairs[split][images] = replace(
             known, captions=known.captions + captions, questions=known.questions + questions
         )
 

@@ -4,7 +4,8 @@ The layouts and the manifest's schema are in docs/own-data.md.
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -12,15 +13,22 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from changewise.data_modules.checks.scan import has_publisher, subset_remark
-from changewise.data_modules.config import DataConfig
+from changewise.data_modules.config import DataConfig, as_typed
 from changewise.data_modules.files import folders
-from changewise.data_modules.layouts import FolderNames, Listing, lists, missing_labels, read_layout
-from changewise.data_modules.layouts.names import Vocabulary
+from changewise.data_modules.layouts import (
+    FolderNames,
+    Listing,
+    lists,
+    missing_labels,
+    possible_dates,
+    read_layout,
+)
+from changewise.data_modules.layouts.names import DATES, Vocabulary
 from changewise.data_modules.manifests import table as manifest
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Corpus, Pair, Problem, Task
 
-_TABLES = (*manifest.SUFFIXES, ".xlsx", ".xls", ".parquet", ".geojson", ".shp", ".gpkg")
+_TABLES = (*manifest.SUFFIXES, ".xls", ".parquet", *folders.VECTOR_SUFFIXES)
 
 
 def _check_pattern(pattern: str) -> str:
@@ -61,7 +69,8 @@ def _read_folders(config: Config) -> Listing:
         found.require_pairs()
     if not has_train_list:
         _split_by_names(found, words, config, may_move=not (found.has_splits or list_files))
-    found.problems += [*missing_labels(found.pairs, root), *_unread_tables(root, list_files)]
+    used = {*list_files, *(path for pair in found.pairs for path in pair.label_files)}
+    found.problems += [*missing_labels(found.pairs, root), *_unread_tables(root, used)]
     return found
 
 
@@ -92,12 +101,24 @@ def _nothing_found(config: Config) -> ChangewiseError:
         "manifest. For other names, set data.folders.before, data.folders.after and "
         "data.folders.mask."
     )
-    if names := [folder.name for folder in folders.subfolders(root)]:
-        advice += f" Its folders are {folders.name_some(names, 12)}."
-    if config.homepage:
+    if dates := possible_dates(root, config.folders):
+        advice = _name_the_dates(dates)
+    elif config.homepage:
         advice = f"To get it, see {config.homepage}."
+    elif names := [folder.name for folder in folders.subfolders(root)]:
+        advice += f" Its folders are {folders.name_some(names, 12)}."
     name = "the data" if config.name == config.reader else config.name
     return folders.missing_dataset(name, root, "before and after", advice)
+
+
+def _name_the_dates(names: Sequence[str]) -> str:
+    """Which date is the earlier cannot be told from a name, so the user has to say."""
+    words = (f"data.folders.{x}={as_typed(name)}" for x, name in zip(DATES, names, strict=False))
+    advice = (
+        f"Its images are in {folders.name_some(names, 12)}. Name the folders of the earlier and "
+        f"the later date. If those are {names[0]} and {names[1]}, add: {shlex.join(words)}"
+    )
+    return advice + "\nName a folder of masks with data.folders.mask=NAME." * (len(names) > 2)
 
 
 def _with_scenes(splits: Mapping[str, list[Pair]], pattern: str | None) -> dict[str, list[Pair]]:
@@ -127,7 +148,8 @@ def _unread_tables(root: Path, used: Collection[Path]) -> Iterator[Problem]:
         yield Problem(
             "unread_file",
             f"{root} holds files that may be annotations and are not read: "
-            f"{folders.name_some(names)}. To use captions or questions, list them in a manifest.",
+            f"{folders.name_some(names)}. To use captions or questions, list them in a manifest. "
+            "To use polygons, set data.folders.mask to the name of their file or folder.",
             serious=False,
         )
 

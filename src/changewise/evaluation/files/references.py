@@ -86,6 +86,8 @@ def _read_dataset(path: Path, task: Task, split: str | None) -> Corpus | None:
 def _reader_of(path: Path) -> ModuleType | None:
     if _CDVQA.fullmatch(path.name):
         return cdvqa
+    if path.suffix.lower() == ".xlsx":
+        return None
     if not path.is_dir():
         start = documents.read_text(path)[: 2**14].lower()
         fitting = (r for r, signs in _SIGNATURES.items() if all(re.search(s, start) for s in signs))

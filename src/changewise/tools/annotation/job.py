@@ -241,7 +241,7 @@ class Annotation:
             write_lines(folder.regions, regions)
         for name, pairs in self._splits.items():
             for pair in (pair for pair in pairs if pair.id in done):
-                if labels.classes or labels.ignore:
+                if labels.classes or labels.ignore or labels.attribute is not None:
                     pair = views.with_plain_mask(pair, self._data.decoder, folder.masks)
                 splits[name].append(pair)
         write_manifest(folder.pairs, splits)

@@ -9,8 +9,9 @@ import numpy as np
 
 from changewise.data_modules.corpus import Dataset
 from changewise.data_modules.files.images import Decoder, for_display, label_roles
-from changewise.data_modules.files.mask_codes import read_codes
+from changewise.data_modules.files.mask_codes import label_grid
 from changewise.data_modules.files.rasters import read_header
+from changewise.data_modules.files.vectors import vector_files
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.errors import ChangewiseError
 from changewise.files import atomic_path
@@ -77,9 +78,8 @@ def labelled_view(decoder: Decoder, pair: Pair) -> View | None:
     files, change = label_roles(pair, len(encoding.names) > 2)
     if len(files) == 2 and not change:
         # The decoder blanks what is unchanged, which is what tells a shift from a change.
-        grid = read_header(pair.before) if decoder.align else None
-        codes = {path: read_codes(path, pair.window, grid, encoding.listed) for path in files}
-        maps = np.stack([encoding.decode(codes[path], path) for path in files], axis=-1)
+        grid = label_grid(pair, decoder.align)
+        maps = np.stack([encoding.read(path, pair.window, grid) for path in files], axis=-1)
         maps[pixels.mask == IGNORE] = IGNORE
     dates = for_display(pixels.before), for_display(pixels.after)
     return View(pair.id, *dates, pixels.mask, maps, encoding.names)
@@ -115,7 +115,7 @@ def stamp(pair: Pair) -> str:
     """Changes when any of the pair's files is replaced."""
     paths: list[Path] = []
     for path in (pair.before, pair.after, *pair.label_files):
-        paths += sorted(path.iterdir()) if path.is_dir() else [path]
+        paths += sorted(path.iterdir()) if path.is_dir() else vector_files(path)
     return digest([pair.window, *((s.st_size, s.st_mtime_ns) for s in map(Path.stat, paths))])
 
 
