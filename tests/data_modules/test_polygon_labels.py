@@ -171,6 +171,13 @@ def test_labelme_shapes_cover_each_other_in_order(scan, tmp_path):
     assert not empty.mask.any()
 
 
+def test_labelme_labels_are_classes_unless_the_key_says_not(scan, tmp_path):
+    shapes = ("a", "rectangle", [[0, 0], [4, 4]]), ("b", "rectangle", [[4, 0], [6, 4]])
+    path = labelme(tmp_path / "x.json", *shapes, ("_background_", "rectangle", [[0, 0], [1, 1]]))
+    assert "label has several values: a, b" in scan(path)[0]["mask_encoding"]
+    assert scan(path, attribute=False)[1][0].mask.sum() == 6 * 4 - 1
+
+
 def test_labels_that_cannot_be_placed_or_read_name_the_cause(scan, tmp_path):
     Image.new("RGB", (WIDTH, HEIGHT)).save(plain := tmp_path / "plain.png")
     both = gis(tmp_path / "both.gpkg", [HOLED], label=["house"], change=[0])

@@ -12,6 +12,7 @@ from changewise.data_modules.config import Attribute, Code
 from changewise.data_modules.files.folders import is_vector
 from changewise.data_modules.files.polygon_labels import BACKGROUND, UNLABELLED, read_drawing
 from changewise.data_modules.files.rasters import Header, Raster, read_header, read_raster
+from changewise.data_modules.layouts.names import fold
 from changewise.errors import ChangewiseError
 from changewise.records import Pair, Window
 
@@ -43,7 +44,7 @@ def polygon_code(value: str) -> int:
     """A whole number means what it does in a mask. A name may be in any letter case."""
     if value.removeprefix("-").isdecimal() and len(value) < 8:
         return int(value)
-    named = _NAMED | zlib.crc32(value.casefold().encode(errors="replace")) % _NAMED
+    named = _NAMED | zlib.crc32(fold(value).encode(errors="replace")) % _NAMED
     return {BACKGROUND: 0, UNLABELLED: BLANK}.get(value, named)
 
 

@@ -60,7 +60,7 @@ class CodeHistogram:
     #: The attributes that gave those values, and those of the files in which none did.
     sources: dict[str, None] = field(default_factory=dict)
     unread: dict[str, None] = field(default_factory=dict)
-    #: For each file of polygons, whether it has some and none of them is near its images.
+    #: For each file of polygons, whether they are on the map and none is near its images.
     astray: dict[Path, bool] = field(default_factory=dict)
 
     def add_file(self, path: Path, grid: Header | None, listed: Collection[int] = ()) -> None:
@@ -88,7 +88,7 @@ class CodeHistogram:
             self.unread |= dict.fromkeys(drawing.unread)
             if drawing.attribute:
                 self.sources[drawing.attribute] = None
-        if self.astray.setdefault(path, bool(drawing.values)):
+        if self.astray.setdefault(path, drawing.on_map and bool(drawing.values)):
             self.astray[path] = not len(drawing.within(grid, grid.window)[0])
 
     def add(self, path: Path, codes: np.ndarray) -> None:
@@ -172,7 +172,7 @@ def infer_encoding(
         if unlisted := [code for code in histogram.files if code not in table]:
             raise _unlisted({histogram.show(code): histogram.files[code] for code in unlisted})
         encoding = MaskEncoding(table, None, tuple(config.classes), frozenset(table))
-        problems = []
+        problems: list[Problem] = []
     else:
         encoding, problems = _infer_binary(config, histogram, table)
     problems += _polygon_remarks(config, histogram, encoding)

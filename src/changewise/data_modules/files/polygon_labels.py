@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -86,16 +86,30 @@ def read_drawing(path: Path, attribute: Attribute) -> Drawing:
     """Every crop asks, and one file may label a whole dataset, so the latest few are kept."""
     with vectors.explained(path):
         state = [(x.st_size, x.st_mtime_ns) for x in map(Path.stat, vectors.vector_files(path))]
-        return _read_drawing(path, attribute, *state)
+    if isinstance(found := _drawing_or_refusal(path, attribute, *state), str):
+        raise ChangewiseError(found)
+    return found
 
 
 @lru_cache(maxsize=8)
-def _read_drawing(path: Path, attribute: Attribute, *_state: object) -> Drawing:
+def _drawing_or_refusal(path: Path, attribute: Attribute, *_state: object) -> Drawing | str:
+    try:
+        with vectors.explained(path):
+            drawing = _parse(path, attribute)
+    except ChangewiseError as error:
+        return str(error)
+    if attribute is not False:
+        return drawing
+    values = [x if x in (BACKGROUND, UNLABELLED) else PLAIN for x in drawing.values]
+    return replace(drawing, values=values)
+
+
+def _parse(path: Path, attribute: Attribute) -> Drawing:
     if path.suffix.lower() != ".json":
         return _from_gis(vectors.read_layer(path), attribute)
     content = json.loads(vectors.read_whole(path))
     if "shapes" in content:
-        return _from_labelme(path, content, attribute)
+        return _from_labelme(path, content)
     if "type" in content:
         return _from_gis(vectors.from_geojson(path, content), attribute)
     if "features" in content and "xy" in content["features"]:
@@ -132,10 +146,8 @@ def _as_text(value: object) -> str:
     return UNSET if value is None or value != value else str(value).strip() or UNSET
 
 
-def _from_labelme(path: Path, content: Mapping[str, Any], attribute: Attribute) -> Drawing:
+def _from_labelme(path: Path, content: Mapping[str, Any]) -> Drawing:
     labels = [_as_text(shape.get("label")) for shape in content["shapes"]]
-    if attribute is False:
-        labels = [label if label in (BACKGROUND, UNLABELLED) else PLAIN for label in labels]
     layer = vectors.make_layer(path, [*map(_labelme_outline, content["shapes"])], {"label": labels})
     height, width = content.get("imageHeight"), content.get("imageWidth")
     size = (int(height), int(width)) if height and width else None
@@ -150,9 +162,11 @@ def _labelme_outline(shape: Mapping[str, Any]) -> shapely.Geometry:
         return shapely.Point(points[0]).buffer(np.linalg.norm(points[1] - points[0]), 64)
     if kind == "mask":
         return shapely.MultiPolygon([*_painted(shape["mask"], *points.min(axis=0).astype(int))])
-    if kind in ("polygon", "rotation", "oriented_rectangle") and len(points) > 2:
+    if kind in ("polygon", "rotation", "oriented_rectangle"):
         return shapely.Polygon(points)
-    return shapely.MultiPoint(points) if kind.startswith("point") else shapely.LineString(points)
+    if kind in ("line", "linestrip", "point", "points"):  # For `make_layer` to refuse.
+        return shapely.LineString(points) if "line" in kind else shapely.MultiPoint(points)
+    raise ValueError(f"the shape_type {kind!r} is unknown")
 
 
 def _painted(encoded: str, left: int, top: int) -> Iterator[shapely.Polygon]:

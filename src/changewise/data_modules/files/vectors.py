@@ -24,7 +24,7 @@ from rasterio import warp
 from rasterio._err import CPLE_BaseError
 from shapely.errors import ShapelyError
 
-from changewise.data_modules.files.folders import is_vector, name_some
+from changewise.data_modules.files.folders import VECTOR_SUFFIXES, name_some
 from changewise.data_modules.limits import MAX_ANNOTATION_BYTES
 from changewise.errors import ChangewiseError
 
@@ -54,6 +54,7 @@ class Layer:
 
     def project(self, crs: Any, near: Bounds | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The shapes' indices, and the shapes in `crs`. Those far from `near` are left out."""
+        crs = crs and rasterio.CRS.from_user_input(crs)
         if len(self.shapes) and bool(crs) != bool(self.crs):
             raise ChangewiseError(
                 f"{self.path} is on a map, and the images have no CRS. Give them their CRS."
@@ -67,7 +68,7 @@ class Layer:
             return indices, self.shapes[indices]
         try:
             with rasterio.Env():
-                return self._reproject(rasterio.CRS.from_user_input(crs), near)
+                return self._reproject(crs, near)
         except (CPLE_BaseError, ValueError, ShapelyError) as error:
             raise ChangewiseError(
                 f"{self.path} cannot be put in the images' CRS ({error}). Check that it declares "
@@ -119,7 +120,7 @@ def read_layer(path: Path) -> Layer:
             return _from_gdal(path, _zipped_shapefile(path))
         if suffix == ".gpkg":
             return _from_gdal(path, _plain_geopackage(path))
-        if is_vector(path):
+        if suffix in VECTOR_SUFFIXES:
             return from_geojson(path, json.loads(read_whole(path)))
         raise ValueError("it is not GeoJSON, a shapefile or a GeoPackage")
 
@@ -176,7 +177,7 @@ def make_layer(
                 f"{path} should be in longitude and latitude, and reaches ({right:.9g}, "
                 f"{top:.9g}). Assign it the CRS that it is in, and save it again."
             )
-    columns = {name: [values[i] for i in kept] for name, values in attributes.items()}
+    columns = {name: [values[i] for i in kept.tolist()] for name, values in attributes.items()}
     return Layer(path, flat[kept], columns, crs)
 
 

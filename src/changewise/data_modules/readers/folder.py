@@ -103,11 +103,11 @@ def _nothing_found(config: Config) -> ChangewiseError:
     )
     if dates := possible_dates(root, config.folders):
         advice = _name_the_dates(dates)
-    elif config.homepage:
-        advice = f"To get it, see {config.homepage}."
     elif names := [folder.name for folder in folders.subfolders(root)]:
         advice += f" Its folders are {folders.name_some(names, 12)}."
-    name = "the data" if config.name == config.reader else config.name
+    if config.homepage:
+        advice = f"To get it, see {config.homepage}." + f" {advice}" * bool(dates)
+    name = "the data" if config.name == "folder" else config.name
     return folders.missing_dataset(name, root, "before and after", advice)
 
 

@@ -157,6 +157,8 @@ class Annotation:
     def _settings(self) -> dict[str, Any]:
         options, models = self._options, self._options.models
         data = self._config.model_dump(mode="json", include={"root", "labels", "crop", *_READING})
+        if data["labels"]["attribute"] is None:  # A stored job may lack the key.
+            del data["labels"]["attribute"]
         return {
             "pipeline": options.pipeline,
             "writer": models["writer"].name if models else None,
