@@ -1,14 +1,17 @@
 """The folder reader and its configs, SZTAKI and OSCD, on miniatures and on the real files."""
 
 import re
+from dataclasses import replace
 from functools import cache
 
 import pytest
 from PIL import Image
 
 from changewise.config.composition import compose
+from changewise.config.detection import detect_layout
 from changewise.data_modules.config import parse_data_config
 from changewise.data_modules.corpus import read_corpus
+from changewise.data_modules.plan import is_as_published
 from changewise.errors import ChangewiseError
 from changewise.records import TASKS, Window
 
@@ -341,12 +344,33 @@ def test_oscd(tmp_path):
     assert faults(read(tmp_path, "oscd"))[2:] == [("absent_pair", False)]
 
 
+@pytest.mark.parametrize("root", ["copy", "copy/dataset"])
+def test_clcd_keeps_its_published_split_from_its_folder_or_the_parent(tmp_path, root):
+    numbers = {"train": range(360), "val": range(360, 480), "test": range(480, 600)}
+    expected = {split: [f"{split}/{n:05}" for n in own] for split, own in numbers.items()}
+    for split, own in numbers.items():
+        touch(
+            tmp_path / "copy/dataset" / split, *(f"{{time1,time2,label}}/{n:05}.png" for n in own)
+        )
+    corpus = read(tmp_path / root, detect_layout(tmp_path / root))
+    assert (corpus.name, ids(corpus), faults(corpus)) == ("clcd", expected, [])
+    assert {(p.before.parent.name, p.after.parent.name) for p in pairs(corpus)} == {
+        ("time1", "time2")
+    }
+    config = parse_data_config(defaults("clcd"))
+    assert is_as_published(corpus, config)
+    assert not is_as_published(replace(corpus, splits={"train": pairs(corpus)[1:]}), config)
+
+
 @pytest.mark.parametrize(
     ("data", "listing"),
     [
         ("levir_cd", "LEVIR-CD256/{A,B,label}/train_1_7.png"),
         ("levir_cd", "levir_cd/train/{t1,t2,label}/train_1.png"),
         ("whu_cd", "WHU-CD-256/{A,B,label}/1.png"),
+        ("clcd", "CLCD-256/Train/{t1,t2,label}/00000_1.png"),
+        ("clcd", "dataset/{val/time1/00360.png,test/time2/00480.png}"),
+        (None, "SYSU-CD/{train,val,test}/{time1,time2,label}/00000.png"),
         ("second", "x/{im1,im2,label1,label2}/02180.png"),
         ("xbd", "x/train/images/some-flood_00000001_pre_disaster.png"),
         ("oscd", "x/Images/rio/imgs_1_rect/B01.tif"),
@@ -366,7 +390,7 @@ def test_signatures_know_their_own_layout_only(data, listing):
         patterns = defaults(name)["signature"]
         return all(any(re.search(p, path, re.I) for path in expand(listing)) for p in patterns)
 
-    names = ["levir_cd", "whu_cd", "second", "xbd", "oscd", "sztaki", "ombria", "jl1"]
+    names = ["levir_cd", "whu_cd", "clcd", "second", "xbd", "oscd", "sztaki", "ombria", "jl1"]
     assert list(filter(fits, names)) == ([data] if data else [])
 
 

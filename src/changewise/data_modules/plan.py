@@ -16,7 +16,8 @@ from changewise.records import Corpus, Pair, Problem, Task
 #: Anyone can arrange files in these layouts, so a split is the publisher's only in a copy of the
 #: published number of pairs. WHU-CD and SECOND have no standard split.
 _PUBLISHED_PAIRS = {
-    "jl1": [5_000], "levir_cd": [637, 10_192], "ombria": [694], "second": [], "whu_cd": [],
+    "clcd": [600, 2_400], "jl1": [5_000], "levir_cd": [637, 10_192], "ombria": [694],
+    "second": [], "whu_cd": [],
 }  # fmt: skip
 #: Problems that results repeat, where they do not stop the run.
 _CARRIED = ("absent_pair", "leakage", "shared_scene")
