@@ -25,7 +25,10 @@ from changewise.models.precision import Hardware
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.training.callbacks.schedule import rate_factor
 
-PRESETS = ("changeformer", "change3d", "change3d_caption", "fc_siam_diff", "siamese_resnet")
+PRESETS = (
+    "changeformer", "change3d", "change3d_caption", "fc_siam_diff", "siamese_resnet",
+    "siamese_upernet",
+)  # fmt: skip
 SIDE = 64
 CPU = Hardware.choose("cpu", "fp32")
 

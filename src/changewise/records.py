@@ -16,6 +16,8 @@ SPLITS = ("train", "val", "test")
 
 #: The mask value of a pixel with no label. It counts in neither losses nor scores.
 IGNORE = 255
+#: The `start` of a run with no pretrained part. Its results say so.
+RANDOM_START = "random weights"
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ from changewise.models.folder import StoredModel
 from changewise.models.precision import Hardware
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import IGNORE, Legend
+from changewise.training.callbacks.schedule import rate_factor
 
 TINY = [name for name in choices("model") if name.endswith("_tiny")]
 TINY_MASKS = [name for name in TINY if "caption" not in name]
@@ -228,6 +229,33 @@ def test_change3d_s_captions_follow_torch_s_decoder_without_its_feed_forward(pla
     assert model.predict(*dates)[0].caption == head.codec.decode(ids)
 
 
+@pytest.mark.parametrize(("bands", "size"), [(1, (5, 9)), (4, (70, 250))])
+def test_a_swin_takes_any_size_and_bands(plan, bands, size):
+    swin = "model.encoder.name=swin_tiny_patch4_window7_224", "+model.encoder.options.embed_dim=12"
+    model = plan("siamese_upernet_tiny", *swin, bands=bands).build(CPU)
+    assert len(model.blocks()) == 12 + 1
+    outputs = model(*torch.rand(2, 1, bands, *size), masks=torch.randint(2, (1, *size)))
+    outputs.losses["mask"].sum().backward()
+    assert outputs.mask_logits.shape == (1, *size)
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("encoder", ["test_convnext", "test_resnet"])
+def test_upernet_enlarges_its_logits_by_the_scale_that_it_read(plan, encoder):
+    """Cropping to the image's size would hide a wrong factor."""
+    model, seen = plan("siamese_upernet_tiny", f"model.encoder.name={encoder}").build(CPU), []
+    model.classify.register_forward_pre_hook(lambda _, given: seen.extend(given))
+    model(*torch.rand(2, 1, 3, 70, 130))
+    assert (seen[0].shape[2:], seen[2]) == ((96 // 4, 160 // 4), 4)
+
+
+@pytest.mark.parametrize("preset", [name.removesuffix("_tiny") for name in TINY])
+def test_no_baseline_spends_its_budget_at_a_rate_near_zero(preset):
+    optimizer = compose({"model": preset, "data": "generated"})["optimizer"]
+    rates = [rate_factor(i / 100, optimizer["warmup"], optimizer["schedule"]) for i in range(100)]
+    assert sorted(rates)[50] > 0.25
+
+
 def test_a_baseline_brings_its_optimiser_and_the_user_has_the_last_word():
     joint, paper = (
         compose({"model": name, "data": "ombria", "trainer": "auto", "optimizer.warmup": "0.5"})
@@ -248,6 +276,8 @@ def test_a_baseline_brings_its_optimiser_and_the_user_has_the_last_word():
         ("change3d", "model.encoder.depths=[1]", "as many depths as widths"),
         ("change3d_caption", "model.caption.heads=5", "multiple of caption.heads"),
         ("siamese_resnet_tiny", "model.mask.widths=[8,8]", "one width a scale"),
+        ("siamese_upernet_tiny", "model.encoder.name=test_vit", "have one scale"),
+        ("siamese_upernet_tiny", "model.encoder.name=maxvit_pico_rw_256", "images of any size"),
     ],
 )
 def test_impossible_settings_are_refused(plan, preset, override, expected):

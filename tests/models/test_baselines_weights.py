@@ -3,20 +3,32 @@ on first use, so one plain forward pass gives both a file and the result that it
 """
 
 import argparse
+import io
+import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import constants
+from safetensors.torch import load_file
 from torch.nn import functional as F
+from transformers import SegformerConfig, SegformerForSemanticSegmentation
 
 from changewise.errors import ChangewiseError
 from changewise.models.base import Normalisation
+from changewise.models.baselines.downloads import PublishedBackbone
 from changewise.models.blueprint import Blueprint
+from changewise.models.configs.baselines import Change3DConfig
 from changewise.models.precision import Hardware
+from changewise.models.text.vocabulary import Vocabulary
+from changewise.records import Legend
 
 X3D_STAGES = ((24, 8, 3), (48, 8, 2), (96, 16, 1))  # width, gate's width, blocks
+LATER_STAGES = {f"blocks.{i}.proj.weight": torch.ones(1) for i in (4, 5)}
 
 
 class Tensors(dict):
@@ -127,31 +139,51 @@ def plain_x3d_stage(t, stage, x):
     return x
 
 
-def plain_change3d(t, model, before, after):
-    """X3D's tensors come from `t`, and those that no published file has from the model."""
-    frame = model.encoder.perception[0, :, 0, : before.shape[2], : before.shape[3]]
-    clip, maps = torch.stack([2 * before - 1, frame.expand_as(before), 2 * after - 1], 2), []
-    for stage, enhance in enumerate(model.enhancers):
+def plain_x3d(t, clip):
+    for stage in range(4):
         clip = plain_x3d_stage(t, stage, clip)
-        clip[:, :, 1] += enhance((clip[:, :, 0] - clip[:, :, 2]).abs()).relu()
-        maps.append(clip[:, :, 1])
-    x = maps.pop()
-    for step in model.decoders[0].steps:
-        x = step(x) + maps.pop()
-    return model.decoders[0].classify(x)[:, 0]
+    return clip
+
+
+def plain_change3d(t, own, before, after, decoders):
+    """X3D's tensors come from `t`, and the rest from `own`. `decoders` has each one's outputs."""
+    frames = own.setdefault("encoder.perception_frames", torch.randn(1, 3, len(decoders), 32, 32))
+    frames = frames[..., : before.shape[2], :].expand(len(before), -1, -1, -1, -1)
+    clip, maps = torch.cat([2 * before[:, :, None] - 1, frames, 2 * after[:, :, None] - 1], 2), []
+    for stage in range(4):
+        clip = plain_x3d_stage(t, stage, clip)
+        apart = (clip[:, :, 0] - clip[:, :, -1]).abs()
+        added = own.conv(f"encoder.fc.{stage}.0", apart, clip.shape[1], 1, bias=False).relu()
+        clip[:, :, clip.shape[2] // 2] += added
+        maps.append(clip)
+    for frame, (name, outputs) in enumerate(decoders.items(), 1):
+        x = maps[3][:, :, frame]
+        for i, width in ((4, 48), (3, 24), (2, 24)):
+            x = own.conv(f"{name}.up_c{i}.0", x, width, 1, bias=False)
+            x = F.conv_transpose2d(x, *own.get_layer(f"{name}.up_c{i}.1", width, width, 4, 4), 2, 1)
+            x = x + maps[i - 2][:, :, frame]
+        yield own.conv(f"{name}.up_c1.0", x, outputs, 3, bias=False)
+
+
+def prefixed(prefix, tensors):
+    return {prefix + name: tensor for name, tensor in tensors.items()}
 
 
 @pytest.fixture(scope="module")
 def fresh(configure):
+    x3d = "model.encoder.widths=[24,48,96]", "model.encoder.depths=[3,2,1]"
     configs = {
         "changeformer": configure("model=changeformer_tiny", "model.encoder.depths=[1,1,2,1]"),
-        "change3d": configure("model=change3d", "model.encoder.depths=[3,2,1]"),
+        "change3d": configure("model=change3d", *x3d, "model.encoder.frame_size=32"),
+        "captioner": configure("model=change3d_caption", *x3d, "model.encoder.frame_size=32"),
     }
 
-    def fresh(name, path, bands=3):
+    def fresh(name, path, bands=3, legend=None):
         config = configs[name].model.model_copy(update={"weights": str(path)})
         normalisation = Normalisation(mean=[0.1] * bands, std=[0.1] * bands)
-        return Blueprint(config, normalisation, None).build(Hardware.choose("cpu", "fp32")).eval()
+        vocabulary = Vocabulary.learn(["a road"] * 2, 260) if config.needs_vocabulary else None
+        plan = Blueprint(config, normalisation, vocabulary, legend)
+        return plan.build(Hardware.choose("cpu", "fp32")).eval()
 
     return fresh
 
@@ -184,22 +216,93 @@ class ConfigNode(dict):
 
 
 @torch.no_grad()
-def test_an_x3d_file_gives_the_reference_s_logits(fresh, tmp_path):
+def test_an_x3d_file_gives_the_reference_s_features(fresh, tmp_path):
     torch.manual_seed(0)
-    tensors, dates = Tensors(), torch.rand(2, 2, 3, 24, 32)
+    tensors, clip = Tensors(), torch.rand(1, 3, 3, 24, 32)
     model = fresh("change3d", tmp_path / "X3D_L.pyth")
-    expected = plain_change3d(tensors, model, *dates)
-    unused = {f"blocks.{i}.proj.weight": torch.ones(1) for i in (4, 5)}
+    expected = plain_x3d(tensors, clip)
     others = {"cfg": ConfigNode(a=argparse.Namespace(b=Path("c"))), "history": np.arange(3)}
-    torch.save({"model_state": {**tensors, **unused}, **others}, tmp_path / "X3D_L.pyth")
+    torch.save({"model_state": {**tensors, **LATER_STAGES}, **others}, tmp_path / "X3D_L.pyth")
     model.load_starting_weights()
-    torch.testing.assert_close(model(*dates).mask_logits, expected, rtol=1e-4, atol=1e-4)
+    found = torch.nn.Sequential(*model.encoder.stages)(clip)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
     grey = fresh("change3d", tmp_path / "X3D_L.pyth", bands=1)
     grey.load_starting_weights()
     clip = torch.rand(1, 1, 3, 8, 8)
     as_colour = plain_x3d_stage(tensors, 0, clip.repeat(1, 3, 1, 1, 1))
     torch.testing.assert_close(grey.encoder.stages[0](clip), as_colour)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("semantic", [False, True])
+def test_a_whole_change3d_checkpoint_gives_the_reference_s_logits(fresh, tmp_path, semantic):
+    torch.manual_seed(0)
+    x3d, own, dates = Tensors(), Tensors(), torch.rand(2, 2, 3, 24, 32)
+    three = {"decoder_pre": 4, "decoder_change": 1, "decoder_post": 4}
+    logits = list(plain_change3d(x3d, own, *dates, three if semantic else {"decoder": 1}))
+    state = prefixed("encoder.x3d.", x3d | LATER_STAGES) | dict(own)
+    # Their scripts save the best tensors bare, and the last ones beside other things.
+    torch.save({"state_dict": state, "lr": np.float64(1)} if semantic else state, tmp_path / "w")
+    legend = Legend(("unchanged", "a", "b", "c"), per_date=True)
+    model = fresh("change3d", tmp_path / "w", legend=legend if semantic else None)
+    model.load_starting_weights()
+    outputs = model(*dates)
+    torch.testing.assert_close(outputs.mask_logits, logits[semantic][:, 0], rtol=1e-4, atol=1e-3)
+    if semantic:
+        expected = torch.stack(logits[::2], 2)[:, 1:]
+        torch.testing.assert_close(outputs.class_logits, expected, rtol=1e-4, atol=1e-3)
+    other = fresh("change3d", tmp_path / "w", legend=None if semantic else legend)
+    with pytest.raises(ChangewiseError, match="a Change3D checkpoint for these labels"):
+        other.load_starting_weights()
+
+
+@torch.no_grad()
+def test_a_captioner_s_checkpoint_gives_its_encoder(fresh, tmp_path):
+    torch.manual_seed(0)
+    x3d, frame, dates = Tensors(), torch.randn(1, 3, 1, 32, 32), torch.rand(2, 1, 3, 32, 32)
+    model = fresh("captioner", tmp_path / "w")
+    before, after = model.stack_dates(*dates)[:, None, :, None]
+    expected = plain_x3d(x3d, torch.cat([before, frame, after], 2))[:, :, 1].flatten(2).mT
+    state = prefixed("x3d.", x3d | LATER_STAGES) | {"perception_frames": frame, "fc.0.0": frame}
+    # Their script pickles whole optimisers.
+    optimizer = torch.optim.Adam([weight := torch.nn.Parameter(torch.ones(2))])
+    weight.grad = torch.ones(2)
+    optimizer.step()
+    torch.save({"encoder_image": state, "decoder_optimizer": optimizer}, tmp_path / "w")
+    model.load_starting_weights()
+    torch.testing.assert_close(model.encode(*dates)[1].change, expected, rtol=1e-4, atol=1e-4)
+
+
+@torch.no_grad()
+def test_segformer_from_the_hub_gives_the_features_of_transformers_own(fresh, tmp_path):
+    torch.manual_seed(0)
+    shape = {"hidden_sizes": [8, 16, 16, 16], "num_attention_heads": [1, 2, 2, 2]}
+    config = SegformerConfig(depths=[1, 2, 3, 1], decoder_hidden_size=8, **shape)
+    theirs, images = SegformerForSemanticSegmentation(config).eval(), torch.randn(1, 3, 64, 96)
+    for parameter in theirs.parameters():
+        parameter.add_(torch.randn_like(parameter) / 5)
+    theirs.save_pretrained(tmp_path)
+    torch.save(load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
+    for stage in theirs.segformer.stages[1:3]:
+        del stage.blocks[-1]
+    expected = theirs(images, output_hidden_states=True).hidden_states
+    model = fresh("changeformer", tmp_path / "pytorch_model.bin")
+    model.load_starting_weights()
+    found = [features.permute(0, 3, 1, 2) for features in model.encoder(images)]
+    torch.testing.assert_close(found, list(expected), rtol=1e-3, atol=1e-3)
+
+
+@torch.no_grad()
+def test_segformer_s_original_file_fills_the_encoder(fresh, published, tmp_path):
+    tensors = {k.replace("Tenc_x2", "backbone"): x for k, x in published[0].items() if "Tenc" in k}
+    name = "backbone.patch_embed2.proj.weight"
+    tensors |= {name: tensors[name][..., :3, :3], "decode_head.conv_seg.bias": torch.ones(150)}
+    torch.save({"meta": {"iter": 1}, "state_dict": tensors}, tmp_path / "segformer.pth")
+    model, x = fresh("changeformer", tmp_path / "segformer.pth"), torch.randn(1, 8, 9, 12)
+    model.load_starting_weights()
+    expected = F.conv2d(x, tensors[name], tensors[name.replace("weight", "bias")], 2, 1)
+    torch.testing.assert_close(model.encoder.stages[1].embed(x), expected)
 
 
 @pytest.mark.parametrize(
@@ -238,3 +341,84 @@ def test_nothing_in_a_file_is_called(fresh, published, tmp_path):
     with pytest.raises(ChangewiseError, match="without running code"):
         fresh("changeformer", tmp_path / "w.pt").load_starting_weights()
     assert not (tmp_path / "made").exists()
+
+
+@pytest.fixture
+def host(monkeypatch, tmp_path):
+    """Stands in for X3D's host, with an empty cache. Each request takes the next of `replies`."""
+    replies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, content, missing = replies.pop(0)
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(content) + missing))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def log_message(self, *_): ...
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        url = f"http://127.0.0.1:{server.server_port}/X3D_L.pyth"
+        monkeypatch.setattr(Change3DConfig, "backbone", PublishedBackbone("X3D-L", url))
+        monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield replies
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        ((404, b"", 0), "404"),
+        ((200, b"<html>Log in</html>", 0), "not a weight file"),
+        ((200, b"PK", 9), "complete message body"),
+        (None, "offline mode"),
+    ],
+)
+def test_a_failed_download_says_what_to_do_and_is_not_kept(
+    configure, host, monkeypatch, tmp_path, reply, cause
+):
+    host.append(reply)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", reply is None)
+    ways = "X3D_L.pyth and add model.weights=FILE, or add model.encoder.pretrained=false"
+    with pytest.raises(ChangewiseError, match=f"{cause}.*\n.*{ways}"):
+        configure("model=change3d").model.starting_file()
+    assert not list(tmp_path.rglob("*X3D_L*"))
+
+
+def test_a_run_starts_from_the_download_or_stops_and_its_results_say_which(
+    cli, quick, host, tmp_path
+):
+    tensors, file = Tensors(), io.BytesIO()
+    plain_x3d(tensors, torch.rand(1, 3, 3, 8, 8))
+    torch.save({"model_state": dict(tensors)}, file)
+    host += [(503, b"", 0), (200, file.getvalue(), 0)]
+    words = ["train", "model=change3d", "model.encoder.depths=[3,2,1]", "trainer.max_steps=0"]
+    words += [word for word in quick if not word.startswith("model")]
+    assert "Cannot download X3D-L" in cli(*words, f"run_dir={tmp_path / 'a'}", status=2)
+    assert not (tmp_path / "a").exists()
+    assert str(tmp_path / "cache") in cli(*words, "--fetch")
+    cli(*words, f"run_dir={tmp_path / 'a'}")
+    stored = load_file(tmp_path / "a/model/model.safetensors")
+    assert stored["encoder.stages.0.0.weight"].equal(tensors["blocks.0.conv.conv_t.weight"])
+    assert "| Started from | X3D-L |" in (tmp_path / "a/model/README.md").read_text()
+    assert "random" not in (tmp_path / "a/scores.md").read_text()
+
+    cli(*words, "model.encoder.pretrained=false", f"run_dir={tmp_path / 'b'}")
+    for name in ("model/README.md", "scores.md", "scores.tex", "scores.csv", "report.html"):
+        assert "started from random weights" in (tmp_path / "b" / name).read_text()
+    scored = json.loads(cli("evaluate", tmp_path / "b/model", f"out={tmp_path / 'c'}", "--json"))
+    assert scored["start"] == "random weights"
+
+
+@pytest.mark.parametrize("preset", ["changeformer", "change3d", "change3d_caption"])
+def test_only_a_full_size_preset_downloads(configure, monkeypatch, preset):
+    monkeypatch.setattr(PublishedBackbone, "fetch", lambda backbone: backbone.name)
+    full, tiny = (configure(f"model={name}").model for name in (preset, f"{preset}_tiny"))
+    assert full.starting_file() == ("SegFormer-B2" if preset == "changeformer" else "X3D-L")
+    assert tiny.starting_file() is None
+    released = full.model_dump(exclude={"encoder": {"pretrained"}})
+    assert type(full).parse(released).starting_file() is None

@@ -179,14 +179,26 @@ def test_unequal_steps_are_noted_unless_time_is_equal(compared, tmp_path, limits
     assert ("from 400 (b) to 900 (a)" in " ".join(compared(tmp_path)[0]["notes"])) == is_noted
 
 
-def test_models_that_started_at_random_are_named_beside_pretrained_ones(compared, tmp_path):
-    models = {"a": {"encoder": {"pretrained": True}}, "b": {"weights": "x"}, "c": {"weights": None}}
-    for name, model in models.items():
-        write_run(tmp_path / name, (1, 0, 0), 0, (50, None, None), extra={"model": model})
-    assert compared(tmp_path)[0]["notes"] == [
-        "Started from random weights, unlike the other models: c."
-    ]
-    assert compared(tmp_path / "a", tmp_path / "b")[0]["notes"] == []
+def test_every_table_says_which_rows_started_at_random(cli, compared, tmp_path):
+    pretrained, runs = {"encoder": {"pretrained": True}}, tmp_path / "runs"
+    configs = {
+        "pretrained weights": {"model": {"architecture": "joint", **pretrained}},
+        "X3D-L": {"model": {"architecture": "change3d", "weights": None, **pretrained}},
+        "best.pt": {"model": {"architecture": "changeformer", "weights": "a/best.pt"}},
+        "an earlier run": {"model": {"architecture": "change3d"}, "init_from": "a"},
+        "random weights": {"model": {"architecture": "change3d", "weights": None}},
+        None: {"model": {"architecture": "own"}},
+    }
+    for name, config in zip("abcdef", configs.values(), strict=True):
+        write_run(runs / name, (1, 0, 0), 0, (50, None, None), extra=config)
+    _, settings = compared(runs, "--out", tmp_path / "out")
+    assert [settings[name]["start"] for name in "abcdef"] == list(configs)
+    written = {path.suffix: path.read_text() for path in (tmp_path / "out").glob("comparison.*")}
+    assert "| e | random weights |" in written[".md"]
+    assert "e & random weights &" in written[".tex"]
+    assert "random weights" in written[".html"]
+    assert list(csv.DictReader(written[".csv"].splitlines()))[4]["start"] == "random weights"
+    assert "Started from" not in cli("compare", runs / "a", runs / "b")
 
 
 def test_seeds_with_other_caches_are_one_setting(compared, tmp_path):

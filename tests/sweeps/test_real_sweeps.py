@@ -78,7 +78,7 @@ def test_every_baseline_ends_in_the_table_and_wandb_has_a_run_a_trial(
     )
     result = json.loads(cli("train", *words, "--json"))
     assert result["failed"] == []
-    assert [run["steps"] for run in result["runs"]] == [1] * 6
+    assert [run["steps"] for run in result["runs"]] == [1] * 7
     assert all(run["parameters"] and run["gmacs"] for run in result["runs"])
     runs = list(tmp_path.glob("*/wandb/offline-run-*/run-*.wandb"))
     assert (

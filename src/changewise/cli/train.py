@@ -109,7 +109,8 @@ def _fetch(config: "RunConfig") -> None:
     from changewise.models.pretrained import pin_revisions
 
     pin_revisions(config.model)
-    print(f"This run's pretrained weights are in {HF_HUB_CACHE}.")
+    place = config.model.starting_file() or HF_HUB_CACHE
+    print(f"This run's pretrained weights are in {place}.")
     print("On a node with no network, use that cache and set HF_HUB_OFFLINE=1.")
     if config.recipe == "laptop":
         print("If that node has GPUs and this one has none, also fetch with recipe=gpu.")

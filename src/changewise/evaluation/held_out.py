@@ -25,6 +25,7 @@ from changewise.metrics.scoring import ScoreOptions, score
 from changewise.metrics.similarity import DEFAULT_EMBEDDER, sharpened_similarities
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Hardware
+from changewise.records import RANDOM_START
 from changewise.reports.run import Sample
 
 log = logging.getLogger(__name__)
@@ -70,9 +71,10 @@ def evaluate(
         return None
     overlap, warnings = seen_before(tiles, seen)
     _add_majority(items, Majority(data.splits.get("train") or tiles))
-    results = Results(
-        items, model.legend, [*warnings, *_gaps(model, items), *_notes(model, data, split, config)]
-    )
+    notes = [*warnings, *_gaps(model, items), *_notes(model, data, split, config)]
+    if about.get("start") == RANDOM_START:
+        notes.append("The model started from random weights, with no pretraining.")
+    results = Results(items, model.legend, notes)
     scoring = score(results, options)
     summary = {
         "format_version": FORMAT_VERSION,

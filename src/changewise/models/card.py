@@ -63,6 +63,8 @@ def _properties(
     yield "Outputs", ", ".join(_OUTPUTS[task] for task in plan.config.tasks)
     if plan.legend:
         yield "Classes", ", ".join(plan.legend.names)
+    if start := trained_on.get("start"):
+        yield "Started from", start
     for part, source in pretrained_sources(plan.config).items():
         name = Path(source.name).name if Path(source.name).is_absolute() else source.name
         yield f"Base model ({part})", f"{name} at {source.revision}" if source.revision else name

@@ -36,7 +36,8 @@ _CHECKSUMS = "checksums.json"
 class StoredModel:
     """A blueprint, its trained tensors, and what it was trained on.
 
-    `trained_on` has the run's `data` and `mix` sections, and `seen` its pairs' fingerprints.
+    `trained_on` has the run's `data` and `mix` sections and its `start`, and `seen` its pairs'
+    fingerprints.
     """
 
     blueprint: Blueprint

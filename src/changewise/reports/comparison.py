@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from changewise.metrics.spread import Gap, Spread
-from changewise.records import TASKS
+from changewise.records import RANDOM_START, TASKS
 from changewise.reports.tables import CONTROLS, MISSING, Table
 
 FORMAT_VERSION = 1
@@ -58,6 +58,8 @@ class Row:
     overrides: str
     is_complete: bool
     is_fair: bool
+    #: What its weights started from.
+    start: str | None = None
 
 
 def rivals(rows: Iterable[Row]) -> list[Row]:
@@ -162,6 +164,7 @@ def _plain_row(row: Row) -> dict[str, Any]:
     return {
         "setting": row.name,
         "overrides": row.overrides,
+        "start": row.start,
         "seeds": [run["seed"] for run in row.runs],
         "objective": row.objective and plain(row.objective),
         "metrics": {key: plain(spread) for key, spread in row.scores.items()},
@@ -207,9 +210,12 @@ def _score_cells(comparison: Comparison, titles: Mapping[str, str]) -> Cells:
 def _scores(comparison: Comparison) -> Table:
     titles = {k: x for k, x in TITLES.items() if k not in _IF_CHOSEN or k in comparison.keys}
     cells = _score_cells(comparison, titles)
+    any_random = any(row.start == RANDOM_START for row in comparison.rows)
     for row in comparison.rows:
         split = row.split if comparison.is_mixed else MISSING
-        cells[row.name] = {"Scored on": split, "Seeds": str(len(row.runs))} | cells[row.name]
+        start = row.start if any_random and row.start else MISSING
+        about = {"Scored on": split, "Started from": start, "Seeds": str(len(row.runs))}
+        cells[row.name] = about | cells[row.name]
     note = "Mean ± standard deviation over seeds."
     if any("weights " in name for name in cells):
         note += " Weights are mask:caption:qa."

@@ -20,6 +20,7 @@ from changewise.errors import ChangewiseError
 from changewise.evaluation.fingerprints import fingerprint, merged
 from changewise.models.base import ChangeModel, ModelConfig, Normalisation
 from changewise.models.blueprint import Blueprint, Decoding, Imagery
+from changewise.models.configs import start_of
 from changewise.models.folder import StoredModel
 from changewise.models.pretrained import pin_revisions
 from changewise.storage.opening import open_stored
@@ -94,6 +95,7 @@ def prepare(config: RunConfig, data: DataModule, checkpoint: Mapping[str, Any] |
     if config.trainer.gradient_checkpointing:
         recompute(model.blocks())
     trained_on = config.model_dump(mode="json", include={"data", "mix"})
+    trained_on["start"] = start_of(config.model_dump())
     # A threshold to be tuned is known only once the best weights are, and is stored then.
     given = config.evaluation.model_dump(include=set(Decoding.model_fields))
     decoding = Decoding(**{key: value for key, value in given.items() if value != "tune"})

@@ -140,7 +140,7 @@ def _score_the_best(
     trainer: Trainer, module: TrainingModule, run: RunFolder, scored: int | None
 ) -> Evaluation | None:
     config, stored, hardware = module.config, module.start.stored, module.hardware
-    about = _speed(trainer, module)
+    about = _speed(trainer, module) | {"start": stored.trained_on["start"]}
     model = module.model
     best = ranks.from_leader(lambda: StoredModel.load(run.model).state)
     model.load_trained_state(best, run.model)

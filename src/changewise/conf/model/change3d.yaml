@@ -2,8 +2,9 @@
 # Change3D for masks and classes, with its paper's optimiser and loss. See docs/baselines.md.
 model:
   architecture: change3d
-  weights: null       # X3D_L.pyth, which the paper starts from
+  weights: null       # a file to start from in place of the download, such as best_model.pth
   encoder:
+    pretrained: true  # downloads X3D-L; false starts at random
     widths: [24, 48, 96]
     depths: [5, 10, 25]
     frame_size: 256   # of the perception frames; best equal to the training images' side

@@ -2,8 +2,9 @@
 # Change3D for captions, with its paper's optimiser. See docs/baselines.md.
 model:
   architecture: change3d_caption
-  weights: null       # X3D_L.pyth, which the paper starts from
+  weights: null       # a file to start from in place of the download, such as X3D_L.pyth
   encoder:
+    pretrained: true  # downloads X3D-L; false starts at random
     widths: [24, 48, 96, 192]
     depths: [5, 10, 25, 15]
     frame_size: 256   # of the perception frame; best equal to the training images' side
@@ -22,7 +23,7 @@ optimizer:
   decay_vectors: true
   clip_values: 5
   warmup: 0
-  schedule: halving
+  schedule: poly      # the paper's halving suits only its 200 epochs
 
 trainer: {gradient_clip_val: null}
 data: {augment: {unchanged: 0, crop_steps: 0}}

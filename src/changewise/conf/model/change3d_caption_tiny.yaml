@@ -3,7 +3,7 @@
 defaults: [change3d_caption, _self_]
 
 model:
-  encoder: {widths: [8, 8, 16, 32], depths: [1, 2, 1, 1], frame_size: 64}
+  encoder: {pretrained: false, widths: [8, 8, 16, 32], depths: [1, 2, 1, 1], frame_size: 64}
   vocabulary_size: 1024
   caption: {layers: 2, heads: 2}
 

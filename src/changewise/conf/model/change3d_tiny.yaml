@@ -3,7 +3,7 @@
 defaults: [change3d, _self_]
 
 model:
-  encoder: {widths: [8, 16, 16], depths: [1, 2, 1], frame_size: 64}
+  encoder: {pretrained: false, widths: [8, 16, 16], depths: [1, 2, 1], frame_size: 64}
 
 optimizer:
   lr: {heads: 5.0e-3}

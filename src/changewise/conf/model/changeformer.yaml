@@ -2,8 +2,9 @@
 # ChangeFormer V6, with its paper's optimiser and loss. See docs/baselines.md.
 model:
   architecture: changeformer
-  weights: null   # a published best_ckpt.pt to start from
+  weights: null   # a file to start from in place of the download, such as best_ckpt.pt
   encoder:
+    pretrained: true   # downloads SegFormer-B2; false starts at random
     widths: [64, 128, 320, 512]
     depths: [3, 3, 4, 3]
     heads: [1, 2, 4, 8]

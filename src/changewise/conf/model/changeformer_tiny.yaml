@@ -3,7 +3,7 @@
 defaults: [changeformer, _self_]
 
 model:
-  encoder: {widths: [8, 16, 16, 16], depths: [1, 1, 1, 1], heads: [1, 2, 2, 2]}
+  encoder: {pretrained: false, widths: [8, 16, 16, 16], depths: [1, 1, 1, 1], heads: [1, 2, 2, 2]}
   mask: {width: 16}
 
 optimizer:

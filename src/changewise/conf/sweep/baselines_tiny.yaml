@@ -1,5 +1,5 @@
 # `baselines` with every model at toy size: tries a set-up in minutes, with no download.
 overrides:
   - seed=0,1
-  - model=tiny,changeformer_tiny,change3d_tiny,change3d_caption_tiny,fc_siam_diff_tiny,siamese_resnet_tiny
+  - model=tiny,changeformer_tiny,change3d_tiny,change3d_caption_tiny,fc_siam_diff_tiny,siamese_resnet_tiny,siamese_upernet_tiny
   - trainer.max_steps=20

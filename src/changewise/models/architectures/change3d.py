@@ -8,11 +8,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.base import ChangeModel, Normalisation, Outputs
-from changewise.models.baselines.published import signed_range
+from changewise.models.baselines.published import (
+    PublishedWeights,
+    Tensors,
+    load_published,
+    signed_range,
+)
 from changewise.models.baselines.x3d import X3D
 from changewise.models.configs.baselines import Change3DConfig
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import IGNORE, Legend
+
+#: The authors' decoders, by their number. Their two for damage find buildings, and not change.
+_PUBLISHED_DECODERS = {1: ["decoder"], 3: ["decoder_pre", "decoder_change", "decoder_post"]}
 
 
 def _plain_conv(inputs: int, outputs: int, kernel: int = 1) -> nn.Conv2d:
@@ -53,7 +61,7 @@ class Model(ChangeModel):
         bands = len(normalisation.mean)
         super().__init__(config, signed_range(bands), legend)
         assert config.mask
-        self.weights, self.similarity = config.weights, config.mask.similarity
+        self.config, self.similarity = config, config.mask.similarity
         outputs = [len(legend.names) - 1] * legend.maps if legend else []
         self.mask_index = 1 if legend else 0
         outputs.insert(self.mask_index, 1)
@@ -90,4 +98,22 @@ class Model(ChangeModel):
         return self.encoder.blocks()
 
     def load_starting_weights(self) -> None:
-        self.encoder.load_published(self.weights)
+        names = _PUBLISHED_DECODERS.get(len(self.decoders))
+        whole = [self._checkpoint(names)] if names else []
+        load_published(self, self.config, self.encoder.published(), *whole)
+
+    def _checkpoint(self, decoders: Sequence[str]) -> PublishedWeights:
+        x3d = self.encoder.published("encoder.x3d.")
+        layers = {**x3d.layers, "encoder.perception": "encoder.perception_frames"}
+        layers |= {f"enhancers.{i}": f"encoder.fc.{i}.0" for i in range(len(self.enhancers))}
+        for i, name in enumerate(decoders):
+            layers |= {f"decoders.{i}.steps.{j}": f"{name}.up_c{4 - j}" for j in range(3)}
+            layers[f"decoders.{i}.classify"] = f"{name}.up_c1.0"
+        title = "a Change3D checkpoint for these labels"
+        return PublishedWeights(title, "state_dict", layers, x3d.unused, _without_unchanged)
+
+
+def _without_unchanged(tensors: Tensors) -> Tensors:
+    """The authors' class decoders have a first logit for "unchanged", which is never a target."""
+    classifiers = ("decoder_pre.up_c1", "decoder_post.up_c1")
+    return {name: x[1:] if name.startswith(classifiers) else x for name, x in tensors.items()}

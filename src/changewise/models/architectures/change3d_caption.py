@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.base import ChangeModel, Normalisation, Outputs
+from changewise.models.baselines.published import PublishedWeights, load_published
 from changewise.models.baselines.x3d import X3D
 from changewise.models.configs.baselines import CaptionDecoderConfig, Change3DCaptionConfig
 from changewise.models.text.head import Captioner
@@ -112,7 +113,7 @@ class Model(ChangeModel):
         super().__init__(config, imagenet if bands == 3 else normalisation, legend)
         assert config.caption
         assert vocabulary
-        self.weights = config.weights
+        self.config = config
         self.encoder = X3D(config.encoder, bands, frames=1)
         self.caption_head = Decoder(config.encoder.widths[-1], config.caption, vocabulary)
 
@@ -128,4 +129,8 @@ class Model(ChangeModel):
         return self.encoder.blocks()
 
     def load_starting_weights(self) -> None:
-        self.encoder.load_published(self.weights)
+        # A checkpoint's decoder is of no use without its authors' list of words.
+        x3d, title = self.encoder.published("x3d."), "a Change3D captioner's checkpoint"
+        layers = {**x3d.layers, "encoder.perception": "perception_frames"}
+        trained = PublishedWeights(title, "encoder_image", layers, (*x3d.unused, "fc."))
+        load_published(self, self.config, self.encoder.published(), trained)

@@ -1,22 +1,46 @@
 """ChangeFormer V6 (Bandara and Patel, 2022, arXiv 2201.01293)."""
 
+import itertools
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from changewise.models.base import ChangeModel, Normalisation, Outputs
-from changewise.models.baselines.masks import PixelClassifier, log_odds, pad_to_fit
+from changewise.models.baselines.masks import PixelClassifier, log_odds, pad_to_fit, resized
 from changewise.models.baselines.mix_transformer import Block, MixTransformer
-from changewise.models.baselines.published import PublishedWeights, signed_range
-from changewise.models.configs.baselines import (
-    ChangeFormerConfig,
+from changewise.models.baselines.published import (
+    PublishedWeights,
+    Tensors,
+    load_published,
+    signed_range,
 )
+from changewise.models.configs.baselines import ChangeFormerConfig
 from changewise.models.losses import mask_losses
 from changewise.models.text.vocabulary import Vocabulary
 from changewise.records import IGNORE, Legend
 
 #: The scale of each side head and the weight of its loss, the coarsest first.
 _SIDE_HEADS = {32: 0.5, 16: 0.5, 8: 0.5, 4: 0.8}
+#: Each layer's name in the authors' code, which has SegFormer's names, and on the hub. Stages
+#: count from 1 as `n`, or from 0 as `i`.
+_IN_STAGE = {
+    "embed": ("patch_embed{n}.proj", "patch_embeddings.{i}.proj"),
+    "embed_norm": ("patch_embed{n}.norm", "patch_embeddings.{i}.layer_norm"),
+    "norm": ("norm{n}", "layer_norm.{i}"),
+}
+_IN_BLOCK = {
+    "attention_norm": ("norm1", "layer_norm_1"),
+    "query": ("attn.q", "attention.self.query"),
+    "reduce": ("attn.sr", "attention.self.sr"),
+    "reduce_norm": ("attn.norm", "attention.self.layer_norm"),
+    "key_value": ("attn.kv", "attention.self.key"),
+    "out": ("attn.proj", "attention.output.dense"),
+    "mlp_norm": ("norm2", "layer_norm_2"),
+    "widen": ("mlp.fc1", "mlp.dense1"),
+    "mix": ("mlp.dwconv.dwconv", "mlp.dwconv.dwconv"),
+    "narrow": ("mlp.fc2", "mlp.dense2"),
+}
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
@@ -81,9 +105,9 @@ class Model(ChangeModel):
         side_logits = []
         for stage in reversed(range(len(maps))):
             change = self.differences[stage](maps[stage])
-            changes.append(change + _resized(changes[-1], change) if changes else change)
+            changes.append(change + resized(changes[-1], change) if changes else change)
             side_logits.append(log_odds(self.side_heads[stage](changes[-1])))
-        fused = self.fuse(torch.cat([_resized(change, changes[-1]) for change in changes], dim=1))
+        fused = self.fuse(torch.cat([resized(change, changes[-1]) for change in changes], dim=1))
         outputs = self.classify(self.doublings(fused), before.shape[-2:])
         outputs.side_logits = side_logits
         return outputs, None
@@ -102,14 +126,14 @@ class Model(ChangeModel):
         return [part for part in self.modules() if isinstance(part, Block | Doubling)]
 
     def load_starting_weights(self) -> None:
-        if self.config.weights:
-            layers = _encoder_names(self.config.encoder.depths) | _decoder_names()
-            kind = PublishedWeights("ChangeFormer V6's best_ckpt.pt", "model_G_state_dict", layers)
-            kind.load_into(self, self.config.weights)
-
-
-def _resized(x: Tensor, like: Tensor) -> Tensor:
-    return x if x is like else F.interpolate(x, like.shape[-2:], mode="bilinear")
+        depths = self.config.encoder.depths
+        layers = _encoder_names(depths, "Tenc_x2.") | _decoder_names()
+        kinds = [PublishedWeights("ChangeFormer V6's best_ckpt.pt", "model_G_state_dict", layers)]
+        for prefix, on_hub in (("segformer.encoder.", True), ("backbone.", False)):
+            layers = _encoder_names(depths, prefix, on_hub)
+            unused = (f"{prefix}block", "decode_head")  # Each stage takes only the first blocks.
+            kinds.append(PublishedWeights("SegFormer-B2", "state_dict", layers, unused, _as_ours))
+        load_published(self, self.config, *kinds)
 
 
 def _initialise(layer: nn.Module) -> None:
@@ -119,22 +143,26 @@ def _initialise(layer: nn.Module) -> None:
         nn.init.zeros_(layer.bias)
 
 
-def _encoder_names(depths: list[int]) -> dict[str, str]:
-    """The published name of each layer of the encoder."""
-    in_block = {
-        "attention_norm": "norm1", "query": "attn.q", "key_value": "attn.kv", "out": "attn.proj",
-        "mlp_norm": "norm2", "widen": "mlp.fc1", "mix": "mlp.dwconv.dwconv", "narrow": "mlp.fc2",
-    }  # fmt: skip
-    reducing = in_block | {"reduce": "attn.sr", "reduce_norm": "attn.norm"}
-    names = {}
+def _as_ours(segformer: Tensors) -> Tensors:
+    """Zeros around a 3 x 3 patch kernel leave its result as it is. Keys take in the values."""
+    tensors = dict(segformer)
+    for name, tensor in segformer.items():
+        if "patch_embed" in name and tensor.shape[2:] == (3, 3):
+            tensors[name] = F.pad(tensor, [2] * 4)
+        elif ".value." in name and (keys := name.replace(".value.", ".key.")) in segformer:
+            tensors[keys] = torch.cat([segformer[keys], tensor])
+    return tensors
+
+
+def _encoder_names(depths: list[int], prefix: str, on_hub: bool = False) -> dict[str, str]:
+    names, block = {}, "block.{i}" if on_hub else "block{n}"
     for i, depth in enumerate(depths):
-        names[f"{i}.embed"] = f"patch_embed{i + 1}.proj"
-        names[f"{i}.embed_norm"] = f"patch_embed{i + 1}.norm"
-        names[f"{i}.norm"] = f"norm{i + 1}"
-        for j in range(depth):
-            for ours, theirs in (in_block if i == len(depths) - 1 else reducing).items():
-                names[f"{i}.blocks.{j}.{ours}"] = f"block{i + 1}.{j}.{theirs}"
-    return {f"encoder.stages.{ours}": f"Tenc_x2.{theirs}" for ours, theirs in names.items()}
+        stage = {ours: theirs[on_hub] for ours, theirs in _IN_STAGE.items()}
+        for j, (ours, theirs) in itertools.product(range(depth), _IN_BLOCK.items()):
+            stage[f"blocks.{j}.{ours}"] = f"{block}.{j}.{theirs[on_hub]}"
+        for ours, name in stage.items():
+            names[f"encoder.stages.{i}.{ours}"] = prefix + name.format(i=i, n=i + 1)
+    return names
 
 
 def _decoder_names() -> dict[str, str]:

@@ -27,7 +27,7 @@ class VisionBackbone(BaseNetwork, ABC):
         if len(shapes) != 1:
             raise ValueError(
                 "it is not a plain vision transformer, whose blocks are all alike. "
-                "A CNN goes in model=siamese_resnet"
+                "A Swin or a CNN goes in model=siamese_upernet"
             )
 
     def probe(self, bands: int) -> None:

@@ -19,20 +19,26 @@ def pad_to_fit(images: Tensor, multiple: int, least: int) -> Tensor:
     return F.pad(images, (0, right, 0, below)) if below or right else images
 
 
+def resized(x: Tensor, like: Tensor) -> Tensor:
+    size = like.shape[-2:]
+    return x if x.shape[-2:] == size else F.interpolate(x, size, mode="bilinear")
+
+
 def log_odds(logits: Tensor) -> Tensor:
     """Two classes' logits (B, 2, H, W) as one (B, H, W). Its sigmoid equals their softmax."""
     return logits[:, 1].float() - logits[:, 0].float()
 
 
 class PixelClassifier(nn.Module):
-    """A 3 x 3 convolution to unchanged and changed and, with a legend, another to its classes."""
+    """A convolution to unchanged and changed and, with a legend, another to its classes."""
 
-    def __init__(self, width: int, legend: Legend | None) -> None:
+    def __init__(self, width: int, legend: Legend | None, kernel: int = 3) -> None:
         super().__init__()
-        self.change = nn.Conv2d(width, 2, 3, padding=1)
+        self.change = nn.Conv2d(width, 2, kernel, padding=kernel // 2)
         self.classes, self.maps = None, legend.maps if legend else 0
         if legend:
-            self.classes = nn.Conv2d(width, (len(legend.names) - 1) * legend.maps, 3, padding=1)
+            outputs = (len(legend.names) - 1) * legend.maps
+            self.classes = nn.Conv2d(width, outputs, kernel, padding=kernel // 2)
 
     def forward(self, features: Tensor, size: Sequence[int], scale: int = 1) -> Outputs:
         """Classify (B, D, h, w), enlarge the logits by `scale`, and crop them to `size`."""

@@ -3,7 +3,7 @@
 import logging
 import zipfile
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,12 @@ from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from changewise.errors import ChangewiseError
 from changewise.models.base import Normalisation
+from changewise.models.baselines.downloads import OR_AT_RANDOM
+from changewise.models.configs.baselines import PublishedConfig
 
 log = logging.getLogger(__name__)
+
+Tensors = dict[str, Tensor]
 
 #: Named outright, because torch cannot list what a file from before its version 1.6 holds.
 _NUMPY = {"numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"}
@@ -27,44 +31,67 @@ def signed_range(bands: int) -> Normalisation:
     return Normalisation(mean=[0.5] * bands, std=[0.5] * bands)
 
 
+class _Misfit(Exception):
+    """Why a file's tensors are not a model's."""
+
+
 @dataclass(frozen=True)
 class PublishedWeights:
     """A kind of file: what to call it, the key of its tensors, and its name for each layer.
 
     The first of `layers` reads the image. Names that start with one of `unused` are passed over.
+    `convert` gives the file's tensors the form of ours.
     """
 
     description: str
     section: str
     layers: Mapping[str, str]
     unused: tuple[str, ...] = ()
+    convert: Callable[[Tensors], Tensors] = dict
 
-    def load_into(self, model: nn.Module, file: str) -> None:
-        """Fill every layer in `layers`, or refuse and change none."""
-        found, state = _read_tensors(Path(file).expanduser(), self.section), {}
-        for index, (layer, their_layer) in enumerate(self.layers.items()):
-            for key, own in model.get_submodule(layer).state_dict().items():
-                name = f"{their_layer}.{key}"
-                tensor = found.pop(name, own if key.endswith("batches_tracked") else None)
+    def tensors_in(self, stored: object) -> Tensors:
+        """Those under `section`, or at the top level, without `DataParallel`'s prefix."""
+        state = stored.get(self.section, stored) if isinstance(stored, Mapping) else None
+        items = state.items() if isinstance(state, Mapping) else ()
+        return {str(name).removeprefix("module."): x for name, x in items if isinstance(x, Tensor)}
+
+    def describes(self, stored: object) -> bool:
+        return f"{next(iter(self.layers.values()))}.weight" in self.tensors_in(stored)
+
+    def state_for(self, own: Tensors, stored: object) -> Tensors:
+        """A tensor for each of `own` that lies in `layers`."""
+        found, state = self.convert(self.tensors_in(stored)), dict[str, Tensor]()
+        for layer, their_layer in self.layers.items():
+            for key in (key for key in own if key == layer or key.startswith(f"{layer}.")):
+                name, shape = their_layer + key.removeprefix(layer), tuple(own[key].shape)
+                tensor = found.pop(name, own[key] if key.endswith("batches_tracked") else None)
                 if tensor is None:
-                    raise self._misfit(file, f"it has no tensor {name}")
-                if (index, key) == (0, "weight"):
-                    tensor = _for_bands(tensor, own.shape[1])
-                if tensor.shape != own.shape:
-                    cause = f"{name} has the shape {tuple(tensor.shape)}, not {tuple(own.shape)}"
-                    raise self._misfit(file, cause)
-                state[f"{layer}.{key}"] = tensor
+                    raise _Misfit(f"it has no tensor {name}")
+                state[key] = tensor if state else _for_bands(tensor, shape[1])
+                if state[key].shape != shape:
+                    raise _Misfit(f"{name} has the shape {tuple(tensor.shape)}, not {shape}")
         if extra := [name for name in found if not name.startswith(self.unused)]:
-            cause = f"{len(extra)} of its tensors would be left out, such as {extra[0]}"
-            raise self._misfit(file, cause)
-        model.load_state_dict(state, strict=False)
-        log.info("Starting from %d tensors in %s", len(state), file)
+            raise _Misfit(f"{len(extra)} of its tensors would be left out, such as {extra[0]}")
+        return state
 
-    def _misfit(self, file: str, cause: str) -> ChangewiseError:
-        return ChangewiseError(
-            f"model.weights={file} does not fit this model: {cause}. Give {self.description}, "
-            "and use the full-size preset."
-        )
+
+def load_published(model: nn.Module, config: PublishedConfig, *kinds: PublishedWeights) -> None:
+    """Fill every layer that the starting file's kind has, or refuse and change none."""
+    if not (path := config.starting_file()):
+        log.info("Starting from random weights, unlike the paper (model.encoder.pretrained=false)")
+        return
+    stored, own = _read(path), model.state_dict()
+    kind = next((kind for kind in kinds if kind.describes(stored)), kinds[0])
+    try:
+        state = kind.state_for(own, stored)
+    except _Misfit as cause:
+        source, fix = config.backbone.name, f"Keep the preset's encoder, {OR_AT_RANDOM}"
+        if config.weights:
+            wanted = " or ".join(dict.fromkeys(kind.description for kind in kinds))
+            source, fix = f"model.weights={path}", f"Give {wanted}, and use the full-size preset"
+        raise ChangewiseError(f"{source} does not fit this model: {cause}. {fix}.") from cause
+    model.load_state_dict(state, strict=False)
+    log.info("Starting from %s: %d of %d tensors", path, len(state), len(own))
 
 
 def _for_bands(weight: Tensor, bands: int) -> Tensor:
@@ -89,10 +116,7 @@ class _SkippedObject:
         return OrderedDict()
 
 
-def _read_tensors(path: Path, section: str) -> dict[str, Tensor]:
-    """The tensors under `section`, or at the top level, without `DataParallel`'s prefix."""
-    if not path.is_file():
-        raise ChangewiseError(f"model.weights={path} is not a file. Give the weight file's path.")
+def _read(path: Path) -> object:
     try:
         named = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
         stand_ins: list[Any] = [
@@ -100,12 +124,10 @@ def _read_tensors(path: Path, section: str) -> dict[str, Tensor]:
             for name in _NUMPY.union(named)
         ]
         with safe_globals(stand_ins):
-            stored = torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise ChangewiseError(
-            f"model.weights={path} cannot be read as a PyTorch weight file. It is damaged, is of "
-            "another kind, or cannot be opened without running code. Download it again."
+            f"{path} cannot be read as a PyTorch weight file. It is damaged, is of another kind, "
+            "or cannot be opened without running code. Unpack it if it is an archive, or else "
+            "delete it and download it again."
         ) from error
-    state = stored.get(section, stored) if isinstance(stored, Mapping) else None
-    items = state.items() if isinstance(state, Mapping) else ()
-    return {str(name).removeprefix("module."): x for name, x in items if isinstance(x, Tensor)}

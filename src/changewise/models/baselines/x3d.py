@@ -3,7 +3,6 @@
 Clips are (B, D, frames, h, w), held channels-last.
 """
 
-import logging
 import math
 import re
 
@@ -13,8 +12,6 @@ from torch.nn import functional as F
 
 from changewise.models.baselines.published import PublishedWeights
 from changewise.models.configs.baselines import X3DConfig
-
-log = logging.getLogger(__name__)
 
 _EXPANSION = 2.25
 _PUBLISHED_IN_BLOCK = {
@@ -122,17 +119,15 @@ class X3D(nn.Module):
     def blocks(self) -> list[nn.Module]:
         return [part for part in self.modules() if isinstance(part, Block)]
 
-    def load_published(self, file: str | None) -> None:
-        if not file:
-            log.info("X3D starts at random. For the paper's start, add model.weights=X3D_L.pyth")
-            return
+    def published(self, prefix: str = "") -> PublishedWeights:
+        """PyTorchVideo's names, each after `prefix`, for the layers of a model's `encoder`."""
         # The published names of the stem's spatial and temporal convolutions are the other's.
         stem = ("conv.conv_t", "conv.conv_xy", "norm")
-        layers = {f"stages.0.{i}": f"blocks.0.{name}" for i, name in enumerate(stem)}
+        names = {f"stages.0.{i}": f"0.{name}" for i, name in enumerate(stem)}
         for name, _ in self.named_modules():
             found = re.fullmatch(r"stages\.(\d+)\.(\d+)\.(.+)", name)
             if found and (theirs := _PUBLISHED_IN_BLOCK.get(found[3])):
-                layers[name] = f"blocks.{found[1]}.res_blocks.{found[2]}.{theirs}"
-        later = tuple(f"blocks.{i}." for i in range(len(self.stages), 6))
-        kind = PublishedWeights("PyTorchVideo's X3D_L.pyth", "model_state", layers, later)
-        kind.load_into(self, file)
+                names[name] = f"{found[1]}.res_blocks.{found[2]}.{theirs}"
+        layers = {f"encoder.{ours}": f"{prefix}blocks.{theirs}" for ours, theirs in names.items()}
+        later = tuple(f"{prefix}blocks.{i}." for i in range(len(self.stages), 6))
+        return PublishedWeights("PyTorchVideo's X3D_L.pyth", "model_state", layers, later)

@@ -1,11 +1,13 @@
 """The `model` section of each built-in architecture, apart from it so as to need no torch."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from changewise.models.configs import baselines, joint
 from changewise.models.configs.base import ModelConfig
+from changewise.records import RANDOM_START
 from changewise.settings import find_module
 
 _BUILT_IN: dict[str, type[ModelConfig]] = {
@@ -16,6 +18,7 @@ _BUILT_IN: dict[str, type[ModelConfig]] = {
     "changeformer": baselines.ChangeFormerConfig,
     "fc_siam_diff": baselines.FCSiamDiffConfig,
     "siamese_resnet": baselines.SiameseResNetConfig,
+    "siamese_upernet": baselines.SiameseUPerNetConfig,
 }
 
 
@@ -31,3 +34,17 @@ def parse_model_config(values: Mapping[str, Any]) -> ModelConfig:
 
 def is_built_in(config: ModelConfig) -> bool:
     return config.architecture in _BUILT_IN
+
+
+def start_of(run: Mapping[str, Any]) -> str | None:
+    """What a run's weights start from, by its plain config. A user's own model may not say."""
+    model = run.get("model", {})
+    schema = _BUILT_IN.get(str(model.get("architecture")))
+    if run.get("init_from"):
+        return "an earlier run"
+    if weights := model.get("weights"):
+        return Path(str(weights)).name
+    if any(part.get("pretrained") for part in model.values() if isinstance(part, dict)):
+        backbone = getattr(schema, "backbone", None)
+        return backbone.name if backbone else "pretrained weights"
+    return RANDOM_START if schema else None

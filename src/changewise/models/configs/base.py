@@ -1,6 +1,7 @@
 """What every architecture's `model` section has."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field
@@ -32,6 +33,10 @@ class ModelConfig(Settings):
     ) -> Self:
         """This config, with any open limit on length set so that none of these texts is cut."""
         return self
+
+    def starting_file(self) -> Path | None:
+        """The file of weights that only a fresh run reads, downloaded if need be."""
+        return None
 
 
 class MaskModelConfig(ModelConfig):

@@ -1,10 +1,13 @@
 """The baselines' settings. docs/baselines.md explains each."""
 
 from collections.abc import Collection
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from changewise.errors import ChangewiseError
+from changewise.models.baselines.downloads import SEGFORMER_B2, X3D_L, PublishedBackbone
 from changewise.models.configs.base import MaskModelConfig, ModelConfig
 from changewise.models.pretrained import NetworkConfig
 from changewise.models.text.vocabulary import Vocabulary, token_limit
@@ -13,7 +16,26 @@ from changewise.settings import Settings
 PerStage = Annotated[list[PositiveInt], Field(min_length=4, max_length=4)]
 
 
-class MixTransformerConfig(Settings):
+class PublishedEncoderConfig(Settings):
+    pretrained: bool = False
+
+
+class PublishedConfig(ModelConfig):
+    """A model that starts from `weights`, or else from its paper's backbone, or else at random."""
+
+    backbone: ClassVar[PublishedBackbone]
+    weights: str | None
+    encoder: PublishedEncoderConfig
+
+    def starting_file(self) -> Path | None:
+        if not self.weights:
+            return self.backbone.fetch() if self.encoder.pretrained else None
+        if not (path := Path(self.weights).expanduser()).is_file():
+            raise ChangewiseError(f"model.weights={path} is not a file. Check the path.")
+        return path
+
+
+class MixTransformerConfig(PublishedEncoderConfig):
     widths: PerStage
     depths: PerStage
     heads: PerStage
@@ -26,7 +48,7 @@ class MixTransformerConfig(Settings):
         return self
 
 
-class X3DConfig(Settings):
+class X3DConfig(PublishedEncoderConfig):
     widths: list[PositiveInt] = Field(min_length=1, max_length=4)
     depths: list[PositiveInt]
     frame_size: PositiveInt
@@ -38,22 +60,22 @@ class X3DConfig(Settings):
         return self
 
 
-class ChangeFormerDecoderConfig(Settings):
+class DecoderConfig(Settings):
     width: PositiveInt
 
 
-class ChangeFormerConfig(MaskModelConfig):
-    weights: str | None
+class ChangeFormerConfig(MaskModelConfig, PublishedConfig):
+    backbone = SEGFORMER_B2
     encoder: MixTransformerConfig
-    mask: ChangeFormerDecoderConfig | None
+    mask: DecoderConfig | None
 
 
 class Change3DMaskConfig(Settings):
     similarity: NonNegativeFloat
 
 
-class Change3DConfig(MaskModelConfig):
-    weights: str | None
+class Change3DConfig(MaskModelConfig, PublishedConfig):
+    backbone = X3D_L
     encoder: X3DConfig
     mask: Change3DMaskConfig | None
 
@@ -65,8 +87,8 @@ class CaptionDecoderConfig(Settings):
     max_tokens: PositiveInt | None
 
 
-class Change3DCaptionConfig(ModelConfig):
-    weights: str | None
+class Change3DCaptionConfig(PublishedConfig):
+    backbone = X3D_L
     encoder: X3DConfig
     caption: CaptionDecoderConfig | None
 
@@ -99,6 +121,13 @@ class SiameseResNetDecoderConfig(Settings):
     widths: list[PositiveInt] = Field(min_length=1)
 
 
-class SiameseResNetConfig(MaskModelConfig):
+class SiameseConfig(MaskModelConfig):
     encoder: NetworkConfig
+
+
+class SiameseResNetConfig(SiameseConfig):
     mask: SiameseResNetDecoderConfig | None
+
+
+class SiameseUPerNetConfig(SiameseConfig):
+    mask: DecoderConfig | None

@@ -8,7 +8,7 @@ from statistics import fmean
 from changewise.reports.comparison import Row
 from changewise.sweeps.comparison.grouping import Groups, setting_config
 from changewise.sweeps.comparison.objective import Objective
-from changewise.sweeps.keys import Config, digest
+from changewise.sweeps.keys import digest
 
 _NAMED = 5
 
@@ -29,9 +29,6 @@ def caveats(groups: Groups, rows: Sequence[Row], objective: Objective) -> Iterat
     trained = {n: runs for n, runs in groups.items() if runs[0].config and not runs[0].baseline}
     yield from _unequal_steps(trained)
     yield from _other_origins(trained)
-    at_random = [name for name, runs in trained.items() if not _is_pretrained(runs[0].config)]
-    if 0 < len(at_random) < len(trained):
-        yield f"Started from random weights, unlike the other models: {some(at_random)}."
     yield from _own_notes(groups)
 
 
@@ -67,12 +64,6 @@ def _other_origins(groups: Groups) -> Iterator[str]:
         by_config[config].add(digest(entry.data_ids))
     if any(len(found) > 1 for found in by_config.values()):
         yield "Runs with one config were trained on different data, and are rows of their own."
-
-
-def _is_pretrained(config: Config) -> bool:
-    model = config.get("model", {})
-    parts = (part.get("pretrained") for part in model.values() if isinstance(part, dict))
-    return bool(config.get("init_from") or model.get("weights") or any(parts))
 
 
 def _own_notes(groups: Groups) -> Iterator[str]:

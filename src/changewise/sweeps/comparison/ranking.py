@@ -7,6 +7,7 @@ from pathlib import Path
 
 from changewise.errors import ChangewiseError
 from changewise.metrics.spread import Gap, Spread
+from changewise.models.configs import start_of
 from changewise.reports.comparison import COSTS, TITLES, Comparison, Curve, Row, rivals
 from changewise.sweeps.comparison.caveats import caveats, some
 from changewise.sweeps.comparison.entries import Entry, Found
@@ -74,6 +75,8 @@ def _row(
     costs = [{key: entry.cost(key) for key in COSTS} for entry in runs]
     first, scores = runs[0], shown[name]
     alone = {k: s for k, s in objective.alone(name).items() if k in scores and k in shown[s]}
+    # Version 1 did not record it.
+    start = first.summary.get("start") or (None if first.baseline else start_of(first.config))
     return Row(
         name=name,
         split=split_of(first.summary),
@@ -89,6 +92,7 @@ def _row(
         overrides=shlex.join(as_words(setting_of(first.overrides) | _recipe_of(first))),
         is_complete=is_complete,
         is_fair=not (first.config.get("refit") and first.summary.get("split") == "val"),
+        start=start,
     )
 
 
