@@ -384,7 +384,7 @@ def test_a_failed_download_says_what_to_do_and_is_not_kept(
     host.append(reply)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", reply is None)
     ways = "X3D_L.pyth and add model.weights=FILE, or add model.encoder.pretrained=false"
-    with pytest.raises(ChangewiseError, match=f"{cause}.*\n.*{ways}"):
+    with pytest.raises(ChangewiseError, match=f"{cause}.*{ways}"):
         configure("model=change3d").model.starting_file()
     assert not list(tmp_path.rglob("*X3D_L*"))
 

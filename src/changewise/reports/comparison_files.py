@@ -84,7 +84,8 @@ def _csv(comparison: Comparison) -> str:
         for key in comparison.alone:
             gap = row.gains.get(key)
             found |= {f"{key} gain": gap and gap.difference, f"{key} noise": gap and gap.noise}
-        found["start"] = row.start
+        if len({other.start for other in comparison.rows}) > 1:  # Else the notes say it.
+            found["start"] = row.start
         return found | {"overrides": row.overrides, "notes": " ".join(comparison.caveats)}
 
     rows = list(map(cells, comparison.rows))

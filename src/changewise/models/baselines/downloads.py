@@ -30,9 +30,9 @@ class PublishedBackbone:
             if not path.is_file():
                 self._download(path)
         except (httpx2.HTTPError, OSError) as error:
-            cause = str(error).partition("\n")[0]
-            raise ChangewiseError(
-                f"Cannot download {self.name}, which this model starts from: {cause}\n"
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise ChangewiseError(  # on one line, which is what a sweep shows
+                f"Cannot download {self.name}, which this model starts from: {cause}. "
                 f"Get {self.url} and add model.weights=FILE, {OR_AT_RANDOM}."
             ) from error
         return path
