@@ -132,8 +132,8 @@ def test_lists_under_other_names(tmp_path, name):
 
 
 def test_formats_that_are_not_read_are_named(tmp_path):
-    with pytest.raises(ChangewiseError, match=r"A/2\.jp2.*Convert"):
-        read(touch(tmp_path, "{A,B}/2.jp2"))
+    with pytest.raises(ChangewiseError, match=r"A/2\.heic.*Convert"):
+        read(touch(tmp_path, "{A,B}/2.heic"))
     assert faults(read(touch(tmp_path, "{A,B}/1.png"))) == [("unsupported_format", True)]
     assert faults(read(touch(tmp_path, "{A,B}/2.tif", "demo.gif"))) == []
 

@@ -24,12 +24,15 @@ def store(configure, tmp_path_factory):
     """Save an untrained model whose mask is about half on, as if trained on 32 px at 10 m."""
 
     @cache
-    def store(*overrides, legend=None, bands=3, resolution=10):
+    def store(*overrides, legend=None, bands=3, resolution=10, scaling=None, dark=None):
         overrides = overrides or ("model=tiny", *SHORT)
         config = configure(*overrides, "data=generated", "data.crop=64")
         vocabulary = Vocabulary.learn(TEXT, 300) if config.model.needs_vocabulary else None
         normalisation = Normalisation(mean=[0.5] * bands, std=[0.25] * bands)
-        imagery = Imagery(side=32, resolution=resolution)
+        declared = (
+            {"scales": [scaling[0]] * bands, "offsets": [scaling[1]] * bands} if scaling else {}
+        )
+        imagery = Imagery(side=32, resolution=resolution, dark=dark, **declared)
         plan = Blueprint(config.model, normalisation, vocabulary, legend, imagery)
         torch.manual_seed(0)
         network = plan.build(Hardware.choose("cpu", "fp32")).eval()

@@ -21,7 +21,7 @@ PLACES = {
     "web mercator": {"crs": "EPSG:3857", "at": (1e6, 8.4e6)},
     "feet": {"crs": "EPSG:2263", "at": (1e6, 2e5), "size": 30},
     "rotated": {"transform": rasterio.Affine(8, 6, 500_000, 6, -8, 5e6)},
-    "south up": {"transform": rasterio.Affine(10, 0, 500_000, 0, 10, 5e6)},
+    "mirrored and rotated": {"transform": rasterio.Affine(8, -6, 500_000, 6, 8, 5e6)},
     "date line": {"crs": "EPSG:32660", "at": (833_500, 10_000)},
 }
 
@@ -171,7 +171,7 @@ def test_pairs_that_cannot_be_compared_are_refused(plain, geotiff, noise):
     with pytest.raises(ChangewiseError, match=r"40 x 40 px.*40 x 39 px"):
         plain.predict(before, after[1:])
     with pytest.raises(ChangewiseError, match="with a CRS"):
-        plain.predict(geotiff("a.tif", before, None), geotiff("b.tif", after, None, size=11))
+        plain.predict(geotiff("a.tif", before, None), geotiff("b.tif", after, size=11))
 
 
 def test_the_stored_bands_range_and_nodata_are_used(store, geotiff, noise):

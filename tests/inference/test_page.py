@@ -327,4 +327,4 @@ def test_every_reading_option_is_a_flag_that_fills_its_field(cli, folder, monkey
     words = " ".join(map(" ".join, flags.items())).split()
     cli("serve", folder, *words, "--keep-resolution", status=130)
     assert {**flags, "--keep-resolution": True}.items() <= found.items()
-    assert set(FIELDS) >= {field.name for field in fields(Reading)} - {"arrays"}
+    assert set(FIELDS) >= {field.name for field in fields(Reading)} - {"arrays", "keep_grid"}

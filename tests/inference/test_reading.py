@@ -6,7 +6,6 @@ import re
 import numpy as np
 import pytest
 import rasterio
-from PIL import Image
 from rasterio.control import GroundControlPoint
 from rasterio.enums import ColorInterp
 
@@ -97,7 +96,8 @@ def test_band_files_are_found_by_name_among_other_layers(on_pictures, geotiff, t
             geotiff(f"{date}/T34_{name}_10m.tif", values[..., band])
     dates = tmp_path / "a", tmp_path / "b"
     assert is_right(on_pictures, *dates)
-    assert "4 is T34_B04_10m.tif" in refusal(on_pictures, *dates, bands=[3, 2, 1])
+    assert is_right(on_pictures, *dates, bands=[3, 2, 1])
+    assert "3 is T34_B04_10m.tif" in refusal(on_pictures, *dates, bands=[5, 2, 1])
 
 
 def test_bands_whose_colours_depend_on_the_sensor_are_refused(on_pictures, plain, files):
@@ -119,10 +119,10 @@ def test_an_order_that_may_or_may_not_be_training_s_is_refused(by_pixel, plain, 
 
 def test_a_model_knows_its_training_files_again(cli, files, geotiff, tmp_path):
     values = np.random.default_rng(0).integers(1000, 4000, (2, 40, 40, 5), np.uint16)
-    for date, other in zip("cd", values + 1, strict=True):
-        geotiff(f"{date}.tif", other, at=(600_000, 5e6))
-    geotiff("far.tif", np.uint8(255) * ~TRUTH, at=(600_000, 5e6))
     scaled = {"scales": [1e-4] * 5, "offsets": [-0.1] * 5}
+    for date, other in zip("cd", values + 1, strict=True):
+        declare(geotiff(f"{date}.tif", other, at=(600_000, 5e6)), **scaled)
+    geotiff("far.tif", np.uint8(255) * ~TRUTH, at=(600_000, 5e6))
     dates = files(values, descriptions=SENTINEL_2[:5], **scaled)
     geotiff("mask.tif", np.uint8(255) * TRUTH)
     rows = "before,after,mask,split", "a.tif,b.tif,mask.tif,train", "c.tif,d.tif,far.tif,val"
@@ -132,13 +132,15 @@ def test_a_model_knows_its_training_files_again(cli, files, geotiff, tmp_path):
     cli("train", "model=fc_siam_diff_tiny", *data, *short, f"run_dir={tmp_path / 'run'}")
     imagery = json.loads((tmp_path / "run/model/config.json").read_text())["imagery"]
     assert imagery["bands"] == ["b01", "blue", "green", "red", "b05"]
+    assert (imagery["scales"], imagery["offsets"]) == ([1e-4] * 5, [-0.1] * 5)
+    assert imagery["dark"] == pytest.approx(1015, abs=15)
     model = changewise.load(tmp_path / "run", "cpu", "fp32")
     expected = model.predict(*dates, bands=[5, 4, 3], probabilities=True).probability
     assert np.array_equal(model.predict(*dates, probabilities=True).probability, expected)
     turned = files(values[..., ::-1], descriptions=SENTINEL_2[4::-1], **scaled)
     assert np.array_equal(model.predict(*turned, probabilities=True).probability, expected)
     assert "6 bands" in refusal(model, *files(values[..., [0, 0, 1, 2, 3, 4]]))
-    assert "offset of 0" in refusal(model, *files(values))
+    assert "declares no scale or offset, and the training" in refusal(model, *files(values))
 
 
 def test_one_band_stands_for_three_only_if_asked(on_pictures):
@@ -227,31 +229,18 @@ def test_an_undeclared_fill_is_refused_wherever_it_lies(plain, files):
     assert plain.predict(*dates, value_range=(0, 2550), nodata=-9999, tile=512).valid.sum() == 19996
 
 
-def test_a_resolution_far_from_training_s_is_refused(plain, painted):
-    assert plain.predict(*painted(TRUTH, size=15)).notes == []
-    dates = painted(TRUTH, size=0.5)
-    message = refusal(plain, *dates)
-    assert "0.5 m a pixel, and the model was trained on 10 m" in message
-    assert "-outsize 5.00% 5.00%" in message
-    assert is_right(plain, *dates, keep_resolution=True)
-
-
-@pytest.mark.parametrize("kind", ["control points", "RPCs", "a world file"])
-def test_dates_that_are_placed_apart_are_not_compared_by_pixel(plain, geotiff, tmp_path, kind):
+@pytest.mark.parametrize("kind", ["control points", "RPCs"])
+def test_dates_that_are_placed_apart_are_not_compared_by_pixel(plain, geotiff, kind):
     def placed(name, values, east):
         if kind == "control points":
             ties = (0, 0, east, 50), (0, 8, east + 1, 50), (8, 0, east, 49)
             points = [GroundControlPoint(*tie) for tie in ties]
             return geotiff(f"{name}.tif", values, "EPSG:4326", transform=None, gcps=points)
-        if kind == "RPCs":
-            axes = "height", "lat", "line", "long", "samp"
-            numbers = {f"{x}_{y}": east for x in axes for y in ("off", "scale")}
-            terms = {f"{x}_{y}_coeff": [1] * 20 for x in ("line", "samp") for y in ("num", "den")}
-            rpcs = rasterio.rpc.RPC(**numbers, **terms)
-            return geotiff(f"{name}.tif", values, None, transform=None, rpcs=rpcs)
-        Image.fromarray(values).save(tmp_path / f"{name}.png")
-        (tmp_path / f"{name}.pgw").write_text(f"10\n0\n0\n-10\n{east}000\n4000000\n")
-        return tmp_path / f"{name}.png"
+        axes = "height", "lat", "line", "long", "samp"
+        numbers = {f"{x}_{y}": east for x in axes for y in ("off", "scale")}
+        terms = {f"{x}_{y}_coeff": [1] * 20 for x in ("line", "samp") for y in ("num", "den")}
+        rpcs = rasterio.rpc.RPC(**numbers, **terms)
+        return geotiff(f"{name}.tif", values, None, transform=None, rpcs=rpcs)
 
     before = placed("a", BEFORE, 10)
     for elsewhere in (placed("b", AFTER, 11), geotiff("c.tif", AFTER)):

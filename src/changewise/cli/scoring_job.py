@@ -105,6 +105,8 @@ class ScoringJob:
         seen = self.seen.get("train")
         data = ranks.leader_first(lambda: load_mixture(*self.datasets, tasks, seen, to_score=True))
         require_same_pairs(data)
+        if stored := self.stored:
+            data = data.read_as_trained(stored.blueprint.imagery, stored.trained_on.get("data", {}))
         data = without_seen_tests(data, self.seen) if data.main.config.skip_problems else data
         ranks.leader_first(lambda: data.split(self.split))
         return data

@@ -32,4 +32,5 @@ def add_reading(parser: Command) -> None:
         help="such as 0 3000; given twice, one for each date",
     )
     add("--nodata", type=float, metavar="VALUE", help="a fill that the files do not declare")
-    add("--keep-resolution", action="store_true", help="take pixel sizes far from the trained one")
+    add("--keep-resolution", action="store_true", help="do not resample to the trained pixel size")
+    add("--keep-shift", action="store_true", help="do not remove a shift between the dates")

@@ -119,6 +119,9 @@ class DataConfig(Settings):
     value_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None
     nodata: float | None
     align: bool
+    #: A stored run without these keys removed no shift, and looked for no undeclared scale.
+    coregister: bool | None = False
+    check_values: bool = False
     labels: LabelConfig
     crop: int = Field(ge=32, le=MAX_WHOLE_SIDE)
     #: A stored run without this key cropped them.

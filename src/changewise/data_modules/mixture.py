@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -14,11 +14,16 @@ from changewise.data_modules.checks.scan import Scan
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contents import Contents, contents, data_ids
 from changewise.data_modules.corpus import Dataset, refusal
+from changewise.data_modules.files.declared import Band, are_comparable, contradict, find_bands
+from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.sampling.windows import spread
 from changewise.data_modules.synthetic import load_real, load_synthetic
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Legend, Pair, Problem, Task
+
+if TYPE_CHECKING:  # It imports torch.
+    from changewise.models.blueprint import Imagery
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +114,28 @@ class Mixture:
 
         others = {key: narrowed(dataset) for key, dataset in self.others.items()}
         return replace(self, main=narrowed(self.main), others=others)
+
+    def read_as_trained(self, imagery: "Imagery | None", trained: Mapping[str, Any]) -> Self:
+        """Give a stored model its bands in its order and its numbers, from whatever data.
+
+        `trained` is the `data` section of its training.
+        """
+        if not (imagery and imagery.bands and imagery.scales):
+            return self
+        main, layout = self.main, list(map(Band, imagery.bands, imagery.scales, imagery.offsets))
+        decoder = _with_bands_of(main, layout, trained.get("bands"))
+        wanted, own = _chosen(layout, trained.get("bands")), _chosen(main.scan.bands, decoder.bands)
+        ends = main.config.value_range
+        is_trained_range = ends and list(ends) == list(trained.get("value_range") or ())
+        units = tuple(band[1:] for band in wanted)
+        if is_trained_range and len(own) == len(units) and units != tuple(x[1:] for x in own):
+            if not are_comparable(own, wanted):
+                raise ChangewiseError(
+                    f"Only one of {main.name} and the training data declares a scale, so the "
+                    "model's value range may not suit. Set data.value_range to another, or to null."
+                )
+            decoder = replace(decoder, units=units)
+        return self if decoder == main.decoder else replace(self, main=_read_by(main, decoder))
 
     def training_on_validation(self) -> Self:
         def joined(dataset: Dataset) -> Dataset:
@@ -292,13 +319,14 @@ def _leaks_between(datasets: Sequence[Dataset]) -> Iterator[Leak]:
 
 def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
     """Give a dataset the main one's band count, and ids that cannot clash with its ids."""
-    bands, own = main.decoder.band_count, dataset.decoder.band_count
+    decoder = _with_bands_of(dataset, main.scan.bands, main.config.bands)
+    bands, own = main.decoder.band_count, decoder.band_count
     if own not in (1, bands):
         raise ChangewiseError(
             f"{dataset.name} has {own} bands and {main.name} has {bands}. "
             "Choose as many from each with data.bands."
         )
-    decoder = replace(dataset.decoder, band_count=bands)
+    decoder = replace(decoder, band_count=bands)
 
     def renamed(tile: Tile) -> Tile:
         questions = tuple(replace(q, id=f"{key}:{q.id}") for q in tile.questions)
@@ -309,6 +337,31 @@ def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
     headers = {f"{key}:{name}": header for name, header in dataset.scan.headers.items()}
     found = replace(dataset.scan, headers=headers)
     return replace(dataset, splits=splits, decoder=decoder, scan=found)
+
+
+def _chosen(layout: Sequence[Band], numbers: Sequence[int] | None) -> list[Band]:
+    return [layout[min(number, len(layout)) - 1] for number in numbers] if numbers else [*layout]
+
+
+def _with_bands_of(
+    dataset: Dataset, layout: Sequence[Band], numbers: Sequence[int] | None
+) -> Decoder:
+    """A decoder that finds another layout's bands by name, unless the dataset chooses its own."""
+    decoder, own = dataset.decoder, dataset.scan.bands
+    wanted = [band.name for band in _chosen(layout, numbers)]
+    read = [band.name for band in _chosen(own, decoder.bands)]
+    if dataset.config.bands not in (None, numbers) or not contradict(read, wanted):
+        return decoder
+    if not (found := find_bands(wanted, [band.name for band in own])):
+        return decoder
+    log.info("The bands of %s are found by name: %s.", dataset.name, ", ".join(wanted))
+    units = decoder.units and tuple(band[1:] for band in _chosen(own, found))
+    return replace(decoder, band_count=len(found), bands=found, names=tuple(wanted), units=units)
+
+
+def _read_by(dataset: Dataset, decoder: Decoder) -> Dataset:
+    splits = {x: [replace(t, decoder=decoder) for t in own] for x, own in dataset.splits.items()}
+    return replace(dataset, splits=splits, decoder=decoder)
 
 
 def band_statistics(sources: Sequence[WeightedTiles]) -> dict[str, list[float]]:

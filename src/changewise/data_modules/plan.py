@@ -19,7 +19,9 @@ _PUBLISHED_PAIRS = {
     "jl1": [5_000], "levir_cd": [637, 10_192], "ombria": [694], "second": [], "whu_cd": [],
 }  # fmt: skip
 #: Problems that results repeat, where they do not stop the run.
-_CARRIED = ("absent_pair", "leakage", "shared_scene")
+_CARRIED = (
+    "absent_pair", "leakage", "shared_scene", "band_order", "scale_differs", "shift_removed",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ def _synthetic_config(main: Dataset, record: Record | None) -> DataConfig:
     config = main.config
     values = config.model_dump(include=set(DataConfig.model_fields) - {"synthetic"})
     values |= dict.fromkeys(("homepage", "download", "notice", "bands", "value_range", "nodata"))
-    values |= {"reader": "folder", "folders": {}, "scene_pattern": None}
+    values |= {"reader": "folder", "folders": {}, "scene_pattern": None, "check_values": False}
     if record:
         numbers = {name: number for number, name in enumerate(record.origin.classes or ())}
         values["labels"] = {"classes": numbers or None, "ignore": None}

@@ -59,6 +59,7 @@ class Model:
         probabilities: bool = False,
         decline: bool = True,
         keep_resolution: bool = False,
+        keep_shift: bool = False,
     ) -> Result:
         """Find, describe and answer questions on the change between two images of any size.
 
@@ -74,7 +75,8 @@ class Model:
             tile: The longest side that is seen at one time. By default, as in evaluation.
             probabilities: Whether to keep each pixel's probability.
             decline: Whether to decline a question far from those that the model learned from.
-            keep_resolution: Whether to take pixels over twice or under half the trained size.
+            keep_resolution: Whether to leave pixels of a size far from the trained one as they are.
+            keep_shift: Whether to leave a shift between the dates as it is.
         """
         drafts = Drafts()
         arrays = {name: drafts.path(name) for name in ("before", "after")}
@@ -89,6 +91,7 @@ class Model:
             probabilities=probabilities,
             decline=decline,
             keep_resolution=keep_resolution,
+            keep_shift=keep_shift,
             arrays=list(arrays.values()),
         )
         before = as_file(before, "before", arrays["before"])

@@ -15,6 +15,7 @@ from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from changewise.console import printable
+from changewise.data_modules.files.opening import sniff
 from changewise.data_modules.files.rasters import read_header
 from changewise.errors import ChangewiseError
 from changewise.inference.model import Model
@@ -35,6 +36,7 @@ FIELDS = {
     "value_range": ("--value-range", "0 3000"),
     "nodata": ("--nodata", "-9999"),
     "keep_resolution": ("--keep-resolution", None),
+    "keep_shift": ("--keep-shift", None),
 }
 #: Gradio's own page links to fonts and scripts on other hosts. This stops a browser fetching them.
 _POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
@@ -95,7 +97,9 @@ def _build(model: Model, reading: Mapping[str, Any]) -> gr.Blocks:
     cache = _HOUR, 24 * _HOUR
     with gr.Blocks(title="changewise", analytics_enabled=False, delete_cache=cache) as page:
         view = gr.State(_View(), time_to_live=24 * _HOUR)
-        gr.Markdown("# changewise\nDrop in two images of one place: PNG, JPEG, BMP or GeoTIFF.")
+        gr.Markdown(
+            "# changewise\nDrop in two images of one place: PNG, JPEG, GeoTIFF or the like."
+        )
         with gr.Row():
             with gr.Column():
                 with gr.Row():
@@ -188,6 +192,10 @@ def _predict(
     if not (before and after):
         raise ChangewiseError("Drop in both images first.")
     for path in (Path(before), Path(after)):
+        if path.stat().st_size and sniff(path)[0] == "VRT":  # It would show this machine's files.
+            raise ChangewiseError(
+                f"{path} is a VRT, which holds no pixels. Use changewise predict."
+            )
         if max((header := read_header(path)).window) > MAX_SIDE:
             raise ChangewiseError(
                 f"{path} is {header}, and this page takes up to {MAX_SIDE:,} px a side. "

@@ -18,13 +18,16 @@ from changewise.settings import Settings
 class Imagery(Settings):
     """The longest side that training saw at one time, and the usual pixel size in metres.
 
-    `bands` and `offsets` are what a training file declared for each of its bands.
+    `bands`, `scales` and `offsets` are what most training files declared for each of their bands.
+    `dark` is the level at which most images began, unless they were 8-bit.
     """
 
     side: int = Field(gt=0)
     resolution: PositiveFloat | None
     bands: list[str] | None = None
+    scales: list[float] = Field(default_factory=list)
     offsets: list[float] = Field(default_factory=list)
+    dark: float | None = None
 
 
 class Decoding(Settings):

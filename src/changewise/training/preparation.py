@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from changewise.config.schema import RunConfig
+from changewise.data_modules.checks.survey import typical_dark
 from changewise.data_modules.contents import Contents
-from changewise.data_modules.files.declared import declared_bands
 from changewise.data_modules.files.ground import resolution
 from changewise.data_modules.mixture import Mixture, band_statistics
 from changewise.data_modules.module import DataModule
@@ -167,12 +167,12 @@ def _describe_imagery(data: Mixture) -> Imagery:
     side = max(max((tile.window or scan.extent(tile.pair))[2:]) for tile, scan in tiles)
     grids = (scan.headers[tile.pair.id] for tile, scan in spread(tiles, _MEASURED_PAIRS))
     sizes = list(filter(None, map(resolution, grids)))
-    # The stored bands and range are the main dataset's. It may have grey images among colour.
-    files = (tile.pair.before for tile in spread(data.main.splits["train"], _MEASURED_PAIRS))
-    bands = max(map(declared_bands, files), key=len, default=[])
+    main, bands = data.main, data.main.scan.bands  # The stored bands and range are its own.
     return Imagery(
         side=side,
         resolution=float(f"{median_low(sizes):.4g}") if sizes else None,
         bands=[band.name for band in bands] or None,
+        scales=[band.scale for band in bands],
         offsets=[band.offset for band in bands],
+        dark=typical_dark(main.pairs("train"), main.scan.headers, main.decoder),
     )

@@ -25,6 +25,8 @@ bands: null         # the bands to use, counted from 1, such as [3, 2, 1]; null:
 value_range: null   # [dark, bright] of images that are not 8-bit; null: learned before splitting
 nodata: null        # a fill value that the files do not declare
 align: false        # true: resample a georeferenced second date and mask onto the first's grid
+coregister: null    # remove shifts between the dates; null: if your own georeferenced pairs show one
+check_values: true  # refuse blank margins and differing scales that the files do not declare
 labels:
   classes: null     # {name: values or colours}, the unchanged class first; null: binary
   ignore: null      # values or colours that mean "not labelled"

@@ -87,7 +87,7 @@ def check(config: DataConfig) -> Findings:
 
 def _scan_leniently(corpus: Corpus, config: DataConfig) -> tuple[Corpus, Scan]:
     """Where the masks' meaning is unclear, the images are checked without them."""
-    scan = scan_files(corpus, config)
+    scan = scan_files(corpus, config, thorough=True)
     if scan.decoder or not scan.headers:
         return corpus, scan
     splits = {

@@ -18,12 +18,26 @@ _SERIOUS = {
     "bad_window": "a window outside their images: {}. Correct the windows.",
     "band_mismatch": "other bands: {}. Choose bands that all have, with data.bands.",
     "type_mismatch": "another number type: {}. Save all images with the same one.",
+    "scale_mismatch": "a scale that only some images declare: {}. Declare one in every file, or "
+    "save all on one scale, as gdal_translate -unscale -ot Float32 does.",
+    "undeclared_scale": "numbers on another scale, which the files do not declare: {}. Declare "
+    "it, as gdal_edit -offset -1000 does for Sentinel-2 since 2022. If the ground does look so, "
+    "set data.check_values=false.",
+    "undeclared_margin": "a blank margin in one date, which would look like change: {}. If the "
+    "ground does look so, set data.check_values=false.",
     "text_too_long": f"a text of over {MAX_TEXT_CHARACTERS:,} characters: {{}}. Look for a quote "
     "that is not closed, or shorten it.",
     "too_large": f"text, and must be seen whole, for which the limit is {MAX_WHOLE_SIDE} px: {{}}. "
     "Shrink the images, or train the mask alone with loss.weights.caption=0 loss.weights.qa=0.",
 }
 _REMARKS = {
+    "band_order": "bands in another order: {}. Each is found by its name.",
+    "scale_differs": "another declared scale: {}. All are converted to one.",
+    "shift_removed": "a shift between the dates: {}. Each pair's is removed, with the mask taken "
+    "to lie on the first date. data.coregister=false keeps them.",
+    "shift_kept": "a shift between the dates: {}. To remove each pair's, set data.coregister=true.",
+    "dates_reversed": "a first date that declares a later day than the second: {}. Swap them, "
+    "unless that is meant.",
     "caption_denies_change": "captions that say nothing changed, but a marked mask: {}. "
     "Training still runs.",
     "caption_claims_change": "captions that describe a change, but an empty mask: {}. "
@@ -41,7 +55,8 @@ class Faults:
         self._details[kind].setdefault(pair.id, str(detail).removesuffix("."))
 
     def __contains__(self, pair: Pair) -> bool:
-        return any(pair.id in details for details in self._details.values())
+        """Whether it has a serious fault."""
+        return any(pair.id in x for kind, x in self._details.items() if kind in _SERIOUS)
 
     def problems(self) -> list[Problem]:
         problems = []

@@ -47,9 +47,11 @@ class Hasher:
 
 
 def hash_file(path: Path) -> bytes:
-    """Of an image, or of a folder of bands."""
-    if path.is_dir():
-        return b"".join(map(hash_file, image_files(path)))
+    """Of an image, with all the files that hold it."""
+    return b"".join(map(_hash_samples, image_files(path)))
+
+
+def _hash_samples(path: Path) -> bytes:
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:

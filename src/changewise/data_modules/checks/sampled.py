@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from changewise.data_modules.files.images import Decoder
+from changewise.data_modules.files.levels import find_fill
 from changewise.data_modules.sampling.windows import partition, spread
 from changewise.errors import ChangewiseError
 from changewise.records import Pair, Problem, Window
@@ -60,13 +61,3 @@ def cover_problems(pairs: Sequence[Pair], extent: Extent, decoder: Decoder) -> I
 def _sample(pairs: Sequence[Pair], extent: Extent) -> list[tuple[Pair, Window]]:
     windows = [(p, w) for p in spread(pairs, _WINDOWS) for w in partition(extent(p), _SIDE)]
     return spread(windows, _WINDOWS)
-
-
-def find_fill(values: np.ndarray) -> float | None:
-    """A large value with none near it. A saturated 65535 lies too near its data to count."""
-    low, high = float(values.min()), float(values.max())
-    if low <= -999 and values[values > low].min() > low / 2:
-        return low
-    if high >= 9999 and 0 < values[values < high].max() < high / 1000:
-        return high
-    return None

@@ -1,18 +1,21 @@
 """The scan before every run: each header and mask of a dataset, and from them how to decode it."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from changewise.console import track
+from changewise.data_modules.checks import survey
+from changewise.data_modules.checks.bands import check_bands
 from changewise.data_modules.checks.faults import Faults
 from changewise.data_modules.checks.sampled import cover_problems, learn_range
 from changewise.data_modules.config import DataConfig, LabelConfig
+from changewise.data_modules.files.declared import Band
 from changewise.data_modules.files.images import Decoder, label_roles
 from changewise.data_modules.files.mask_codes import read_mask_header
 from changewise.data_modules.files.mask_encoding import CodeHistogram, infer_encoding, listed_codes
 from changewise.data_modules.files.rasters import Header, read_header
 from changewise.data_modules.limits import MAX_TEXT_CHARACTERS
+from changewise.data_modules.sampling.windows import spread
 from changewise.errors import ChangewiseError
 from changewise.records import Corpus, Pair, Problem, Window
 
@@ -22,13 +25,15 @@ class Scan:
     """`headers` holds the first date's header for each pair that can be read, by the pair's id.
 
     There is no `decoder` if no pair can be read, or if the masks' meaning is not clear.
-    `has_gaps` says whether any image can have pixels with no data.
+    `has_gaps` says whether any image can have pixels with no data. `bands` are what most
+    files declare, which `data.bands` counts.
     """
 
     headers: dict[str, Header]
     decoder: Decoder | None
     problems: tuple[Problem, ...]
     has_gaps: bool = False
+    bands: tuple[Band, ...] = ()
 
     def extent(self, pair: Pair) -> Window:
         return pair.window or self.headers[pair.id].window
@@ -61,7 +66,8 @@ def subset_remark(config: DataConfig, absent: str) -> Problem:
     return Problem("absent_pair", message, serious=False)
 
 
-def scan_files(corpus: Corpus, config: DataConfig) -> Scan:
+def scan_files(corpus: Corpus, config: DataConfig, thorough: bool = False) -> Scan:
+    """`thorough` looks at the pixels of every pair that is on a map or not 8-bit, not a sample."""
     pairs, absent = _present(all_pairs(corpus), config)
     faults, labels, changes = Faults(), CodeHistogram(), CodeHistogram()
     listed = listed_codes(config.labels) if config.labels.classes else {}
@@ -82,16 +88,17 @@ def scan_files(corpus: Corpus, config: DataConfig) -> Scan:
     if not dates:
         return Scan({}, None, (*faults.problems(), *absent))
     pairs = [pair for pair in pairs if pair.id in dates]
-    band_count, dtype = _check_bands(pairs, dates, config, faults)
+    layout = check_bands(pairs, dates, config, faults)
     usable = {pair.id: dates[pair.id][0] for pair in pairs if pair not in faults}
     scan = Scan(usable, None, (*faults.problems(), *absent))
     if not usable:
         return scan
     try:
-        decoder, remarks = _make_decoder(config, band_count, labels, changes)
+        decoder, remarks = _make_decoder(config, layout.count, labels, changes)
     except ChangewiseError as error:
         return replace(scan, problems=(*scan.problems, Problem("mask_encoding", str(error))))
-    pairs = scan.readable(pairs)
+    pairs, dtype = scan.readable(pairs), layout.dtype
+    decoder = replace(decoder, names=layout.names, units=layout.units)
     if dtype != "uint8":
         train = scan.readable(corpus.splits.get("train", ())) or pairs
         decoder, fills = learn_range(train, scan.extent, decoder)
@@ -99,10 +106,34 @@ def scan_files(corpus: Corpus, config: DataConfig) -> Scan:
         remarks += fills
     if len(decoder.encoding.names) > 2:
         remarks += cover_problems(pairs, scan.extent, decoder)
+    decoder, found = _survey(pairs, usable, decoder, config, thorough)
     every = (header for both in dates.values() for header in both)
     gaps = any(h.nodata is not None or h.transparent or h.masked for h in every)
     gaps = gaps or decoder.nodata is not None or config.align or dtype.startswith("float")
-    return Scan(usable, decoder, (*scan.problems, *remarks), gaps)
+    problems = *scan.problems, *remarks, *found
+    return Scan(usable, decoder, problems, gaps or decoder.coregister, layout.bands)
+
+
+def _survey(
+    pairs: Sequence[Pair],
+    headers: dict[str, Header],
+    decoder: Decoder,
+    config: DataConfig,
+    thorough: bool,
+) -> tuple[Decoder, list[Problem]]:
+    """Unless asked, a published set is read as others read it, and plain pictures as they are."""
+    faults, is_own = Faults(), not has_publisher(config)
+    placed = [pair for pair in pairs if headers[pair.id].transform]
+    asked = config.coregister if placed and is_own else bool(config.coregister)
+    if thorough or asked is not False:
+        measured = placed or spread(pairs, survey.SAMPLED_PAIRS)
+        is_removed = survey.check_shifts(measured, decoder, asked, thorough, faults)
+        decoder = replace(decoder, coregister=is_removed)
+    if config.check_values and is_own:
+        chosen = placed if headers[pairs[0].id].dtype == "uint8" else pairs
+        chosen = chosen if thorough else spread(chosen, survey.SAMPLED_PAIRS)
+        survey.check_values(chosen, headers, decoder, faults)
+    return decoder, faults.problems()
 
 
 def _present(listed: list[Pair], config: DataConfig) -> tuple[list[Pair], list[Problem]]:
@@ -145,7 +176,7 @@ def _check_files(pair: Pair, config: DataConfig, faults: Faults) -> list[Header]
             turns = f"{first.exif_orientation} but {path} has {other.exif_orientation}"
             faults.add("orientation_mismatch", pair, f"{pair.before} has orientation {turns}")
             return []
-        on_maps = first.crs and first.transform and other.crs and other.transform
+        on_maps = first.transform and other.transform and bool(first.crs) == bool(other.crs)
         if not first.same_grid(other) and not (on_maps and config.align):
             kind = "grid_mismatch" if on_maps or first.window == other.window else "size_mismatch"
             faults.add(kind, pair, f"{pair.before} is {first} but {path} is {other}")
@@ -155,28 +186,6 @@ def _check_files(pair: Pair, config: DataConfig, faults: Faults) -> list[Header]
     if min(margins) < 0 or min(height, width) < 1:
         faults.add("bad_window", pair, f"{pair.id} has {pair.window} in {first}")
         return []
+    if first.date and second.date and first.date > second.date:
+        faults.add("dates_reversed", pair, f"{pair.id} has {first.date} and {second.date}")
     return [first, second]
-
-
-def _check_bands(
-    pairs: Sequence[Pair], dates: Mapping[str, list[Header]], config: DataConfig, faults: Faults
-) -> tuple[int, str]:
-    """The band count and number type of most images. A pair that differs is at fault."""
-    headers = [header for both in dates.values() for header in both]
-    counts = Counter(header.bands for header in headers)
-    usual = 3 if counts.keys() == {1, 3} else counts.most_common(1)[0][0]
-    dtype = Counter(header.dtype for header in headers).most_common(1)[0][0]
-    for pair in pairs:
-        for path, header in zip((pair.before, pair.after), dates[pair.id], strict=True):
-            bands = 3 if header.bands == 1 and usual == 3 else header.bands  # grey among colour
-            if bands < max(config.bands) if config.bands else bands != usual:
-                wanted = f"data.bands={config.bands}" if config.bands else f"most have {usual}"
-                faults.add("band_mismatch", pair, f"{path} has {header.bands}, and {wanted}")
-            if _scale(header.dtype) != _scale(dtype):
-                faults.add("type_mismatch", pair, f"{path} is {header.dtype}, and most are {dtype}")
-    return len(config.bands) if config.bands else usual, dtype
-
-
-def _scale(dtype: str) -> str:
-    """Number types that cannot be assumed to share a value range differ in this."""
-    return dtype if dtype == "uint8" else "float" if dtype.startswith("float") else "integer"

@@ -9,6 +9,7 @@ import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.warp import reproject
 
+from changewise.data_modules.files.opening import open_raster
 from changewise.data_modules.sampling.windows import partition, spread
 from changewise.records import Window
 
@@ -16,24 +17,27 @@ from changewise.records import Window
 _SAMPLES, _SAMPLE_SIDE = 13, 128
 
 
-def has_alpha(file: Any) -> bool:
+def has_alpha(file: Any, path: Path) -> bool:
     """GDAL labels the fourth band of any 8-bit TIFF as alpha, even when it is near infrared."""
     if file.count == 1 or file.colorinterp[-1] != ColorInterp.alpha:
         return False
-    return file.driver != "GTiff" or _mostly_opaque(file.name, Path(file.name).stat().st_mtime_ns)
+    return file.driver not in ("GTiff", "VRT") or _mostly_opaque(path, path.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=4096)
-def _mostly_opaque(name: str, modified: int) -> bool:
+def _mostly_opaque(path: Path, modified: int) -> bool:
     """Whether the last band is mostly full where it is not 0. Every crop of a scene asks."""
-    with rasterio.open(name, driver="GTiff") as file:
+    with open_raster(path) as file:
         windows = spread(partition(Window(0, 0, file.height, file.width), _SAMPLE_SIDE), _SAMPLES)
         sample = np.concatenate([file.read(file.count, window=span(at)).ravel() for at in windows])
     return bool(2 * np.isin(sample, (255, 65535)).sum() >= np.count_nonzero(sample))
 
 
 def has_mask_band(file: Any) -> bool:
-    return list(file.mask_flag_enums[0]) == [MaskFlags.per_dataset]
+    """Also where nodata is a colour, or another value in each band."""
+    flags = file.mask_flag_enums[0]
+    is_shared = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
+    return is_shared or len(set(map(str, file.nodatavals))) > 1
 
 
 def footprint(file: Any, view: Any, window: Window) -> np.ndarray:
@@ -42,8 +46,8 @@ def footprint(file: Any, view: Any, window: Window) -> np.ndarray:
     reproject(
         np.ones((side, side), np.uint8),
         reached,
-        src_transform=moved(file.transform, 0, 0, file.height / side, file.width / side),
-        src_crs=file.crs,
+        src_transform=moved(view.src_transform, 0, 0, file.height / side, file.width / side),
+        src_crs=view.src_crs,
         dst_transform=moved(view.transform, window.top, window.left),
         dst_crs=view.crs,
     )

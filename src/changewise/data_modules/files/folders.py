@@ -5,9 +5,16 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from changewise.data_modules.files.vrt import joined_files
 from changewise.errors import ChangewiseError
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+_COMMON = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+#: Raw pixels, which are an image only beside an ENVI header.
+_RAW = (".dat", ".bin", ".raw", ".bsq", ".bil", ".bip")
+IMAGE_SUFFIXES = (
+    *_COMMON, *_RAW, ".jp2", ".j2k", ".vrt", ".img", ".ntf", ".nitf", ".webp", ".ppm",
+    ".pgm", ".nc", ".asc",
+)  # fmt: skip
 ARCHIVE_SUFFIXES = (".zip", ".rar", ".7z", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -65,14 +72,39 @@ def walk(root: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
 
 def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """The files directly inside `folder` that end in one of `suffixes`, in any letter case."""
-    entries = _entries(folder)
-    names = (e.name for e in entries if e.name.lower().endswith(suffixes) and not e.is_dir())
+    files = [entry.name for entry in _entries(folder) if not entry.is_dir()]
+    names = [name for name in files if name.lower().endswith(suffixes)]
+    if set(IMAGE_SUFFIXES) <= set(suffixes) and not all(x.lower().endswith(_COMMON) for x in files):
+        names = _images_among(names, files)
     return [folder / name for name in sorted(names)]
 
 
+def _images_among(named: list[str], files: list[str]) -> list[str]:
+    """An ENVI image may have no suffix. A PNG or TIFF stands for another format of its name."""
+
+    def stem(name: str) -> str:
+        return name.rpartition(".")[0] or name
+
+    described = {stem(name) for name in files if name.lower().endswith(".hdr")}
+    converted = {stem(name) for name in named if name.lower().endswith(_COMMON)}
+
+    def is_image(name: str) -> bool:
+        if name.lower().endswith(_COMMON) or not name.lower().endswith(IMAGE_SUFFIXES):
+            return True
+        has_header = name in described or stem(name) in described
+        return stem(name) not in converted and (has_header or not name.lower().endswith(_RAW))
+
+    bare = (name for name in described.intersection(files) - converted if "." not in name)
+    return [*filter(is_image, named), *bare]
+
+
 def image_files(path: Path) -> list[Path]:
-    """An image's one file, or the files in its folder of bands."""
-    return list_files(path, IMAGE_SUFFIXES) if path.is_dir() else [path]
+    """The files that hold an image: its own, those that a VRT joins, or those of its folder."""
+    if not path.is_dir():
+        return [path, *joined_files(path)] if path.suffix.lower() == ".vrt" else [path]
+    # A .SAFE keeps its bands further down.
+    files = list_files(path, IMAGE_SUFFIXES) if not subfolder(path, ["granule"]) else []
+    return [x for file in files or find_files(path, IMAGE_SUFFIXES) for x in image_files(file)]
 
 
 def find_files(root: Path, suffixes: tuple[str, ...]) -> list[Path]:

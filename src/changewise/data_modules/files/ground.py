@@ -13,7 +13,9 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 from rasterio.warp import transform
 
-from changewise.data_modules.files.rasters import Header, band_files, open_raster
+from changewise.data_modules.files.opening import open_raster
+from changewise.data_modules.files.products import band_files
+from changewise.data_modules.files.rasters import Header
 from changewise.records import Pair
 
 #: Metres from the Earth's centre. Lengths in it hold at the poles and across the date line.
@@ -92,6 +94,12 @@ def unread_georeference(path: Path) -> str | None:
     with suppress(RasterioError), open_raster(path) as file:  # Pillow reads some that GDAL cannot.
         if file.gcps[0] or file.tags(ns="RPC"):
             return "control points" if file.gcps[0] else "RPCs"
-        if not file.transform.is_identity:
-            return "a world file or another file beside it"
     return None
+
+
+def placement(path: Path) -> object:
+    """All that places an image, to compare with another's."""
+    with open_raster(band_files(path)[0] if path.is_dir() else path) as file:
+        points, crs = file.gcps
+        ties = [(point.row, point.col, point.x, point.y) for point in points]
+        return ties, crs or file.crs, file.tags(ns="RPC"), file.transform

@@ -1,13 +1,18 @@
 """Decoding a pair's images and labels, the same way for a whole dataset."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from changewise.data_modules.files.declared import find_bands
 from changewise.data_modules.files.mask_codes import read_codes
 from changewise.data_modules.files.mask_encoding import MaskEncoding
 from changewise.data_modules.files.rasters import Header, Raster, read_header, read_raster
+from changewise.data_modules.files.registration import Dates, Shift, measure_shift, sample
 from changewise.records import IGNORE, Pair, Window
 
 #: A fill beyond this stands for the end of the float range, however it was rounded.
@@ -44,7 +49,9 @@ class Pixels:
 class Decoder:
     """`band_count` is the number to give: grey images are repeated to fill it.
 
-    `change_encoding` reads a binary mask that comes with each date's classes.
+    `change_encoding` reads a binary mask that comes with each date's classes. Where files differ,
+    `names` are the bands to find in each, and `units` are the scale and offset of each band's
+    numbers in `value_range`, to which a file's own are converted. `coregister` removes any shift.
     """
 
     band_count: int
@@ -54,33 +61,70 @@ class Decoder:
     nodata: float | None = None
     align: bool = False
     change_encoding: MaskEncoding | None = None
+    names: tuple[str, ...] | None = None
+    units: tuple[tuple[float, float], ...] | None = None
+    coregister: bool = False
 
     def read(self, pair: Pair, window: Window | None = None, as_bytes: bool = False) -> Pixels:
         """Read the pair's own window, or another one of the same files.
 
         `as_bytes` leaves 8-bit images with no gaps as they are, at a quarter of the size.
         """
-        window, grid = window or pair.window, self._grid(pair)
-        rasters = [self._raster(path, window, grid) for path in (pair.before, pair.after)]
+        window = window or pair.window
+        rasters = self.rasters(pair, window)
         mask, classes = self.read_labels(pair, window)
         if as_bytes and all(map(self._is_bytes, rasters)):
             before, after = (self._with_all_bands(raster.colours()) for raster in rasters)
             return Pixels(before, after, mask, classes)
-        before, after = map(self.decode, rasters)
-        if (missing := np.isnan(before[..., 0]) | np.isnan(after[..., 0])).any():
-            before[missing] = after[missing] = np.nan
+        before, after = shared_ground(*map(self.decode, rasters))
+        if (missing := np.isnan(before[..., 0])).any():
             for labels in (mask, classes):
                 if labels is not None:
                     labels[missing] = IGNORE
         return Pixels(before, after, mask, classes)
 
+    def rasters(self, pair: Pair, window: Window | None) -> tuple[Raster, Raster]:
+        """Both dates as stored, on the first one's ground."""
+        shift = self.shift(pair) if self.coregister else Shift()
+        grid = read_header(pair.before) if shift else self._grid(pair)
+        return self.raster(pair.before, window, grid), self.raster(pair.after, window, grid, shift)
+
+    def raster(
+        self, path: Path, window: Window | None, grid: Header | None, shift: Shift | None = None
+    ) -> Raster:
+        if shift and grid:
+            return _shifted(
+                partial(self.raster, path, grid=grid), window or grid.window, grid, shift
+            )
+        if not (self.names or self.units):
+            return read_raster(path, window, self.bands, grid, fill=self.nodata)
+        header = read_header(path)
+        bands = find_bands(self.names or (), header.names) or self.bands
+        raster = read_raster(path, window, bands, grid, fill=self.nodata)
+        if not self.units:
+            return raster
+        own = np.array([band[1:] for band in header.declared], float)
+        scales, offsets = (own[np.subtract(bands, 1)] if bands and len(own) > 1 else own).T
+        unit, zero = np.transpose(self.units)
+        conversion = np.float32([scales / unit, (offsets - zero) / unit])
+        return replace(raster, conversion=conversion[:, : raster.colours().shape[-1]])
+
+    def shift(self, pair: Pair) -> Shift:
+        """Of the pair's whole files, so that all its windows agree."""
+        modified = pair.before.stat().st_mtime_ns, pair.after.stat().st_mtime_ns
+        reading = self.band_count, self.bands, self.nodata, self.align, self.names
+        return _measured_shift(pair.before, pair.after, reading, modified)
+
     def read_image(self, path: Path, window: Window | None, grid: Header | None) -> np.ndarray:
-        return self.decode(self._raster(path, window, grid))
+        return self.decode(self.raster(path, window, grid))
 
     def decode(self, raster: Raster) -> np.ndarray:
         dark, bright = self.value_range
         with np.errstate(over="ignore"):  # Fill values lie at the ends of the float range.
             values = raster.colours().astype(np.float32, order="C")
+            if raster.conversion is not None:
+                values *= raster.conversion[0]
+                values += raster.conversion[1]
             values -= dark
             values /= bright - dark
         if (missing := self._missing(raster)) is not None:
@@ -114,14 +158,11 @@ class Decoder:
             maps[unlabelled & (highest != IGNORE)] = IGNORE
         return mask, maps if has_classes else None
 
-    def _raster(self, path: Path, window: Window | None, grid: Header | None) -> Raster:
-        return read_raster(path, window, self.bands, grid, fill=self.nodata)
-
     def _with_all_bands(self, values: np.ndarray) -> np.ndarray:
         return values.repeat(self.band_count, axis=-1) if values.shape[-1] == 1 else values
 
     def _is_bytes(self, raster: Raster) -> bool:
-        if raster.values.dtype != np.uint8 or tuple(self.value_range) != (0, 255):
+        if raster.values.dtype != np.uint8 or self.units or tuple(self.value_range) != (0, 255):
             return False
         return (missing := self._missing(raster)) is None or not missing.any()
 
@@ -141,6 +182,39 @@ class Decoder:
             equal = _equals(values, fill)
             found.append(equal.all(axis=-1) if fill in (0, 255) else equal.any(axis=-1))
         return np.logical_or.reduce(found) if found else None
+
+
+def shared_ground(before: np.ndarray, after: np.ndarray) -> Dates:
+    """Blank each decoded date, in place, wherever the other has no data."""
+    if (missing := np.isnan(before[..., 0]) | np.isnan(after[..., 0])).any():
+        before[missing] = after[missing] = np.nan
+    return before, after
+
+
+def _shifted(read: Callable[[Window], Raster], at: Window, grid: Header, shift: Shift) -> Raster:
+    """The pixels that lie `shift` from a window. Those past the grid's edge are not valid."""
+    axes = zip(at[:2], at[2:], shift, strict=True)
+    wanted = [start + step + np.arange(length) for start, length, step in axes]
+    rows, columns = wanted[0].clip(0, grid.height - 1), wanted[1].clip(0, grid.width - 1)
+    top, left = int(rows[0]), int(columns[0])
+    raster = read(Window(top, left, int(rows[-1]) - top + 1, int(columns[-1]) - left + 1))
+    inside = np.outer(rows == wanted[0], columns == wanted[1])
+    if inside.all():
+        return raster
+    raster = raster.cut((rows - top)[:, None], columns - left)
+    return replace(raster, valid=inside if raster.valid is None else inside & raster.valid)
+
+
+@lru_cache(maxsize=65_536)
+def _measured_shift(before: Path, after: Path, reading: tuple[Any, ...], modified: object) -> Shift:
+    count, bands, nodata, align, names = reading
+    decoder = Decoder(count, MaskEncoding({}), bands, nodata=nodata, align=align, names=names)
+    pair, grid = Pair("", "", before, after), read_header(before)
+
+    def read(window: Window) -> Dates:
+        return shared_ground(*map(decoder.decode, decoder.rasters(pair, window)))
+
+    return measure_shift(sample(read, grid.window).values(), bool(grid.transform))
 
 
 def label_roles(pair: Pair, has_classes: bool) -> tuple[tuple[Path, ...], Path | None]:

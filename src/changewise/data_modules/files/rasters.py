@@ -3,9 +3,11 @@
 GDAL alone would not do. It takes three times as long over a JPEG, and decodes it to other values.
 """
 
-import math
-import re
+import datetime
+import os
+import struct
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -14,31 +16,35 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
 from PIL import ExifTags, Image
-from rasterio.dtypes import in_dtype_range
-from rasterio.enums import ColorInterp, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
-from rasterio.vrt import WarpedVRT
+from rasterio._err import CPLE_BaseError
+from rasterio.crs import CRS
+from rasterio.enums import ColorInterp
+from rasterio.errors import RasterioError
 
+from changewise.data_modules.files import declared
 from changewise.data_modules.files.coverage import footprint, has_alpha, has_mask_band, span
-from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files
-from changewise.data_modules.limits import MAX_BANDS, MAX_PIXELS
+from changewise.data_modules.files.declared import Band
+from changewise.data_modules.files.opening import gdal_settings as gdal_settings
+from changewise.data_modules.files.opening import open_raster as open_raster
+from changewise.data_modules.files.opening import sniff
+from changewise.data_modules.files.products import band_files
+from changewise.data_modules.files.warping import warped
 from changewise.errors import ChangewiseError
 from changewise.records import Window
 
 #: Pillow decodes a file whole, so larger ones are read by windows through rasterio.
 _PILLOW_PIXELS = 4096**2
-#: Left alone, GDAL's block cache grows with the scene. rasterio sets it in bytes.
-_GDAL_CACHE = 32 * 2**20
-#: Naming the driver keeps GDAL from following a disguised file's links to other places.
-_DRIVERS = {b"II": "GTiff", b"MM": "GTiff", b"\x89P": "PNG", b"\xff\xd8": "JPEG", b"BM": "BMP"}
 _PLAIN_MODES = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB", "PA": "RGBA"}
+_PICTURE_BANDS = {1: (Band(""),), 3: tuple(map(Band, declared.COLOURS))}
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """`bands` counts a palette as three and leaves out transparency. `masked` means a mask band."""
+    """`bands` counts a palette as three and leaves out transparency. `masked` means a mask band.
+
+    `declared` describes each band, and `date` is the day of acquisition, if the file gives it.
+    """
 
     height: int
     width: int
@@ -50,6 +56,12 @@ class Header:
     transform: Any = None
     masked: bool = False
     exif_orientation: int = 1
+    declared: tuple[Band, ...] = ()
+    date: datetime.date | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [band.name for band in self.declared]
 
     @property
     def window(self) -> Window:
@@ -83,6 +95,7 @@ class Raster:
     """`values` is (H, W, bands). With a (colours, 3) `palette`, its one band indexes that.
 
     `valid` is False where a mask band says so, and on ground that resampling does not reach.
+    `conversion` is each band's gain and bias (2, bands), to the numbers of its dataset or pair.
     """
 
     values: np.ndarray
@@ -90,31 +103,40 @@ class Raster:
     palette: np.ndarray | None = None
     nodata: float | None = None
     valid: np.ndarray | None = None
+    conversion: np.ndarray | None = None
 
     def colours(self) -> np.ndarray:
         return self.values if self.palette is None else self.palette[self.values[..., 0]]
 
-    def cut(self, rows: slice, columns: slice) -> "Raster":
+    def cut(self, rows: slice | np.ndarray, columns: slice | np.ndarray) -> "Raster":
         alpha, valid = (x if x is None else x[rows, columns] for x in (self.alpha, self.valid))
         return replace(self, values=self.values[rows, columns], alpha=alpha, valid=valid)
 
 
 def read_header(path: Path) -> Header:
     if path.is_dir():
-        headers = [read_header(file) for file in band_files(path)]
-        if not all(headers[0].same_grid(header) for header in headers):
-            raise ChangewiseError(f"The band files in {path} differ in size. Resample them.")
-        return replace(headers[0], bands=len(headers))
+        files = tuple(band_files(path))
+        headers = [read_header(file) for file in files]
+        names = declared.band_names([file.stem for file in files], f"{files[0].name} {path.name}")
+        bands = (x.declared[0]._replace(name=name) for x, name in zip(headers, names, strict=True))
+        return replace(_finest(headers), bands=len(files), declared=tuple(bands))
     with _explained(path), _open_with_pillow(path) as image:
         if image is None:
-            with open_raster(path) as file:
-                return _header_of(file)
-        bands = 1 if image.mode in ("1", "L", "LA") else 3
+            return _declared_header(path)
+        count = 1 if image.mode in ("1", "L", "LA") else 3
+        header = Header(image.height, image.width, count, "uint8", declared=_PICTURE_BANDS[count])
+        if _has_sidecar(path):
+            header = replace(_declared_header(path), bands=count, masked=False)
         # Asked for EXIF that it has not yet met, Pillow decodes a whole PNG.
-        exif = image.getexif() if "exif" in image.info else {}
-        turn = exif.get(ExifTags.Base.Orientation) or 1
-        header = Header(image.height, image.width, bands, "uint8", exif_orientation=turn)
-        return replace(header, transparent=image.has_transparency_data)
+        exif = image.getexif() if "exif" in image.info else Image.Exif()
+        taken = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+        return replace(
+            header,
+            nodata=None if image.has_transparency_data else header.nodata,
+            transparent=image.has_transparency_data,
+            exif_orientation=exif.get(ExifTags.Base.Orientation) or 1,
+            date=header.date or declared.first_date([taken]),
+        )
 
 
 def read_raster(
@@ -130,17 +152,48 @@ def read_raster(
     `fill` is a nodata value that the file does not declare, for resampling to keep apart.
     """
     if path.is_dir():
-        files = band_files(path)
-        chosen = [files[band - 1] for band in bands] if bands else files
-        layers = [read_raster(file, window, [1], onto, fill=fill) for file in chosen]
-        return replace(layers[0], values=np.concatenate([x.values for x in layers], axis=-1))
+        return _read_folder(path, window, bands, onto, fill)
     with _explained(path), _open_with_pillow(path) as image:
-        if image is None:
+        if image is None or (onto and not onto.same_grid(read_header(path))):
             return _read_with_rasterio(path, window, bands, onto, categorical, fill)
         if window is None:
-            return _select(_read_with_pillow(image, categorical), bands)
-        whole = _cached(path, categorical, path.stat().st_mtime_ns)
-        return _select(whole.cut(*(slice(*ends) for ends in span(window))), bands)
+            raster = _read_with_pillow(image, categorical)
+        else:
+            whole = _cached(path, categorical, path.stat().st_mtime_ns)
+            raster = whole.cut(*(slice(*ends) for ends in span(window)))
+        if os.access(f"{path}.aux.xml", os.F_OK):
+            raster = replace(raster, nodata=read_header(path).nodata)
+        return _select(raster, bands)
+
+
+def _read_folder(
+    folder: Path,
+    window: Window | None,
+    bands: Sequence[int] | None,
+    onto: Header | None,
+    fill: float | None,
+) -> Raster:
+    files = band_files(folder)
+    grid = onto or _folder_grid(tuple((file, file.stat().st_mtime_ns) for file in files))
+    chosen = [files[band - 1] for band in bands] if bands else files
+    layers = [read_raster(file, window, [1], grid, fill=fill) for file in chosen]
+    known = [x.valid for x in layers if x.valid is not None]
+    if len({str(x.nodata) for x in layers}) > 1:
+        known += [x.values[..., 0] != x.nodata for x in layers if x.nodata is not None]
+        layers[0] = replace(layers[0], nodata=None)
+    values = np.concatenate([x.values for x in layers], axis=-1)
+    return replace(layers[0], values=values, valid=np.all(known, axis=0) if known else None)
+
+
+@lru_cache(maxsize=1024)
+def _folder_grid(files: tuple[tuple[Path, int], ...]) -> Header:
+    return _finest([read_header(file) for file, _ in files])
+
+
+def _finest(headers: Sequence[Header]) -> Header:
+    """The finest grid that two bands share. A panchromatic band lies alone on a finer one."""
+    counts = Counter(header.window for header in headers)
+    return max(headers, key=lambda x: (counts[x.window] > 1, x.height * x.width))
 
 
 def _select(raster: Raster, bands: Sequence[int] | None) -> Raster:
@@ -151,42 +204,30 @@ def _select(raster: Raster, bands: Sequence[int] | None) -> Raster:
     return replace(raster, values=colours[..., chosen], palette=None)
 
 
-def band_files(folder: Path) -> list[Path]:
-    """In order of name, except that Sentinel-2's B8A follows B08."""
-    files = list_files(folder, IMAGE_SUFFIXES)
-    if not files:
-        raise ChangewiseError(f"{folder} holds no band files. Unpack or download it again.")
-
-    def order(file: Path) -> str:
-        return re.sub(r"\d+", lambda number: number[0].zfill(9), file.stem.upper())
-
-    return sorted(files, key=order)
-
-
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, SyntaxError, ValueError, RasterioError) as error:
+    except (OSError, SyntaxError, ValueError, RasterioError, CPLE_BaseError) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or no image ({error})"
         raise ChangewiseError(
             f"Cannot read the image {path}: {cause}. Replace the file, or remove its pair."
         ) from error
 
 
-def _driver(path: Path) -> tuple[str, bytes]:
-    with path.open("rb") as file:
-        start = file.read(26)
-    if start[:2] not in _DRIVERS:
-        raise ValueError("not PNG, JPEG, BMP or TIFF" if start else "an empty file")
-    return _DRIVERS[start[:2]], start
+def _has_sidecar(path: Path) -> bool:
+    """Whether a picture has a world file, or the .aux.xml in which GDAL keeps what it declares."""
+    stem, _, suffix = str(path).rpartition(".")
+    ends = "wld", f"{suffix}w".lower(), f"{suffix[:1]}{suffix[-1:]}w".lower()
+    names = [f"{stem}.{x}" for end in ends for x in (end, end.upper())]
+    return any(os.access(name, os.F_OK) for name in (*names, f"{path}.aux.xml"))
 
 
 def _open_with_pillow(path: Path) -> AbstractContextManager[Image.Image | None]:
     """Gives None for a file that is left to rasterio."""
-    driver, start = _driver(path)
+    driver, start = sniff(path)
     # Pillow would cut a 16-bit colour PNG to 8 bits without a word.
-    if driver == "GTiff" or (driver == "PNG" and start[24:25] == b"\x10"):
+    if driver not in ("PNG", "JPEG", "BMP") or (driver == "PNG" and start[24:25] == b"\x10"):
         return nullcontext()
     with (
         suppress(Image.DecompressionBombError),
@@ -217,7 +258,7 @@ def _read_with_pillow(opened: Image.Image, categorical: bool) -> Raster:
 @lru_cache(maxsize=4)
 def _cached(path: Path, categorical: bool, modified: int) -> Raster:
     """A scene's tiles are read one after another, and need only one decoding between them."""
-    with Image.open(path, formats=[_driver(path)[0]]) as image:
+    with Image.open(path, formats=["PNG", "JPEG", "BMP"]) as image:
         return _read_with_pillow(image, categorical)
 
 
@@ -226,39 +267,45 @@ def _full_palette(values: Sequence[int]) -> np.ndarray:
     return np.pad(palette, ((0, max(0, 256 - len(palette))), (0, 0)))
 
 
-def gdal_settings() -> rasterio.Env:
-    return rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE, GDAL_DISABLE_READDIR_ON_OPEN=True)
-
-
-@contextmanager
-def open_raster(path: Path) -> Iterator[Any]:
-    with (
-        gdal_settings(),
-        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-        rasterio.open(path, driver=_driver(path)[0]) as file,
-    ):
-        if file.width * file.height > MAX_PIXELS or file.count > MAX_BANDS:
-            raise ChangewiseError(
-                f"{path} is {file.width:,} x {file.height:,} px with {file.count} bands. "
-                f"The limits are {MAX_PIXELS:,} pixels and {MAX_BANDS} bands. Cut it up."
-            )
-        if "complex" in file.dtypes[0]:
-            raise ChangewiseError(f"{path} holds complex numbers. Save their amplitude instead.")
-        if pages := len(file.subdatasets):
-            raise ChangewiseError(
-                f"{path} has {pages} pages. Save them as the bands of one page, or as a file each."
-            )
-        yield file
-
-
-def _header_of(file: Any) -> Header:
-    alpha, indexed = has_alpha(file), file.colorinterp[0] == ColorInterp.palette
+def _header_of(file: Any, path: Path) -> Header:
+    """All that reading the pixels needs."""
+    alpha, indexed = has_alpha(file, path), file.colorinterp[0] == ColorInterp.palette
     bands, dtype = (3, "uint8") if indexed else (file.count - alpha, file.dtypes[0])
-    transform = None if file.transform.is_identity else file.transform
-    header = Header(file.height, file.width, bands, dtype, file.nodata, alpha, file.crs, transform)
-    turn = file.tags().get("EXIF_Orientation", "") if file.driver == "JPEG" else ""
+    crs, transform = file.crs, None if file.transform.is_identity else file.transform
+    if transform and not crs and (projection := path.with_suffix(".prj")).is_file():
+        crs = CRS.from_wkt(projection.read_text("utf-8-sig", "replace"))
+    if transform and not transform.determinant:
+        raise ValueError("its geotransform gives the pixels no size")
+    nodata, masked = declared.declared_nodata(file, path), has_mask_band(file)
+    if len(set(map(str, file.nodatavals))) > 1:
+        nodata = None
+    return Header(file.height, file.width, bands, dtype, nodata, alpha, crs, transform, masked)
+
+
+def _declared_header(path: Path) -> Header:
+    with open_raster(path) as file:
+        header, date = _header_of(file, path), declared.declared_date(file, path)
+        is_palette = header.bands > file.count
+        bands = (
+            _PICTURE_BANDS[3] if is_palette else declared.declared_bands(file, path, header.bands)
+        )
+        turn = file.tags().get("EXIF_Orientation", "") if file.driver == "JPEG" else ""
+        if file.driver == "GTiff" and not header.transform:
+            turn = _tiff_orientation(path)
     orientation = int(turn) if turn.isdecimal() else 1
-    return replace(header, masked=has_mask_band(file), exif_orientation=orientation or 1)
+    return replace(header, exif_orientation=orientation or 1, declared=bands, date=date)
+
+
+def _tiff_orientation(path: Path) -> str:
+    """GDAL does not report it."""
+    with (
+        suppress(SyntaxError, struct.error),
+        warnings.catch_warnings(action="ignore"),
+        path.open("rb") as file,
+    ):
+        (exif := Image.Exif()).load_from_fp(file)
+        return str(exif.get(ExifTags.Base.Orientation))
+    return ""
 
 
 def _read_with_rasterio(
@@ -271,9 +318,13 @@ def _read_with_rasterio(
 ) -> Raster:
     with ExitStack() as stack:
         source = file = stack.enter_context(open_raster(path))
-        header, indexed = _header_of(file), file.colorinterp[0] == ColorInterp.palette
+        header, indexed = _header_of(file, path), file.colorinterp[0] == ColorInterp.palette
         if onto is not None and not onto.same_grid(header):
-            source = stack.enter_context(_warped(file, onto, categorical or indexed, fill))
+            if not (header.transform and onto.transform) and not _same_shape(header, onto):
+                raise ChangewiseError(
+                    f"{path} is {header}, and nothing says where it lies on {onto}. Resample it."
+                )
+            source = stack.enter_context(warped(file, header, onto, categorical or indexed, fill))
         window = window or (onto or header).window
         at, valid = span(window), None
         alpha = source.read(file.count, window=at) if header.transparent else None
@@ -282,35 +333,19 @@ def _read_with_rasterio(
         elif source is not file:
             valid = footprint(file, source, window) if categorical else None
         elif header.masked:
-            valid = file.read_masks(1, window=at) > 0
+            chosen = list(bands) if bands and header.bands == file.count > 1 else None
+            valid = file.read_masks(chosen, window=at).all(axis=0)
         if indexed or header.bands == 1:
             table = file.colormap(1).values() if indexed else ()
             palette = _full_palette([x for rgba in table for x in rgba[:3]]) if indexed else None
             values = source.read(1, window=at)[..., None]
-            return _select(Raster(values, alpha, palette, file.nodata, valid), bands)
+            return _select(Raster(values, alpha, palette, header.nodata, valid), bands)
         values = source.read(list(bands or range(1, header.bands + 1)), window=at)
-        return Raster(values.transpose(1, 2, 0), alpha, None, file.nodata, valid)
+        return Raster(values.transpose(1, 2, 0), alpha, None, header.nodata, valid)
 
 
-def _warped(file: Any, onto: Header, nearest: bool, fill: float | None) -> WarpedVRT:
-    nodata, alpha, dtype = file.nodata, ColorInterp.alpha in file.colorinterp, file.dtypes[0]
-    if fill is not None and fill != nodata and _can_hold(dtype, fill) and not nearest:
-        # GDAL heeds one mark of missing data. With two, only the nearest pixel mixes in neither.
-        nearest = nodata is not None or alpha or has_mask_band(file)
-        nodata = nodata if nearest else fill
-    return WarpedVRT(
-        file,
-        crs=onto.crs,
-        transform=onto.transform,
-        width=onto.width,
-        height=onto.height,
-        resampling=Resampling.nearest if nearest else Resampling.bilinear,
-        add_alpha=nodata is None and not alpha,
-        src_nodata=nodata,
-        nodata=nodata,
-    )
-
-
-def _can_hold(dtype: str, value: float) -> bool:
-    is_whole = "float" in dtype or value % 1 == 0
-    return math.isfinite(value) and is_whole and in_dtype_range(value, dtype)
+def _same_shape(one: Header, other: Header) -> bool:
+    """Whether two grids differ in little but their pixels' size, as a product's bands do."""
+    scale = max(one.width / other.width, other.width / one.width)
+    slack = max(one.height, one.width, other.height, other.width)
+    return scale > 1.4 and abs(one.height * other.width - one.width * other.height) <= slack

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from changewise.data_modules.files import folders
 from changewise.data_modules.files.folders import name_some, natural_order
+from changewise.data_modules.files.products import holds_bands
 from changewise.data_modules.layouts.grouping import POLYGONS, Grouping, Place, Tree, dated_folders
 from changewise.data_modules.layouts.names import DATES, FolderNames, Vocabulary
 from changewise.data_modules.layouts.pairing import Match, pair_files
@@ -16,7 +17,7 @@ from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Pair, Problem
 
 #: Images that are not read, and are pointed out where a pair's files should be.
-_UNSUPPORTED = (".jp2", ".j2k", ".webp", ".gif", ".avif", ".heic", ".ppm", ".pgm")
+_UNSUPPORTED = (".gif", ".avif", ".heic", ".hdf", ".h5")
 
 
 @dataclass(slots=True)
@@ -44,6 +45,7 @@ class Listing:
 def read_layout(root: Path, names: FolderNames) -> Listing:
     """Pair the images under `root`. There are no splits if it has no before and after images."""
     tree, unsupported = _list_images(root)
+    tree = _with_band_folders(root, tree, Vocabulary(names))
     found = Grouping(root, tree, Vocabulary(names))
     has_dates = found.groups or names.before or names.after
     if not has_dates and (dated := dated_folders(tree, found.words)):
@@ -109,6 +111,22 @@ def _list_images(root: Path) -> tuple[Tree, list[Path]]:
         stems = {path.stem for path in images}
         unsupported += [p for p in folders.list_files(folder, _UNSUPPORTED) if p.stem not in stems]
     return tree, unsupported
+
+
+def _with_band_folders(root: Path, tree: Tree, words: Vocabulary) -> Tree:
+    """A folder with one file a band is one image, in the folder above it."""
+
+    def product(parts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(takewhile(lambda name: name not in ("GRANULE", "IMG_DATA"), parts))
+
+    dates = [x for x in dict.fromkeys(map(product, tree)) if x and holds_bands(root.joinpath(*x))]
+    if not dates or any(words.role(parts[-1]) == "mask" for parts in dates):
+        return tree  # Masks have such names only where each file is a pair's.
+    taken = set(dates)
+    joined = {parts: list(files) for parts, files in tree.items() if product(parts) not in taken}
+    for parts in dates:
+        joined.setdefault(parts[:-1], []).append(root.joinpath(*parts))
+    return joined
 
 
 def _format_problems(root: Path, paths: Sequence[Path], words: Vocabulary) -> Iterator[Problem]:

@@ -26,7 +26,7 @@ class Reading:
     """How the user asks for the files to be read. None is as in training.
 
     `value_range` is dark and bright, or those of each date in turn. `arrays` are the files that
-    stand for images in memory.
+    stand for images in memory. `keep_grid` leaves the first date's pixels as they lie.
     """
 
     bands: Annotated[Sequence[int], _Flat] | None = None
@@ -34,3 +34,5 @@ class Reading:
     nodata: float | None = None
     arrays: Sequence[Path] = ()
     keep_resolution: bool = False
+    keep_shift: bool = False
+    keep_grid: bool = False

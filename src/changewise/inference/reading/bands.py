@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from changewise.console import counted
-from changewise.data_modules.files.declared import COLOURS, EXTRAS, declared_bands
-from changewise.data_modules.files.rasters import band_files
+from changewise.data_modules.files.declared import COLOURS, find_bands
+from changewise.data_modules.files.products import band_files
+from changewise.data_modules.files.rasters import Header
 from changewise.errors import ChangewiseError
 from changewise.models.folder import StoredModel
 from changewise.records import Pair
@@ -15,7 +16,11 @@ Numbers = tuple[int, ...]
 
 
 def choose_bands(
-    pair: Pair, stored: StoredModel, asked: Sequence[int] | None, notes: list[str]
+    pair: Pair,
+    headers: Sequence[Header],
+    stored: StoredModel,
+    asked: Sequence[int] | None,
+    notes: list[str],
 ) -> list[Numbers]:
     """Each date's bands, in the model's order."""
     count, paths = len(stored.blueprint.normalisation.mean), (pair.before, pair.after)
@@ -24,7 +29,7 @@ def choose_bands(
             f"The model takes {count} bands, so bands {list(asked)} will not do. "
             f"Give {count} numbers, counted from 1."
         )
-    names = [[band.name for band in declared_bands(path)] for path in paths]
+    names = [header.names for header in headers]
     dates = list(zip(paths, names, strict=True))
     chosen = [_checked(*date, asked) if asked else _matched(*date, stored) for date in dates]
     for at_first, at_second in zip(*chosen, strict=True):
@@ -42,7 +47,7 @@ def choose_bands(
 
 
 def _checked(path: Path, names: list[str], asked: Sequence[int]) -> Numbers:
-    if max(asked) > len(names) or any(names[band - 1] in EXTRAS for band in asked):
+    if max(asked) > len(names):
         raise ChangewiseError(
             f"{_listed(path, names)}, so {_flag(asked)} reads something that is no band. "
             "Choose other numbers."
@@ -55,10 +60,10 @@ def _matched(path: Path, names: list[str], stored: StoredModel) -> Numbers:
     picked, in_order = stored.trained_on.get("data", {}).get("bands"), tuple(range(1, count + 1))
     usual = tuple(picked or in_order)
     wanted = [trained_names[band - 1] for band in usual] if trained_names else []
-    if named := usual if names == trained_names else _find(wanted, names):
+    if named := usual if names == trained_names else find_bands(wanted, names):
         return named
     # Failing names, training's numbers serve only if nothing speaks against them.
-    if colours := _find(COLOURS, names) if count == 3 else None:
+    if colours := find_bands(COLOURS, names) if count == 3 else None:
         fits = colours == usual and not any(wanted)
     elif trained_names:
         clashes = (a != b for a, b in zip(names, trained_names, strict=False) if a and b)
@@ -91,12 +96,6 @@ def _training_names(stored: StoredModel) -> list[str] | None:
     were_pictures = not (data.get("bands") or data.get("value_range"))
     were_pictures &= not (plan.imagery and plan.imagery.resolution)
     return list(COLOURS) if were_pictures and len(plan.normalisation.mean) == 3 else None
-
-
-def _find(wanted: Sequence[str], names: list[str]) -> Numbers:
-    """Empty unless each is there once."""
-    is_clear = all(name and names.count(name) == 1 for name in wanted)
-    return tuple(names.index(name) + 1 for name in wanted) if is_clear else ()
 
 
 def _listed(path: Path, names: list[str]) -> str:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files, name_some
-from changewise.data_modules.files.rasters import read_header
+from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files, name_some, subfolders
+from changewise.data_modules.files.products import holds_bands
 from changewise.data_modules.layouts.names import FolderNames, Vocabulary, fold
 from changewise.data_modules.layouts.pairing import pair_files
 from changewise.data_modules.manifests.paths import relative_path
@@ -17,40 +17,24 @@ from changewise.records import Pair, Problem
 
 log = logging.getLogger(__name__)
 
-_BAND_FILE = re.compile(r"(?:^|[-_.])B(?:and)?_?\d[\dA]?(?:_\d+m)?$", re.IGNORECASE)
-
 
 def list_pairs(before: Path, after: Path | None) -> dict[str, Pair] | None:
     """Two folders' or a manifest's pairs, by a name for each one's output. None for one pair."""
     if after is None:
         pairs = _from_manifest(before)
         return _named(pairs, _short_ids(pairs, before.absolute().parent))
-    if not (before.is_dir() and after.is_dir()) or _holds_bands(before):
+    if not (before.is_dir() and after.is_dir()) or holds_bands(before, strict=True):
         return None
     pairs = _from_folders(before, after)
     return _named(pairs, [pair.id for pair in pairs])
 
 
-def _holds_bands(folder: Path) -> bool:
-    """Whether most files are one image's bands. Others, such as SCL.tif, may lie among them."""
-    files = list_files(folder, IMAGE_SUFFIXES)
-    bands = [file for file in files if _BAND_FILE.search(file.stem)]
-    most = max(Counter(_BAND_FILE.sub("", file.stem) for file in bands).values(), default=0)
-    if most < 2 or read_header(bands[0]).bands > 1:
-        return False
-    if 2 * most <= len(files):
-        raise ChangewiseError(
-            f"{folder} holds band files, such as {bands[0].name}, among many other images. Give "
-            "each date a folder with only its bands or, if each is an image, use a manifest."
-        )
-    return True
+def _images_in(folder: Path) -> list[Path]:
+    return [*list_files(folder, IMAGE_SUFFIXES), *filter(holds_bands, subfolders(folder))]
 
 
 def _from_folders(before: Path, after: Path) -> list[Pair]:
-    files = {
-        "before": list_files(before, IMAGE_SUFFIXES),
-        "after": list_files(after, IMAGE_SUFFIXES),
-    }
+    files = {"before": _images_in(before), "after": _images_in(after)}
     matches, _ = pair_files(files, Vocabulary(FolderNames()))  # type: ignore[arg-type]
     whole = [match for match in matches if len(match.files) == 2]
     if not whole:

@@ -91,7 +91,8 @@ def predicted_views(data: Dataset, run: str) -> Viewer:
     from changewise.inference.reading import Reading
 
     decoder, config = data.decoder, data.config
-    request = Request(reading=Reading(config.bands, config.value_range, config.nodata))
+    reading = Reading(config.bands, config.value_range, config.nodata, keep_grid=True)
+    request = Request(reading=replace(reading, keep_shift=not decoder.coregister))
     engine = Engine(run, "auto", "auto")
     if "mask" not in engine.network.tasks:
         raise ChangewiseError(f"{run} has no mask head. Give --regions a model that has one.")

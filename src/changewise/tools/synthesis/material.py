@@ -116,7 +116,8 @@ class Material:
 
     def read_synthetic(self, path: Path) -> np.ndarray:
         """An image that synthesis wrote, which has only the chosen bands, and no gaps."""
-        return replace(self.decoder, bands=None, nodata=None).read_image(path, None, None)
+        plain = replace(self.decoder, bands=None, nodata=None, names=None, units=None)
+        return plain.read_image(path, None, None)
 
     def classes_of(self, kinds: np.ndarray | int) -> tuple[np.ndarray, ...]:
         """The class numbers in each of the legend's maps."""

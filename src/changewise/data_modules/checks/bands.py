@@ -1,0 +1,92 @@
+"""One order and one scale for a dataset's bands, from what each of its files declares."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from changewise.data_modules.checks.faults import Faults
+from changewise.data_modules.config import DataConfig
+from changewise.data_modules.files.declared import (
+    Band,
+    are_comparable,
+    contradict,
+    find_bands,
+    scaling_in_words,
+)
+from changewise.data_modules.files.rasters import Header
+from changewise.records import Pair
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`bands` are those of most files. `names` and `units` are a decoder's, if any file differs."""
+
+    bands: tuple[Band, ...]
+    count: int
+    dtype: str
+    names: tuple[str, ...] | None
+    units: tuple[tuple[float, float], ...] | None
+
+
+def check_bands(
+    pairs: Sequence[Pair], dates: Mapping[str, list[Header]], config: DataConfig, faults: Faults
+) -> Layout:
+    """A pair is at fault if what it declares does not say how to read it as most are read."""
+    headers = [both[date] for date in (0, 1) for both in dates.values()]
+    counts = Counter(header.bands for header in headers)
+    count = 3 if counts.keys() == {1, 3} else counts.most_common(1)[0][0]
+    dtype = Counter(header.dtype for header in headers).most_common(1)[0][0]
+    usual, orders = _usual([header for header in headers if header.bands == count])
+    numbers = config.bands or range(1, count + 1)
+    wanted = [usual[min(number, count) - 1] for number in numbers]
+    names, is_reordered, is_converted = tuple(band.name for band in wanted), False, False
+    for pair in pairs:
+        for path, header in zip((pair.before, pair.after), dates[pair.id], strict=True):
+            if _scale(header.dtype) != _scale(dtype):
+                faults.add("type_mismatch", pair, f"{path} is {header.dtype}, and most are {dtype}")
+            if header.bands == 1 and count == 3 and max(numbers) <= 3:  # grey among colour
+                continue
+            by_name = find_bands(names, header.names) if max(numbers) <= count else ()
+            has_them = header.bands >= max(numbers) if config.bands else header.bands == count
+            if not (by_name or has_them):
+                asked = f"data.bands={config.bands}" if config.bands else f"most have {count}"
+                faults.add("band_mismatch", pair, f"{path} has {header.bands}, and {asked}")
+                continue
+            own = [header.declared[number - 1] for number in by_name or numbers]
+            is_unclear = orders > 1 and not any(header.names)
+            if is_unclear or contradict((band.name for band in own), names):
+                faults.add("band_mismatch", pair, f"{path} has {_in_words(own, wanted)}")
+            elif by_name and (by_name != tuple(numbers) or not has_them):
+                is_reordered = True
+                faults.add("band_order", pair, f"{path} has {_in_words(header.declared, usual)}")
+            if unlike := [(a, b) for a, b in zip(own, wanted, strict=True) if a[1:] != b[1:]]:
+                is_converted = True
+                kind = "scale_differs" if are_comparable(own, wanted) else "scale_mismatch"
+                faults.add(kind, pair, f"{path} declares {_step(*unlike[0])}")
+    units = tuple(band[1:] for band in wanted) if is_converted else None
+    return Layout(usual, len(wanted), dtype, names if is_reordered else None, units)
+
+
+def _usual(headers: Sequence[Header]) -> tuple[tuple[Band, ...], int]:
+    """The commonest names, with their commonest scales, and in how many orders they come."""
+    kinds = Counter(header.declared for header in headers)
+    named = Counter(tuple(header.names) for header in headers if any(header.names))
+    names = named.most_common(1)[0][0] if named else ("",) * headers[0].bands
+    usual = next(x for x, _ in kinds.most_common() if tuple(band.name for band in x) == names)
+    return usual, sum(sorted(other) == sorted(names) for other in named)
+
+
+def _in_words(own: Sequence[Band], usual: Sequence[Band]) -> str:
+    one, other = (" ".join(band.name or "?" for band in bands) for bands in (own, usual))
+    return f"[{one}] where others have [{other}]"
+
+
+def _step(own: Band, usual: Band) -> str:
+    said = f"{scaling_in_words(own)} where others declare {scaling_in_words(usual)}"
+    step = (usual.offset - own.offset) / own.scale
+    return f"{said}, a step of {step:.6g}" if step and own.scale == usual.scale else said
+
+
+def _scale(dtype: str) -> str:
+    """Number types that cannot be assumed to share a value range differ in this."""
+    return dtype if dtype == "uint8" else "float" if dtype.startswith("float") else "integer"
