@@ -265,6 +265,7 @@ def described(*names, **tags):
         (described("SR_B2", "SR_B3", "SR_B4", SPACECRAFT_ID="LANDSAT_7"), "green red nir"),
         (described("B4", "B8A", "B12"), "red b8a swir2"),
         (described("B2", "B3", "B4"), "b2 b3 b4"),
+        (described("sur_refl_b02", "sur_refl_b03", "sur_refl_b04"), "b02 b03 b04"),
     ],
 )
 def test_bands_are_named_by_any_tag(tmp_path, edit, names):
@@ -308,6 +309,18 @@ def test_a_picture_declares_its_day_and_a_tiff_its_turn(tmp_path):
     assert read_header(tmp_path / "a.jpg").date == datetime.date(2021, 3, 1)
     Image.fromarray(RGB).save(tmp_path / "a.tif", tiffinfo={274: 3})
     assert read_header(tmp_path / "a.tif").exif_orientation == 3
+
+
+def test_a_world_file_that_gdal_would_pass_over_is_refused(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    (tmp_path / "a.pgw").write_text("10\n0\n0\n-10\n500005\n3999995\n")
+    assert read_header(tmp_path / "a.png").transform == UTM["transform"]
+    (tmp_path / "a.prj").write_text("UTM 33")
+    with pytest.raises(ChangewiseError, match=r"a\.prj holds no CRS"):
+        read_header(tmp_path / "a.png")
+    (tmp_path / "a.pgw").write_text("10\n0\n0\n-10\n500005\n")
+    with pytest.raises(ChangewiseError, match=r"a\.pgw does not place a\.png"):
+        read_header(tmp_path / "a.png")
 
 
 def test_nodata_as_a_colour_a_tag_or_a_value_for_each_band(tmp_path):

@@ -278,7 +278,7 @@ def test_opening_a_large_scene_reads_a_few_windows(plain, files, monkeypatch):
 def test_real_pairs_saved_in_other_forms_give_the_same_mask(by_pixel, real_data, tmp_path, site):
     originals = [real_data / "geotiff" / site / f"{date}.tif" for date in ("before", "after")]
     model, ends = by_pixel(resolution=30 if site == "taizhou" else 10), (0, 120)
-    reading = {"bands": [3, 2, 1], "value_range": ends if site == "taizhou" else (0, 1500)}
+    reading = {"bands": [3, 2, 1], "value_range": ends if site == "taizhou" else (0, 3000)}
 
     def save(source, path, change=lambda values, at: (values, at), **options):
         with rasterio.open(source) as file:
@@ -327,5 +327,4 @@ def test_real_pairs_saved_in_other_forms_give_the_same_mask(by_pixel, real_data,
             found = np.full_like(expected, 255)
             reproject(rasterio.band(file, 1), found, resampling=Resampling.nearest, **grid)
         both, either = (found == 1) & (expected == 1), (found == 1) | (expected == 1)
-        print(site, name, both.sum() / either.sum())
-        assert both.sum() / either.sum() >= (0.6 if name == "finer" else 1), name
+        assert both.sum() / either.sum() >= (0.99 if name == "finer" else 1), name

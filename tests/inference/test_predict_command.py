@@ -118,7 +118,7 @@ def test_folders_of_band_files_are_one_pair(cli, folder, geotiff, noise, tmp_pat
     cli(*command, "--bands", 3, 2, 1)
     assert names_in(tmp_path / "out") == ["changes.geojson", "mask.tif", "result.json"]
     assert "in order, T33_a_B04.tif, T33_a_B03.tif, T33_a_B02.tif" in cli.printed.err
-    for name in ("x.tif", "y.tif"):
+    for name in ("x.tif", "y.tif", "z.tif"):
         shutil.copy(tmp_path / "a" / "T33_a_SCL.tif", tmp_path / "a" / name)
     assert "among many other images" in cli(*command, status=2)
 

@@ -82,9 +82,10 @@ def _in_words(own: Sequence[Band], usual: Sequence[Band]) -> str:
 
 
 def _step(own: Band, usual: Band) -> str:
-    said = f"{scaling_in_words(own)} where others declare {scaling_in_words(usual)}"
+    if own.scale != usual.scale:
+        return f"{scaling_in_words(own)} where others declare {scaling_in_words(usual)}"
     step = (usual.offset - own.offset) / own.scale
-    return f"{said}, a step of {step:.6g}" if step and own.scale == usual.scale else said
+    return f"an offset of {own.offset:.6g} (a step of {step:.6g} from the others)"
 
 
 def _scale(dtype: str) -> str:

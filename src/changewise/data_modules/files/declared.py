@@ -40,7 +40,7 @@ def declared_bands(file: Any, path: Path, count: int) -> tuple[Band, ...]:
     tags = [_tags(file, band) for band in range(1, count + 1)]
     described = zip(file.descriptions, tags, strict=False)
     texts = [[text or "", *(own.get(key, "") for key in _NAME_TAGS)] for text, own in described]
-    sensor = " ".join([path.name, *(shared.get(key, "") for key in _SENSOR_TAGS)])
+    sensor = products.sensor_bands(path.name, " ".join(shared.get(x, "") for x in _SENSOR_TAGS))
     names = band_names([next(filter(_word, own), "") for own in texts], sensor)
     if not set(names) & set(COLOURS):
         names = [x or name for x, name in zip(_by_wavelength(tags), names, strict=True)]
@@ -58,12 +58,12 @@ def declared_bands(file: Any, path: Path, count: int) -> tuple[Band, ...]:
     return tuple(bands)
 
 
-def band_names(texts: Sequence[str], sensor: str) -> list[str]:
-    """Known names from descriptions or file names. A number is a colour if the sensor is known."""
+def band_names(texts: Sequence[str], table: Mapping[str, str] | None) -> list[str]:
+    """Known names from descriptions or file names. `table` has the sensor's, by number."""
     words = [_word(text) for text in texts]
-    table = products.sensor_bands(sensor)
-    # Only Sentinel-2 has a B8A or a B12, and writes B04. The harmonised Landsat does as it does.
-    if table is None and {"b8a", "b12", "b02", "b03", "b04"} & set(words):
+    # Sentinel-2 has a B8A, ends at B12, and writes B04. MODIS writes b04, for another colour.
+    is_padded = any(re.search(r"B0[234](_\d+m)?$", text) for text in texts)
+    if table is None and (is_padded or {"b8a", "b12"} & set(words)) and "b13" not in words:
         table = products.SENTINEL_2
 
     def named(word: str) -> str:
@@ -78,7 +78,9 @@ def declared_nodata(file: Any, path: Path) -> float | None:
         return file.nodata
     tags = {key.lower(): value for key, value in (file.tags() | file.tags(1)).items()}
     tagged = _float(tags, "_fillvalue", "missing_value", "nodata")
-    return products.product_nodata(path) if tagged is None else tagged
+    # A mask may be named as its pair's images are, and its 0 is a class.
+    is_imagery = file.dtypes[0] == "uint16" or file.driver == "JP2OpenJPEG"
+    return products.product_nodata(path) if tagged is None and is_imagery else tagged
 
 
 def declared_date(file: Any, path: Path) -> datetime.date | None:

@@ -96,7 +96,8 @@ def _open(path: Path, driver: str | None) -> Any:
 
 @lru_cache(maxsize=4096)
 def _probe(path: Path, modified: int) -> str:
-    for driver in _DRIVERS:
+    # NITF would open the .r1 beside an .r0 with any driver.
+    for driver in _DRIVERS if path.suffix.lower() != ".r0" else ():
         with suppress(RasterioError), rasterio.open(path, driver=driver):
             return driver
     advice = "If GDAL reads it and you trust it, convert it with gdal_translate."
@@ -115,14 +116,14 @@ def _check_sidecars(name: str) -> None:
     stem = os.path.splitext(name)[0]  # noqa: PTH122 (every read comes here, and pathlib is slow)
     beside = [(name, ".ovr"), (name, ".msk"), (name, ".aux"), (stem, ".aux")]
     for other in (base + x for base, suffix in beside for x in (suffix, suffix.upper())):
-        if other == name or not os.path.isfile(other):  # noqa: PTH113
+        if other.lower() == name.lower() or not os.path.isfile(other):  # noqa: PTH113
             continue
         with Path(other).open("rb") as file:
             start = file.read(16)
         if start[:4] in (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+"):
             _open(Path(other), "GTiff").close()
         elif start == b"EHFA_HEADER_TAG\0":
-            _check_sidecars(other)
+            _open(Path(other), "HFA").close()
         elif start and (other[-3:].lower() != "aux" or start[:4].upper() == b"EHFA"):
             raise ChangewiseError(
                 f"{other} is no TIFF or ERDAS file, and could point elsewhere. Move it away."

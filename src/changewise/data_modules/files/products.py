@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from changewise.data_modules.files.folders import IMAGE_SUFFIXES, list_files, subfolder, subfolders
@@ -45,7 +46,7 @@ def layers(folder: Path) -> list[Path]:
 
 def band_files(folder: Path) -> list[Path]:
     """In order of name, except that Sentinel-2's B8A follows B08. Other layers are left out."""
-    if not (files := [file for file in layers(folder) if not _EXTRA.search(file.stem)]):
+    if not (files := list(filter(_may_be_band, layers(folder)))):
         raise ChangewiseError(f"{folder} holds no band files. Unpack or download it again.")
 
     def order(file: Path) -> str:
@@ -59,15 +60,16 @@ def holds_bands(folder: Path, strict: bool = False) -> bool:
 
     With `strict`, a few bands among many other images are refused.
     """
-    files = [file for file in layers(folder) if not _EXTRA.search(file.stem)]
+    files = list(filter(_may_be_band, layers(folder)))
     bands = [file for file in files if _BAND.search(file.stem)]
     most = max(Counter(_BAND.sub("", file.stem) for file in bands).values(), default=0)
     if most < 2 or (2 * most <= len(files) and not strict):
         return False
     from changewise.data_modules.files.rasters import read_header  # slow to import
 
-    if read_header(bands[0]).bands > 1:
-        return False
+    with suppress(ChangewiseError):  # A damaged file is named when its pair is read.
+        if read_header(bands[0]).bands > 1:
+            return False
     if 2 * most <= len(files):
         raise ChangewiseError(
             f"{folder} holds band files, such as {bands[0].name}, among many other images. Give "
@@ -82,11 +84,11 @@ def true_colour(path: Path) -> Path | None:
     return next((x for x in files if re.search(r"(^|_)(TCI|visual)(_\d+m)?$", x.stem)), None)
 
 
-def sensor_bands(text: str) -> dict[str, str] | None:
-    """The bands of the sensor that a product's name, or a tag's value, stands for."""
-    if found := _LANDSAT.search(text) or re.search(r"(?i)landsat[-_ ]?(?P<number>[45789])", text):
+def sensor_bands(name: str, platform: str = "") -> dict[str, str] | None:
+    """The bands of the sensor that a product's name, or a tag, stands for."""
+    if found := _LANDSAT.search(name) or re.search(r"(?i)landsat.?(?P<number>[45789])", platform):
         return _OLI if found["number"] in "89" else _TM
-    is_sentinel = _SENTINEL.search(text) or re.search(r"(?i)sentinel[-_ ]?2|S2[A-D]_MSI", text)
+    is_sentinel = _SENTINEL.search(name) or re.search(r"(?i)sentinel.?2", platform)
     return SENTINEL_2 if is_sentinel else None
 
 
@@ -122,6 +124,11 @@ def product_scaling(path: Path) -> tuple[float, float] | None:
     scale, offset, sun = (_number(text, f"{key} = ") for key in keys)
     light = math.sin(math.radians(sun)) if sun and sun > 0 else 1
     return (scale / light, (offset or 0) / light) if scale else None
+
+
+def _may_be_band(file: Path) -> bool:
+    is_stack = file.suffix.lower() == ".vrt" and not _BAND.search(file.stem)
+    return not (is_stack or _EXTRA.search(file.stem))
 
 
 def _text(path: Path) -> str:

@@ -20,7 +20,7 @@ from PIL import ExifTags, Image
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp
-from rasterio.errors import RasterioError
+from rasterio.errors import CRSError, RasterioError
 
 from changewise.data_modules.files import declared
 from changewise.data_modules.files.coverage import footprint, has_alpha, has_mask_band, span
@@ -28,7 +28,7 @@ from changewise.data_modules.files.declared import Band
 from changewise.data_modules.files.opening import gdal_settings as gdal_settings
 from changewise.data_modules.files.opening import open_raster as open_raster
 from changewise.data_modules.files.opening import sniff
-from changewise.data_modules.files.products import band_files
+from changewise.data_modules.files.products import band_files, sensor_bands
 from changewise.data_modules.files.warping import warped
 from changewise.errors import ChangewiseError
 from changewise.records import Window
@@ -117,7 +117,7 @@ def read_header(path: Path) -> Header:
     if path.is_dir():
         files = tuple(band_files(path))
         headers = [read_header(file) for file in files]
-        names = declared.band_names([file.stem for file in files], f"{files[0].name} {path.name}")
+        names = declared.band_names([x.stem for x in files], sensor_bands(files[0].name))
         bands = (x.declared[0]._replace(name=name) for x, name in zip(headers, names, strict=True))
         return replace(_finest(headers), bands=len(files), declared=tuple(bands))
     with _explained(path), _open_with_pillow(path) as image:
@@ -125,8 +125,10 @@ def read_header(path: Path) -> Header:
             return _declared_header(path)
         count = 1 if image.mode in ("1", "L", "LA") else 3
         header = Header(image.height, image.width, count, "uint8", declared=_PICTURE_BANDS[count])
-        if _has_sidecar(path):
-            header = replace(_declared_header(path), bands=count, masked=False)
+        if _world_file(path) or _has_aux(path):
+            found = _declared_header(path)
+            own = found.declared if found.bands == count else header.declared
+            header = replace(found, bands=count, masked=False, declared=own)
         # Asked for EXIF that it has not yet met, Pillow decodes a whole PNG.
         exif = image.getexif() if "exif" in image.info else Image.Exif()
         taken = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
@@ -161,7 +163,7 @@ def read_raster(
         else:
             whole = _cached(path, categorical, path.stat().st_mtime_ns)
             raster = whole.cut(*(slice(*ends) for ends in span(window)))
-        if os.access(f"{path}.aux.xml", os.F_OK):
+        if _has_aux(path):
             raster = replace(raster, nodata=read_header(path).nodata)
         return _select(raster, bands)
 
@@ -215,12 +217,16 @@ def _explained(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _has_sidecar(path: Path) -> bool:
-    """Whether a picture has a world file, or the .aux.xml in which GDAL keeps what it declares."""
+def _world_file(path: Path) -> str | None:
     stem, _, suffix = str(path).rpartition(".")
     ends = "wld", f"{suffix}w".lower(), f"{suffix[:1]}{suffix[-1:]}w".lower()
-    names = [f"{stem}.{x}" for end in ends for x in (end, end.upper())]
-    return any(os.access(name, os.F_OK) for name in (*names, f"{path}.aux.xml"))
+    names = (f"{stem}.{x}" for end in ends for x in (end, end.upper()))
+    return next((name for name in names if os.access(name, os.F_OK)), None)
+
+
+def _has_aux(path: Path) -> bool:
+    """GDAL keeps in this file what a format has no room to declare."""
+    return os.access(f"{path}.aux.xml", os.F_OK)
 
 
 def _open_with_pillow(path: Path) -> AbstractContextManager[Image.Image | None]:
@@ -273,7 +279,10 @@ def _header_of(file: Any, path: Path) -> Header:
     bands, dtype = (3, "uint8") if indexed else (file.count - alpha, file.dtypes[0])
     crs, transform = file.crs, None if file.transform.is_identity else file.transform
     if transform and not crs and (projection := path.with_suffix(".prj")).is_file():
-        crs = CRS.from_wkt(projection.read_text("utf-8-sig", "replace"))
+        try:
+            crs = CRS.from_wkt(projection.read_text("utf-8-sig", "replace"))
+        except CRSError as error:
+            raise ChangewiseError(f"{projection} holds no CRS in WKT. Save it again.") from error
     if transform and not transform.determinant:
         raise ValueError("its geotransform gives the pixels no size")
     nodata, masked = declared.declared_nodata(file, path), has_mask_band(file)
@@ -292,6 +301,11 @@ def _declared_header(path: Path) -> Header:
         turn = file.tags().get("EXIF_Orientation", "") if file.driver == "JPEG" else ""
         if file.driver == "GTiff" and not header.transform:
             turn = _tiff_orientation(path)
+    if not header.transform and (world := _world_file(path)):
+        raise ChangewiseError(
+            f"The world file {world} does not place {path.name}. Save it as six lines of one "
+            "number each, in ASCII, or remove it."
+        )
     orientation = int(turn) if turn.isdecimal() else 1
     return replace(header, exif_orientation=orientation or 1, declared=bands, date=date)
 

@@ -13,6 +13,7 @@ from changewise.data_modules.files.products import holds_bands
 from changewise.data_modules.layouts.grouping import POLYGONS, Grouping, Place, Tree, dated_folders
 from changewise.data_modules.layouts.names import DATES, FolderNames, Vocabulary
 from changewise.data_modules.layouts.pairing import Match, pair_files
+from changewise.data_modules.limits import MAX_BANDS
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Pair, Problem
 
@@ -119,7 +120,8 @@ def _with_band_folders(root: Path, tree: Tree, words: Vocabulary) -> Tree:
     def product(parts: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(takewhile(lambda name: name not in ("GRANULE", "IMG_DATA"), parts))
 
-    dates = [x for x in dict.fromkeys(map(product, tree)) if x and holds_bands(root.joinpath(*x))]
+    few = dict.fromkeys(product(parts) for parts, files in tree.items() if len(files) <= MAX_BANDS)
+    dates = [parts for parts in few if parts and holds_bands(root.joinpath(*parts))]
     if not dates or any(words.role(parts[-1]) == "mask" for parts in dates):
         return tree  # Masks have such names only where each file is a pair's.
     taken = set(dates)

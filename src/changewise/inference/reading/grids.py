@@ -19,6 +19,8 @@ from changewise.records import Pair, Window
 
 #: Pixels that are over this many times larger or smaller than in training are resampled.
 _FAR_RESOLUTION = 2.0
+#: The share by which a resampled size may miss the trained one.
+_NEAR = 0.05
 #: Resampling adds no detail, and must leave something to look at.
 _MAX_ENLARGEMENT, _MIN_SIDE = 8, 16
 #: Degrees by which a grid may turn before its top is no longer its north.
@@ -131,6 +133,9 @@ def _at_trained_size(
             f"{pair.before} has {sizes}, so it {cause}. Use other images or, if you have tested "
             "the model at this resolution, give --keep-resolution (keep_resolution=True in Python)."
         )
+    # A whole factor keeps the pixels' edges, and so blurs least.
+    whole = round(zoom) if zoom > 1 else 1 / round(1 / zoom)
+    zoom = whole if abs(whole / zoom - 1) < _NEAR else zoom
     height, width = round(grid.height * zoom), round(grid.width * zoom)
     down, across = grid.height / height, grid.width / width
     top, bottom = (round(x / down) for x in (window.top, window.top + window.height))

@@ -88,20 +88,20 @@ class Scene:
         """Read windows that lie side by side in one go, since many files are stored by rows."""
         for rasters in self._rasters(windows, step):
             dates = self._decode(rasters)
-            if step == 1:
-                check_fills(self.pair, self.source, self.decoders, rasters, dates)
+            check_fills(self.pair, self.source, self.decoders, rasters, dates)
             yield dates
 
     def preview(self) -> tuple[np.ndarray, np.ndarray, int]:
         """Both dates in 8-bit RGB at every few pixels, and how many that is."""
         whole = self.grid.window
         step = -(-max(whole) // _PREVIEW_SIDE)
-        parts = [next(self.read_row([rows], step)) for rows in split_rows(whole, _PREVIEW_SIDE)]
+        strips = (self._window(rows, step) for rows in split_rows(whole, _PREVIEW_SIDE))
+        parts = list(map(self._decode, strips))
         before, after = (for_display(np.concatenate(date)) for date in zip(*parts, strict=True))
         return before, after, step
 
-    def _window(self, window: Window) -> list[Raster]:
-        return next(self._rasters([window]))
+    def _window(self, window: Window, step: int = 1) -> list[Raster]:
+        return next(self._rasters([window], step))
 
     def _rasters(self, windows: Sequence[Window], step: int = 1) -> Iterator[list[Raster]]:
         first, last, origin = windows[0], windows[-1], self.pair.window or self.source.window

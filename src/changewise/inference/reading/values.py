@@ -85,7 +85,8 @@ def choose_decoders(
         return [
             x.on(_picture_range(x, reading, notes) if x in wide else _EIGHT_BITS) for x in dates
         ]
-    ends, ranged = given or (trained if wide else _EIGHT_BITS), wide or dates
+    ends = given or (trained if wide else _EIGHT_BITS)
+    ranged = [x for x in dates if x in wide or x.is_in_units(ends)] or dates
     in_units = [x.is_in_units(ends) for x in ranged]
     are_floats = ["float" in x.header.dtype for x in ranged]
     if given and any(in_units) and all(np.logical_or(in_units, are_floats)):

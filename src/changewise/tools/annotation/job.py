@@ -36,7 +36,7 @@ from changewise.tools.judge.captioner import require_colours
 log = logging.getLogger(__name__)
 
 #: How the images are read. The manifest cannot hold these, so the train command does.
-_READING = {"bands", "value_range", "nodata", "align", "coregister", "check_values"}
+_READING = {"bands", "value_range", "nodata", "align"}
 #: A dry run builds the prompts of this many pairs.
 _ESTIMATED = 50
 
