@@ -157,6 +157,8 @@ class Annotation:
     def _settings(self) -> dict[str, Any]:
         options, models = self._options, self._options.models
         data = self._config.model_dump(mode="json", include={"root", "labels", "crop", *_READING})
+        if data["labels"]["attribute"] is None:  # A stored job may lack the key.
+            del data["labels"]["attribute"]
         return {
             "pipeline": options.pipeline,
             "writer": models["writer"].name if models else None,
@@ -241,7 +243,7 @@ class Annotation:
             write_lines(folder.regions, regions)
         for name, pairs in self._splits.items():
             for pair in (pair for pair in pairs if pair.id in done):
-                if labels.classes or labels.ignore:
+                if labels.classes or labels.ignore or labels.attribute is not None:
                     pair = views.with_plain_mask(pair, self._data.decoder, folder.masks)
                 splits[name].append(pair)
         write_manifest(folder.pairs, splits)
