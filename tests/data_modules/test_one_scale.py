@@ -149,6 +149,13 @@ def test_a_shift_is_removed_in_training_and_reported(pairs, save, read, config):
     assert kinds(config("data.coregister=false")) == {"shift_kept": False}
 
 
+def test_a_pair_at_another_resolution_is_pointed_out(pairs, save, config):
+    pairs()
+    for folder, values in {"A": ground(0), "B": ground(0), "label": TRUTH}.items():
+        save(f"set/{folder}/p0.tif", values[::4, ::4])
+    assert kinds(config()) == {"other_resolution": False}
+
+
 @given(st.integers(-16, 16), st.integers(-16, 16), st.booleans())
 def test_any_shift_is_measured_through_noise_clouds_and_reversed_contrast(down, right, reverse):
     wide = ground(1, 128).astype(np.float32)

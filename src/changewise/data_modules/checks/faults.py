@@ -38,6 +38,8 @@ _REMARKS = {
     "shift_removed": "a shift between the dates: {}. Each pair's is removed, with the mask taken "
     "to lie on the first date. data.coregister=false keeps them.",
     "shift_kept": "a shift between the dates: {}. To remove each pair's, set data.coregister=true.",
+    "other_resolution": "pixels of another size: {}. Training takes each as it is, so resample "
+    "them unless the model is to learn several sizes.",
     "dates_reversed": "a first date that declares a later day than the second: {}. Swap them, "
     "unless that is meant.",
     "caption_denies_change": "captions that say nothing changed, but a marked mask: {}. "

@@ -134,6 +134,9 @@ def _survey(
         measured = placed or spread(pairs, survey.SAMPLED_PAIRS)
         is_removed = survey.check_shifts(measured, decoder, asked, thorough, faults)
         decoder = replace(decoder, coregister=is_removed)
+    survey.check_sizes(
+        placed if thorough else spread(placed, survey.SAMPLED_PAIRS), headers, faults
+    )
     if config.check_values and is_own:
         chosen = placed if headers[pairs[0].id].dtype == "uint8" else pairs
         chosen = chosen if thorough else spread(chosen, survey.SAMPLED_PAIRS)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from changewise.console import track
 from changewise.data_modules.checks.faults import Faults
 from changewise.data_modules.files import levels
+from changewise.data_modules.files.ground import FAR_RESOLUTION, resolution
 from changewise.data_modules.files.images import Decoder, shared_ground
 from changewise.data_modules.files.rasters import Header, Raster
 from changewise.data_modules.files.registration import Dates, sample
@@ -46,6 +48,17 @@ def check_shifts(
     for pair, shift in shifts.items():
         faults.add("shift_removed" if is_removed else "shift_kept", pair, f"{pair.id} by {shift}")
     return is_removed
+
+
+def check_sizes(pairs: Sequence[Pair], headers: Mapping[str, Header], faults: Faults) -> None:
+    """A model learns things at their size in pixels, and records only the usual one."""
+    sizes = {pair: size for pair in pairs if (size := resolution(headers[pair.id]))}
+    usual = median_low(sizes.values()) if sizes else 0
+    for pair, size in sizes.items():
+        if not 1 / FAR_RESOLUTION <= size / usual <= FAR_RESOLUTION:
+            faults.add(
+                "other_resolution", pair, f"{pair.id} has {size:.3g} m, and most {usual:.3g}"
+            )
 
 
 def check_values(

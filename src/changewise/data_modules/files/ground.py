@@ -22,6 +22,8 @@ from changewise.records import Pair
 _GEOCENTRIC = "EPSG:4978"
 #: A pixel's area varies so smoothly that this many samples a side give it everywhere.
 AREA_SAMPLES = 33
+#: Pixels that are over this many times larger or smaller show the ground at another scale.
+FAR_RESOLUTION = 2.0
 #: Footprints are drawn in by nearly half a pixel, so that neighbours do not touch.
 _INSET = 0.4
 

@@ -106,7 +106,7 @@ class Decoder:
         own = np.array([band[1:] for band in header.declared], float)
         scales, offsets = (own[np.subtract(bands, 1)] if bands and len(own) > 1 else own).T
         unit, zero = np.transpose(self.units)
-        conversion = np.float32([scales / unit, (offsets - zero) / unit])
+        conversion = np.array([scales / unit, (offsets - zero) / unit], np.float32)
         return replace(raster, conversion=conversion[:, : raster.colours().shape[-1]])
 
     def shift(self, pair: Pair) -> Shift:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from changewise.data_modules.files.coverage import moved
 from changewise.data_modules.files.ground import (
+    FAR_RESOLUTION,
     placement,
     resolution,
     sampled_areas,
@@ -17,8 +18,6 @@ from changewise.inference.reading import Reading
 from changewise.models.folder import StoredModel
 from changewise.records import Pair, Window
 
-#: Pixels that are over this many times larger or smaller than in training are resampled.
-_FAR_RESOLUTION = 2.0
 #: The share by which a resampled size may miss the trained one.
 _NEAR = 0.05
 #: Resampling adds no detail, and must leave something to look at.
@@ -31,7 +30,7 @@ def choose_grid(
     pair: Pair, headers: Sequence[Header], stored: StoredModel, reading: Reading, notes: list[str]
 ) -> tuple[Header, Window | None]:
     """The grid, and the pair's window in it."""
-    grid = _common_grid(pair, *headers, notes=notes)
+    grid = _common_grid(pair, headers[0], headers[1], notes)
     notes += _check_placement(pair, grid, headers)
     window = pair.window or grid.window
     if all(header.transform for header in headers) and not reading.keep_grid:
@@ -118,7 +117,7 @@ def _at_trained_size(
 ) -> tuple[Header, Window]:
     imagery = stored.blueprint.imagery
     trained, found = imagery and imagery.resolution, resolution(grid)
-    if not (trained and found) or max(found / trained, trained / found) <= _FAR_RESOLUTION:
+    if not (trained and found) or max(found / trained, trained / found) <= FAR_RESOLUTION:
         return grid, window
     sizes, zoom = (
         f"{found:.3g} m a pixel, and the model was trained on {trained:.3g} m",

@@ -94,8 +94,9 @@ def check_levels(
             "no file declares that. Give each date its own range, such as "
             f"{range_flags(ends, ends * float(f'{gain:.2g}'))}. {as_it_is}"
         )
-    imagery = None if reading.value_range else stored.blueprint.imagery
-    steps = {levels.find_step(imagery and imagery.dark, dark, ends[1]) for dark in (first, second)}
+    imagery = stored.blueprint.imagery
+    usual = imagery.dark if imagery and not reading.value_range else None
+    steps = {levels.find_step(usual, dark, ends[1]) for dark in (first, second)}
     if len(steps) == 1 and (step := steps.pop()):
         raise ChangewiseError(
             f"The numbers of {pair.before} and {pair.after} start about {step:+g} from the "

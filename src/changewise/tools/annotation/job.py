@@ -223,7 +223,7 @@ class Annotation:
         return waiting
 
     def _write_job(self, **counts: int) -> None:
-        reading = self._config.model_dump(mode="json", include=_READING)
+        reading = self._config.model_dump(mode="json", include={*_READING, "coregister"})
         job = Job(
             settings=self._settings,
             data=self._config.root.name,
