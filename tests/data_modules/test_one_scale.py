@@ -162,7 +162,7 @@ def test_any_shift_is_measured_through_noise_clouds_and_reversed_contrast(down, 
     before, after = wide[16:112, 16:112], wide[16 - down :, 16 - right :][:96, :96].copy()
     after += np.random.default_rng(0).normal(0, 60, after.shape)
     after[:30] = ground(2, 96)[:30]
-    expected = (down, right) if np.hypot(down, right) >= 2 else (0, 0)
+    expected = (down, right) if np.hypot(down, right) >= 3 else (0, 0)
     assert measure_shift([(before, -after if reverse else after)], on_map=True) == expected
 
 

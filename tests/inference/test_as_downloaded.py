@@ -1,7 +1,6 @@
 """Imagery as archives and GIS programs give it has the mask of the same ground saved plainly."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -269,7 +268,7 @@ def test_opening_a_large_scene_reads_a_few_windows(plain, files, monkeypatch):
         return real(path, window, *others, **named)
 
     monkeypatch.setattr(images, "read_raster", counting)
-    Scene.open(Pair("", "", *dates), plain._engine.stored, replace(Reading(), value_range=RANGE))
+    Scene.open(Pair("", "", *dates), plain._engine.stored, Reading(value_range=RANGE))
     assert sum(pixels) == 2 * 9 * 256**2
 
 
@@ -279,6 +278,8 @@ def test_real_pairs_saved_in_other_forms_give_the_same_mask(by_pixel, real_data,
     originals = [real_data / "geotiff" / site / f"{date}.tif" for date in ("before", "after")]
     model, ends = by_pixel(resolution=30 if site == "taizhou" else 10), (0, 120)
     reading = {"bands": [3, 2, 1], "value_range": ends if site == "taizhou" else (0, 3000)}
+
+    reading["tile"] = 600
 
     def save(source, path, change=lambda values, at: (values, at), **options):
         with rasterio.open(source) as file:

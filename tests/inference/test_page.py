@@ -328,3 +328,14 @@ def test_every_reading_option_is_a_flag_that_fills_its_field(cli, folder, monkey
     cli("serve", folder, *words, "--keep-resolution", status=130)
     assert {**flags, "--keep-resolution": True}.items() <= found.items()
     assert set(FIELDS) >= {field.name for field in fields(Reading)} - {"arrays", "keep_grid"}
+
+
+def test_an_uploaded_vrt_cannot_show_this_machine_s_files(plain, painted, tmp_path):
+    import rasterio.shutil
+
+    from changewise.inference.page import FIELDS, _respond, _View
+
+    before, after = painted(np.ones((40, 40), bool))
+    rasterio.shutil.copy(before, upload := tmp_path / "upload.tif", driver="VRT")
+    view = _respond(plain, None, _View(), str(upload), str(after), None, *[None] * len(FIELDS))
+    assert (view.result, "is a VRT" in view.refusal) == (None, True)

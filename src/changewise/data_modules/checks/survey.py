@@ -77,7 +77,8 @@ def check_values(
         at = int(np.diff(darks).argmax()) + 1
         low, high = (float(np.median(group)) for group in (darks[:at], darks[at:]))
         step = levels.find_step(low, high, decoder.value_range[1])
-        if step and darks[at] - darks[at - 1] > step / 2 and _GROUP <= at <= len(darks) - _GROUP:
+        is_apart = darks[at] - darks[at - 1] > step / 2 and darks[at] > 0.9 * step
+        if step and is_apart and _GROUP <= at <= len(darks) - _GROUP:
             for pair, path, dark, _ in found:
                 if dark is not None and dark >= darks[at]:
                     raised = f"{path} starts at {dark:.4g}, about {step:g} above other images"

@@ -17,7 +17,7 @@ Dates = tuple[np.ndarray, np.ndarray]
 #: A scene of any size is judged by this many windows of this side. A few more may be tried.
 _WINDOWS, _SIDE, _TRIES = 9, 256, 64
 #: Smaller shifts are left. Plain pictures are mostly of buildings, which lean by a few pixels.
-_LEAST_ON_MAP, _LEAST_PLAIN = 2, 6
+_LEAST_ON_MAP, _LEAST_PLAIN = 3, 6
 _MIN_SIDE, _CELLS = 48, 4
 #: Standard deviations by which the best match must stand out from all the others.
 _SIGNIFICANT = 6.5
@@ -35,14 +35,18 @@ class Shift(NamedTuple):
         return any(self)
 
     def __str__(self) -> str:
-        down = f"{abs(self.rows)} {'down' if self.rows > 0 else 'up'}"
-        across = f"{abs(self.columns)} {'right' if self.columns > 0 else 'left'}"
-        return f"{math.hypot(*self):.0f} px ({down}, {across})"
+        words = [("up", "down"), ("left", "right")]
+        steps = (f"{abs(x)} {ways[x > 0]}" for x, ways in zip(self, words, strict=True) if x)
+        return f"{math.hypot(*self):.0f} px ({', '.join(steps)})"
 
 
-def sample(read: Callable[[Window], Dates], extent: Window) -> dict[Window, Dates]:
-    """A few windows that have data, if any has. The corners come first: a margin lies there."""
-    windows, found = partition(extent, _SIDE), dict[Window, Dates]()
+def sample(read: Callable[[Window], Dates], extent: Window, zoom: float = 1) -> dict[Window, Dates]:
+    """A few windows that have data, if any has. The corners come first: a margin lies there.
+
+    They are smaller where a `zoom` below 1 puts many of the files' pixels into each one.
+    """
+    side = max(2 * _MIN_SIDE, round(_SIDE * min(1, zoom)))
+    windows, found = partition(extent, side), dict[Window, Dates]()
     across = sum(window.top == extent.top for window in windows)
     corners = [windows[index] for index in (0, across - 1, -across, -1)]
     random.Random(0).shuffle(windows)
@@ -70,7 +74,8 @@ def measure_shift(samples: Iterable[Dates], on_map: bool) -> Shift:
     if not (is_large and matches.max() - matches.mean() > _SIGNIFICANT * matches.std()):
         return Shift()
     gains = np.concatenate([_gains(*dates, shift) for dates in edges])
-    better, worse = (gains > 1).sum(), (gains < -1).sum()
+    # Ground that has not moved is far worse, and chance should not veto a match.
+    better, worse = (gains > 1).sum(), (gains < -2.5).sum()
     return shift if better > max(_AGREEING * len(gains), _OUTNUMBERING * worse) else Shift()
 
 
@@ -94,7 +99,7 @@ def _matches(before: np.ndarray, after: np.ndarray, reach: int) -> np.ndarray:
 
 
 def _gains(before: np.ndarray, after: np.ndarray, shift: Shift) -> np.ndarray:
-    """The correlation that each cell gains by the shift, in deviations of what chance gives."""
+    """The correlation that each cell gains by the shift, in units of what chance gives."""
     top, left = (max(0, -step) for step in shift)
     height, width = np.subtract(before.shape[:2], np.abs(shift)) // _CELLS
 

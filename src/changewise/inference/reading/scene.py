@@ -51,7 +51,8 @@ class Scene:
         decoders = choose_decoders(pair, headers, bands, stored, reading, notes)
         scene = cls(replace(pair, window=window), source, decoders, ())
         read: Callable[[Window], list[Raster]] = lru_cache(16)(scene._window)
-        if not (samples := sample(lambda at: scene._decode(read(at)), scene.grid.window)):
+        zoom = source.width / headers[0].width
+        if not (samples := sample(lambda at: scene._decode(read(at)), scene.grid.window, zoom)):
             raise ChangewiseError(
                 f"{pair.before} ({headers[0]}) and {pair.after} ({headers[1]}) do not overlap "
                 "anywhere that both have data. Check their nodata, and that they show one place."
