@@ -84,7 +84,7 @@ def _edges(image: np.ndarray) -> np.ndarray:
 
     An edge is then the same whichever side is darker, which a flood or a season reverses.
     """
-    values = np.asarray(image[..., :4], np.float32)
+    values = np.asarray(image[..., :4], np.float32).clip(-1e9, 1e9)  # A fill would overflow.
     right, down = (np.atleast_3d(cv2.Sobel(values, -1, *axis)) for axis in ((1, 0), (0, 1)))
     squares = np.nan_to_num(np.square(right + 1j * down).sum(axis=-1))
     squares /= np.abs(squares) + 0.1 * np.median(np.abs(squares)) + 1e-30
