@@ -20,7 +20,9 @@ _PUBLISHED_PAIRS = {
     "second": [], "whu_cd": [2],
 }  # fmt: skip
 #: Problems that results repeat, where they do not stop the run.
-_CARRIED = ("absent_pair", "leakage", "shared_scene")
+_CARRIED = (
+    "absent_pair", "leakage", "shared_scene", "band_order", "scale_differs", "shift_removed",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from changewise.data_modules.files import folders
 from changewise.data_modules.files.folders import name_some, natural_order
+from changewise.data_modules.files.products import holds_bands
 from changewise.data_modules.layouts.grouping import (
     Grouping,
     Place,
@@ -19,11 +20,12 @@ from changewise.data_modules.layouts.grouping import (
 from changewise.data_modules.layouts.names import DATES, FolderNames, Vocabulary
 from changewise.data_modules.layouts.pairing import Match, pair_files
 from changewise.data_modules.layouts.polygons import list_polygons
+from changewise.data_modules.limits import MAX_BANDS
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Pair, Problem
 
 #: Images that are not read, and are pointed out where a pair's files should be.
-_UNSUPPORTED = (".jp2", ".j2k", ".webp", ".gif", ".avif", ".heic", ".ppm", ".pgm")
+_UNSUPPORTED = (".gif", ".avif", ".heic", ".hdf", ".h5")
 _SHARED_NOTE = "{} labels every pair beside or below it. Ground with no polygon is unchanged."
 
 
@@ -51,7 +53,7 @@ class Listing:
 
 def read_layout(root: Path, names: FolderNames) -> Listing:
     """Pair the images under `root`. There are no splits if it has no before and after images."""
-    tree, drawn, unsupported = _list_images(root)
+    tree, drawn, unsupported = _list_images(root, Vocabulary(names))
     found = Grouping(root, tree, drawn, Vocabulary(names))
     has_dates = found.groups or names.before or names.after
     if not has_dates and (dated := dated_folders(tree, found.words)):
@@ -99,7 +101,7 @@ def read_published(root: Path, names: FolderNames) -> Listing:
 
 def possible_dates(root: Path, names: FolderNames) -> list[str]:
     """What the dates' folders may be called, under a root in which none were found."""
-    return likely_dates(_list_images(root)[0], Vocabulary(names))
+    return likely_dates(_list_images(root, words := Vocabulary(names))[0], words)
 
 
 def missing_labels(pairs: Sequence[Pair], root: Path, required: bool = False) -> list[Problem]:
@@ -133,7 +135,7 @@ def _share_polygons(place: Place, matches: Sequence[Match], found: Grouping) -> 
     return path
 
 
-def _list_images(root: Path) -> tuple[Tree, Tree, list[Path]]:
+def _list_images(root: Path, words: Vocabulary) -> tuple[Tree, Tree, list[Path]]:
     """Each folder's images, its polygons, and images in other formats with no converted copy."""
     tree, drawn, unsupported = {}, {}, []
     # One level more than usual, since there may be a folder for the site as well as the split.
@@ -144,7 +146,24 @@ def _list_images(root: Path) -> tuple[Tree, Tree, list[Path]]:
             drawn[folder.relative_to(root).parts] = polygons
         stems = {path.stem for path in images}
         unsupported += [p for p in folders.list_files(folder, _UNSUPPORTED) if p.stem not in stems]
-    return tree, drawn, unsupported
+    return _with_band_folders(root, tree, words), drawn, unsupported
+
+
+def _with_band_folders(root: Path, tree: Tree, words: Vocabulary) -> Tree:
+    """A folder with one file a band is one image, in the folder above it."""
+
+    def product(parts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(takewhile(lambda name: name not in ("GRANULE", "IMG_DATA"), parts))
+
+    few = dict.fromkeys(product(parts) for parts, files in tree.items() if len(files) <= MAX_BANDS)
+    dates = [parts for parts in few if parts and holds_bands(root.joinpath(*parts))]
+    if not dates or any(words.role(parts[-1]) == "mask" for parts in dates):
+        return tree  # Masks have such names only where each file is a pair's.
+    taken = set(dates)
+    joined = {parts: list(files) for parts, files in tree.items() if product(parts) not in taken}
+    for parts in dates:
+        joined.setdefault(parts[:-1], []).append(root.joinpath(*parts))
+    return joined
 
 
 def _format_problems(root: Path, paths: Sequence[Path], words: Vocabulary) -> Iterator[Problem]:
