@@ -11,6 +11,7 @@ __all__ = [
     "DataModule",
     "Model",
     "Result",
+    "Series",
     "TrainingModule",
     "compose",
     "load",
@@ -24,6 +25,7 @@ _LAZY = {
     "load": "inference.model",
     "Model": "inference.model",
     "Result": "inference.result",
+    "Series": "inference.series",
 }
 
 

@@ -1,3 +1,4 @@
+import json
 import runpy
 import warnings
 from functools import cache
@@ -6,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import shapely
 import torch
+from rasterio.warp import transform_geom
 
 import changewise
 from changewise.models.base import Normalisation, Outputs
@@ -84,6 +87,29 @@ def by_pixel(store):
 @pytest.fixture(scope="session")
 def plain(by_pixel):
     return by_pixel()
+
+
+@pytest.fixture
+def run_plain(cli, plain, monkeypatch):
+    """`changewise predict`, with the model that looks at each pixel alone."""
+    monkeypatch.setattr("changewise.inference.engine.Engine", lambda *_: plain._engine)
+    return lambda *words, status=0: cli("predict", "RUN", *words, status=status)
+
+
+@pytest.fixture
+def geojson(tmp_path):
+    """Save shapes, given in metres east and south of the usual corner, in WGS 84."""
+
+    def geojson(name, *shapes):
+        on_map = (shapely.transform(x, lambda at: at * (1, -1) + (500_000, 5e6)) for x in shapes)
+        outlines = (transform_geom("EPSG:32633", "EPSG:4326", shape) for shape in on_map)
+        features = [{"type": "Feature", "properties": {}, "geometry": x} for x in outlines]
+        (tmp_path / name).write_text(
+            json.dumps({"type": "FeatureCollection", "features": features})
+        )
+        return tmp_path / name
+
+    return geojson
 
 
 @pytest.fixture

@@ -2,9 +2,13 @@
 
 import json
 import re
+from functools import cache
 
 import numpy as np
 import pytest
+import rasterio
+import shapely
+from rasterio.warp import transform
 
 import changewise
 from changewise.language.asking.measures import measure_asked
@@ -47,11 +51,9 @@ def test_only_the_change_s_own_size_and_count_are_measured(question, expected):
     assert measure_asked(question, "flooding") == expected
 
 
-@pytest.fixture
-def flood(folder, painted):
-    """A scene of 120 x 90 px at 10 m, larger than a tile, with regions of 900, 200 and 4 px."""
-    mask = np.zeros((90, 120), bool)
-    mask[:30, :30] = mask[70:80, 90:110] = mask[40:42, 100:102] = True
+@cache
+def told_by_pixel(folder):
+    """A model with text heads, whose mask is where the first band grew."""
     model = changewise.load(folder, "cpu", "fp32")
     encode = model.network.encode
 
@@ -59,7 +61,15 @@ def flood(folder, painted):
         return Outputs(20 * ((after - before)[:, 0] - 0.2)), encode(before, after, for_text)[1]
 
     model.network.encode = by_pixel
-    return model.predict(*painted(mask))
+    return model
+
+
+@pytest.fixture
+def flood(folder, painted):
+    """A scene of 120 x 90 px at 10 m, larger than a tile, with regions of 900, 200 and 4 px."""
+    mask = np.zeros((90, 120), bool)
+    mask[:30, :30] = mask[70:80, 90:110] = mask[40:42, 100:102] = True
+    return told_by_pixel(folder).predict(*painted(mask))
 
 
 def test_areas_shares_and_counts_agree_with_the_mask(flood):
@@ -72,11 +82,56 @@ def test_areas_shares_and_counts_agree_with_the_mask(flood):
     assert flood.ask("What share of the top left changed?").endswith("which is 75%.")
     assert flood.ask("How much changed in the bottom left?").startswith("None")
     assert flood.ask("How big is it?", region=2).startswith("Region 2 has 20,016 m²")
-    flood.ask(["Where is the change?", "How much has changed?"])
+    flood.ask(["What was built?", "How much has changed?"])
     *_, corner, _, written, whole = flood.to_dict()["answers"]
     assert corner["window"] == {"top": 60, "left": 0, "height": 30, "width": 40}
     assert (written["measured"], written["window"]["width"]) == (False, 32)
     assert (whole["measured"], whole["window"]["width"]) == (True, 120)
+
+
+def test_places_on_a_map_are_directions_and_coordinates(flood):
+    (east,), (north,) = transform("EPSG:32633", "EPSG:4326", [500_155], [4_999_855])
+    assert flood.ask("Where did the change happen?") == (
+        "The north-west has the most: 81.5% of the 0.11 km² that changed. The largest region has "
+        f"90,072 m², and is in the north-west, at {north:.5f}° N, {east:.5f}° E."
+    )
+    assert flood.ask("Where is it?", region=2).startswith("Region 2 is in the south-east, at 45.")
+    flood.ask(["How much changed in the east?", "Where is the road?", "Where is the water?"])
+    *_, half, road, water = flood.to_dict()["answers"]
+    assert half["about"] == "the east half of the whole pair"
+    assert not road["measured"]
+    assert not water["measured"]
+    assert re.fullmatch(
+        r"the 0.102 km² around 45.\d+° N, 15.\d+° E, in the north-west", road["about"]
+    )
+    assert not re.search(r"\b(rows|columns) \d", f"{flood} {flood.to_dict()}")
+
+
+@pytest.mark.parametrize("turn", [(10, 0, 0, 10), (0, -10, -10, 0), (-7.071, 7.071, 7.071, 7.071)])
+def test_a_named_half_is_the_compass_s_on_a_turned_grid(folder, painted, turn):
+    grid = rasterio.Affine(*turn[:2], 500_000, *turn[2:], 5e6)
+    northing = np.reshape(
+        rasterio.transform.xy(grid, *np.indices((40, 40)).reshape(2, -1))[1], (40, 40)
+    )
+    mask = northing > np.median(northing) + 100
+    result = told_by_pixel(folder).predict(*painted(mask, transform=grid))
+    whole, north, south = result.ask(
+        ["How much changed?", "How much changed in the north?", "How much changed in the south?"]
+    )
+    assert north.split(" of ")[0] == whole.split(" of ")[0] == result.summary.split(" of ")[0]
+    assert south.startswith("None")
+
+
+def test_answers_are_about_the_area_of_interest(folder, painted, geojson):
+    mask = np.zeros((90, 120), bool)
+    mask[:30, :30] = mask[50:60, 60:70] = mask[80, 110] = True
+    aoi = geojson("aoi.geojson", shapely.box(600, 500, 1200, 900))
+    result = told_by_pixel(folder).predict(*painted(mask), aoi=aoi, min_area=200)
+    assert result.summary.startswith("10,008 m² of 0.24 km² changed (4.17%), in 1 region.")
+    assert result.ask("How much changed?") == "10,008 m² of 0.24 km² changed, which is 4.17%."
+    assert result.ask("How much changed in the west?").startswith("10,008 m² of 0.12 km²")
+    assert result.ask("Where is the change?").startswith("The north-west has the most: 100%")
+    assert result.to_dict()["answers"][0]["about"] == "the area of interest"
 
 
 def test_whether_there_is_change_agrees_with_the_mask(flood):

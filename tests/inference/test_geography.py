@@ -3,6 +3,9 @@ import json
 import numpy as np
 import pytest
 import rasterio
+import shapely
+from PIL import Image
+from pyogrio import raw
 from rasterio.features import rasterize
 from rasterio.warp import Resampling, reproject, transform, transform_geom
 from scipy import ndimage
@@ -13,7 +16,7 @@ from changewise.data_modules.files.ground import resolution
 from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.files.mask_encoding import MaskEncoding
 from changewise.data_modules.files.rasters import read_header
-from changewise.records import Pair
+from changewise.records import Legend, Pair
 
 PLACES = {
     "projected": {},
@@ -62,6 +65,15 @@ def check_outputs(folder, first_date):
     assert np.bincount(drawn.ravel())[known["id"]].tolist() == known["pixels"]
     measured = [polygon_area(one["geometry"]) for one in features]
     np.testing.assert_allclose(measured, known["area_m2"], rtol=1e-3)
+    about, _, outlines, columns = raw.read(folder / "changes.gpkg")
+    table, outlines = dict(zip(about["fields"], columns, strict=True)), shapely.from_wkb(outlines)
+    assert rasterio.CRS.from_user_input(about["crs"]) == file.crs
+    assert shapely.is_valid(outlines).all()
+    assert {key: table[key].tolist() for key in known} == known
+    burnt = rasterize(zip(outlines, table["id"], strict=True), file.shape, transform=file.transform)
+    assert np.array_equal(burnt, drawn)
+    points = transform("EPSG:4326", file.crs, table["longitude"], table["latitude"])
+    assert shapely.contains_xy(outlines, *points).all()
     summary = json.loads((folder / "result.json").read_text())
     assert summary["changed_area_m2"] == pytest.approx(sum(measured), rel=1e-4)
     return summary
@@ -106,10 +118,13 @@ def test_the_summary_is_worked_out_from_the_mask(plain, painted, tmp_path):
     empty = plain.predict(*painted(mask))
     assert empty.summary == "No change was found in 1 km²."
     assert features_in(empty.save(tmp_path / "out")) == []
+    assert len(raw.read(tmp_path / "out" / "changes.gpkg")[2]) == 0
     mask[:10, :20] = mask[90:, 95:] = True
+    x, y = transform("EPSG:32633", "EPSG:4326", [680_105, 680_975], [4_999_955, 4_999_055])
     assert plain.predict(*painted(mask, at=(680_000, 5e6))).summary == (
         "25,000 m² of 1 km² changed (2.5%), in 2 regions. "
-        "Largest: 20,000 m² at the top left; 5,000 m² at the bottom right."
+        f"Largest: 20,000 m² in the north-west, at {y[0]:.5f}° N, {x[0]:.5f}° E; "
+        f"5,000 m² in the south-east, at {y[1]:.5f}° N, {x[1]:.5f}° E."
     )
 
 
@@ -117,7 +132,58 @@ def test_a_region_is_placed_where_it_has_pixels(plain, painted):
     mask = np.zeros((300, 90), bool)
     mask[:, :5] = mask[-10:] = True
     result = plain.predict(*painted(mask))
-    assert result.summary.endswith("at the bottom left.")
+    assert result.regions[0].place == "south-west"
+
+
+TURNS = {
+    "south up": {"transform": rasterio.Affine(10, 0, 500_000, 0, 10, 5e6)},
+    "east up": {"transform": rasterio.Affine(0, -10, 500_000, -10, 0, 5e6)},
+    "turned by 143 degrees": {"transform": rasterio.Affine(-8, 6, 500_000, 6, 8, 5e6)},
+    "antarctic": {"crs": "EPSG:3031", "at": (1e6, 0)},
+    "south-western": {"crs": "EPSG:32719"},
+}
+
+
+@pytest.mark.parametrize("place", TURNS.values(), ids=TURNS)
+def test_places_follow_the_compass_however_the_grid_is_turned(plain, painted, place):
+    mask = np.zeros((60, 60), bool)
+    mask[:7, :7] = mask[:5, -5:] = mask[-3:, -3:] = mask[-1, 0] = True
+    dates = painted(mask, **place)
+    result = plain.predict(*dates)
+    with rasterio.open(dates[0]) as file:
+        points = file.xy([3, 2, 58, 59, 29.5], [3, 57, 58, 0, 29.5])
+        east, north = np.array(transform(file.crs, "EPSG:4326", *points))
+    bearings = np.arctan2((east - east[-1]) * np.cos(np.radians(north)), north - north[-1])
+    rose = "north north-east east south-east south south-west west north-west".split()  # noqa: SIM905
+    expected = [rose[round(bearing / (np.pi / 4)) % 8] for bearing in bearings[:4]]
+    assert [region.place for region in result.regions] == expected
+    found = [(region.latitude, region.longitude) for region in result.regions]
+    np.testing.assert_allclose(found, np.c_[north, east][:4], atol=1e-6)
+    assert f"{abs(north[0]):.5f}° {'N' if north[0] > 0 else 'S'}" in result.summary
+    assert f"{abs(east[0]):.5f}° {'E' if east[0] > 0 else 'W'}" in result.summary
+
+
+def test_rasters_are_cloud_optimised_and_have_colours(by_pixel, painted, cli, tmp_path):
+    mask = np.zeros((40, 1100), bool)
+    mask[10:30, 301:900] = True
+    model = by_pixel(Legend(("unchanged", "field", "road"), per_date=True))
+    out = model.predict(*painted(mask), tile=1100, probabilities=True).save(tmp_path / "out")
+    for name, count in (("mask", 2), ("classes", 3), ("probability", 0)):
+        with rasterio.open(out / f"{name}.tif") as file:
+            assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
+            assert file.overviews(1) == [2, 4]
+            if count:
+                colours = file.colormap(1)
+                assert len({colours[value] for value in range(count)}) == count
+                assert colours[255][3] == 0
+                small = file.read(out_shape=(file.count, 10, 275))
+                assert np.array_equal(np.unique(small), np.unique(file.read()))
+    for folder in ("predicted", "true"):
+        (tmp_path / folder).mkdir()
+    (out / "mask.tif").rename(tmp_path / "predicted" / "x.tif")
+    Image.fromarray(mask).save(tmp_path / "true" / "x.png")
+    scored = cli("score", "masks", tmp_path / "predicted", tmp_path / "true", "--json")
+    assert json.loads(scored)["metrics"]["mask/iou"] == 100
 
 
 def test_a_second_date_in_another_projection_is_resampled_onto_the_overlap(plain, geotiff):

@@ -82,21 +82,22 @@ def test_masked_values_and_clear_colours_are_nodata(plain, noise, tmp_path):
 
 def test_the_public_names_are_those_that_the_manual_lists(plain, noise):
     manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
-    table = manual.partition("## The result")[2].partition("## Notebooks")[0]
+    table = manual.partition("## The result")[2].partition("\n## ")[0]
     rows = [row.split("|")[1:3] for row in table.splitlines() if row.startswith("| `")]
-    result = plain.predict(*noise(8, 8))
+    result, series = plain.predict(*noise(8, 8)), plain.predict_series(noise(8, 8))
     listed = [
         (changewise, re.findall(r"`changewise\.(\w+)", manual)),
         (plain, re.findall(r"`model\.(\w+)", manual)),
         (result, [name for names, _ in rows for name in re.findall(r"`(\w+)", names)]),
+        (series, re.findall(r"`series\.(\w+)", manual)),
         (result.regions[0], re.findall(r"`(\w+)`", dict(rows)[" `regions` "])),
     ]
     for thing, names in listed:
         assert {name for name in dir(thing) if not name.startswith("_")} == set(names)
     assert (type(plain), type(result)) == (changewise.Model, changewise.Result)
-    for function in (changewise.load, plain.predict, result.ask, result.save):
+    for function in (changewise.load, plain.predict, plain.predict_series, result.ask, result.save):
         written = re.search(rf"`(?:\w+\.)?{function.__name__}\(([^`]*)\)`", manual)[1]
-        names = re.findall(r"(?:^|,\s)(\w+)", written)
+        names = re.findall(r"(?:^|,\s)(?:\*\*)?(\w+)", written)
         assert names == list(inspect.signature(function).parameters)
 
 
@@ -153,6 +154,11 @@ def test_a_caption_goes_to_one_region_and_says_what_it_is_about(model, geotiff, 
         ({"value_range": (5, 5)}, "dark value"),
         ({"value_range": (0, 5, 9, 5)}, "dark value"),
         ({"context": "x" * 2001}, "2,000"),
+        ({"batch_size": 0}, "tiles from 1"),
+        ({"min_area": float("nan")}, "square metres, of 0"),
+        ({"min_area": 5}, "`before` .* is not on the Earth"),
+        ({"aoi": "nowhere.gpkg"}, r"nowhere\.gpkg is not a file"),
+        ({"aoi": np.ones((8, 9), bool)}, "^`aoi` is 9 x 8 px"),
     ],
 )
 def test_bad_arguments_are_explained(model, noise, options, message):
@@ -268,6 +274,39 @@ def test_every_kind_of_model_gives_what_it_has_heads_for(store, noise, tmp_path,
     if "qa" not in model.tasks:
         with pytest.raises(ChangewiseError, match="no question-answering head"):
             result.ask(ASKED[0])
+
+
+@pytest.mark.parametrize("is_pretrained", [False, True])
+def test_the_mask_alone_loads_no_language_model_and_is_the_same(
+    store, pretrained, noise, monkeypatch, is_pretrained
+):
+    folder = (
+        store("model=tiny", "model.caption.max_tokens=4", *pretrained) if is_pretrained else store()
+    )
+    dates = noise(32, 32)
+    whole = changewise.load(folder, "cpu", "fp32").predict(*dates, probabilities=True)
+    monkeypatch.delattr("changewise.models.architectures.joint.QAHead")
+    masks, captions = (
+        changewise.load(folder, "cpu", "fp32", x) for x in ("mask", ["caption", "mask"])
+    )
+    found = masks.predict(*dates, probabilities=True)
+    assert np.array_equal(found.probability, whole.probability)
+    assert (masks.tasks, found.caption, found.to_dict()["tasks"]) == (("mask",), None, ["mask"])
+    assert captions.predict(*dates).caption == whole.caption
+    with pytest.raises(ChangewiseError, match="Add it to --tasks"):
+        found.ask("Why?")
+
+
+def test_tasks_that_cannot_be_loaded_are_refused(store, folder):
+    for tasks, message in (
+        ("masks", "Did you mean mask"),
+        ("qa", "Add mask"),
+        ([], "has heads for"),
+    ):
+        with pytest.raises(ChangewiseError, match=message):
+            changewise.load(folder, tasks=tasks)
+    with pytest.raises(ChangewiseError, match=r"has heads for mask\."):
+        changewise.load(store("model=fc_siam_diff_tiny"), tasks=["mask", "qa"])
 
 
 def test_a_result_shows_itself_and_users_text_stays_text(model, noise):

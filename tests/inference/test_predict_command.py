@@ -1,5 +1,7 @@
+import csv
 import io
 import json
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -7,11 +9,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import shapely
 from PIL import Image
 
 from changewise.inference.loaded import LoadedModel
 from changewise.inference.outputs import saving
 from changewise.inference.reading.pairs import list_pairs
+
+POLYGONS = ["changes.geojson", "changes.gpkg"]
+SUMMARY = ["summary.csv", "summary.html", "summary.json"]
 
 
 @pytest.fixture
@@ -116,7 +122,7 @@ def test_folders_of_band_files_are_one_pair(cli, folder, geotiff, noise, tmp_pat
         geotiff(f"{date}/T33_{date}_SCL.tif", values[..., 0])
     command = "predict", folder, tmp_path / "a", tmp_path / "b", "--out", tmp_path / "out"
     cli(*command, "--bands", 3, 2, 1)
-    assert names_in(tmp_path / "out") == ["changes.geojson", "mask.tif", "result.json"]
+    assert names_in(tmp_path / "out") == [*POLYGONS, "mask.tif", "result.json"]
     assert "in order, T33_a_B04.tif, T33_a_B03.tif, T33_a_B02.tif" in cli.printed.err
     for name in ("x.tif", "y.tif"):
         shutil.copy(tmp_path / "a" / "T33_a_SCL.tif", tmp_path / "a" / name)
@@ -146,16 +152,55 @@ def test_a_manifest_s_ids_stay_inside_and_its_windows_count(cli, folder, painted
     ]
     (tmp_path / "pairs.csv").write_text("\n".join(["id,before,after,window", *rows]))
     cli("predict", folder, tmp_path / "pairs.csv", "--out", tmp_path / "out")
-    assert names_in(tmp_path / "out") == ["A_b~2", "_up", "a_b"]
+    assert names_in(tmp_path / "out") == ["A_b~2", "_up", "a_b", *SUMMARY]
     with rasterio.open(tmp_path / "out" / "A_b~2" / "mask.tif") as file:
         assert tuple(file.bounds) == (500_200, 5e6 - 400, 500_600, 5e6 - 100)
+
+
+def test_many_pairs_get_one_table_and_one_page_by_changed_area(
+    run_plain, geotiff, geojson, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("changewise.inference.outputs.overview.PICTURED", 2)
+    #: The rows that change, a pixel's side, and how far east the pair lies.
+    pairs = {"=1+1": (4, 10, 0), "<b>few": (2, 15, 0), "far": (9, 10, 9000), "none": (0, 10, 0)}
+    for date in "ab":
+        (tmp_path / date).mkdir()
+        (tmp_path / date / "broken.tif").write_text("no image")
+        for name, (rows, size, east) in pairs.items():
+            image = np.full((20, 20, 3), 100, np.uint8)
+            image[: rows * (date == "b")] = 250
+            geotiff(f"{date}/{name}.tif", image, size=size, at=(500_000 + east, 5e6))
+    out, aoi = tmp_path / "out", geojson("aoi.geojson", shapely.box(-50, -50, 500, 500))
+    command = tmp_path / "a", tmp_path / "b", "--out", out, "--aoi"
+    assert "1 of 5 pairs" in run_plain(*command, aoi, status=2)
+    rows = list(csv.DictReader((out / "summary.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["id"] for row in rows] == ["<b>few", "'=1+1", "none", "broken", "far"]
+    assert [row["status"] for row in rows] == ["done"] * 3 + ["failed", "skipped"]
+    areas = [float(row["changed_area_m2"]) for row in rows[:3]]
+    assert areas == pytest.approx([40 * 15**2, 80 * 10**2, 0], rel=1e-3)
+    page = (out / "summary.html").read_text()
+    assert re.findall(r"<h3>(?:<a.*?>)?(.*?)<", page) == [
+        "&lt;b&gt;few",
+        "=1+1",
+        "none",
+        "broken",
+        "far",
+    ]
+    assert [row.count("<img") for row in page.split("<tr>")[2:]] == [3, 3, 0, 0, 0]
+    for date in "ab":
+        (tmp_path / date / "broken.tif").unlink()
+    assert [x["id"] for x in json.loads(run_plain(*command, aoi, "--json"))["skipped"]] == ["far"]
+    nowhere = geojson("nowhere.geojson", shapely.box(0, 5000, 100, 5100))
+    assert "4 of 4 pairs" in run_plain(*command, nowhere, status=2)
+    (out / "summary.json").unlink()
+    assert "summary.csv is not from an earlier" in run_plain(*command, aoi, status=2)
 
 
 def test_only_an_earlier_prediction_is_replaced(cli, folder, dates, painted, tmp_path):
     out = tmp_path / "out"
     cli("predict", folder, *painted(np.zeros((32, 32), bool)), "--out", out, "--probabilities")
-    assert names_in(out) == ["changes.geojson", "mask.tif", "probability.tif", "result.json"]
-    for beside in ("mask.tif.ovr", "mask.tif.msk", "mask.png.aux.xml"):
+    assert names_in(out) == [*POLYGONS, "mask.tif", "probability.tif", "result.json"]
+    for beside in ("mask.tif.ovr", "mask.tif.msk", "mask.png.aux.xml", "changes.gpkg-wal"):
         (out / beside).touch()
     cli("predict", folder, *dates, "--out", out)
     assert names_in(out) == ["mask.png", "result.json"]

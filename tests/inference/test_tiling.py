@@ -65,13 +65,13 @@ def test_a_scene_is_read_and_written_a_few_rows_at_a_time(plain, painted, monkey
         read.append(window.height)
         return read_raster(path, window, *more, **options)
 
-    def writing(file, top, values):
+    def writing(file, top, values, left):
         written.append((len(values), len(read)))
-        write_rows(file, top, values)
+        write_rows(file, top, values, left)
 
     monkeypatch.setattr(scene, "read_raster", reading)
     monkeypatch.setattr(rasters, "write_rows", writing)
-    plain.predict(*painted(np.ones((2048, 40), bool)), tile=256)
+    plain.predict(*painted(np.ones((2048, 40), bool)), tile=256, batch_size=2)
     assert max(read) == 256
     assert [rows for rows, _ in written] == [256] * 8
     assert written[0][1] < len(read) - 10
@@ -84,9 +84,38 @@ def test_tiles_that_disagree_are_blended_without_a_step(plain, noise, monkeypatc
         "encode",
         lambda *_: (Outputs(torch.full((1, 128, 128), next(signs))), None),
     )
-    chance = plain.predict(*noise(400, 500), tile=128, probabilities=True).probability
+    chance = plain.predict(*noise(400, 500), tile=128, batch_size=1, probabilities=True).probability
     assert np.ptp(chance) > 0.45
     assert max(np.abs(np.diff(chance, axis=axis)).max() for axis in (0, 1)) < 0.03
+
+
+def test_batches_of_tiles_give_the_result_of_one_tile_at_a_time(store, noise, monkeypatch):
+    legend = Legend(("unchanged", "field", "road"), per_date=True)
+    model = changewise.load(store(legend=legend), "cpu", "fp32", "mask")
+    sizes, encode = [], model.network.encode
+    monkeypatch.setattr(model.network, "encode", lambda *x: sizes.append(len(x[0])) or encode(*x))
+    before, after = noise(150, 150)
+    before[:64, :64] = 0  # A tile with no data is in no batch.
+    one, many, default = (
+        model.predict(before, after, nodata=0, batch_size=size, probabilities=True)
+        for size in (1, 5, None)
+    )
+    assert sizes == [1] * 8 + [5, 3] + [8]
+    assert 0.2 < one.mask.mean() < 0.7
+    for found in (many, default):
+        np.testing.assert_allclose(found.probability, one.probability, atol=1e-6)
+        assert np.array_equal(found.mask, one.mask)
+        assert np.array_equal(found.classes, one.classes)
+    assert many.to_dict()["batch_size"] == 5
+
+
+@pytest.mark.parametrize(
+    ("size", "fix"), [(3, r"--batch-size .* is 3\."), (1, "--tile .* is 64 px")]
+)
+def test_running_out_of_memory_says_what_to_lower(plain, noise, monkeypatch, size, fix):
+    monkeypatch.setattr(plain.network, "encode", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(changewise.ChangewiseError, match=f"ran out of memory. Lower {fix}"):
+        plain.predict(*noise(200, 200), batch_size=size)
 
 
 def test_a_pair_of_tile_size_gets_what_evaluate_scores(finished_run):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import rasterio
 import torch
 
 import changewise
@@ -26,7 +27,7 @@ def told(folder):
         network.encode = lambda *given: (Outputs(logits(*given)), encode(*given)[1])
         network.caption_head.describe = lambda visual, _: [hear(visual)]
         network.qa_head.answer = lambda visual, *_: [[hear(visual)]]
-        return model.predict(*dates, "Where is the change?", **options), amounts
+        return model.predict(*dates, "What was built?", **options), amounts
 
     return told
 
@@ -53,6 +54,23 @@ def test_a_window_that_alone_gives_another_mask_is_told_the_saved_one(told, nois
     result, amounts = told(fickle, *noise(100, 150))
     assert (result.mask == changed).all()
     assert amounts == [amount, amount]
+
+
+def test_text_heads_see_north_at_the_top_and_no_excluded_ground(model, geotiff, noise, monkeypatch):
+    seen, encode = [], model.network.encode
+    monkeypatch.setattr(model.network, "encode", lambda *x: seen.append(x) or encode(*x))
+    upright, hidden = noise(32, 32), np.zeros((32, 32), np.uint8)
+    hidden[:8] = 1
+    west_up = rasterio.Affine(0, 10, 500_000, 10, 0, 5e6)
+    files = [
+        geotiff(f"{name}.tif", np.rot90(image, -1), transform=west_up)
+        for name, image in zip("abc", (*upright, hidden), strict=True)
+    ]
+    model.predict(*files[:2], exclude=files[2])
+    (shown,) = (before[0].permute(1, 2, 0).numpy() for before, _, for_text in seen if for_text)
+    np.testing.assert_allclose(
+        255 * shown, np.where(hidden[..., None], np.nan, upright[0]), atol=0.01
+    )
 
 
 def test_ground_without_data_is_not_told_as_change(told, noise):

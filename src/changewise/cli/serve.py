@@ -5,7 +5,7 @@ import os
 import time
 
 from changewise.cli.command import Command, count
-from changewise.cli.trained import add_hardware, add_model, add_reading
+from changewise.cli.trained import add_hardware, add_model, add_reading, add_tiling
 from changewise.errors import require_extra
 
 _EXAMPLES = "changewise serve runs/flood --port 8000"
@@ -20,6 +20,7 @@ def register(commands: Command) -> None:
     parser.add_argument(
         "--max-upload", type=count, default=500, metavar="MB", help="for a file (default: 500)"
     )
+    add_tiling(parser)
     add_hardware(parser)
     add_reading(parser)
 
@@ -30,10 +31,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     from changewise.inference.model import load
     from changewise.inference.page import FIELDS, HOST, launch
+    from changewise.inference.request import Request
 
-    model = load(arguments.model, arguments.device, arguments.precision)
+    tiling = {"tile": arguments.tile, "batch_size": arguments.batch_size}
+    Request.parse(**tiling)
+    model = load(arguments.model, arguments.device, arguments.precision, arguments.tasks)
     reading = {key: getattr(arguments, key) for key in FIELDS}
-    page = launch(model, arguments.port, arguments.max_upload, **reading)
+    page = launch(model, arguments.port, arguments.max_upload, tiling, **reading)
     print(f"Open http://{HOST}:{page.server_port} in a browser. Ctrl-C stops.", flush=True)
     try:
         while True:

@@ -1,12 +1,21 @@
 """What the commands that use a trained model share."""
 
-from changewise.cli.command import Command
+from changewise.cli.command import Command, count
+from changewise.records import TASKS
 
 
 def add_model(parser: Command) -> None:
     parser.add_argument(
         "model", metavar="RUN", help="run folder, model folder, checkpoint or Hugging Face hub id"
     )
+
+
+def add_tiling(parser: Command) -> None:
+    """What a prediction's time and memory depend on."""
+    add = parser.add_argument
+    add("--tasks", choices=TASKS, nargs="+", help="the heads to load; mask alone needs no LLM")
+    add("--tile", type=int, metavar="PX", help="the longest side that is seen at one time")
+    add("--batch-size", type=count, metavar="N", help="tiles at one time (default: by the device)")
 
 
 def add_hardware(parser: Command) -> None:

@@ -1,28 +1,43 @@
 """`changewise.load`, and the model that it gives."""
 
+import datetime
+import inspect
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from changewise.errors import ChangewiseError
 from changewise.inference.engine import Engine
+from changewise.inference.intervals import Plan
 from changewise.inference.reading.arrays import Picture, as_file
 from changewise.inference.request import Request
 from changewise.inference.result import Result
+from changewise.inference.series import Series
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Accelerator, Precision
 from changewise.records import Pair, Task
 from changewise.scratch import Drafts
 
+#: One file of polygons or one mask, or a list of them.
+Marks = Picture | Sequence[Picture] | None
+
 
 def load(
-    model: str | os.PathLike[str], device: Accelerator = "auto", precision: Precision = "auto"
+    model: str | os.PathLike[str],
+    device: Accelerator = "auto",
+    precision: Precision = "auto",
+    tasks: Task | Sequence[Task] | None = None,
 ) -> "Model":
     """Open a run folder, a model folder, a checkpoint, or `owner/name` on the Hugging Face hub.
 
-    `device` is auto, cpu, cuda or mps. `precision` is auto, bf16, fp16 or fp32. No code is ever run
-    from what is loaded.
+    `device` is auto, cpu, cuda or mps. `precision` is auto, bf16, fp16 or fp32. With
+    `tasks="mask"`, no language model is loaded. No code is ever run from what is loaded.
     """
-    return Model(Engine(model, device, precision))
+    return Model(Engine(model, device, precision, tasks))
 
 
 class Model:
@@ -59,6 +74,11 @@ class Model:
         probabilities: bool = False,
         decline: bool = True,
         keep_resolution: bool = False,
+        aoi: Marks = None,
+        exclude: Marks = None,
+        exclude_values: Sequence[int] = (),
+        min_area: float | None = None,
+        batch_size: int | None = None,
     ) -> Result:
         """Find, describe and answer questions on the change between two images of any size.
 
@@ -75,27 +95,91 @@ class Model:
             probabilities: Whether to keep each pixel's probability.
             decline: Whether to decline a question far from those that the model learned from.
             keep_resolution: Whether to take pixels over twice or under half the trained size.
+            aoi: The area of interest: a file of polygons, a mask, or a list of those.
+            exclude: The same, for ground to leave out, such as clouds or permanent water.
+            exclude_values: Those that mark such ground, in a raster that has several.
+            min_area: The square metres under which a region counts as unchanged.
+            batch_size: How many tiles are seen at one time. By default, it suits the device.
         """
-        drafts = Drafts()
-        arrays = {name: drafts.path(name) for name in ("before", "after")}
-        request = Request.parse(
-            questions=[questions] if isinstance(questions, str) else list(questions),
-            context=context,
-            bands=bands,
-            value_range=value_range,
-            nodata=nodata,
-            threshold=threshold,
-            tile=tile,
-            probabilities=probabilities,
-            decline=decline,
-            keep_resolution=keep_resolution,
-            arrays=list(arrays.values()),
-        )
-        before = as_file(before, "before", arrays["before"])
-        after = as_file(after, "after", arrays["after"])
+        with _Inputs().named() as inputs:
+            pair = Pair("", "", inputs.file(before, "before"), inputs.file(after, "after"))
+            options = inputs.options(
+                questions,
+                context=context,
+                bands=bands,
+                value_range=value_range,
+                nodata=nodata,
+                threshold=threshold,
+                tile=tile,
+                probabilities=probabilities,
+                decline=decline,
+                keep_resolution=keep_resolution,
+                aoi=aoi,
+                exclude=exclude,
+                exclude_values=exclude_values,
+                min_area=min_area,
+                batch_size=batch_size,
+            )
+            return self._engine.predict(pair, Request.parse(**options), inputs.drafts)
+
+    def predict_series(
+        self,
+        images: Iterable[Picture],
+        questions: str | Iterable[str] = (),
+        *,
+        dates: Sequence[str | datetime.date] | None = None,
+        exclude_on: Mapping[int, Marks] | None = None,
+        **options: Any,
+    ) -> Series:
+        """Find the change from each image to the next, and when each pixel first changed.
+
+        Args:
+            images: Those of one place, from the earliest to the latest.
+            questions: What to ask of each interval.
+            dates: When each was taken. By default, what the files declare.
+            exclude_on: What to leave out on one date only, by its number from 1, such as clouds.
+            options: The keywords of `predict`.
+        """
+        inspect.signature(self.predict).bind(None, None, **options)
+        if isinstance(images, str | os.PathLike):
+            raise ChangewiseError(f"images is {images}. Give a list, with an image for each date.")
+        with _Inputs().named() as inputs:
+            paths = [inputs.file(image, f"images[{i}]") for i, image in enumerate(images)]
+            hidden = {n: inputs.files(x, f"exclude_on[{n}]") for n, x in (exclude_on or {}).items()}
+            options = inputs.options(questions, **options)
+            return Series(self._engine, Plan.make(paths, options, dates, hidden), inputs.drafts)
+
+
+def _in_numbers(mask: Any) -> Picture:
+    return mask.astype(np.uint8) if isinstance(mask, np.ndarray) and mask.dtype == bool else mask
+
+
+class _Inputs:
+    """Gives each image in memory a file, which lasts as long as `drafts` does."""
+
+    def __init__(self) -> None:
+        self.drafts, self._names = Drafts(), dict[Path, str]()
+
+    def file(self, picture: Picture, name: str) -> Path:
+        self._names[path := self.drafts.path(f"image-{len(self._names)}")] = name
+        return as_file(picture, name, path)
+
+    def files(self, marks: Marks, name: str) -> list[Path]:
+        each = [] if marks is None else marks if isinstance(marks, list | tuple) else [marks]
+        return [self.file(_in_numbers(mask), name) for mask in each]
+
+    def options(self, questions: str | Iterable[str], **options: Any) -> dict[str, Any]:
+        """As `Request.parse` takes them."""
+        options |= {key: self.files(options.get(key), key) for key in ("aoi", "exclude")}
+        asked = [questions] if isinstance(questions, str) else list(questions)
+        return {**options, "questions": asked, "arrays": list(self._names)}
+
+    @contextmanager
+    def named(self) -> Iterator["_Inputs"]:
+        """An image in memory has no path that the user knows, so errors get its name."""
         try:
-            return self._engine.predict(Pair("", "", before, after), request, drafts)
-        except ChangewiseError as error:  # An image in memory has no path that the user knows.
-            for name, path in arrays.items():
+            yield self
+        except ChangewiseError as error:
+            for path, name in self._names.items():
                 error.args = (str(error).replace(str(path), f"`{name}`"),)
             raise

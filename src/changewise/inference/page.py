@@ -27,6 +27,7 @@ HOST = "127.0.0.1"
 #: A small file can unpack to a huge image, and memory follows its width, so sides are limited.
 MAX_SIDE = 12_000
 
+_Predict = Callable[..., Result]
 _SHOWN_SIDE, _OPACITY, _HOUR = 768, 0.55, 3600
 #: For each keyword of `Model.predict`: its field's label, and an example unless it is a checkbox.
 #: The labels are the flags that messages name.
@@ -54,9 +55,11 @@ class _View:
     refusal: str = ""
 
 
-def launch(model: Model, port: int, megabytes: int, **reading: Any) -> gr.Blocks:
+def launch(
+    model: Model, port: int, megabytes: int, tiling: Mapping[str, Any] | None = None, **reading: Any
+) -> gr.Blocks:
     """Start serving in the background. `close()` on what it gives stops that."""
-    page = _build(model, reading)
+    page = _build(model, partial(model.predict, **(tiling or {})), reading)
     guards = [
         # Another site could point its own name at this address, and so reach the page.
         Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"]),
@@ -90,7 +93,7 @@ async def _keep_local(request: Any, respond: Callable[[Any], Awaitable[Any]]) ->
     return response
 
 
-def _build(model: Model, reading: Mapping[str, Any]) -> gr.Blocks:
+def _build(model: Model, predict: _Predict, reading: Mapping[str, Any]) -> gr.Blocks:
     """`reading` has the values that the fields start with."""
     cache = _HOUR, 24 * _HOUR
     with gr.Blocks(title="changewise", analytics_enabled=False, delete_cache=cache) as page:
@@ -131,8 +134,8 @@ def _build(model: Model, reading: Mapping[str, Any]) -> gr.Blocks:
         on = partial(gr.on, api_visibility="private")
         # One at a time, since there is one model. A press meanwhile waits its turn.
         queued = {"concurrency_id": "model", "trigger_mode": "multiple", "show_progress_on": slider}
-        on(compare.click, partial(_respond, model, None), [view, *given], view, **queued)
-        on(question.submit, partial(_respond, model), [question, view, *given], view, **queued)
+        on(compare.click, partial(_respond, predict, None), [view, *given], view, **queued)
+        on(question.submit, partial(_respond, predict), [question, view, *given], view, **queued)
         changes, shown = [x.change for x in (view, *given)], [words, slider, files, options]
         latest = {"trigger_mode": "always_last", "show_progress": "hidden"}
         on(changes, _show, [view, *given], shown, **latest)
@@ -167,12 +170,12 @@ def _show(view: _View, *given: Any) -> tuple[Any, ...]:
     return words, view.pictures, files, gr.Accordion(open=True) if needs_options else gr.skip()
 
 
-def _respond(model: Model, question: str | None, view: _View, *given: Any) -> _View:
+def _respond(predict: _Predict, question: str | None, view: _View, *given: Any) -> _View:
     """A refusal is part of the view: on an exception, Gradio would cover the page with "Error"."""
     view = view if view.given == given else _View(given)
     try:
         if not (result := view.result):
-            result = _predict(model, *given)
+            result = _predict(predict, *given)
             view = _View(given, result, str(result), _pictures(result))
         if question is not None:
             result.ask(question)
@@ -183,7 +186,7 @@ def _respond(model: Model, question: str | None, view: _View, *given: Any) -> _V
 
 
 def _predict(
-    model: Model, before: str | None, after: str | None, context: str | None, *fields: Any
+    predict: _Predict, before: str | None, after: str | None, context: str | None, *fields: Any
 ) -> Result:
     if not (before and after):
         raise ChangewiseError("Drop in both images first.")
@@ -194,7 +197,7 @@ def _predict(
                 "Use changewise predict."
             )
     reading = {key: _value(key, x) for key, x in zip(FIELDS, fields, strict=True) if x}
-    return model.predict(before, after, context=context or None, **reading)
+    return predict(before, after, context=context or None, **reading)
 
 
 def _value(key: str, text: str | bool) -> Any:
@@ -212,7 +215,8 @@ def _value(key: str, text: str | bool) -> Any:
 def _pictures(result: Result) -> tuple[Image.Image, ...]:
     before, after, mask, _ = preview(result)
     if mask is not None:
-        after[mask] = (1 - _OPACITY) * after[mask] + _OPACITY * np.array(COLOURS["missed"])
+        changed = mask.filled(False)
+        after[changed] = (1 - _OPACITY) * after[changed] + _OPACITY * np.array(COLOURS["missed"])
     # The slider shows a small image at its own size.
     scale = max(1, _SHOWN_SIDE // max(before.shape[:2]))
     return tuple(Image.fromarray(x.repeat(scale, 0).repeat(scale, 1)) for x in (before, after))

@@ -1,12 +1,13 @@
 """The images that a prediction writes, a strip at a time: the mask, classes and probabilities."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import rasterio
 import rasterio.shutil
@@ -15,6 +16,7 @@ from rasterio.errors import NotGeoreferencedWarning
 from changewise.data_modules.files.coverage import span
 from changewise.data_modules.files.rasters import Header, gdal_settings
 from changewise.records import IGNORE, Legend, Window
+from changewise.reports.predictions import UNCHANGED, class_colours
 from changewise.scratch import Drafts
 
 MASK, PLAIN_MASK, CLASSES, PROBABILITY = "mask.tif", "mask.png", "classes.tif", "probability.tif"
@@ -47,6 +49,38 @@ def split_rows(window: Window, rows: int = BLOCK) -> list[Window]:
     return [window._replace(top=top, height=min(rows, bottom - top)) for top in tops]
 
 
+def on_steps(window: Window, step: int) -> Window:
+    """Grown up and left to multiples of `step`, from which a preview takes its pixels."""
+    top, left, height, width = window
+    return Window(top - top % step, left - left % step, height + top % step, width + left % step)
+
+
+def overlap(one: Window, other: Window) -> Window:
+    """It has no rows or no columns if the two do not meet."""
+    top, left = max(one.top, other.top), max(one.left, other.left)
+    bottom = min(one.top + one.height, other.top + other.height)
+    right = min(one.left + one.width, other.left + other.width)
+    return Window(top, left, max(0, bottom - top), max(0, right - left))
+
+
+def bounding_box(read: Callable[[Window], np.ndarray], whole: Window) -> Window:
+    """That of the pixels that `read` marks in the strips of `whole`. It may be empty."""
+    rows, columns = list[bool](), np.zeros(whole.width, bool)
+    for marked in map(read, split_rows(whole)):
+        rows += marked.any(axis=1).tolist()
+        columns |= marked.any(axis=0)
+    if not any(rows):
+        return whole._replace(height=0, width=0)
+    (top, bottom), (left, right) = (np.flatnonzero(x)[[0, -1]].tolist() for x in (rows, columns))
+    return Window(whole.top + top, whole.left + left, bottom + 1 - top, right + 1 - left)
+
+
+def part_of(whole: Window, part: Window) -> tuple[Any, slice, slice]:
+    """The index of `part` in an array (..., H, W) that starts where `whole` does."""
+    top, left = part.top - whole.top, part.left - whole.left
+    return ..., slice(top, top + part.height), slice(left, left + part.width)
+
+
 @contextmanager
 def open_draft(path: Path, mode: str = "r", **profile: Any) -> Iterator[Any]:
     with gdal_settings():
@@ -66,10 +100,20 @@ def create(path: Path, grid: Header, dtype: str = "uint8", count: int = 1, **mor
     )
 
 
-def write_rows(file: Any, top: int, values: np.ndarray) -> None:
-    """Write (h, W) or (bands, h, W)."""
+def write_rows(file: Any, top: int, values: np.ndarray, left: int = 0) -> None:
+    """Write (h, w) or (bands, h, w)."""
     bands = values.reshape(-1, *values.shape[-2:]).astype(file.dtypes[0], copy=False)
-    file.write(bands, window=span(Window(top, 0, *bands.shape[1:])))
+    file.write(bands, window=span(Window(top, left, *bands.shape[1:])))
+
+
+def create_draft(path: Path, grid: Header, **profile: Any) -> Any:
+    """It is quick to write, and has nodata wherever nothing is written."""
+    return create(path, grid, zlevel=1, sparse_ok=True, **profile)
+
+
+def write_colours(file: Any, colours: Sequence[tuple[int, int, int]]) -> None:
+    """A colour table, with `colours` for the values from 1."""
+    file.write_colormap(1, dict(enumerate([UNCHANGED, *colours])))
 
 
 @contextmanager
@@ -81,30 +125,66 @@ def strip_writer(
     with ExitStack() as stack:
 
         def start(name: str, **profile: Any) -> Any:
-            return stack.enter_context(create(drafts.path(name), grid, **profile))
+            return stack.enter_context(create_draft(drafts.path(name), grid, **profile))
 
         mask = start(MASK, nodata=fill)
+        if grid.transform:
+            write_colours(mask, class_colours(1))
+            mask.set_band_description(1, "change")
         if probabilities:
             probability = start(PROBABILITY, dtype="float32", nodata=np.nan, predictor=3)
             probability.set_band_description(1, "probability of change")
         if legend:
             classes = start(CLASSES, count=legend.maps, nodata=IGNORE)
+            write_colours(classes, class_colours(len(legend.names) - 1))
             classes.descriptions = ("before", "after") if legend.per_date else ("change",)
             classes.update_tags(**{f"class_{i}": name for i, name in enumerate(legend.names)})
 
         def write(strip: Strip) -> Strip:
-            top, valid = strip.window.top, strip.valid
-            write_rows(mask, top, np.where(valid, strip.changed * np.uint8(on), fill))
+            (top, left, *_), valid = strip.window, strip.valid
+            write_rows(mask, top, np.where(valid, strip.changed * np.uint8(on), fill), left)
             if probabilities:
-                write_rows(probability, top, strip.probability)
+                write_rows(probability, top, strip.probability, left)
             if legend:
-                write_rows(classes, top, np.where(valid, strip.classes, IGNORE))
+                write_rows(classes, top, np.where(valid, strip.classes, IGNORE), left)
             return strip
 
         yield write
-    if not grid.transform:  # GDAL writes a PNG only as a copy, which it makes row by row.
+
+
+def erase(drafts: Drafts, extent: Window, seeds: np.ndarray) -> None:
+    """In each strip, unmark the pixels that join one of `seeds`, which are rows and columns."""
+    with ExitStack() as stack:
+        paths = filter(Path.exists, map(drafts.path, (MASK, CLASSES)))
+        files = [stack.enter_context(open_draft(path, "r+")) for path in paths]
+        for strip in split_rows(extent):
+            own = seeds[(seeds[:, 0] - strip.top) // BLOCK == 0] - strip[:2]
+            if not len(own):
+                continue
+            changed = files[0].read(1, window=span(strip)) == 1
+            _, labels = cv2.connectedComponents(changed.view(np.uint8), connectivity=4)
+            stays = ~np.isin(labels, labels[*own.T])
+            for file in files:
+                write_rows(file, strip.top, file.read(window=span(strip)) * stays, strip.left)
+
+
+def finish_rasters(drafts: Drafts, grid: Header) -> None:
+    """GDAL writes a PNG or a cloud-optimised GeoTIFF only as a copy, which it makes in parts."""
+    if not grid.transform:
         with gdal_settings(), rasterio.Env(GDAL_PAM_ENABLED=False):
             rasterio.shutil.copy(drafts.path(MASK), drafts.path(PLAIN_MASK), driver="PNG")
+    for name in (CLASSES, PROBABILITY, *([MASK] if grid.transform else [])):
+        if drafts.path(name).exists():
+            optimise(drafts.path(name), is_continuous=name == PROBABILITY)
+
+
+def optimise(path: Path, is_continuous: bool = False) -> None:
+    """Make a draft a cloud-optimised GeoTIFF. Its overviews never blend one class with another."""
+    kind = {"resampling": "average", "predictor": "yes", "level": 1} if is_continuous else {}
+    options = {"resampling": "nearest", "compress": "deflate", "bigtiff": "if_safer", **kind}
+    with gdal_settings(), rasterio.Env(GDAL_PAM_ENABLED=False):
+        rasterio.shutil.copy(path, copy := path.with_name(f"cog.{path.name}"), "COG", **options)
+    copy.replace(path)
 
 
 def read_draft(path: Path, window: Window, step: int = 1) -> np.ma.MaskedArray:

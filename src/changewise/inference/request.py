@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Self
+from weakref import WeakValueDictionary
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from changewise.data_modules.files.vectors import VECTOR_SUFFIXES, Layer, read_layer
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.errors import ChangewiseError
 from changewise.inference.reading import Reading
 
-_MIN_TILE = 32
+_MIN_TILE, _MAX_BATCH = 32, 1024
 #: A context or a question is read whole, and attention grows with its square.
 _MAX_CHARACTERS = 2000
 _EXPECTED = {
@@ -19,6 +23,9 @@ _EXPECTED = {
     "nodata": "one number",
     "threshold": "a number between 0 and 1",
     "tile": f"a whole number of pixels from {_MIN_TILE} to {MAX_WHOLE_SIDE:,}",
+    "batch_size": f"a whole number of tiles from 1 to {_MAX_BATCH:,}",
+    "min_area": "a number of square metres, of 0 or more",
+    "exclude_values": "a list of whole numbers",
     "questions": "text",
     "context": "text",
 }
@@ -35,6 +42,17 @@ class Request:
     tile: Annotated[int, Field(ge=_MIN_TILE, le=MAX_WHOLE_SIDE)] | None = None
     probabilities: bool = False
     decline: bool = True
+    batch_size: Annotated[int, Field(ge=1, le=_MAX_BATCH)] | None = None
+    aoi: Sequence[Path] = ()
+    exclude: Sequence[Path] = ()
+    exclude_values: Sequence[int] = ()
+    min_area: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+
+    @cached_property
+    def layers(self) -> dict[Path, Layer]:
+        """Those of `aoi` and `exclude` that hold polygons, read once for any number of pairs."""
+        paths = *self.aoi, *self.exclude
+        return {path: _layer(path) for path in paths if path.suffix.lower() in VECTOR_SUFFIXES}
 
     @classmethod
     def parse(cls, **options: Any) -> Self:
@@ -51,4 +69,18 @@ class Request:
             raise ChangewiseError(
                 f"A question or context has {length:,} characters. Cut it to {_MAX_CHARACTERS:,}."
             )
+        for path in (*request.aoi, *request.exclude):
+            if not path.is_file():
+                raise ChangewiseError(f"{path} is not a file. Give one with polygons, or a mask.")
+        request.layers  # noqa: B018 (a faulty file is named before a model is loaded)
         return request
+
+
+#: The intervals of a series have a request each, and share the polygons.
+_layers = WeakValueDictionary[tuple[Path, int], Layer]()
+
+
+def _layer(path: Path) -> Layer:
+    key = path.absolute(), path.stat().st_mtime_ns
+    _layers[key] = layer = _layers.get(key) or read_layer(path)
+    return layer

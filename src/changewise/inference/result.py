@@ -16,13 +16,22 @@ import torch
 
 from changewise.console import printable
 from changewise.data_modules.files.ground import resolution
+from changewise.data_modules.files.images import for_display
 from changewise.errors import ChangewiseError
 from changewise.inference.loaded import LoadedModel
 from changewise.inference.outputs import saving
 from changewise.inference.outputs.changes import NAMED, Changes, Region, in_words, to_plain
 from changewise.inference.outputs.measuring import measured_answer
-from changewise.inference.outputs.polygons import write_geojson
-from changewise.inference.rasters import CLASSES, MASK, PROBABILITY, read_draft
+from changewise.inference.outputs.places import Places, middle
+from changewise.inference.outputs.polygons import write_polygons
+from changewise.inference.rasters import (
+    CLASSES,
+    MASK,
+    PROBABILITY,
+    on_steps,
+    read_draft,
+    split_rows,
+)
 from changewise.inference.reading.scene import Scene
 from changewise.inference.request import Request
 from changewise.models.layout import layout_weights
@@ -36,6 +45,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_PREVIEW_SIDE = 1024
 _CANNOT_DECLINE = (
     "This model has no reader, and so cannot decline a question. Its answers mean something only "
     "for questions like those that it was trained on."
@@ -49,6 +59,7 @@ class _Answer:
     question: str
     answer: str
     window: Window
+    about: str
     measured: bool = False
     declined: bool = False
 
@@ -72,15 +83,17 @@ class Result:
         model: LoadedModel,
         request: Request,
         scene: Scene,
+        places: Places,
         changes: Changes | None,
         visuals: dict[Window, Visual | None],
         drafts: Drafts,
+        notes: Iterable[str],
     ) -> None:
         """`visuals` are the windows that have been encoded. Each is encoded only once."""
         self._model, self._request, self._scene, self._grid = model, request, scene, scene.grid
-        self._changes, self._visuals, self._drafts = changes, visuals, drafts
+        self._places, self._changes, self._visuals, self._drafts = places, changes, visuals, drafts
         self._tile, self._answers = request.tile or model.tile, list[_Answer]()
-        self.notes = list(scene.notes)
+        self.notes = [*scene.notes, *notes]
         self.summary = changes.summary() if changes else None
         self.regions: list[Region] = changes.regions if changes else []
         self.window = self._grid.window
@@ -90,8 +103,8 @@ class Result:
         if model.network.caption_head:
             self.caption = model.describe(self._visual(self.window))
             self._caption_regions()
-        if changes and changes.is_on_earth:
-            write_geojson(changes, drafts.path(saving.CHANGES))
+        if changes and places.is_on_earth:
+            write_polygons(changes, drafts.path(saving.GEOJSON), drafts.path(saving.GEOPACKAGE))
         self.ask(request.questions)
 
     @property
@@ -106,7 +119,7 @@ class Result:
 
     @cached_property
     def valid(self) -> np.ndarray | None:
-        """Boolean (H, W): where both dates have data."""
+        """Boolean (H, W): where both dates have data, in the area of interest and not excluded."""
         return None if (found := self._raster(MASK)) is None else ~np.ma.getmaskarray(found[0])
 
     @cached_property
@@ -127,7 +140,8 @@ class Result:
         """Answer one question or several about `window`, or about the ground around a region.
 
         Whether there is change, how much and in how many regions is measured on the mask, of the
-        whole scene unless a region is given. A question unlike any in training is declined.
+        whole scene unless a region is given. On a map, so is where it is. A question unlike any in
+        training is declined.
         """
         window = self.window if region is None else self._around(region)
         questions = [question] if isinstance(question, str) else list(question)
@@ -135,7 +149,8 @@ class Result:
         found = {x: self._measure(x, window, region) or self._decline(x, window) for x in questions}
         if rest := [text for text, said in found.items() if said is None]:
             written = self._model.answer(self._visual(window), rest, self._request.context)
-            found |= {q: _Answer(q, a, window) for q, a in zip(rest, written, strict=True)}
+            about = in_words(window, self._places)
+            found |= {q: _Answer(q, a, window, about) for q, a in zip(rest, written, strict=True)}
         self._answers += (new := [said for text in questions if (said := found[text])])
         return new[0].answer if isinstance(question, str) else [said.answer for said in new]
 
@@ -143,22 +158,32 @@ class Result:
         """What `result.json` holds."""
         pair, grid, request = self._scene.pair, self._grid, self._request
         metres = resolution(grid)
+
+        def named(path: Path) -> str | None:
+            return None if path in request.reading.arrays else str(path)
+
         return {
             "format_version": saving.FORMAT_VERSION,
-            "before": None if pair.before in request.reading.arrays else str(pair.before),
-            "after": None if pair.after in request.reading.arrays else str(pair.after),
+            "before": named(pair.before),
+            "after": named(pair.after),
             "height": grid.height,
             "width": grid.width,
             "crs": grid.crs.to_string() if grid.crs else None,
             "resolution_m": metres and float(f"{metres:.4g}"),
             "model": str(self._model.source),
+            "tasks": list(self._model.network.tasks),
             "threshold": request.threshold,
             "tile": request.tile,
+            "batch_size": request.batch_size,
             "context": request.context,
+            "aoi": list(map(named, request.aoi)),
+            "exclude": list(map(named, request.exclude)),
+            "exclude_values": list(request.exclude_values),
+            "min_area_m2": request.min_area,
             "summary": self.summary,
             "caption": self.caption,
             "caption_window": None if self.caption is None else self.window._asdict(),
-            "answers": [to_plain(x) | {"about": in_words(x.window, grid)} for x in self._answers],
+            "answers": list(map(to_plain, self._answers)),
             **(self._changes.to_plain() if self._changes else {}),
             "notes": self.notes,
             "files": saving.drafted_files(self._drafts),
@@ -180,19 +205,22 @@ class Result:
         frame = self.window if has_text and self.window != self._grid.window else None
         centres = self._changes.table.centre[:NAMED].tolist() if self._changes else []
         notes = (f"Note: {printable(note)}" for note in self.notes)
-        return draw(*preview(self), "\n".join([*notes, str(self)]), centres, frame)
+        words, places = "\n".join([*notes, str(self)]), self._places
+        north = None if places.is_upright else -places.turn[0]
+        return draw(*preview(self), self._shown()[0], words, centres, frame, north)
 
     def __str__(self) -> str:
         lines = [self.summary] if self.summary else []
         lines += (
-            f"Around region {region.id} ({in_words(window, self._grid)}): {region.caption}"
+            f"Around region {region.id} ({in_words(window, self._places)}): {region.caption}"
             for region in self.regions
             if (window := region.caption_window) and window != self.window
         )
-        said = [(self.window, f"Caption: {self.caption}")] if self.caption is not None else []
-        said += [(x.window, f"Q: {x.question}\nA: {x.answer}") for x in self._answers]
-        for window, texts in groupby(said, lambda item: item[0]):
-            lines += [f"About {in_words(window, self._grid)}:", *(text for _, text in texts)]
+        about = in_words(self.window, self._places)
+        said = [(about, f"Caption: {self.caption}")] if self.caption is not None else []
+        said += [(x.about, f"Q: {x.question}\nA: {x.answer}") for x in self._answers]
+        for about, texts in groupby(said, lambda item: item[0]):
+            lines += [f"About {about}:", *(text for _, text in texts)]
         return printable("\n".join(lines))
 
     def __repr__(self) -> str:
@@ -206,37 +234,53 @@ class Result:
     def _measure(self, question: str, window: Window, number: int | None) -> _Answer | None:
         if self._changes is None:
             return None
-        window, region = (window, self.regions[number - 1]) if number else (self._grid.window, None)
+        window, region = (
+            (window, self.regions[number - 1]) if number else (self._places.extent, None)
+        )
         found = measured_answer(question, self._model.subject, self._changes, window, region)
         if found is None:
             return None
-        text, window = found
+        text, window, about = found
         text += " This is of the whole mask, whatever the context." if self._request.context else ""
-        return _Answer(question, text, window, measured=True)
+        return _Answer(question, text, window, about, measured=True)
 
     def _decline(self, question: str, window: Window) -> _Answer | None:
         if not self._request.decline:
             return None
         if gate := self._model.gate:
-            refusal = gate.refusal(question)
-            return _Answer(question, refusal, window, declined=True) if refusal else None
+            refusal, about = gate.refusal(question), in_words(window, self._places)
+            return _Answer(question, refusal, window, about, declined=True) if refusal else None
         if _CANNOT_DECLINE not in self.notes:
             self.notes.append(_CANNOT_DECLINE)
             log.warning(_CANNOT_DECLINE)
         return None
 
     def _visual(self, window: Window) -> Visual | None:
-        """The text heads get the saved mask, since a window by itself can give another."""
+        """The text heads get the saved mask, since a window by itself can give another.
+
+        They see no excluded ground, and have north at the top, as their direction words assume.
+        """
+        saved, upright = self._changes and self._changes.read(window), self._places.upright
         if window not in self._visuals:
-            self._visuals[window] = self._model.encode(self._scene.read(window), for_text=True)[1]
-        if (visual := self._visuals[window]) is None or self._changes is None:
+            before, after = self._scene.read(window)
+            if saved:
+                before[~saved.valid] = after[~saved.valid] = np.nan
+            self._visuals[window] = self._model.encode([(upright(before), upright(after))], True)[1]
+        if (visual := self._visuals[window]) is None or saved is None:
             return visual
-        changed = torch.from_numpy(self._changes.read(window).changed)
+        changed = torch.from_numpy(upright(saved.changed))
         return replace(visual, layout=layout_weights(changed[None]).to(self._model.hardware.device))
 
-    def _raster(self, name: str, step: int = 1) -> np.ma.MaskedArray | None:
+    def _raster(self, name: str) -> np.ma.MaskedArray | None:
         path = self._drafts.path(name)
-        return read_draft(path, self._grid.window, step) if path.exists() else None
+        return read_draft(path, self._grid.window) if path.exists() else None
+
+    def _shown(self) -> tuple[Window, int]:
+        """What a picture shows: the area of interest, and some ground around a small one."""
+        windows = np.array([self._places.extent, self._at(*middle(self._places.extent))])
+        start, end = windows[:, :2].min(axis=0), (windows[:, :2] + windows[:, 2:]).max(axis=0)
+        step = -(-int(max(end - start)) // _PREVIEW_SIDE)
+        return on_steps(Window(*start.tolist(), *(end - start).tolist()), step), step
 
     def _caption_regions(self) -> None:
         """A window's caption goes to the largest region in it, and is not said of the others."""
@@ -266,8 +310,16 @@ class Result:
         return Window(top, left, height, width)
 
 
-def preview(result: Result) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int]:
-    """Both dates in RGB and the mask at every few pixels, and how many that is."""
-    before, after, step = result._scene.preview()
-    mask = result._raster(MASK, step)
-    return before, after, None if mask is None else mask[0].filled(0) > 0, step
+def preview(result: Result) -> tuple[np.ndarray, np.ndarray, np.ma.MaskedArray | None, int]:
+    """Both dates in 8-bit RGB and the mask at every few pixels, and how many that is."""
+    shown, step = result._shown()
+    strips = [next(result._scene.read_row([x], step)) for x in split_rows(shown, _PREVIEW_SIDE)]
+    before, after = (for_display(np.concatenate(date)) for date in zip(*strips, strict=True))
+    if result._changes is None:
+        return before, after, None, step
+    values = read_draft(result._changes.mask, shown, step)[0]
+    return before, after, np.ma.masked_array(values.filled(0) > 0, values.mask), step
+
+
+def changes_of(result: Result) -> Changes | None:
+    return result._changes

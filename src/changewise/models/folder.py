@@ -7,7 +7,7 @@ copied under `bases/` only in a bundle.
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -45,12 +45,20 @@ class StoredModel:
     seen: dict[str, Any] = field(default_factory=dict)
     decoding: Decoding = field(default_factory=Decoding)
 
-    def build(self, hardware: Hardware | None, source: Path) -> ChangeModel:
-        """`source` is where the weights were read from. Base models bundled there come first."""
+    def build(
+        self, hardware: Hardware | None, source: Path, without: Collection[str] = ()
+    ) -> ChangeModel:
+        """`source` is where the weights were read from. Base models bundled there come first.
+
+        The heads of the tasks in `without` are left out.
+        """
         _check_bases(source / BASES)
-        config = with_bases_in(self.blueprint.config, source / BASES)
-        model = replace(self.blueprint, config=config).build(hardware)
-        model.load_trained_state(self.state, source)
+        config = self.blueprint.config.model_copy(update=dict.fromkeys(without))
+        model = replace(self.blueprint, config=with_bases_in(config, source / BASES)).build(
+            hardware
+        )
+        names = self.state.keys() & model.state_dict() if without else self.state
+        model.load_trained_state({name: self.state[name] for name in names}, source)
         return model.eval()
 
     def save(self, folder: Path) -> None:

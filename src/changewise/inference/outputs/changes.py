@@ -1,6 +1,6 @@
 """What a scene's mask amounts to: totals, the largest regions, and a summary in words."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from changewise.console import counted
-from changewise.data_modules.files.ground import AREA_SAMPLES, sampled_areas
-from changewise.data_modules.files.rasters import Header
-from changewise.inference.outputs.regions import RegionFinder, ninth_at
-from changewise.inference.rasters import Strip, read_draft, split_rows
-from changewise.language.facts import PLACES
+from changewise.inference.outputs.places import Places, in_degrees, middle
+from changewise.inference.outputs.regions import RegionFinder
+from changewise.inference.rasters import Strip, overlap, read_draft, split_rows
 from changewise.records import Legend, Window
 
 #: A result lists this many of the largest regions, and names this many in its summary.
@@ -24,7 +22,8 @@ class Region:
     """Changed pixels that join by their sides. Number 1 is the largest.
 
     `confidence` is their mean probability, `window` their bounding box, and `caption_window`
-    the part of the scene that `caption` describes.
+    the part of the scene that `caption` describes. `latitude` and `longitude` are those of a pixel
+    in its midst.
     """
 
     id: int
@@ -34,6 +33,8 @@ class Region:
     label: str
     place: str
     window: Window
+    latitude: float | None = None
+    longitude: float | None = None
     caption: str | None = None
     caption_window: Window | None = None
 
@@ -53,71 +54,92 @@ class Size(NamedTuple):
         return f"{_in_digits(100 * self.pixels / whole.pixels)}%"
 
 
+class Dropped(NamedTuple):
+    """The regions that are too small to count, and the `seeds` to erase them by."""
+
+    regions: int
+    size: Size
+    seeds: np.ndarray
+
+
 class Changes:
     """The measurements of `strips`, which are all or part of the mask in the file `mask`."""
 
     def __init__(
-        self, strips: Iterable[Strip], grid: Header, legend: Legend | None, mask: Path
+        self,
+        strips: Iterable[Strip],
+        places: Places,
+        legend: Legend | None,
+        mask: Path,
+        min_area: float = 0,
     ) -> None:
-        self.grid, self.mask, self._legend = grid, mask, legend
-        samples, finder = (
-            sampled_areas(grid),
-            RegionFinder(grid, len(legend.names) if legend else 0),
-        )
-        self.is_on_earth = samples is not None
+        self.places, self.mask, self._legend = places, mask, legend
+        grid, finder = places.grid, RegionFinder(places, len(legend.names) if legend else 0)
         self._valid_by_row, valid_area = np.zeros(grid.height, int), 0.0
         for strip in strips:
             (top, _, height, _), valid = strip.window, strip.valid
-            areas = _pixel_areas(samples, grid, strip.window)
+            areas = places.areas(strip.window)
             self._valid_by_row[top : top + height] = valid.sum(axis=1)
             valid_area += areas.sum(where=valid)
             finder.add(strip, areas)
-        self.table = table = finder.finish()
-        self.count = len(table.pixels)
-        self.valid = self._size(self._valid_by_row.sum(), valid_area)
-        self.changed = self._size(table.pixels.sum(), table.area.sum())
+        table, small, seeds = finder.finish(min_area)
+        self.table, self.count = table, len(table.pixels)
+        self.valid = self.size(self._valid_by_row.sum(), valid_area)
+        self.changed = self.size(table.pixels.sum(), table.area.sum())
+        lost = self.size(small.pixels.sum(), small.area.sum())
+        self.dropped = Dropped(len(small.pixels), lost, seeds) if lost.pixels else None
+        self._points = places.coordinates(table.centre + 0.5) if places.is_on_earth else None
         self.regions = [self.region(index) for index in range(min(LISTED, self.count))]
 
-    def within(self, window: Window) -> "Changes":
-        if window == self.grid.window:
+    def within(self, window: Window, keep: Callable[[Window], np.ndarray] | None) -> "Changes":
+        """Those in `window` or, with `keep`, in the pixels that it gives for each strip."""
+        if window == self.places.extent and not keep:
             return self
-        return Changes(map(self.read, split_rows(window)), self.grid, None, self.mask)
+        strips = (self.read(rows, keep(rows) if keep else True) for rows in split_rows(window))
+        return Changes(strips, self.places, None, self.mask)
 
-    def read(self, window: Window) -> Strip:
+    def read(self, window: Window, kept: np.ndarray | bool = True) -> Strip:
         """Part of the saved mask, with no classes, and probabilities of 0 or 1."""
         values = read_draft(self.mask, window)[0]
-        changed = values.filled(0) > 0
-        probability = np.where(np.ma.getmaskarray(values), np.nan, changed)
+        changed, valid = (values.filled(0) > 0) & kept, ~np.ma.getmaskarray(values) & kept
+        probability = np.where(valid, changed, np.float32("nan"))
         return Strip(window, changed, probability, np.empty((0, *changed.shape)))
 
     def central_pixel(self) -> tuple[int, int]:
         """A row and column in the midst of the ground that has data."""
         rows = np.flatnonzero(self._valid_by_row)
         row = int(rows[len(rows) // 2])
-        columns = np.flatnonzero(self.read(Window(row, 0, 1, self.grid.width)).valid)
+        columns = np.flatnonzero(self.read(Window(row, 0, 1, self.places.grid.width)).valid)
         return row, int(columns[len(columns) // 2])
 
     def region(self, index: int) -> Region:
         table, names = self.table, self._legend.names if self._legend else ()
         start, end, ninths = table.start[index], table.end[index], table.ninths[index]
         window = Window(*start.tolist(), *(end - start).tolist())
-        middle = _ninth_of(window, self.grid)
+        ninth = self.places.ninth(*middle(window))
+        latitude, longitude = (
+            (None, None) if self._points is None else self._points[index].round(7).tolist()
+        )
         commonest = table.classes[index].argmax(axis=1) if names else ()
         return Region(
             index + 1,
-            *self._size(table.pixels[index], table.area[index]),
+            *self.size(table.pixels[index], table.area[index]),
             confidence=round(float(table.probability_sum[index] / table.pixels[index]), 4),
             label=" to ".join(names[value] for value in commonest) or "changed",
             # The middle of a bend's box may hold little or none of the bend.
-            place=PLACES[middle if 2 * ninths[middle] >= ninths.max() else ninths.argmax()],
+            place=self.places.names[
+                ninth if 2 * ninths[ninth] >= ninths.max() else ninths.argmax()
+            ],
             window=window,
+            latitude=latitude,
+            longitude=longitude,
         )
 
     def summary(self) -> str:
         if not self.regions:
             return f"No change was found in {self.valid}."
         largest = "; ".join(
-            f"{Size(region.pixels, region.area_m2)} at the {region.place}"
+            f"{Size(region.pixels, region.area_m2)} {located(region)}"
             + (f" ({region.label})" if self._legend else "")
             for region in self.regions[:NAMED]
         )
@@ -137,16 +159,26 @@ class Changes:
             "regions": list(map(to_plain, self.regions)),
         }
 
-    def _size(self, pixels: int, area: float) -> Size:
-        return Size(int(pixels), float(f"{area:.7g}") if self.is_on_earth else None)
+    def size(self, pixels: int, area: float) -> Size:
+        return Size(int(pixels), float(f"{area:.7g}") if self.places.is_on_earth else None)
 
 
-def in_words(window: Window, grid: Header) -> str:
+def located(region: Region) -> str:
+    if region.latitude is None or region.longitude is None:
+        return f"at the {region.place}"
+    return f"in the {region.place}, at {in_degrees(region.latitude, region.longitude)}"
+
+
+def in_words(window: Window, places: Places) -> str:
     """Which part of a scene a window is."""
-    if window == grid.window:
-        return "the whole pair"
-    (top, left, height, width), place = window, PLACES[_ninth_of(window, grid)]
-    return f"rows {top}-{top + height - 1}, columns {left}-{left + width - 1}, at the {place}"
+    if overlap(window, places.extent) == places.extent:
+        return "the whole pair" if places.extent == places.grid.window else "the area of interest"
+    (top, left, height, width), centre = window, middle(window)
+    place = places.names[places.ninth(*centre)]
+    if not places.is_on_earth:
+        return f"rows {top}-{top + height - 1}, columns {left}-{left + width - 1}, at the {place}"
+    size = Size(height * width, float(f"{places.areas(window).sum():.3g}"))
+    return f"the {size} around {in_degrees(*places.coordinates(centre)[0])}, in the {place}"
 
 
 def to_plain(record: object) -> dict[str, Any]:
@@ -155,23 +187,6 @@ def to_plain(record: object) -> dict[str, Any]:
         "class" if key == "label" else key: value._asdict() if isinstance(value, Window) else value
         for key, value in vars(record).items()
     }
-
-
-def _ninth_of(window: Window, grid: Header) -> int:
-    return int(ninth_at(window.top + window.height / 2, window.left + window.width / 2, grid))
-
-
-def _pixel_areas(samples: np.ndarray | None, grid: Header, window: Window) -> np.ndarray:
-    """Square metres for each pixel of a window, interpolated between the grid's samples."""
-
-    def weights(start: int, length: int, side: int) -> np.ndarray:
-        pixels, knots = np.arange(start, start + length), np.linspace(0, side - 1, AREA_SAMPLES)
-        return np.stack([np.interp(pixels, knots, unit) for unit in np.eye(AREA_SAMPLES)])
-
-    top, left, height, width = window
-    if samples is None:
-        return np.zeros((height, width))
-    return weights(top, height, grid.height).T @ samples @ weights(left, width, grid.width)
 
 
 def _in_digits(value: float) -> str:

@@ -1,30 +1,59 @@
 """Answers that are measured on the mask, and so agree with the summary and the polygons."""
 
 import re
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from changewise.console import counted
-from changewise.inference.outputs.changes import Changes, Region, Size
+from changewise.inference.outputs.changes import Changes, Region, Size, in_words, located
+from changewise.inference.outputs.places import Places
+from changewise.inference.rasters import bounding_box
 from changewise.language.asking.measures import Measure, measure_asked
 from changewise.language.facts import PLACES, REGION_SHARE, SIDES
 from changewise.records import Window
 
-#: Where a place's row or column starts and ends. A half spans the whole of the other axis.
-_THIRDS, _HALVES = ((0, 1 / 3), (1 / 3, 2 / 3), (2 / 3, 1)), ((0, 0.5), (0, 1), (0.5, 1))
 #: A question that asks only whether there is change, perhaps in one place.
 _WHETHER = (
     r"(?:(?:is|are|was|were) there|has there been|(?:has|did) anything)(?: any| a)? "
     r"(?:change[sd]?|{subject})(?: at all| here| (?:in|on|at|between) the "
     r"(?:(?:two )?(?:image|picture|scene|tile|pair|date)s?|(?P<place>[a-z -]+)))?\W*"
 )
+#: A question that asks only where something is. `what` may be the change, or anything else.
+_WHERE = (
+    r"where(?:abouts| exactly)?(?:'s| is| are| was| were| did| does| has| have)(?: there)?"
+    r"(?: most of)?(?: the| any)?(?: main| largest| biggest)? (?P<what>[a-z -]+?)"
+    r"(?: located| concentrated| happen(?:ed)?| occur(?:red)?| take place)?"
+    r"(?: in th(?:e|is) (?:image|picture|scene|tile|pair)s?)?\W*"
+)
+
+
+class Measured(NamedTuple):
+    """An answer, and the part of the scene that it is about, in pixels and in words."""
+
+    answer: str
+    window: Window
+    about: str
 
 
 def measured_answer(
     question: str, subject: str, changes: Changes, window: Window, region: Region | None
-) -> tuple[str, Window] | None:
-    """The answer, and the part of `window` that it is about. None unless the mask settles it."""
-    asked = question.strip().lower()
+) -> Measured | None:
+    """None unless the mask settles the question."""
+    asked, places = question.strip().lower(), changes.places
+    about = in_words(window, places)
     if region:  # Asked about a region, "it" is that region's change.
         asked = re.sub(r"\b(?:it|this region)\b", "change", asked)
+    # A language model sees one window, and knows neither the compass nor coordinates.
+    if places.is_on_earth and (where := re.fullmatch(_WHERE, asked)):
+        measure = measure_asked(f"how much {where['what']}?", subject)
+        if not measure or measure.place:
+            return None
+        if region:
+            answer = f"Region {region.id} is {located(region)}."
+            return Measured(answer, region.window, f"region {region.id}")
+        return Measured(_whereabouts(changes), window, about)
     whether = re.fullmatch(_WHETHER.format(subject=re.escape(subject.lower())), asked)
     if whether:
         asked = f"how much changed in the {whether['place'] or 'scene'}?"
@@ -35,13 +64,30 @@ def measured_answer(
     if region and measure.kind == "size" and not measure.place:
         size = Size(region.pixels, region.area_m2)
         share = size.percent_of(changes.valid)
-        return f"{yes}Region {region.id} has {size}, which is {share} of the scene.", region.window
-    window = _part(window, measure)
-    if not (window.height and window.width and (part := changes.within(window)).valid.pixels):
-        return "There is no data there.", window
+        answer = f"{yes}Region {region.id} has {size}, which is {share} of the scene."
+        return Measured(answer, region.window, f"region {region.id}")
+    keep, whole = None, window
+    if measure.place in PLACES:
+        keep = partial(_in_place, places, whole, measure)
+        window, name = bounding_box(keep, whole), places.names[PLACES.index(measure.place)]
+        about = f"the {name}{' half' * _is_half(measure)} of {about}"
+    if not (window.height and (part := changes.within(window, keep)).valid.pixels):
+        return Measured("There is no data there.", window, about)
     if not part.count:
-        return f"{no} change was found in {part.valid}.", window
-    return yes + _statement(part, measure), window
+        return Measured(f"{no} change was found in {part.valid}.", window, about)
+    return Measured(yes + _statement(part, measure), window, about)
+
+
+def _whereabouts(changes: Changes) -> str:
+    if not changes.count:
+        return f"Nowhere: no change was found in {changes.valid}."
+    ninths, largest = changes.table.ninths.sum(axis=0), changes.regions[0]
+    share = Size(int(ninths.max()), None).percent_of(changes.changed)
+    return (
+        f"The {changes.places.names[ninths.argmax()]} has the most: {share} of the "
+        f"{changes.changed} that changed. The largest region has "
+        f"{Size(largest.pixels, largest.area_m2)}, and is {located(largest)}."
+    )
 
 
 def _statement(part: Changes, measure: Measure) -> str:
@@ -54,11 +100,17 @@ def _statement(part: Changes, measure: Measure) -> str:
     return f"{main}, each with a tenth or more of the change, among {part.count:,} in all."
 
 
-def _part(window: Window, measure: Measure) -> Window:
-    if measure.place not in PLACES:
-        return window
-    bands = _HALVES if measure.is_half and measure.place in SIDES else _THIRDS
+def _is_half(measure: Measure) -> bool:
+    return measure.is_half and measure.place in SIDES
+
+
+def _in_place(places: Places, whole: Window, measure: Measure, strip: Window) -> np.ndarray:
+    """Which pixels of a strip lie in the ninth or half of `whole` that a question names."""
+    top, left, height, width = strip
+    rows, columns = np.ogrid[top : top + height, left : left + width]
     row, column = divmod(PLACES.index(measure.place), 3)
-    top, bottom = (round(window.height * end) for end in bands[row])
-    left, right = (round(window.width * end) for end in bands[column])
-    return Window(window.top + top, window.left + left, bottom - top, right - left)
+    south, east = places.cells(rows + 0.5, columns + 0.5, 2 if _is_half(measure) else 3, whole)
+    if not _is_half(measure):
+        return (south == row) & (east == column)
+    half = south == row // 2 if column == 1 else east == column // 2
+    return np.broadcast_to(half, (height, width))

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
-from changewise.data_modules.files.rasters import Header
+from changewise.inference.outputs.places import Places
 from changewise.inference.rasters import Strip
 
 
@@ -38,8 +38,8 @@ _MERGES = (np.add, np.add, np.add, np.add, np.add, np.minimum, np.maximum, np.mi
 
 
 class RegionFinder:
-    def __init__(self, grid: Header, class_count: int) -> None:
-        self._grid, self._class_count = grid, class_count
+    def __init__(self, places: Places, class_count: int) -> None:
+        self._places, self._class_count = places, class_count
         self._parts: list[RegionTable] = []
         #: Parts are numbered through all strips, and -1 is unchanged. These are pairs that touch.
         self._links: set[tuple[int, int]] = set()
@@ -56,8 +56,11 @@ class RegionFinder:
         self._links |= {x for x in zip(self._last_row, first_row, strict=False) if -1 not in x}
         self._count, self._last_row = self._count + len(boxes) - 1, last_row
 
-    def finish(self) -> RegionTable:
-        """The regions, from the largest down."""
+    def finish(self, min_area: float) -> tuple[RegionTable, RegionTable, np.ndarray]:
+        """The regions from the largest down, those under `min_area`, and seeds to erase those by.
+
+        The seeds are the row and column (N, 2) of a pixel in each of their parts.
+        """
         parts = RegionTable(*map(np.concatenate, zip(*self._parts, strict=True)))
         above, below = np.array(list(self._links), int).reshape(-1, 2).T
         graph = coo_matrix((np.ones(len(above)), (above, below)), shape=(self._count,) * 2)
@@ -67,7 +70,10 @@ class RegionFinder:
         merged = [f.reduceat(x[order], starts) for f, x in zip(_MERGES, parts, strict=False)]
         regions = RegionTable._make([*merged, parts.centre[order[starts]]])
         by_size = np.lexsort((regions.first, regions.pixels))[::-1]
-        return RegionTable(*(column[by_size] for column in regions))
+        is_small = regions.area < min_area
+        kept = RegionTable(*(column[by_size[~is_small[by_size]]] for column in regions))
+        small = RegionTable(*(column[is_small] for column in regions))
+        return kept, small, parts.centre[is_small[region_of]]
 
     def _measure(
         self,
@@ -80,7 +86,7 @@ class RegionFinder:
         count, changed, origin = len(boxes), strip.changed, np.array(strip.window[:2])
         owners, (rows, columns) = labels[changed], (np.argwhere(changed) + origin).T
         ninths = np.zeros((count, 9), int)
-        np.add.at(ninths, (owners, ninth_at(rows + 0.5, columns + 0.5, self._grid)), 1)
+        np.add.at(ninths, (owners, self._places.ninth(rows + 0.5, columns + 0.5)), 1)
         classes = np.zeros((count, len(strip.classes), self._class_count), int)
         for index, values in enumerate(strip.classes):
             np.add.at(classes[:, index], (owners, values[changed]), 1)
@@ -96,14 +102,9 @@ class RegionFinder:
             classes=classes,
             start=start,
             end=start + boxes[:, [3, 2]],
-            first=rows[firsts] * self._grid.width + columns[firsts],
+            first=rows[firsts] * self._places.grid.width + columns[firsts],
             centre=origin + np.array(centres, int).reshape(-1, 2),
         )
-
-
-def ninth_at(row: float | np.ndarray, column: float | np.ndarray, grid: Header) -> np.ndarray:
-    """The cell of a 3 x 3 grid that a point lies in, counted row by row."""
-    return np.asarray(3 * (3 * row // grid.height) + 3 * column // grid.width, int)
 
 
 def _longest_run(row: np.ndarray) -> int:

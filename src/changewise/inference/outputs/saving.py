@@ -1,4 +1,7 @@
-"""Moving a prediction's drafts into the user's folder. `result.json` comes last."""
+"""Moving a prediction's drafts into the user's folder. Their record comes last.
+
+The record is `result.json` for a pair, and `summary.json` for many pairs or a series.
+"""
 
 import shutil
 from contextlib import ExitStack, suppress
@@ -11,22 +14,28 @@ from changewise.inference.rasters import CLASSES, MASK, PLAIN_MASK, PROBABILITY
 from changewise.scratch import Drafts
 
 FORMAT_VERSION = 1
-RESULT, CHANGES, PLOT = "result.json", "changes.geojson", "plot.png"
+RESULT, PLOT = "result.json", "plot.png"
+GEOJSON, GEOPACKAGE = "changes.geojson", "changes.gpkg"
+SUMMARY, TABLE, PAGE = "summary.json", "summary.csv", "summary.html"
+FIRST_CHANGE, CHART = "first_change.tif", "summary.png"
 
-_FILES = (PLAIN_MASK, MASK, CLASSES, PROBABILITY, CHANGES, PLOT)
-#: Stands in for `result.json` while files are swapped, so that a retry knows whose they are.
-_PENDING = ".result.pending.json"
+FILES = {
+    RESULT: (PLAIN_MASK, MASK, CLASSES, PROBABILITY, GEOJSON, GEOPACKAGE, PLOT),
+    SUMMARY: (FIRST_CHANGE, TABLE, CHART, PAGE),
+}
+#: Stands in for a record while files are swapped, so that a retry knows whose they are.
+_PENDING = {RESULT: ".result.pending.json", SUMMARY: ".summary.pending.json"}
 _STALE = ".stale"
-#: A GIS keeps overviews, statistics and masks beside a file, and would show them for a new one.
-_BESIDE = (".ovr", ".aux.xml", ".msk", ".msk.ovr", ".ovr.aux.xml", _STALE)
+#: A GIS keeps overviews, statistics, masks and edits beside a file, and would use them again.
+_BESIDE = (".ovr", ".aux.xml", ".msk", ".msk.ovr", ".ovr.aux.xml", "-wal", "-shm", _STALE)
 
 
-def drafted_files(drafts: Drafts) -> list[str]:
-    names = [name for name in _FILES if drafts.path(name).exists()]
+def drafted_files(drafts: Drafts, record: str = RESULT) -> list[str]:
+    names = [name for name in FILES[record] if drafts.path(name).exists()]
     return [name for name in names if name != MASK or PLAIN_MASK not in names]
 
 
-def earlier_files(folder: Path, plot: bool = False) -> list[str]:
+def earlier_files(folder: Path, plot: bool = False, record: str = RESULT) -> list[str]:
     """An earlier prediction's files. Another's, such as a true mask.png, are refused.
 
     Another's plot is in the way only if a `plot` is to be written.
@@ -34,11 +43,11 @@ def earlier_files(folder: Path, plot: bool = False) -> list[str]:
     if folder.exists() and not folder.is_dir():
         raise ChangewiseError(f"{folder} is a file. Give a folder to write the result in.")
     ours = set()
-    for record in (RESULT, _PENDING):
+    for name in (record, _PENDING[record]):
         with suppress(ChangewiseError, TypeError, KeyError):
-            content = read_json(folder / record)
-            ours |= {record, *content["files"]} if content["format_version"] else set()
-    names = (name for name in (RESULT, *_FILES) if name != PLOT or plot or name in ours)
+            content = read_json(folder / name)
+            ours |= {name, *content["files"]} if content["format_version"] else set()
+    names = (name for name in (record, *FILES[record]) if name != PLOT or plot or name in ours)
     found = [name for name in names if (folder / name).exists()]
     if others := [name for name in found if name not in ours]:
         raise ChangewiseError(
@@ -47,31 +56,31 @@ def earlier_files(folder: Path, plot: bool = False) -> list[str]:
     return found
 
 
-def publish(drafts: Drafts, folder: Path, content: dict[str, Any]) -> None:
+def publish(drafts: Drafts, folder: Path, content: dict[str, Any], record: str = RESULT) -> None:
     """An earlier result goes only once the whole new one lies beside it, under hidden names."""
-    names = content["files"]
-    earlier = earlier_files(folder, PLOT in names)
-    for name in (RESULT, _PENDING, *_FILES):
+    names, family = content["files"], (record, *FILES[record])
+    earlier = earlier_files(folder, PLOT in names, record)
+    for name in (_PENDING[record], *family):
         for left_by_a_kill in folder.glob(f".*{name.lstrip('.')}.*.partial"):
             left_by_a_kill.unlink()
     with ExitStack() as staged:  # Files take their names in the reverse of this order.
-        write_json(staged.enter_context(atomic_path(folder / RESULT)), content)
+        write_json(staged.enter_context(atomic_path(folder / record)), content)
         for name in names:
             shutil.copyfile(drafts.path(name), staged.enter_context(atomic_path(folder / name)))
-        _claim(folder, [*earlier, *names])
-        for name in (*earlier, *(x + suffix for x in (RESULT, *_FILES) for suffix in _BESIDE)):
+        _claim(folder / _PENDING[record], [*earlier, *names])
+        for name in (*earlier, *(x + suffix for x in family for suffix in _BESIDE)):
             (folder / name).unlink(missing_ok=True)
-    (folder / _PENDING).unlink()
+    (folder / _PENDING[record]).unlink()
 
 
-def mark_stale(folder: Path) -> None:
+def mark_stale(folder: Path, record: str = RESULT) -> None:
     """Rename an earlier result's files, so that they are neither lost nor taken for this run's."""
-    if earlier := earlier_files(folder):
-        _claim(folder, earlier)
+    if earlier := earlier_files(folder, record=record):
+        _claim(pending := folder / _PENDING[record], earlier)
         for name in earlier:
             (folder / name).replace(folder / f"{name}{_STALE}")
-        (folder / _PENDING).unlink()
+        pending.unlink()
 
 
-def _claim(folder: Path, names: list[str]) -> None:
-    write_json(folder / _PENDING, {"format_version": FORMAT_VERSION, "files": names})
+def _claim(pending: Path, names: list[str]) -> None:
+    write_json(pending, {"format_version": FORMAT_VERSION, "files": names})

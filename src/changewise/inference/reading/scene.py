@@ -12,7 +12,7 @@ import numpy as np
 from changewise.data_modules.files.coverage import moved
 from changewise.data_modules.files.declared import placement
 from changewise.data_modules.files.ground import resolution, sampled_areas, unread_georeference
-from changewise.data_modules.files.images import Decoder, for_display
+from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.files.rasters import Header, read_header, read_raster
 from changewise.errors import ChangewiseError
 from changewise.inference.rasters import split_rows
@@ -29,7 +29,7 @@ Dates = tuple[np.ndarray, np.ndarray]
 
 #: Pixels may be this many times larger or smaller than in training.
 _FAR_RESOLUTION = 2.0
-_SAMPLED_STRIPS, _PREVIEW_SIDE = 8, 1024
+_SAMPLED_STRIPS = 8
 
 
 @dataclass(frozen=True)
@@ -89,14 +89,6 @@ class Scene:
             missing = np.isnan(before[..., 0]) | np.isnan(after[..., 0])
             before[missing] = after[missing] = np.nan
             yield before, after
-
-    def preview(self) -> tuple[np.ndarray, np.ndarray, int]:
-        """Both dates in 8-bit RGB at every few pixels, and how many that is."""
-        whole = self.grid.window
-        step = -(-max(whole) // _PREVIEW_SIDE)
-        parts = [next(self.read_row([rows], step)) for rows in split_rows(whole, _PREVIEW_SIDE)]
-        before, after = (for_display(np.concatenate(date)) for date in zip(*parts, strict=True))
-        return before, after, step
 
     def _brightness(self) -> list[float]:
         """Each date's root mean square, over a few strips that have data. Empty if none has."""
