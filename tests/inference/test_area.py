@@ -85,7 +85,10 @@ def test_a_raster_of_classes_needs_the_values_to_leave_out(run_plain, painted, g
     assert "--exclude-values" in run_plain(*command, "--exclude", scl, status=2)
     assert "Save it as a mask of 0 and 1" in run_plain(*command, "--aoi", scl, status=2)
     assert "goes with --exclude" in run_plain(*command, "--exclude-values", 3, status=2)
-    run_plain(*command, "--exclude", scl, "--exclude-values", 3, 8, 9, 10)
+    command += "--exclude", scl, "--exclude-values", 3, 8, 9, 10
+    water = geotiff("water.tif", np.eye(6, 8, dtype=np.uint8))
+    assert "has no 1. Add that" in run_plain(*command, "--exclude", water, status=2)
+    run_plain(*command)
     with rasterio.open(tmp_path / "out" / "mask.tif") as file:
         hidden = np.isin(classes, [3, 8, 9, 10]).repeat(2, 0).repeat(2, 1)
         assert np.array_equal(file.read(1), np.where(hidden, 255, 1))
@@ -131,5 +134,7 @@ def test_small_regions_leave_every_output(by_pixel, painted, geojson, tmp_path, 
     found = result.to_dict()
     assert (found["changed_pixels"], found["region_count"]) == (expected.sum(), large)
     outlines = shapely.from_wkb(raw.read(result.save(tmp_path / "out") / "changes.gpkg")[2])
+    with rasterio.open(tmp_path / "out" / "classes_after.tif") as file:
+        assert np.array_equal(file.read(1, masked=True).filled(0), 2 * expected)
     assert (shapely.area(outlines) / 100).round().tolist() == sorted(sizes[sizes >= 12])[::-1]
     assert f"leaves out {count - large} regions" in result.notes[-1]

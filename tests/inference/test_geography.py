@@ -6,6 +6,7 @@ import rasterio
 import shapely
 from PIL import Image
 from pyogrio import raw
+from rasterio.enums import ColorInterp
 from rasterio.features import rasterize
 from rasterio.warp import Resampling, reproject, transform, transform_geom
 from scipy import ndimage
@@ -168,10 +169,11 @@ def test_rasters_are_cloud_optimised_and_have_colours(by_pixel, painted, cli, tm
     mask[10:30, 301:900] = True
     model = by_pixel(Legend(("unchanged", "field", "road"), per_date=True))
     out = model.predict(*painted(mask), tile=1100, probabilities=True).save(tmp_path / "out")
-    for name, count in (("mask", 2), ("classes", 3), ("probability", 0)):
+    for name, count in {"mask": 2, "classes_after": 3, "classes": 0, "probability": 0}.items():
         with rasterio.open(out / f"{name}.tif") as file:
             assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
             assert file.overviews(1) == [2, 4]
+            assert ColorInterp.alpha not in file.colorinterp
             if count:
                 colours = file.colormap(1)
                 assert len({colours[value] for value in range(count)}) == count

@@ -41,6 +41,7 @@ def test_areas_equal_an_independent_count(run_plain, geotiff, geojson, tmp_path)
     lake, clouds = shapely.Point(400, 900).buffer(123), blobs(2, (150, 40))
     flags = "--aoi", geojson("aoi.geojson", area), "--exclude", geojson("lake.geojson", lake)
     flags += "--exclude-on", 3, geotiff("clouds.tif", clouds.astype(np.uint8), size=20)
+    flags += "--exclude-values", 1
     printed = json.loads(run_plain(*images, "--out", out, *flags, "--dates", *DAYS, "--json"))
 
     land = shapely.contains_xy(area - lake, *(10 * np.indices((300, 80))[::-1] + 5))

@@ -6,6 +6,7 @@ import rasterio
 import torch
 
 import changewise
+from changewise.inference.outputs.overview import Overview
 from changewise.models.base import Outputs
 from changewise.models.layout import TOKEN_WORDS
 
@@ -71,6 +72,21 @@ def test_text_heads_see_north_at_the_top_and_no_excluded_ground(model, geotiff, 
     np.testing.assert_allclose(
         255 * shown, np.where(hidden[..., None], np.nan, upright[0]), atol=0.01
     )
+
+
+def test_on_a_map_the_model_s_directions_are_the_compass_s(model, painted, noise, monkeypatch):
+    monkeypatch.setattr(model.network.caption_head, "describe", lambda *_: ["In the upper left."])
+    monkeypatch.setattr(model.network.qa_head, "answer", lambda *_: [["On the right."] * 2])
+    asked = ["What was built?", "Is it on the left or on the right?"]
+    on_map = model.predict(*painted(np.zeros((70, 40), bool)), asked, threshold=0.9999)
+    assert [on_map.caption, *on_map.answers] == [
+        "In the north-west.",
+        "On the east.",
+        "On the right.",
+    ]
+    assert model.predict(*noise(32, 32)).caption == "In the upper left."
+    (overview := Overview("pair")).add("x", "x", on_map, {})
+    assert overview.rows[0]["caption"].startswith("In the north-west. (About the 0.102 km² around")
 
 
 def test_ground_without_data_is_not_told_as_change(told, noise):

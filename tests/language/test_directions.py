@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from changewise.language.augmentation.directions import SYMMETRIES, Symmetry, rewrite
+from changewise.language.augmentation.directions import SYMMETRIES, Symmetry, by_compass, rewrite
 from changewise.language.claims import read_place
 from changewise.language.facts import PLACES, mask_facts
 from changewise.language.generation.phrases import place_phrase
@@ -214,3 +214,29 @@ def test_levir_captions_follow_the_marker_and_few_are_refused(real_data):
         assert len(rewritten) > 0.95 * len(placed)
         for text, new in rewritten.items():
             assert read_place(new) == moved.get(read_place(text), read_place(text)), (text, new)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Top left: an upper part is new.", "North-west: a north part is new."),
+        (
+            "Houses on the right-hand side, at the bottom centre.",
+            "Houses on the east side, at the south.",
+        ),
+        ("A road to the left of the lake.", "A road to the west of the lake."),
+        ("The flood left upper floors dry, right next to the north-east gate.", None),
+        ("It is left bare in the middle, on top of a lower density.", None),
+        ("The upper left and right corners.", None),
+    ],
+)
+def test_a_picture_s_directions_become_the_compass_s(text, expected):
+    assert by_compass(text) == (expected or text)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_the_compass_names_the_same_place(place):
+    for seed in range(20):
+        text = by_compass(f"It is in the {place_phrase(place, Random(seed))}.")
+        assert read_place(text) == place
+        assert not re.search("top|bottom|upper|lower|left|right", text)

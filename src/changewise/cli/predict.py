@@ -88,8 +88,6 @@ def run(arguments: argparse.Namespace) -> None:
             raise ChangewiseError(f"{given} does not exist. Check the path.")
     if not (arguments.ask or arguments.interactive):
         refuse_flags(arguments, ["context"], "--ask or --interactive")
-    if not (arguments.exclude or arguments.exclude_on):
-        refuse_flags(arguments, ["exclude_values"], "--exclude")
     options = {**vars(arguments), "questions": arguments.ask, "decline": not arguments.no_decline}
     if arguments.later:
         return _predict_series(options, arguments)

@@ -69,6 +69,9 @@ class Area:
             marked = np.array([part.read(strip) for part in self._outside]) & inside
             total, hidden = total + inside.sum(), hidden + marked.sum(axis=(1, 2))
             is_any_left |= bool((inside & ~marked.any(axis=0)).any())
+        masks = [part for part in self._outside if isinstance(part, _Mask)]
+        for mask in masks if len(masks) > 1 else ():
+            mask.require_listed()
         whole = "the area of interest" if self._inside else "the scene"
         if not is_any_left:
             raise NothingLeft(
@@ -144,10 +147,10 @@ class _Mask:
         )
         if "float" in self._header.dtype:
             self._require_whole_numbers(window)
-        if self.values:
-            return np.isin(codes, self.values)
         marked = (codes != 0) & (codes != BLANK) & (codes != nodata)
         self._met.update(np.unique(codes[marked]).tolist())
+        if self.values:
+            return np.isin(codes, self.values)
         if len(self._met) > 1:
             fix = "Save it as a mask of 0 and 1."
             if self.values is not None:
@@ -158,6 +161,14 @@ class _Mask:
             found = name_some([show_code(code) for code in sorted(self._met)])
             raise ChangewiseError(f"{self.path} holds several values but 0: {found}. {fix}")
         return marked
+
+    def require_listed(self) -> None:
+        """Values that are meant for another raster would leave a plain mask marking nothing."""
+        if self.values and self._met in ({1}, {255}) and (on := min(self._met)) not in self.values:
+            raise ChangewiseError(
+                f"{self.path} holds only 0 and {on}, and --exclude-values has no {on}. Add that if "
+                "it marks ground to leave out, or else leave out the file."
+            )
 
     def _require_whole_numbers(self, window: Window) -> None:
         raster = read_raster(self.path, window, onto=self.grid, categorical=True)

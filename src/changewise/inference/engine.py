@@ -22,8 +22,8 @@ from changewise.scratch import Drafts
 
 log = logging.getLogger(__name__)
 
-#: By default, a batch has as many tiles as fit in this many pixels.
-_BATCH_PIXELS, _BATCH_PIXELS_ON_CPU = 2**20, 2**18
+#: By default, a batch has as many tiles as fit in this many pixels. A CPU is slower with more.
+_BATCH_PIXELS, _BATCH_PIXELS_ON_CPU = 2**20, 2**16
 
 
 class Engine(LoadedModel):

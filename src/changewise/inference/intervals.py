@@ -13,7 +13,7 @@ import numpy as np
 from changewise.console import printable
 from changewise.errors import ChangewiseError
 from changewise.inference.reading.scene import Scene
-from changewise.inference.request import Request
+from changewise.inference.request import Request, is_raster
 from changewise.models.folder import StoredModel
 from changewise.records import Pair
 
@@ -47,11 +47,13 @@ class Plan:
         ends = [] if (given := options.get("value_range")) is None else np.ravel(given).tolist()
         if len(ends) not in (0, 2, 2 * total):
             raise ChangewiseError(f"Give one --value-range, or one for each of the {total} dates.")
-        requests = []
+        requests, any_has_raster = [], any(is_raster(x) for own in exclude_on.values() for x in own)
         for later in range(2, total + 1):
             hidden = *options["exclude"], *exclude_on.get(later - 1, ()), *exclude_on.get(later, ())
             ranges = ends[:2] + ends[2 * later - 2 : 2 * later]
             own = {"exclude": [*dict.fromkeys(hidden)], "value_range": ranges or None}
+            if any_has_raster and not any(map(is_raster, hidden)):
+                own["exclude_values"] = []  # They are for another interval.
             requests.append(Request.parse(**{**options, **own}))
         return cls(images, _dates(images, dates), requests)
 

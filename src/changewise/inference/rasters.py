@@ -20,6 +20,8 @@ from changewise.reports.predictions import UNCHANGED, class_colours
 from changewise.scratch import Drafts
 
 MASK, PLAIN_MASK, CLASSES, PROBABILITY = "mask.tif", "mask.png", "classes.tif", "probability.tif"
+#: A file of two bands can have no colour table, so each date's classes also get one of their own.
+DATES_CLASSES = "classes_before.tif", "classes_after.tif"
 #: The rows of a strip, and the side of a block in the files that strips are written to.
 BLOCK = 256
 #: In a PNG, change is white and nodata a transparent grey that any cut-off takes for unchanged.
@@ -134,19 +136,24 @@ def strip_writer(
         if probabilities:
             probability = start(PROBABILITY, dtype="float32", nodata=np.nan, predictor=3)
             probability.set_band_description(1, "probability of change")
+        classes = []  # Each file, and the maps that it holds.
         if legend:
-            classes = start(CLASSES, count=legend.maps, nodata=IGNORE)
-            write_colours(classes, class_colours(len(legend.names) - 1))
-            classes.descriptions = ("before", "after") if legend.per_date else ("change",)
-            classes.update_tags(**{f"class_{i}": name for i, name in enumerate(legend.names)})
+            titles = ["before", "after"] if legend.per_date else ["change"]
+            alone = zip(DATES_CLASSES, ([0], [1]), strict=True) if legend.per_date else ()
+            for name, maps in ((CLASSES, [*range(legend.maps)]), *alone):
+                classes.append((file := start(name, count=len(maps), nodata=IGNORE), maps))
+                file.descriptions = [titles[index] for index in maps]
+                file.update_tags(**{f"class_{i}": text for i, text in enumerate(legend.names)})
+                if len(maps) == 1:
+                    write_colours(file, class_colours(len(legend.names) - 1))
 
         def write(strip: Strip) -> Strip:
             (top, left, *_), valid = strip.window, strip.valid
             write_rows(mask, top, np.where(valid, strip.changed * np.uint8(on), fill), left)
             if probabilities:
                 write_rows(probability, top, strip.probability, left)
-            if legend:
-                write_rows(classes, top, np.where(valid, strip.classes, IGNORE), left)
+            for file, maps in classes:
+                write_rows(file, top, np.where(valid, strip.classes[maps], IGNORE), left)
             return strip
 
         yield write
@@ -155,7 +162,7 @@ def strip_writer(
 def erase(drafts: Drafts, extent: Window, seeds: np.ndarray) -> None:
     """In each strip, unmark the pixels that join one of `seeds`, which are rows and columns."""
     with ExitStack() as stack:
-        paths = filter(Path.exists, map(drafts.path, (MASK, CLASSES)))
+        paths = filter(Path.exists, map(drafts.path, (MASK, CLASSES, *DATES_CLASSES)))
         files = [stack.enter_context(open_draft(path, "r+")) for path in paths]
         for strip in split_rows(extent):
             own = seeds[(seeds[:, 0] - strip.top) // BLOCK == 0] - strip[:2]
@@ -173,7 +180,7 @@ def finish_rasters(drafts: Drafts, grid: Header) -> None:
     if not grid.transform:
         with gdal_settings(), rasterio.Env(GDAL_PAM_ENABLED=False):
             rasterio.shutil.copy(drafts.path(MASK), drafts.path(PLAIN_MASK), driver="PNG")
-    for name in (CLASSES, PROBABILITY, *([MASK] if grid.transform else [])):
+    for name in (CLASSES, *DATES_CLASSES, PROBABILITY, *([MASK] if grid.transform else [])):
         if drafts.path(name).exists():
             optimise(drafts.path(name), is_continuous=name == PROBABILITY)
 

@@ -52,7 +52,7 @@ class Request:
     def layers(self) -> dict[Path, Layer]:
         """Those of `aoi` and `exclude` that hold polygons, read once for any number of pairs."""
         paths = *self.aoi, *self.exclude
-        return {path: _layer(path) for path in paths if path.suffix.lower() in VECTOR_SUFFIXES}
+        return {path: _layer(path) for path in paths if not is_raster(path)}
 
     @classmethod
     def parse(cls, **options: Any) -> Self:
@@ -72,8 +72,14 @@ class Request:
         for path in (*request.aoi, *request.exclude):
             if not path.is_file():
                 raise ChangewiseError(f"{path} is not a file. Give one with polygons, or a mask.")
+        if request.exclude_values and not any(map(is_raster, request.exclude)):
+            raise ChangewiseError("--exclude-values goes with --exclude and a raster. Remove it.")
         request.layers  # noqa: B018 (a faulty file is named before a model is loaded)
         return request
+
+
+def is_raster(path: Path) -> bool:
+    return path.suffix.lower() not in VECTOR_SUFFIXES
 
 
 #: The intervals of a series have a request each, and share the polygons.

@@ -34,6 +34,7 @@ from changewise.inference.rasters import (
 )
 from changewise.inference.reading.scene import Scene
 from changewise.inference.request import Request
+from changewise.language.augmentation.directions import by_compass
 from changewise.models.layout import layout_weights
 from changewise.models.visual_tokens import Visual
 from changewise.records import Window
@@ -101,7 +102,7 @@ class Result:
             self.window = self._around(1) if self.regions else self._at(*changes.central_pixel())
         self.caption = None
         if model.network.caption_head:
-            self.caption = model.describe(self._visual(self.window))
+            self.caption = self._describe(self.window)
             self._caption_regions()
         if changes and places.is_on_earth:
             write_polygons(changes, drafts.path(saving.GEOJSON), drafts.path(saving.GEOPACKAGE))
@@ -150,9 +151,12 @@ class Result:
         if rest := [text for text, said in found.items() if said is None]:
             written = self._model.answer(self._visual(window), rest, self._request.context)
             about = in_words(window, self._places)
-            found |= {q: _Answer(q, a, window, about) for q, a in zip(rest, written, strict=True)}
-        self._answers += (new := [said for text in questions if (said := found[text])])
-        return new[0].answer if isinstance(question, str) else [said.answer for said in new]
+            for text, answer in zip(rest, written, strict=True):
+                # "Left or right?" is answered in its own words.
+                said = self._worded(answer) if by_compass(text) == text else answer
+                found[text] = _Answer(text, said, window, about)
+        self._answers += (new := [entry for text in questions if (entry := found[text])])
+        return new[0].answer if isinstance(question, str) else [entry.answer for entry in new]
 
     def to_dict(self) -> dict[str, Any]:
         """What `result.json` holds."""
@@ -183,6 +187,7 @@ class Result:
             "summary": self.summary,
             "caption": self.caption,
             "caption_window": None if self.caption is None else self.window._asdict(),
+            "caption_about": None if self.caption is None else in_words(self.window, self._places),
             "answers": list(map(to_plain, self._answers)),
             **(self._changes.to_plain() if self._changes else {}),
             "notes": self.notes,
@@ -255,6 +260,12 @@ class Result:
             log.warning(_CANNOT_DECLINE)
         return None
 
+    def _describe(self, window: Window) -> str:
+        return self._worded(self._model.describe(self._visual(window)))
+
+    def _worded(self, text: str) -> str:
+        return by_compass(text) if self._places.is_on_earth else text
+
     def _visual(self, window: Window) -> Visual | None:
         """The text heads get the saved mask, since a window by itself can give another.
 
@@ -288,7 +299,7 @@ class Result:
             window = self._around(region.id)
             if all(window != larger.caption_window for larger in self.regions[:index]):
                 is_main = window == self.window
-                caption = self.caption if is_main else self._model.describe(self._visual(window))
+                caption = self.caption if is_main else self._describe(window)
                 self.regions[index] = replace(region, caption=caption, caption_window=window)
 
     def _around(self, number: int) -> Window:

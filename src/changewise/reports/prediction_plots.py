@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.dates import date2num
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 
 from changewise.reports.predictions import UNCHANGED, Colour
 
@@ -69,7 +70,9 @@ def _draw_areas(
     bars |= {"color": colours, "edgecolor": "white"}
     axes.bar(height=first, label="Changed for the first time", **bars)
     axes.bar(height=changed - first, bottom=first, alpha=0.35, label="Changed again", **bars)
-    axes.plot(times, [0, *so_far], "o-", color="#18202b", ms=4, label="Changed at least once")
+    line: dict[str, Any] = {"color": "#18202b", "ms": 4, "clip_on": False}
+    line["path_effects"] = [withStroke(linewidth=3.5, foreground="white")]
+    axes.plot(times, [0, *so_far], "o-", label="Changed at least once", **line)
     axes.set(ylabel=unit, title="Changed area", ylim=(0, 1.3 * so_far[-1] or 1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="upper left", frameon=False, fontsize=9)

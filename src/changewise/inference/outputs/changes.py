@@ -15,6 +15,7 @@ from changewise.records import Legend, Window
 
 #: A result lists this many of the largest regions, and names this many in its summary.
 LISTED, NAMED = 100, 3
+WHOLE_PAIR, WHOLE_AREA = "the whole pair", "the area of interest"
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ def located(region: Region) -> str:
 def in_words(window: Window, places: Places) -> str:
     """Which part of a scene a window is."""
     if overlap(window, places.extent) == places.extent:
-        return "the whole pair" if places.extent == places.grid.window else "the area of interest"
+        return WHOLE_PAIR if places.extent == places.grid.window else WHOLE_AREA
     (top, left, height, width), centre = window, middle(window)
     place = places.names[places.ninth(*centre)]
     if not places.is_on_earth:

@@ -11,7 +11,7 @@ from PIL import Image
 from changewise.console import printable
 from changewise.files import write_text
 from changewise.inference.outputs import saving
-from changewise.inference.outputs.changes import Size, located
+from changewise.inference.outputs.changes import WHOLE_AREA, WHOLE_PAIR, Size, located
 from changewise.inference.result import Result, changes_of, preview
 from changewise.reports.exports import as_csv
 from changewise.reports.pictures import image_uri
@@ -20,6 +20,7 @@ from changewise.scratch import Drafts
 
 #: Only this many rows keep their pictures, so that a browser can open the page of any batch.
 PICTURED, _THUMBNAIL = 500, (192, 192)
+_CAPTION = "Caption:"
 _TOTALS = (
     "changed_area_m2", "valid_area_m2", "changed_share",
     "changed_pixels", "valid_pixels", "region_count",
@@ -45,8 +46,8 @@ class Overview:
         found, changes = result.to_dict(), changes_of(result)
         line = Line(printable(title), folder, pictures=_thumbnails(result))
         row = {**columns, **{key: found[key] for key in _TOTALS if key in found}}
-        texts = [f"Caption: {result.caption}"] if result.caption is not None else []
-        texts += (f"{said['question']} {said['answer']}" for said in found["answers"])
+        said = _texts(found)
+        texts = [f"{lead} {text}" for lead, text in said.items()]
         if changes:
             changed, share = changes.changed, changes.changed.percent_of(changes.valid)
             sizes = {name.replace("_", " ").capitalize(): str(size) for name, size in more.items()}
@@ -56,9 +57,7 @@ class Overview:
             keys = "place", "latitude", "longitude"
             row |= {f"largest_{key}": largest and getattr(largest, key) for key in keys}
             texts[:0] = [f"The largest region is {located(largest)}."] if largest else []
-        if result.caption is not None:
-            row["caption"] = result.caption
-        row |= {f"answer: {said['question']}": said["answer"] for said in found["answers"]}
+        row |= {"caption" if x == _CAPTION else f"answer: {x}": text for x, text in said.items()}
         row |= {"before": found["before"], "after": found["after"], "folder": folder}
         line.texts, line.notes = ([*map(printable, x)] for x in (texts, result.notes))
         self._how = {"Model": found["model"], "Threshold": f"{found['threshold']:g}"}
@@ -104,6 +103,17 @@ class Overview:
         self._entries.insert(index, entry)
         if len(self._entries) > PICTURED:
             self._entries[max(index, PICTURED)].line.pictures = {}
+
+
+def _texts(found: Mapping[str, Any]) -> dict[str, str]:
+    """By what leads each. Written text may be about one window of a scene, and then says so."""
+
+    def placed(text: str, about: str) -> str:
+        return text if about in (WHOLE_PAIR, WHOLE_AREA) else f"{text} (About {about}.)"
+
+    caption = found["caption"]
+    texts = {} if caption is None else {_CAPTION: placed(caption, found["caption_about"])}
+    return texts | {x["question"]: placed(x["answer"], x["about"]) for x in found["answers"]}
 
 
 def _thumbnails(result: Result) -> dict[str, str]:

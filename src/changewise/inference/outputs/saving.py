@@ -10,7 +10,7 @@ from typing import Any
 
 from changewise.errors import ChangewiseError
 from changewise.files import atomic_path, read_json, write_json
-from changewise.inference.rasters import CLASSES, MASK, PLAIN_MASK, PROBABILITY
+from changewise.inference.rasters import CLASSES, DATES_CLASSES, MASK, PLAIN_MASK, PROBABILITY
 from changewise.scratch import Drafts
 
 FORMAT_VERSION = 1
@@ -20,7 +20,7 @@ SUMMARY, TABLE, PAGE = "summary.json", "summary.csv", "summary.html"
 FIRST_CHANGE, CHART = "first_change.tif", "summary.png"
 
 FILES = {
-    RESULT: (PLAIN_MASK, MASK, CLASSES, PROBABILITY, GEOJSON, GEOPACKAGE, PLOT),
+    RESULT: (PLAIN_MASK, MASK, CLASSES, *DATES_CLASSES, PROBABILITY, GEOJSON, GEOPACKAGE, PLOT),
     SUMMARY: (FIRST_CHANGE, TABLE, CHART, PAGE),
 }
 #: Stands in for a record while files are swapped, so that a retry knows whose they are.

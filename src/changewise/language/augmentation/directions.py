@@ -115,10 +115,31 @@ def rewrite(text: str, symmetry: Symmetry) -> str | None:
         return None
 
 
+def by_compass(text: str) -> str:
+    """With "the upper left" as "the north-west". A word of uncertain sense stays as it is."""
+
+    return text if re.search(_SHARED_WORD, text, re.I) else _PHRASE.sub(_on_a_map, text)
+
+
+def _on_a_map(match: re.Match[str]) -> str:
+    words, context = [x.lower() for x in match.group("first", "second") if x], Context(match)
+    sides = sorted((word for word in words if word not in _CENTRES), key=_is_row, reverse=True)
+    is_place = len({*map(_is_row, sides)}) == len(sides) > 0 and not match["suffix"]
+    if len(words) == 1:
+        is_place &= senses.side_sense(words[0], context) in (Sense.DIRECTION, Sense.RELATIVE)
+    elif words[:1] == ["left"]:
+        is_place &= senses.is_pointed_at(context)
+    if not is_place or {*sides} & {*_COMPASS.values()}:
+        return match[0]
+    return _in_place_of(match, "-".join(_COMPASS[_VECTORS[side]] for side in sides))
+
+
 def _replacement(match: re.Match[str], symmetry: Symmetry) -> str:
     phrase = _moved(match, symmetry)
-    if phrase is None:
-        return match[0]
+    return match[0] if phrase is None else _in_place_of(match, phrase)
+
+
+def _in_place_of(match: re.Match[str], phrase: str) -> str:
     phrase = _cased_like(match["phrase"], phrase)
     if not match["article"]:
         return phrase
