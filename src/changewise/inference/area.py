@@ -128,9 +128,8 @@ class _Mask:
 
     def __post_init__(self) -> None:
         self._header = header = read_header(self.path)
-        if not (
-            header.same_grid(self.grid) or all(x.crs and x.transform for x in (header, self.grid))
-        ):
+        are_placed = all(x.crs and x.transform for x in (header, self.grid))
+        if not (are_placed or header.same_grid(self.grid)):
             raise ChangewiseError(
                 f"{self.path} is {header}, and the images are {self.grid}. Give it their size, or "
                 "give all of them as GeoTIFFs with a CRS."
@@ -141,13 +140,10 @@ class _Mask:
             )
 
     def read(self, window: Window) -> np.ndarray:
-        codes, nodata = (
-            read_codes(self.path, window, self.grid, self.values or ()),
-            self._header.nodata,
-        )
+        codes = read_codes(self.path, window, self.grid, self.values or ())
         if "float" in self._header.dtype:
             self._require_whole_numbers(window)
-        marked = (codes != 0) & (codes != BLANK) & (codes != nodata)
+        marked = (codes != 0) & (codes != BLANK) & (codes != self._header.nodata)
         self._met.update(np.unique(codes[marked]).tolist())
         if self.values:
             return np.isin(codes, self.values)

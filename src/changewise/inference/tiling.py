@@ -49,10 +49,8 @@ def predict_strips(
     legend: Legend | None,
 ) -> Iterator[Strip]:
     """The strips are `split_rows` of the area's extent."""
-    canvas, tiles = (
-        _Canvas(area.extent, side, legend.maps if legend else 0),
-        _tiles(scene, area, side),
-    )
+    canvas = _Canvas(area.extent, side, legend.maps if legend else 0)
+    tiles = _tiles(scene, area, side)
     while batch := list(islice(tiles, batch_size)):
         for tile, scores in zip(batch, predict([tile.dates for tile in batch]), strict=True):
             while canvas.window.top + BLOCK <= tile.window.top:
