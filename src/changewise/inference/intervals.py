@@ -11,9 +11,10 @@ from typing import Any, Self
 import numpy as np
 
 from changewise.console import printable
+from changewise.data_modules.files.folders import is_vector
 from changewise.errors import ChangewiseError
 from changewise.inference.reading.scene import Scene
-from changewise.inference.request import Request, is_raster
+from changewise.inference.request import Request
 from changewise.models.folder import StoredModel
 from changewise.records import Pair
 
@@ -47,12 +48,12 @@ class Plan:
         ends = [] if (given := options.get("value_range")) is None else np.ravel(given).tolist()
         if len(ends) not in (0, 2, 2 * total):
             raise ChangewiseError(f"Give one --value-range, or one for each of the {total} dates.")
-        requests, any_has_raster = [], any(is_raster(x) for own in exclude_on.values() for x in own)
+        requests, own_files = [], [path for paths in exclude_on.values() for path in paths]
         for later in range(2, total + 1):
             hidden = *options["exclude"], *exclude_on.get(later - 1, ()), *exclude_on.get(later, ())
             ranges = ends[:2] + ends[2 * later - 2 : 2 * later]
             own = {"exclude": [*dict.fromkeys(hidden)], "value_range": ranges or None}
-            if any_has_raster and not any(map(is_raster, hidden)):
+            if all(map(is_vector, hidden)) and not all(map(is_vector, own_files)):
                 own["exclude_values"] = []  # They are for another interval.
             requests.append(Request.parse(**{**options, **own}))
         return cls(images, _dates(images, dates), requests)

@@ -9,7 +9,8 @@ from weakref import WeakValueDictionary
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from changewise.data_modules.files.vectors import VECTOR_SUFFIXES, Layer, read_layer
+from changewise.data_modules.files.folders import is_vector
+from changewise.data_modules.files.vectors import Layer, read_layer
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.errors import ChangewiseError
 from changewise.inference.reading import Reading
@@ -52,7 +53,7 @@ class Request:
     def layers(self) -> dict[Path, Layer]:
         """Those of `aoi` and `exclude` that hold polygons, read once for any number of pairs."""
         paths = *self.aoi, *self.exclude
-        return {path: _layer(path) for path in paths if not is_raster(path)}
+        return {path: _layer(path) for path in paths if is_vector(path)}
 
     @classmethod
     def parse(cls, **options: Any) -> Self:
@@ -72,14 +73,10 @@ class Request:
         for path in (*request.aoi, *request.exclude):
             if not path.is_file():
                 raise ChangewiseError(f"{path} is not a file. Give one with polygons, or a mask.")
-        if request.exclude_values and not any(map(is_raster, request.exclude)):
+        if request.exclude_values and all(map(is_vector, request.exclude)):
             raise ChangewiseError("--exclude-values goes with --exclude and a raster. Remove it.")
         request.layers  # noqa: B018 (a faulty file is named before a model is loaded)
         return request
-
-
-def is_raster(path: Path) -> bool:
-    return path.suffix.lower() not in VECTOR_SUFFIXES
 
 
 #: The intervals of a series have a request each, and share the polygons.
