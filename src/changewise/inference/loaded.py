@@ -148,7 +148,7 @@ def _heads_to_leave_out(config: ModelConfig, tasks: Collection[str] | None) -> s
         raise ChangewiseError(
             f"This model has heads for {', '.join(config.tasks)}. Give --tasks some of those."
         )
-    if "mask" in (others := {*config.tasks} - asked):
+    if "mask" in (others := set[str](config.tasks) - asked):
         raise ChangewiseError("This model's text heads read its mask. Add mask to --tasks.")
     if "caption" in asked and getattr(config, "llm_captions", False):
         others.discard("qa")  # Its language model writes the captions.

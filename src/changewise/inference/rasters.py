@@ -69,7 +69,7 @@ def bounding_box(read: Callable[[Window], np.ndarray], whole: Window) -> Window:
     """That of the pixels that `read` marks in the strips of `whole`. It may be empty."""
     rows, columns = list[bool](), np.zeros(whole.width, bool)
     for marked in map(read, split_rows(whole)):
-        rows += marked.any(axis=1).tolist()
+        rows += list(np.any(marked, axis=1))
         columns |= marked.any(axis=0)
     if not any(rows):
         return whole._replace(height=0, width=0)

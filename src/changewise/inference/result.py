@@ -271,7 +271,7 @@ class Result:
 
         They see no excluded ground, and have north at the top, as their direction words assume.
         """
-        saved, upright = self._changes and self._changes.read(window), self._places.upright
+        saved, upright = self._changes.read(window) if self._changes else None, self._places.upright
         if window not in self._visuals:
             before, after = self._scene.read(window)
             if saved:

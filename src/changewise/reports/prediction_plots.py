@@ -36,7 +36,7 @@ def draw_series(
     rows: Sequence[Mapping[str, Any]],
     names: Sequence[str],
     dates: Sequence[datetime.date] | None,
-    first_change: np.ma.MaskedArray,
+    first_change: np.ndarray,
 ) -> Figure:
     """`rows` are the table's, one an interval. Without `dates`, the images are evenly spaced."""
     figure = ShownFigure((10, 4.4), layout="constrained")

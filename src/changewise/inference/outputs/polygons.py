@@ -37,7 +37,7 @@ def write_polygons(changes: Changes, geojson: Path, geopackage: Path) -> None:
     outlines, windows = dict(_outlines(changes)), [region.caption_window for region in regions]
     kinds = {"id": int, "area_m2": float, "pixels": int, "confidence": float, "place": object}
     kinds |= {"latitude": float, "longitude": float, "caption": object}
-    columns = {
+    columns: dict[str, np.ndarray] = {
         key: np.array([getattr(x, key) for x in regions], kind) for key, kind in kinds.items()
     }
     columns |= {
