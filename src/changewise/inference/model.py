@@ -74,6 +74,7 @@ class Model:
         probabilities: bool = False,
         decline: bool = True,
         keep_resolution: bool = False,
+        keep_shift: bool = False,
         aoi: Marks = None,
         exclude: Marks = None,
         exclude_values: Sequence[int] = (),
@@ -94,7 +95,8 @@ class Model:
             tile: The longest side that is seen at one time. By default, as in evaluation.
             probabilities: Whether to keep each pixel's probability.
             decline: Whether to decline a question far from those that the model learned from.
-            keep_resolution: Whether to take pixels over twice or under half the trained size.
+            keep_resolution: Whether to leave pixels of a size far from the trained one as they are.
+            keep_shift: Whether to leave a shift between the dates as it is.
             aoi: The area of interest: a file of polygons, a mask, or a list of those.
             exclude: The same, for ground to leave out, such as clouds or permanent water.
             exclude_values: Those that mark such ground, in a raster that has several.
@@ -114,6 +116,7 @@ class Model:
                 probabilities=probabilities,
                 decline=decline,
                 keep_resolution=keep_resolution,
+                keep_shift=keep_shift,
                 aoi=aoi,
                 exclude=exclude,
                 exclude_values=exclude_values,
