@@ -109,13 +109,16 @@ def test_an_unclear_or_empty_area_is_refused(plain, painted, geotiff, geojson, n
     ):
         with pytest.raises(ChangewiseError, match=message):
             plain.predict(*dates, **options)
+    assert plain.predict(*dates, exclude=far).notes == [f"{far} excludes 0% of the scene."]
     with pytest.raises(ChangewiseError, match="the images are not on a map"):
         plain.predict(*noise(20, 20), aoi=far)
+    south_up = painted(np.ones((20, 20), bool), transform=rasterio.Affine(10, 0, 5e5, 0, 10, 5e6))
+    with pytest.raises(ChangewiseError, match="not compared on its own pixels"):
+        plain.predict(*south_up, aoi=np.tri(20, dtype=bool))
     before, after = noise(20, 20)
     before[:10] = 0
     with pytest.raises(ChangewiseError, match="no data in common"):
         plain.predict(before, after, nodata=0, aoi=before[..., 0] == 0)
-    assert plain.predict(*dates, exclude=far).notes == [f"{far} excludes 0% of the scene."]
 
 
 @pytest.mark.parametrize("top", [0, 37])

@@ -93,6 +93,33 @@ def test_every_date_is_read_on_the_first_one_s_grid_and_scale(plain, geotiff):
     assert [(row["from"], row["to"]) for row in series.table] == [("a", "b"), ("b", "c")]
 
 
+def test_a_date_that_is_shifted_is_moved_back_in_both_its_intervals(plain, geotiff):
+    ground = ndimage.gaussian_filter(np.random.default_rng(0).random((140, 140)), 1.5)
+    ground = np.interp(ground, (ground.min(), ground.max()), (20, 240)).astype(np.uint8)
+    cuts = (ground[top : top + 128, :128, None].repeat(3, -1) for top in (0, 9, 0))
+    images = [geotiff(f"{i}.tif", cut) for i, cut in enumerate(cuts)]
+    assert [row["changed_pixels"] for row in plain.predict_series(images).table] == [0, 0]
+    assert all(row["changed_pixels"] for row in plain.predict_series(images, keep_shift=True).table)
+
+
+def test_dates_and_offsets_are_those_that_the_files_declare(plain, geotiff):
+    images = [geotiff(f"{i}.tif", np.full((4, 4, 3), 1500, np.uint16)) for i in range(3)]
+
+    def declare(days, offsets=(0, 0, 0)):
+        for path, day, offset in zip(images, days, offsets, strict=True):
+            with rasterio.open(path, "r+") as file:
+                file.update_tags(TIFFTAG_DATETIME=f"{day.replace('-', ':')} 10:00:00")
+                file.offsets = [offset] * 3
+        return plain.predict_series(images, value_range=(0, 3000))
+
+    assert declare(DAYS).to_dict()["dates"] == DAYS
+    assert declare(DAYS[:1] * 3).table[0]["from"] == "0"
+    with pytest.raises(ChangewiseError, match=r"1\.tif is of 2024-05-11, and follows"):
+        declare(DAYS[::-1])
+    with pytest.raises(ChangewiseError, match="--value-range once for each date"):
+        declare(DAYS, (-1000, 0, -1000))
+
+
 def test_the_plot_has_the_table_s_areas_at_their_dates(plain):
     changes = np.zeros((2, 10, 10), bool)
     changes[0, :3] = changes[1, 2:7] = True

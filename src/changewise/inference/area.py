@@ -27,10 +27,12 @@ class NothingLeft(ChangewiseError):
 class Area:
     """`extent` is the bounding box of the area of interest, or the whole grid if there is none."""
 
-    def __init__(self, grid: Header, request: Request) -> None:
+    def __init__(self, grid: Header, request: Request, first: Path) -> None:
+        """`first` is the first date, on whose pixels a mask with no place on a map lies."""
+
         def marks(path: Path, values: tuple[int, ...] | None) -> _Polygons | _Mask:
             layer = request.layers.get(path)
-            return _Mask(path, grid, values) if layer is None else _Polygons(layer, grid)
+            return _Mask(path, grid, first, values) if layer is None else _Polygons(layer, grid)
 
         self._inside = [marks(path, None) for path in request.aoi]
         self._outside = [marks(path, tuple(request.exclude_values)) for path in request.exclude]
@@ -123,6 +125,7 @@ class _Mask:
 
     path: Path
     grid: Header
+    first: Path
     values: tuple[int, ...] | None
     _met: set[int] = field(default_factory=set)
 
@@ -133,6 +136,11 @@ class _Mask:
             raise ChangewiseError(
                 f"{self.path} is {header}, and the images are {self.grid}. Give it their size, or "
                 "give all of them as GeoTIFFs with a CRS."
+            )
+        if header.transform is None and not read_header(self.first).same_grid(self.grid):
+            raise ChangewiseError(
+                f"{self.path} is not on a map, and {self.first} is not compared on its own pixels. "
+                "Give the mask that image's georeference."
             )
         if header.bands not in (1, 3):
             raise ChangewiseError(

@@ -32,7 +32,9 @@ class Engine(LoadedModel):
     def predict(self, pair: Pair, request: Request, drafts: Drafts | None = None) -> Result:
         self.check(request)
         scene = Scene.open(pair, self.stored, request.reading)
-        return self.compare(scene, Area(scene.grid, request), request, drafts or Drafts())
+        return self.compare(
+            scene, Area(scene.grid, request, pair.before), request, drafts or Drafts()
+        )
 
     def compare(self, scene: Scene, area: Area, request: Request, drafts: Drafts) -> Result:
         tile = (request.tile or self.tile) if "mask" in self.network.tasks else MAX_WHOLE_SIDE

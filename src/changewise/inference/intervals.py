@@ -12,6 +12,7 @@ import numpy as np
 
 from changewise.console import printable
 from changewise.data_modules.files.folders import is_vector
+from changewise.data_modules.files.rasters import read_header
 from changewise.errors import ChangewiseError
 from changewise.inference.reading.scene import Scene
 from changewise.inference.request import Request
@@ -81,31 +82,42 @@ class Plan:
                     f"{first} is not on a map, and {self.images[1]} and {image} are not on one "
                     "grid. Give the first date its georeference."
                 )
+            if scenes[-1].decoders[0] != scenes[0].decoders[0]:
+                raise ChangewiseError(
+                    f"{first} would be read on one scale beside {self.images[1]}, and on another "
+                    f"beside {image}. Give --value-range once for each date."
+                )
         return [scenes[0], *(_between(*neighbours) for neighbours in pairwise(scenes))]
 
 
 def _dates(
     images: Sequence[Path], given: Sequence[str | datetime.date] | None
 ) -> list[datetime.date] | None:
-    """Those given, or else those that the files declare, if all of them do."""
+    """Those given, or else those that the files declare, if each has one of its own."""
     if given is None:
-        return None
-    try:
-        dates = [datetime.datetime.fromisoformat(str(date)).date() for date in given]
-    except ValueError as error:
-        raise ChangewiseError(f"--dates: {error}. Write each as in 2024-05-31.") from None
-    if len(dates) != len(images):
-        raise ChangewiseError(f"--dates has {len(dates)} for {len(images)} images. Give one each.")
-    for (path, date), (following, later) in pairwise(zip(images, dates, strict=True)):
-        if later <= date:
+        found = [read_header(path).date for path in images]
+    else:
+        try:
+            found = [datetime.datetime.fromisoformat(str(date)).date() for date in given]
+        except ValueError as error:
+            raise ChangewiseError(f"--dates: {error}. Write each as in 2024-05-31.") from None
+        if len(found) != len(images):
+            raise ChangewiseError(
+                f"--dates has {len(found)} for {len(images)} images. Give one each."
+            )
+    dated = [(path, date) for path, date in zip(images, found, strict=True) if date]
+    for (path, date), (following, later) in pairwise(dated):
+        if later < date or (given and later == date):
             raise ChangewiseError(
                 f"{following} is of {later}, and follows {path} of {date}. Give the images from "
                 "the earliest to the latest, or correct their dates with --dates."
             )
-    return dates
+    dates = [date for _, date in dated]
+    return dates if len(set(dates)) == len(images) else None
 
 
 def _between(earlier: Scene, later: Scene) -> Scene:
     """The second dates of two scenes that share their first."""
     pair = replace(later.pair, before=earlier.pair.after)
-    return replace(later, pair=pair, decoders=(earlier.decoders[1], later.decoders[1]))
+    decoders = earlier.decoders[1], later.decoders[1]
+    return replace(later, pair=pair, decoders=decoders, first_shift=earlier.shift)

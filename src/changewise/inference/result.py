@@ -16,7 +16,6 @@ import torch
 
 from changewise.console import printable
 from changewise.data_modules.files.ground import resolution
-from changewise.data_modules.files.images import for_display
 from changewise.errors import ChangewiseError
 from changewise.inference.loaded import LoadedModel
 from changewise.inference.outputs import saving
@@ -30,7 +29,6 @@ from changewise.inference.rasters import (
     PROBABILITY,
     on_steps,
     read_draft,
-    split_rows,
 )
 from changewise.inference.reading.scene import Scene
 from changewise.inference.request import Request
@@ -324,8 +322,7 @@ class Result:
 def preview(result: Result) -> tuple[np.ndarray, np.ndarray, np.ma.MaskedArray | None, int]:
     """Both dates in 8-bit RGB and the mask at every few pixels, and how many that is."""
     shown, step = result._shown()
-    strips = [next(result._scene.read_row([x], step)) for x in split_rows(shown, _PREVIEW_SIDE)]
-    before, after = (for_display(np.concatenate(date)) for date in zip(*strips, strict=True))
+    before, after = result._scene.preview(shown, step)
     if result._changes is None:
         return before, after, None, step
     values = read_draft(result._changes.mask, shown, step)[0]

@@ -56,7 +56,7 @@ class Series:
         self._drafts, self._dates, self._names = drafts, plan.dates, plan.names
         scenes, self.intervals, self.notes = plan.open(engine.stored), list[Result](), list[str]()
         try:
-            areas = [Area(scene.grid, asked) for scene, asked in zip(scenes, requests, strict=True)]
+            areas = [Area(scenes[0].grid, request, plan.images[0]) for request in requests]
             for index, job in enumerate(zip(scenes, areas, requests, strict=True)):
                 log.info("Interval %d of %d: %s", index + 1, len(scenes), self._title(index))
                 self.intervals.append(engine.compare(*job, _IntervalDrafts(drafts)))

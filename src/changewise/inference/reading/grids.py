@@ -97,7 +97,7 @@ def _north_up(grid: Header, window: Window, notes: list[str]) -> tuple[Header, W
         if abs(turn := math.degrees(math.atan2(-at.b, -at.e))) > _TURNED or at.determinant > 0:
             notes.append(
                 f"The top of the grid faces {turn % 360:.0f}° from north, and the results lie on "
-                "that grid. A direction that the model writes is one in the picture."
+                "that grid."
             )
         return grid, window
     if not any((rows := at.e > 0, columns := at.a < 0)):

@@ -25,7 +25,7 @@ from changewise.records import Pair, Window
 
 log = logging.getLogger(__name__)
 
-_PREVIEW_SIDE = 1024
+_PREVIEW_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Scene:
     #: What the user should know about the files.
     notes: Sequence[str]
     shift: Shift = field(default_factory=Shift)
+    #: In a series, the earlier date of an interval is moved too.
+    first_shift: Shift = field(default_factory=Shift)
 
     @classmethod
     def open(cls, pair: Pair, stored: StoredModel, reading: Reading) -> Self:
@@ -84,30 +86,28 @@ class Scene:
     def read(self, window: Window) -> Dates:
         return next(self.read_row([window]))
 
-    def read_row(self, windows: Sequence[Window], step: int = 1) -> Iterator[Dates]:
+    def read_row(self, windows: Sequence[Window]) -> Iterator[Dates]:
         """Read windows that lie side by side in one go, since many files are stored by rows."""
-        for rasters in self._rasters(windows, step):
+        for rasters in self._rasters(windows):
             dates = self._decode(rasters)
-            if step == 1:
-                check_fills(self.pair, self.source, self.decoders, rasters, dates)
+            check_fills(self.pair, self.source, self.decoders, rasters, dates)
             yield dates
 
-    def preview(self) -> tuple[np.ndarray, np.ndarray, int]:
-        """Both dates in 8-bit RGB at every few pixels, and how many that is."""
-        whole = self.grid.window
-        step = -(-max(whole) // _PREVIEW_SIDE)
-        parts = [next(self.read_row([rows], step)) for rows in split_rows(whole, _PREVIEW_SIDE)]
+    def preview(self, shown: Window, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """Both dates in 8-bit RGB, at every `step` pixels."""
+        strips = (self._window(rows, step) for rows in split_rows(shown, _PREVIEW_ROWS))
+        parts = list(map(self._decode, strips))
         before, after = (for_display(np.concatenate(date)) for date in zip(*parts, strict=True))
-        return before, after, step
+        return before, after
 
-    def _window(self, window: Window) -> list[Raster]:
-        return next(self._rasters([window]))
+    def _window(self, window: Window, step: int = 1) -> list[Raster]:
+        return next(self._rasters([window], step))
 
     def _rasters(self, windows: Sequence[Window], step: int = 1) -> Iterator[list[Raster]]:
         first, last, origin = windows[0], windows[-1], self.pair.window or self.source.window
         width = last.left + last.width - first.left
         row = Window(origin.top + first.top, origin.left + first.left, first.height, width)
-        before = self.decoders[0].raster(self.pair.before, row, self.source)
+        before = self.decoders[0].raster(self.pair.before, row, self.source, self.first_shift)
         after = self.decoders[1].raster(self.pair.after, row, self.source, self.shift)
         for window in windows:
             start = window.left - first.left
