@@ -20,6 +20,7 @@ from changewise.data_modules.layouts.grouping import (
 from changewise.data_modules.layouts.names import DATES, FolderNames, Vocabulary
 from changewise.data_modules.layouts.pairing import Match, pair_files
 from changewise.data_modules.layouts.polygons import list_polygons
+from changewise.data_modules.limits import MAX_BANDS
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Pair, Problem
 
@@ -52,8 +53,7 @@ class Listing:
 
 def read_layout(root: Path, names: FolderNames) -> Listing:
     """Pair the images under `root`. There are no splits if it has no before and after images."""
-    tree, drawn, unsupported = _list_images(root)
-    tree = _with_band_folders(root, tree, Vocabulary(names))
+    tree, drawn, unsupported = _list_images(root, Vocabulary(names))
     found = Grouping(root, tree, drawn, Vocabulary(names))
     has_dates = found.groups or names.before or names.after
     if not has_dates and (dated := dated_folders(tree, found.words)):
@@ -101,7 +101,7 @@ def read_published(root: Path, names: FolderNames) -> Listing:
 
 def possible_dates(root: Path, names: FolderNames) -> list[str]:
     """What the dates' folders may be called, under a root in which none were found."""
-    return likely_dates(_list_images(root)[0], Vocabulary(names))
+    return likely_dates(_list_images(root, words := Vocabulary(names))[0], words)
 
 
 def missing_labels(pairs: Sequence[Pair], root: Path, required: bool = False) -> list[Problem]:
@@ -135,7 +135,7 @@ def _share_polygons(place: Place, matches: Sequence[Match], found: Grouping) -> 
     return path
 
 
-def _list_images(root: Path) -> tuple[Tree, Tree, list[Path]]:
+def _list_images(root: Path, words: Vocabulary) -> tuple[Tree, Tree, list[Path]]:
     """Each folder's images, its polygons, and images in other formats with no converted copy."""
     tree, drawn, unsupported = {}, {}, []
     # One level more than usual, since there may be a folder for the site as well as the split.
@@ -146,7 +146,7 @@ def _list_images(root: Path) -> tuple[Tree, Tree, list[Path]]:
             drawn[folder.relative_to(root).parts] = polygons
         stems = {path.stem for path in images}
         unsupported += [p for p in folders.list_files(folder, _UNSUPPORTED) if p.stem not in stems]
-    return tree, drawn, unsupported
+    return _with_band_folders(root, tree, words), drawn, unsupported
 
 
 def _with_band_folders(root: Path, tree: Tree, words: Vocabulary) -> Tree:
@@ -155,7 +155,8 @@ def _with_band_folders(root: Path, tree: Tree, words: Vocabulary) -> Tree:
     def product(parts: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(takewhile(lambda name: name not in ("GRANULE", "IMG_DATA"), parts))
 
-    dates = [x for x in dict.fromkeys(map(product, tree)) if x and holds_bands(root.joinpath(*x))]
+    few = dict.fromkeys(product(parts) for parts, files in tree.items() if len(files) <= MAX_BANDS)
+    dates = [parts for parts in few if parts and holds_bands(root.joinpath(*parts))]
     if not dates or any(words.role(parts[-1]) == "mask" for parts in dates):
         return tree  # Masks have such names only where each file is a pair's.
     taken = set(dates)
