@@ -8,12 +8,12 @@ from PIL import Image
 
 import changewise
 from changewise.data_modules.config import parse_datasets
+from changewise.data_modules.files import images
 from changewise.data_modules.mixture import load_mixture
 from changewise.data_modules.sampling.augment import Sample
 from changewise.data_modules.sampling.batches import Batch
 from changewise.evaluation.predict import Predictor
 from changewise.inference import rasters
-from changewise.inference.reading import scene
 from changewise.metrics.masks import confusion
 from changewise.models.base import Outputs
 from changewise.records import Legend
@@ -59,7 +59,7 @@ def test_sides_that_are_no_multiple_of_the_patch_give_a_mask_of_their_size(model
 def test_a_scene_is_read_and_written_a_few_rows_at_a_time(plain, painted, monkeypatch):
     """What keeps memory flat. benchmarks/large_scene.py measures that."""
     read, written = [], []
-    read_raster, write_rows = scene.read_raster, rasters.write_rows
+    read_raster, write_rows = images.read_raster, rasters.write_rows
 
     def reading(path, window, *more, **options):
         read.append(window.height)
@@ -69,7 +69,7 @@ def test_a_scene_is_read_and_written_a_few_rows_at_a_time(plain, painted, monkey
         written.append((len(values), len(read)))
         write_rows(file, top, values, left)
 
-    monkeypatch.setattr(scene, "read_raster", reading)
+    monkeypatch.setattr(images, "read_raster", reading)
     monkeypatch.setattr(rasters, "write_rows", writing)
     plain.predict(*painted(np.ones((2048, 40), bool)), tile=256, batch_size=2)
     assert max(read) == 256
