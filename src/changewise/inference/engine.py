@@ -1,19 +1,29 @@
 """The path from a pair of files to a result."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
+from changewise.console import counted
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.errors import ChangewiseError
+from changewise.inference.area import Area, NothingLeft
 from changewise.inference.loaded import LoadedModel
-from changewise.inference.outputs.changes import Changes
-from changewise.inference.rasters import MASK, strip_writer
+from changewise.inference.outputs.changes import Changes, Size
+from changewise.inference.outputs.places import Places
+from changewise.inference.rasters import MASK, erase, finish_rasters, strip_writer
 from changewise.inference.reading.scene import Dates, Scene
 from changewise.inference.request import Request
 from changewise.inference.result import Result
-from changewise.inference.tiling import predict_strips
-from changewise.models.base import Outputs
-from changewise.records import Pair
+from changewise.inference.tiling import Scores, predict_strips
+from changewise.models.visual_tokens import Visual
+from changewise.records import Pair, Window
 from changewise.scratch import Drafts
+
+log = logging.getLogger(__name__)
+
+#: By default, a batch has as many tiles as fit in this many pixels. A CPU is slower with more.
+_BATCH_PIXELS, _BATCH_PIXELS_ON_CPU = 2**20, 2**16
 
 
 class Engine(LoadedModel):
@@ -22,25 +32,56 @@ class Engine(LoadedModel):
     def predict(self, pair: Pair, request: Request, drafts: Drafts | None = None) -> Result:
         self.check(request)
         scene = Scene.open(pair, self.stored, request.reading)
-        grid, legend, drafts = scene.grid, self.network.legend, drafts or Drafts()
-        threshold = request.threshold or self.stored.decoding.threshold
+        return self.compare(
+            scene, Area(scene.grid, request, pair.before), request, drafts or Drafts()
+        )
+
+    def compare(self, scene: Scene, area: Area, request: Request, drafts: Drafts) -> Result:
         tile = (request.tile or self.tile) if "mask" in self.network.tasks else MAX_WHOLE_SIDE
-        is_one_tile, visuals, changes = max(grid.window) <= tile, {}, None
-
-        def predict_tile(dates: Dates) -> Outputs:
-            outputs, visual = self.encode(dates, is_one_tile)
-            if is_one_tile:  # The same encoding serves the texts.
-                visuals[grid.window] = visual
-            return outputs
-
-        if "mask" in self.network.tasks:
-            strips = predict_strips(scene, predict_tile, tile, threshold, legend)
-            with strip_writer(drafts, grid, legend, request.probabilities) as write:
-                changes = Changes(map(write, strips), grid, legend, drafts.path(MASK))
-        elif not is_one_tile:
+        pixels = _BATCH_PIXELS_ON_CPU if self.hardware.device.type == "cpu" else _BATCH_PIXELS
+        batch_size = request.batch_size or max(1, pixels // tile**2)
+        threshold = request.threshold or self.stored.decoding.threshold
+        request = replace(request, threshold=threshold, tile=tile, batch_size=batch_size)
+        grid, notes, visuals = scene.grid, list(area.notes), dict[Window, Visual | None]()
+        places, is_one_tile = Places(grid, area.extent), max(grid.window) <= tile
+        if "mask" not in self.network.tasks:
+            if is_one_tile:
+                return Result(self, request, scene, places, None, visuals, drafts, notes)
             raise ChangewiseError(
-                f"{pair.before} is {grid}. A model with no mask head must see a pair whole, up to "
-                f"{MAX_WHOLE_SIDE:,} px a side. Cut out the part to describe."
+                f"{scene.pair.before} is {grid}. A model with no mask head must see a pair whole, "
+                f"up to {MAX_WHOLE_SIDE:,} px a side. Cut out the part to describe."
             )
-        request = replace(request, threshold=threshold, tile=tile)
-        return Result(self, request, scene, changes, visuals, drafts)
+        if request.min_area and not places.is_on_earth:
+            raise ChangewiseError(
+                f"--min-area is in square metres, and {scene.pair.before} ({grid}) is not on the "
+                "Earth. Leave it out, or give georeferenced images."
+            )
+        # One encoding serves the texts too, unless they are to see the pair masked or turned.
+        for_text, legend = is_one_tile and area.is_whole and places.is_upright, self.network.legend
+
+        def predict(batch: Sequence[Dates]) -> list[Scores]:
+            scores, visual = self.encode(batch, for_text)
+            if for_text:
+                visuals[grid.window] = visual
+            return scores
+
+        for note in notes:
+            log.info(note)
+        strips = predict_strips(scene, area, predict, tile, batch_size, threshold, legend)
+        min_area = request.min_area or 0
+        with strip_writer(drafts, grid, legend, request.probabilities) as write:
+            changes = Changes(map(write, strips), places, legend, drafts.path(MASK), min_area)
+        if not changes.valid.pixels:
+            raise NothingLeft(
+                f"{scene.pair.before} and {scene.pair.after} have no data in common on the ground "
+                "that --aoi and --exclude leave. Check those files, and the nodata."
+            )
+        if dropped := changes.dropped:
+            erase(drafts, area.extent, dropped.seeds)
+            notes.append(
+                f"Regions under {Size(0, min_area)} count as unchanged. That leaves out "
+                f"{counted(dropped.regions, 'region')}, with {dropped.size} in all."
+            )
+            log.info(notes[-1])
+        finish_rasters(drafts, grid)
+        return Result(self, request, scene, places, changes, visuals, drafts, notes)
