@@ -12,7 +12,7 @@ import shapely
 from rasterio import CRS, warp
 from shapely.geometry import mapping, shape
 
-from changewise.data_modules.files.vectors import read_layer, read_shapes
+from changewise.data_modules.files.vectors import read_layer
 from changewise.errors import ChangewiseError
 
 UTM = CRS.from_epsg(32634)
@@ -22,6 +22,10 @@ ISLANDS = shapely.MultiPolygon(
     [shapely.box(x, 4_501_000, x + 50, 4_501_050) for x in (500_000, 500_200)]
 )
 FORMATS = ["geojson", "shp", "gpkg"]
+
+
+def read_shapes(path, crs, near=None):
+    return list(read_layer(path).project(crs, near)[1])
 
 
 def moved(outline, source, target):

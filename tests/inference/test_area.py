@@ -78,6 +78,24 @@ def test_a_mask_in_any_form_marks_the_same_ground(plain, painted, geotiff, geojs
     assert result.notes == [f"{'An array' if form == 'array' else path} excludes 25% of the scene."]
 
 
+@pytest.mark.parametrize("colour", [(0, 0, 0), (0, 0, 255)])
+def test_a_georeferenced_mask_marks_by_its_values_in_any_colours(plain, painted, geotiff, colour):
+    marked = np.tri(8, dtype=bool)
+    with rasterio.open(path := geotiff("m.tif", marked.astype(np.uint8)), "r+") as file:
+        file.write_colormap(1, {0: (255, 255, 255), 1: colour})
+    assert np.array_equal(plain.predict(*painted(marked), exclude=path).valid, ~marked)
+
+
+def test_a_file_that_is_read_is_never_replaced(run_plain, plain, painted, tmp_path):
+    dates, out = painted(np.tri(8, dtype=bool)), tmp_path / "out"
+    run_plain(*dates, "--out", out)
+    earlier = {path: path.read_bytes() for path in out.iterdir()}
+    assert "is an input" in run_plain(*dates, "--out", out, "--aoi", out / "changes.gpkg", status=2)
+    with pytest.raises(ChangewiseError, match=r"mask\.tif is an input"):
+        plain.predict(*dates, exclude=out / "mask.tif").save(out)
+    assert {path: path.read_bytes() for path in out.iterdir()} == earlier
+
+
 def test_a_raster_of_classes_needs_the_values_to_leave_out(run_plain, painted, geotiff, tmp_path):
     classes = np.arange(12, dtype=np.uint8).reshape(3, 4)
     scl = geotiff("scl.tif", classes, size=20, nodata=0)

@@ -131,7 +131,38 @@ def test_answers_are_about_the_area_of_interest(folder, painted, geojson):
     assert result.ask("How much changed?") == "10,008 m² of 0.24 km² changed, which is 4.17%."
     assert result.ask("How much changed in the west?").startswith("10,008 m² of 0.12 km²")
     assert result.ask("Where is the change?").startswith("The north-west has the most: 100%")
+    assert result.ask("What share of the area of interest changed?") == result.answers[0]
+    assert result.ask("Is there any change in my AOI?") == f"Yes. {result.answers[0]}"
     assert result.to_dict()["answers"][0]["about"] == "the area of interest"
+
+
+def test_shares_to_pass_and_the_largest_region_agree_with_the_mask(flood):
+    """The change is 10.2% of the scene, and 75% of its north-west."""
+    where = flood.ask("Where is the change?")
+    for question, start in {
+        "Has more than half of the scene changed?": "No. 0.11 km² of 1.08 km²",
+        "Did over 10% of the land change?": "Yes. 0.11 km²",
+        "Has over 10.5 percent of the land changed?": "No. 0.11 km²",
+        "Has less than a quarter of the image changed?": "Yes. 0.11 km²",
+        "Has most of the north-west changed?": "Yes. 90,072 m²",
+        "Has most of the south-west changed?": "No. 0 m²",
+        "How big is the largest changed area?": "Region 1 has 90,072 m²",
+        "What is the size of the biggest region?": "Region 1 has 90,072 m²",
+        "Which part changed most?": where,
+        "Which part of the scene has the most change?": where,
+        "What are the coordinates of the largest region?": where,
+    }.items():
+        assert flood.ask(question).startswith(start), question
+    others = [
+        "Has more than half of the forest changed?",
+        "Is most of the change in the north?",
+        "Is over half of the changed area in the north-west?",
+        "How big is the largest house?",
+        "How big is the largest change in the south?",
+        "Which part has the most houses?",
+    ]
+    flood.ask(others)
+    assert not any(x["measured"] for x in flood.to_dict()["answers"][-len(others) :])
 
 
 def test_whether_there_is_change_agrees_with_the_mask(flood):

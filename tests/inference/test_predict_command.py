@@ -196,6 +196,13 @@ def test_many_pairs_get_one_table_and_one_page_by_changed_area(
     assert "summary.csv is not from an earlier" in run_plain(*command, aoi, status=2)
 
 
+def test_what_lies_beside_the_user_s_own_plot_stays(run_plain, dates, tmp_path):
+    for name in ("plot.png", "plot.png.aux.xml"):
+        (tmp_path / name).touch()
+    run_plain(*dates, "--out", tmp_path)
+    assert {"plot.png", "plot.png.aux.xml"} < {*names_in(tmp_path)}
+
+
 def test_only_an_earlier_prediction_is_replaced(cli, folder, dates, painted, tmp_path):
     out = tmp_path / "out"
     cli("predict", folder, *painted(np.zeros((32, 32), bool)), "--out", out, "--probabilities")

@@ -63,7 +63,7 @@ def test_areas_equal_an_independent_count(run_plain, geotiff, geojson, tmp_path)
         with rasterio.open(out / row["folder"] / "mask.tif") as file:
             assert np.array_equal(file.read(1), np.where(seen, changed, 255))
     with rasterio.open(out / "first_change.tif") as file:
-        assert np.array_equal(file.read(1), np.select([~land, one, two], [255, 1, 2]))
+        assert np.array_equal(file.read(1), np.select([one, two, valid[1]], [1, 2, 0], 255))
         assert (file.transform, file.nodata) == (GRID, 255)
         assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
         assert file.tags()["interval_2"] == "2024-05-11 to 2024-07-30"
@@ -88,18 +88,48 @@ def test_every_date_is_read_on_the_first_one_s_grid_and_scale(plain, geotiff):
     ]
     series = plain.predict_series(images, value_range=(0, 2550, 1000, 3550, 0, 5100))
     assert np.array_equal([result.mask for result in series.intervals], changes)
-    assert np.array_equal(series.first_change[:, 10:], np.select(changes, [1, 2])[:, 10:])
-    assert (series.first_change[:, :10] == 255).all()
+    in_all = np.zeros((30, 40), bool)
+    in_all[2:15, 10:] = True
+    assert np.array_equal(series.first_change, np.select([*changes, in_all], [1, 2, 0], 255))
     assert [(row["from"], row["to"]) for row in series.table] == [("a", "b"), ("b", "c")]
 
 
-def test_a_date_that_is_shifted_is_moved_back_in_both_its_intervals(plain, geotiff):
+def cut_at(*tops):
+    """Images of one unchanged ground, each from another row."""
     ground = ndimage.gaussian_filter(np.random.default_rng(0).random((140, 140)), 1.5)
     ground = np.interp(ground, (ground.min(), ground.max()), (20, 240)).astype(np.uint8)
-    cuts = (ground[top : top + 128, :128, None].repeat(3, -1) for top in (0, 9, 0))
-    images = [geotiff(f"{i}.tif", cut) for i, cut in enumerate(cuts)]
+    return [ground[top : top + 128, :128, None].repeat(3, -1) for top in tops]
+
+
+def test_a_date_that_is_shifted_is_moved_back_in_both_its_intervals(plain, geotiff):
+    images = [geotiff(f"{i}.tif", cut) for i, cut in enumerate(cut_at(0, 9, 0))]
     assert [row["changed_pixels"] for row in plain.predict_series(images).table] == [0, 0]
     assert all(row["changed_pixels"] for row in plain.predict_series(images, keep_shift=True).table)
+
+
+def test_a_shifted_date_s_clouds_are_moved_with_it(plain, geotiff, geojson):
+    cuts, cloud = cut_at(0, 9, 0), np.zeros((128, 128), bool)
+    cloud[50:70, 40:60] = True
+    cuts[1][cloud] = 255
+    images = [geotiff(f"{i}.tif", cut) for i, cut in enumerate(cuts)]
+    raster = geotiff("cloud.tif", cloud.astype(np.uint8))
+    hidden = np.roll(cloud, 9, axis=0)
+    hidden[:9] = True  # The strip that the date misses.
+    for marks in (raster, cloud, geojson("cloud.geojson", shapely.box(400, 500, 600, 700))):
+        for result in plain.predict_series(images, exclude_on={2: marks}).intervals:
+            assert np.array_equal(result.valid, ~hidden)
+            assert not result.mask.any()
+    assert np.array_equal(plain.predict(*images[:2], exclude=raster).valid, ~(hidden | cloud))
+
+
+def test_a_series_never_replaces_a_file_that_it_reads(plain, geotiff, tmp_path):
+    changes = np.eye(4, dtype=bool), np.zeros((4, 4), bool)
+    images = [geotiff(f"{i}.tif", image) for i, image in enumerate(brightening(*changes))]
+    out = plain.predict_series(images).save(tmp_path / "out")
+    for name in ("first_change.tif", "01-02/mask.tif"):
+        with pytest.raises(ChangewiseError, match=f"{name} is an input"):
+            plain.predict_series(images, exclude_on={3: out / name}).save(out)
+    assert not [*out.rglob("*.stale")]
 
 
 def test_dates_and_offsets_are_those_that_the_files_declare(plain, geotiff):
@@ -155,6 +185,7 @@ def test_a_shorter_series_sets_the_earlier_one_s_last_interval_aside(plain, tmp_
         ({"dates": ["01/02/2024"] * 3}, "as in 2024-05-31"),
         ({"exclude_on": {0: []}}, "Give 1 to 3"),
         ({"exclude_on": {3: np.ones((4, 4), bool)}}, r"excluded by `exclude_on\[3\]`"),
+        ({"exclude_on": {1: 3 * np.eye(4), 3: np.eye(4)}, "exclude_values": [3]}, "has no 1"),
         ({"value_range": (0, 1, 0, 1)}, "each of the 3 dates"),
         ({"images": "a.tif"}, "Give a list"),
         ({"images": []}, "2 to 255 images"),

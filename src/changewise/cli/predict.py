@@ -100,11 +100,12 @@ def run(arguments: argparse.Namespace) -> None:
     pairs = list_pairs(before, after)
     if pairs and arguments.interactive:
         raise ChangewiseError("--interactive takes one pair. For several, use --ask.")
+    request = Request.parse(**options)
     for folder in [out / name for name in pairs] if pairs else [out]:
-        earlier_files(folder, arguments.plot)
+        earlier_files(folder, arguments.plot, inputs=request.marks)
     if pairs:
-        earlier_files(out, record=SUMMARY)
-    model = _load(request := Request.parse(**options), arguments)
+        earlier_files(out, record=SUMMARY, inputs=request.marks)
+    model = _load(request, arguments)
     if pairs:
         return _predict_all(model, pairs, request, arguments)
     result = model.predict(Pair("", "", before, after), request)
@@ -147,8 +148,8 @@ def _predict_series(options: dict[str, Any], arguments: argparse.Namespace) -> N
     hidden: dict[Any, list[Path]] = {}
     for number, file in arguments.exclude_on:
         hidden.setdefault(int(number) if number.isdecimal() else number, []).append(path(file))
-    check_folder(out, len(images) - 1, arguments.plot)
     plan = Plan.make(images, options, arguments.dates, hidden)
+    check_folder(out, len(images) - 1, arguments.plot, plan.marks)
     series = Series(_load(plan.requests[0], arguments), plan, Drafts())
     series.save(out, plot=arguments.plot)
     if arguments.json:

@@ -1,6 +1,6 @@
 """The part of a scene to compare: inside an area of interest, and outside what is excluded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,10 +12,11 @@ from changewise.data_modules.files.coverage import moved
 from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.files.mask_codes import BLANK, read_codes, show_code
 from changewise.data_modules.files.rasters import Header, read_header, read_raster
+from changewise.data_modules.files.registration import Shift
 from changewise.data_modules.files.vectors import Layer
 from changewise.errors import ChangewiseError
 from changewise.inference.outputs.changes import Size
-from changewise.inference.rasters import bounding_box, split_rows
+from changewise.inference.rasters import bounding_box, overlap, part_of, split_rows
 from changewise.inference.request import Request
 from changewise.records import Window
 
@@ -27,8 +28,13 @@ class NothingLeft(ChangewiseError):
 class Area:
     """`extent` is the bounding box of the area of interest, or the whole grid if there is none."""
 
-    def __init__(self, grid: Header, request: Request, first: Path) -> None:
-        """`first` is the first date, on whose pixels a mask with no place on a map lies."""
+    def __init__(
+        self, grid: Header, request: Request, first: Path, shifts: Mapping[Path, set[Shift]]
+    ) -> None:
+        """`first` is the first date, on whose pixels a mask with no place on a map lies.
+
+        A date's clouds are moved with it, so `shifts` has those of each exclusion's dates.
+        """
 
         def marks(path: Path, values: tuple[int, ...] | None) -> _Polygons | _Mask:
             layer = request.layers.get(path)
@@ -36,6 +42,8 @@ class Area:
 
         self._inside = [marks(path, None) for path in request.aoi]
         self._outside = [marks(path, tuple(request.exclude_values)) for path in request.exclude]
+        self.masks = [part for part in self._outside if isinstance(part, _Mask)]
+        self._whole, self._shifts = grid.window, shifts
         self.is_whole = not (self._inside or self._outside)
         self.extent = bounding_box(self._of_interest, grid.window) if self._inside else grid.window
         if not self.extent.height:
@@ -55,8 +63,16 @@ class Area:
         """Boolean (h, w): the pixels to compare."""
         kept = self._of_interest(window)
         for part in self._outside:
-            kept &= ~part.read(window)
+            kept &= ~self._hidden(part, window)
         return kept
+
+    def _hidden(self, part: "_Polygons | _Mask", window: Window) -> np.ndarray:
+        hidden = np.zeros(window[2:], bool)
+        for rows, columns in self._shifts.get(part.path, {Shift()}):
+            source = window._replace(top=window.top + rows, left=window.left + columns)
+            if min((on_grid := overlap(source, self._whole))[2:]):
+                hidden[part_of(source, on_grid)] |= part.read(on_grid)
+        return hidden
 
     def _of_interest(self, window: Window) -> np.ndarray:
         if not self._inside:
@@ -68,12 +84,10 @@ class Area:
         total, hidden, is_any_left = 0, np.zeros(len(self._outside), int), False
         for strip in split_rows(self.extent):
             inside = self._of_interest(strip)
-            marked = np.array([part.read(strip) for part in self._outside]) & inside
+            marked = np.array([self._hidden(part, strip) for part in self._outside]) & inside
             total, hidden = total + inside.sum(), hidden + marked.sum(axis=(1, 2))
             is_any_left |= bool((inside & ~marked.any(axis=0)).any())
-        masks = [part for part in self._outside if isinstance(part, _Mask)]
-        for mask in masks if len(masks) > 1 else ():
-            mask.require_listed()
+        require_listed([self])
         whole = "the area of interest" if self._inside else "the scene"
         if not is_any_left:
             raise NothingLeft(
@@ -83,6 +97,17 @@ class Area:
         names = ("An array" if part.path in arrays else part.path for part in self._outside)
         shares = (Size(count, None).percent_of(Size(total, None)) for count in hidden)
         return [f"{name} excludes {x} of {whole}." for name, x in zip(names, shares, strict=True)]
+
+
+def require_listed(areas: Sequence[Area]) -> None:
+    """Values that are meant for another raster would leave a plain mask marking nothing."""
+    masks = [mask for area in areas for mask in area.masks]
+    for mask in masks if len({mask.path for mask in masks}) > 1 else ():
+        if mask.values and mask.met in ({1}, {255}) and (on := min(mask.met)) not in mask.values:
+            raise ChangewiseError(
+                f"{mask.path} holds only 0 and {on}, and --exclude-values has no {on}. Add that if "
+                "it marks ground to leave out, or else leave out the file."
+            )
 
 
 class _Polygons:
@@ -127,7 +152,7 @@ class _Mask:
     grid: Header
     first: Path
     values: tuple[int, ...] | None
-    _met: set[int] = field(default_factory=set)
+    met: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._header = header = read_header(self.path)
@@ -148,31 +173,25 @@ class _Mask:
             )
 
     def read(self, window: Window) -> np.ndarray:
-        codes = read_codes(self.path, window, self.grid, self.values or ())
+        # On a map, a colour table is only a style. With no colour listed, its indices are read.
+        listed = (BLANK,) if self._header.transform else self.values or ()
+        codes = read_codes(self.path, window, self.grid, listed)
         if "float" in self._header.dtype:
             self._require_whole_numbers(window)
         marked = (codes != 0) & (codes != BLANK) & (codes != self._header.nodata)
-        self._met.update(np.unique(codes[marked]).tolist())
+        self.met.update(np.unique(codes[marked]).tolist())
         if self.values:
             return np.isin(codes, self.values)
-        if len(self._met) > 1:
+        if len(self.met) > 1:
             fix = "Save it as a mask of 0 and 1."
             if self.values is not None:
                 fix = (
                     "Say which to leave out with --exclude-values (exclude_values in Python), "
                     "such as 3 8 9 10 for the shadows and clouds in Sentinel-2's SCL."
                 )
-            found = name_some([show_code(code) for code in sorted(self._met)])
+            found = name_some([show_code(code) for code in sorted(self.met)])
             raise ChangewiseError(f"{self.path} holds several values but 0: {found}. {fix}")
         return marked
-
-    def require_listed(self) -> None:
-        """Values that are meant for another raster would leave a plain mask marking nothing."""
-        if self.values and self._met in ({1}, {255}) and (on := min(self._met)) not in self.values:
-            raise ChangewiseError(
-                f"{self.path} holds only 0 and {on}, and --exclude-values has no {on}. Add that if "
-                "it marks ground to leave out, or else leave out the file."
-            )
 
     def _require_whole_numbers(self, window: Window) -> None:
         raster = read_raster(self.path, window, onto=self.grid, categorical=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from changewise.console import counted
+from changewise.data_modules.files.registration import Shift
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.errors import ChangewiseError
 from changewise.inference.area import Area, NothingLeft
@@ -32,9 +33,10 @@ class Engine(LoadedModel):
     def predict(self, pair: Pair, request: Request, drafts: Drafts | None = None) -> Result:
         self.check(request)
         scene = Scene.open(pair, self.stored, request.reading)
-        return self.compare(
-            scene, Area(scene.grid, request, pair.before), request, drafts or Drafts()
-        )
+        # A raster to exclude may have been made from either date.
+        shifts = {x: {Shift(), scene.shift} for x in request.exclude if x not in request.layers}
+        area = Area(scene.grid, request, pair.before, shifts)
+        return self.compare(scene, area, request, drafts or Drafts())
 
     def compare(self, scene: Scene, area: Area, request: Request, drafts: Drafts) -> Result:
         tile = (request.tile or self.tile) if "mask" in self.network.tasks else MAX_WHOLE_SIDE

@@ -13,7 +13,9 @@ import numpy as np
 from changewise.console import printable
 from changewise.data_modules.files.folders import is_vector
 from changewise.data_modules.files.rasters import read_header
+from changewise.data_modules.files.registration import Shift
 from changewise.errors import ChangewiseError
+from changewise.inference.area import Area, require_listed
 from changewise.inference.reading.scene import Scene
 from changewise.inference.request import Request
 from changewise.models.folder import StoredModel
@@ -32,6 +34,7 @@ class Plan:
     images: Sequence[Path]
     dates: Sequence[datetime.date] | None
     requests: Sequence[Request]
+    exclude_on: Mapping[int, Sequence[Path]]
 
     @classmethod
     def make(
@@ -57,7 +60,7 @@ class Plan:
             if all(map(is_vector, hidden)) and not all(map(is_vector, own_files)):
                 own["exclude_values"] = []  # They are for another interval.
             requests.append(Request.parse(**{**options, **own}))
-        return cls(images, _dates(images, dates), requests)
+        return cls(images, _dates(images, dates), requests, exclude_on)
 
     @property
     def names(self) -> list[str]:
@@ -70,6 +73,10 @@ class Plan:
             if are_files and len(set(names)) == len(names):
                 return list(map(printable, names))
         return [f"date {number}" for number in range(1, len(self.images) + 1)]
+
+    @property
+    def marks(self) -> set[Path]:
+        return {path for request in self.requests for path in request.marks}
 
     def open(self, stored: StoredModel) -> list[Scene]:
         """Every date is read as the first one's partner, so that all share its grid and scale."""
@@ -88,6 +95,17 @@ class Plan:
                     f"beside {image}. Give --value-range once for each date."
                 )
         return [scenes[0], *(_between(*neighbours) for neighbours in pairwise(scenes))]
+
+    def areas(self, scenes: Sequence[Scene]) -> list[Area]:
+        areas = []
+        for number, (scene, request) in enumerate(zip(scenes, self.requests, strict=True), start=1):
+            shifts = dict[Path, set[Shift]]()
+            for date, shift in ((number, scene.first_shift), (number + 1, scene.shift)):
+                for path in self.exclude_on.get(date, ()):
+                    shifts.setdefault(path, set()).add(shift)
+            areas.append(Area(scenes[0].grid, request, self.images[0], shifts))
+        require_listed(areas)
+        return areas
 
 
 def _dates(

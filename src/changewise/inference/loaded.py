@@ -58,9 +58,7 @@ class LoadedModel:
         """Refuse what this model cannot do."""
         if request.probabilities and "mask" not in self.network.tasks:
             raise ChangewiseError("This model has no mask head, and so gives no probabilities.")
-        if (
-            request.aoi or request.exclude or request.min_area
-        ) and "mask" not in self.network.tasks:
+        if (request.marks or request.min_area) and "mask" not in self.network.tasks:
             raise ChangewiseError(
                 "This model has no mask head. Leave out --aoi, --exclude and --min-area."
             )

@@ -49,11 +49,14 @@ class Request:
     exclude_values: Sequence[int] = ()
     min_area: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
+    @property
+    def marks(self) -> list[Path]:
+        return [*self.aoi, *self.exclude]
+
     @cached_property
     def layers(self) -> dict[Path, Layer]:
         """Those of `aoi` and `exclude` that hold polygons, read once for any number of pairs."""
-        paths = *self.aoi, *self.exclude
-        return {path: _layer(path) for path in paths if is_vector(path)}
+        return {path: _layer(path) for path in self.marks if is_vector(path)}
 
     @classmethod
     def parse(cls, **options: Any) -> Self:
@@ -70,7 +73,7 @@ class Request:
             raise ChangewiseError(
                 f"A question or context has {length:,} characters. Cut it to {_MAX_CHARACTERS:,}."
             )
-        for path in (*request.aoi, *request.exclude):
+        for path in request.marks:
             if not path.is_file():
                 raise ChangewiseError(f"{path} is not a file. Give one with polygons, or a mask.")
         if request.exclude_values and all(map(is_vector, request.exclude)):

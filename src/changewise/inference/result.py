@@ -113,7 +113,7 @@ class Result:
 
     @cached_property
     def mask(self) -> np.ndarray | None:
-        """Boolean (H, W) on the first date's grid. It is False where `valid` is."""
+        """Boolean (H, W), on the grid that the dates were read on. It is False where `valid` is."""
         return None if (found := self._raster(MASK)) is None else found[0].filled(0) > 0
 
     @cached_property
@@ -194,10 +194,11 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str], *, plot: bool = False) -> Path:
         """Write what `changewise predict` writes. Only an earlier result is ever replaced."""
+        saving.earlier_files(path := Path(folder).expanduser(), plot, inputs=self._request.marks)
         (picture := self._drafts.path(saving.PLOT)).unlink(missing_ok=True)
         if plot:
             self.plot().savefig(picture, format="png")
-        saving.publish(self._drafts, path := Path(folder).expanduser(), self.to_dict())
+        saving.publish(self._drafts, path, self.to_dict())
         return path
 
     def plot(self) -> "Figure":

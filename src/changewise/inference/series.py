@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from itertools import count
@@ -13,7 +14,7 @@ import numpy as np
 from changewise.console import counted, printable
 from changewise.errors import ChangewiseError
 from changewise.inference import rasters
-from changewise.inference.area import Area, NothingLeft
+from changewise.inference.area import NothingLeft
 from changewise.inference.engine import Engine
 from changewise.inference.intervals import Plan
 from changewise.inference.outputs import saving
@@ -41,7 +42,7 @@ class _IntervalDrafts(Drafts):
 
 
 class Series:
-    """The change from each date to the next, all on the first date's grid.
+    """The change from each date to the next, all on one grid.
 
     Attributes:
         intervals: A `Result` for each two neighbouring dates.
@@ -54,9 +55,10 @@ class Series:
             raise ChangewiseError("This model has no mask head. Give it two dates at a time.")
         engine.check((requests := plan.requests)[0])
         self._drafts, self._dates, self._names = drafts, plan.dates, plan.names
+        self._marks = plan.marks
         scenes, self.intervals, self.notes = plan.open(engine.stored), list[Result](), list[str]()
         try:
-            areas = [Area(scenes[0].grid, request, plan.images[0]) for request in requests]
+            areas = plan.areas(scenes)
             for index, job in enumerate(zip(scenes, areas, requests, strict=True)):
                 log.info("Interval %d of %d: %s", index + 1, len(scenes), self._title(index))
                 self.intervals.append(engine.compare(*job, _IntervalDrafts(drafts)))
@@ -73,7 +75,7 @@ class Series:
 
     @cached_property
     def first_change(self) -> np.ndarray:
-        """(H, W): each pixel's first interval with change, from 1. 0 is none, and 255 nodata."""
+        """(H, W): each pixel's first interval with change, from 1. 0 is none, 255 unknown."""
         whole = self._changes[0].places.grid.window
         return rasters.read_draft(self._drafts.path(saving.FIRST_CHANGE), whole)[0].filled(IGNORE)
 
@@ -110,7 +112,7 @@ class Series:
     def save(self, folder: str | os.PathLike[str], *, plot: bool = False) -> Path:
         """Write what `changewise predict` writes. With `plot`, each interval gets its picture."""
         path, overview = Path(folder).expanduser(), Overview("interval")
-        check_folder(path, len(self.intervals), plot)
+        check_folder(path, len(self.intervals), plot, self._marks)
         saving.mark_stale(path, saving.SUMMARY)
         for index, (result, row) in enumerate(zip(self.intervals, self.table, strict=True)):
             result.save(path / folder_of(index), plot=plot)
@@ -171,7 +173,9 @@ class Series:
                     first[strip.valid & (first == IGNORE)] = 0
                     first[strip.changed & (first == 0)] = number
                     always &= strip.valid
-                rasters.write_rows(file, window.top, first, window.left)
+                # Ground that was hidden in an interval is not known to be unchanged.
+                known = np.where(always | (first > 0), first, IGNORE)
+                rasters.write_rows(file, window.top, known, window.left)
                 areas, gaps = places.areas(window), (first != IGNORE) & ~always
                 totals += [np.bincount(first.ravel(), x, IGNORE + 1) for x in (None, areas.ravel())]
                 hidden += gaps.sum(), areas.sum(where=gaps)
@@ -179,7 +183,8 @@ class Series:
         if hidden[0]:
             self.notes.append(
                 f"{changes.size(*hidden)} was compared in some intervals only. Its change in the "
-                "others is not counted, so compare the intervals by their shares."
+                "others is not counted, so compare the intervals by their shares. Where none was "
+                "seen, its first change is nodata."
             )
             log.warning(self.notes[-1])
         added = totals[:, 1 : len(self._changes) + 1]
@@ -192,8 +197,8 @@ def folder_of(index: int) -> str:
     return f"{index + 1:02}-{index + 2:02}"
 
 
-def check_folder(folder: Path, intervals: int, plot: bool) -> None:
-    """Refuse a folder with another's files in the way."""
-    saving.earlier_files(folder, record=saving.SUMMARY)
+def check_folder(folder: Path, intervals: int, plot: bool, inputs: Collection[Path]) -> None:
+    """Refuse a folder with another's files in the way, or with `inputs` that would go."""
+    saving.earlier_files(folder, record=saving.SUMMARY, inputs=inputs)
     for index in range(intervals):
-        saving.earlier_files(folder / folder_of(index), plot)
+        saving.earlier_files(folder / folder_of(index), plot, inputs=inputs)

@@ -52,7 +52,7 @@ def draw_series(
     steps = BoundaryNorm(np.arange(len(names)) + 0.5, len(rows))
     picture.imshow(first_change, cmap=palette, norm=steps, interpolation="nearest")
     picture.set(xticks=[], yticks=[], title="First change")
-    picture.set_xlabel("In its interval's colour. White is not compared.", fontsize=9)
+    picture.set_xlabel("In its interval's colour. White is not known.", fontsize=9)
     return figure
 
 

@@ -106,14 +106,6 @@ class Layer:
         return shapely.union_all(shapely.box(*boxes))
 
 
-def read_shapes(path: Path, crs: Any, near: Bounds | None = None) -> list[shapely.Geometry]:
-    """A file's polygons and multi-polygons in `crs`, of which there may be none.
-
-    Give the images' bounds as `near` where there are any: a file may then cover the whole Earth.
-    """
-    return list(read_layer(path).project(crs, near)[1])
-
-
 def read_layer(path: Path) -> Layer:
     with explained(path):
         if (suffix := path.suffix.lower()) == ".shp":

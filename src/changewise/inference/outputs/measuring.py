@@ -27,6 +27,26 @@ _WHERE = (
     r"(?: located| concentrated| happen(?:ed)?| occur(?:red)?| take place)?"
     r"(?: in th(?:e|is) (?:image|picture|scene|tile|pair)s?)?\W*"
 )
+#: Other ways to ask what is measured, each with the way that is read below.
+_REWORDINGS = {
+    r"\b(?:the|my|our|this) (?:area of interest|aoi|study area)\b": "the scene",
+    r"\b(?:largest|biggest)(?= (?:region|patch)\W*$)": "largest changed",
+    r"^what are the coordinates of\b": "where is",
+    r"^which (?:part|area)(?: of the \w+)? (?:is |was |has )?(?:the )?"
+    r"(?:most (\w+)|(\w+) (?:the )?most)\W*$": r"where is the \1\2?",
+}
+_LARGEST = (
+    r"(?:how (?:large|big) (?:is|was)|what(?:'s| is| was) the (?:area|size) of) "
+    r"the (?:largest|biggest) (?P<what>[a-z -]+)\W*"
+)
+_SHARES = {"half": 1 / 2, "a third": 1 / 3, "a quarter": 1 / 4, "a tenth": 1 / 10}
+#: A question that asks whether the change passes a share, as in "Is most of the land flooded?"
+_PASSES = (
+    r"(?:is|was|has|did) (?:most|(?:more than|over|(?P<under>less than|under)) "
+    rf"(?:(?P<share>{'|'.join(_SHARES)})|(?P<percent>\d+(?:\.\d+)?) ?(?:%|per ?cent)))"
+    r"(?: of)? (?P<what>the (?:whole |entire )?(?:scene|image|picture|tile|area|land|ground"
+    r"|(?:north|south|east|west|cent|top|bottom|upper|lower|left|right)[a-z -]*) [a-z]+\W*)"
+)
 
 
 class Measured(NamedTuple):
@@ -45,6 +65,12 @@ def measured_answer(
     about = in_words(window, places)
     if region:  # Asked about a region, "it" is that region's change.
         asked = re.sub(r"\b(?:it|this region)\b", "change", asked)
+    for other, usual in _REWORDINGS.items():
+        asked = re.sub(other, usual, asked)
+    if largest := re.fullmatch(_LARGEST, asked):
+        asked, region = f"how much {largest['what']}?", next(iter(changes.regions), None)
+    if passes := re.fullmatch(_PASSES, asked):
+        asked = f"how much of {passes['what']}"
     # A language model sees one window, and knows neither the compass nor coordinates.
     if places.is_on_earth and (where := re.fullmatch(_WHERE, asked)):
         measure = measure_asked(f"how much {where['what']}?", subject)
@@ -60,8 +86,10 @@ def measured_answer(
     measure = measure_asked(asked, subject)
     if not measure or (whether and whether["place"] and not measure.place):
         return None
+    if (largest and measure.place) or ((largest or passes) and measure.kind != "size"):
+        return None
     yes, no = ("Yes. ", "No. No") if whether else ("", "None: no")
-    if region and measure.kind == "size" and not measure.place:
+    if region and measure.kind == "size" and not (measure.place or passes):
         size = Size(region.pixels, region.area_m2)
         share = size.percent_of(changes.valid)
         answer = f"{yes}Region {region.id} has {size}, which is {share} of the scene."
@@ -73,6 +101,8 @@ def measured_answer(
         about = f"the {name}{' half' * _is_half(measure)} of {about}"
     if not (window.height and (part := changes.within(window, keep)).valid.pixels):
         return Measured("There is no data there.", window, about)
+    if passes:
+        return Measured(f"{_verdict(part, passes)} {_statement(part, measure)}", window, about)
     if not part.count:
         return Measured(f"{no} change was found in {part.valid}.", window, about)
     return Measured(yes + _statement(part, measure), window, about)
@@ -88,6 +118,12 @@ def _whereabouts(changes: Changes) -> str:
         f"{changes.changed} that changed. The largest region has "
         f"{Size(largest.pixels, largest.area_m2)}, and is {located(largest)}."
     )
+
+
+def _verdict(part: Changes, asked: re.Match[str]) -> str:
+    bar = float(asked["percent"]) / 100 if asked["percent"] else _SHARES[asked["share"] or "half"]
+    share = part.changed.pixels / part.valid.pixels
+    return "Yes." if (share < bar if asked["under"] else share > bar) else "No."
 
 
 def _statement(part: Changes, measure: Measure) -> str:

@@ -4,6 +4,7 @@ The record is `result.json` for a pair, and `summary.json` for many pairs or a s
 """
 
 import shutil
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -35,10 +36,12 @@ def drafted_files(drafts: Drafts, record: str = RESULT) -> list[str]:
     return [name for name in names if name != MASK or PLAIN_MASK not in names]
 
 
-def earlier_files(folder: Path, plot: bool = False, record: str = RESULT) -> list[str]:
+def earlier_files(
+    folder: Path, plot: bool = False, record: str = RESULT, inputs: Collection[Path] = ()
+) -> list[str]:
     """An earlier prediction's files. Another's, such as a true mask.png, are refused.
 
-    Another's plot is in the way only if a `plot` is to be written.
+    Another's plot is in the way only if a `plot` is to be written. `inputs` are never replaced.
     """
     if folder.exists() and not folder.is_dir():
         raise ChangewiseError(f"{folder} is a file. Give a folder to write the result in.")
@@ -52,6 +55,10 @@ def earlier_files(folder: Path, plot: bool = False, record: str = RESULT) -> lis
     if others := [name for name in found if name not in ours]:
         raise ChangewiseError(
             f"{folder / others[0]} is not from an earlier prediction. Choose another folder."
+        )
+    if read := {(folder / name).resolve() for name in found} & {x.resolve() for x in inputs}:
+        raise ChangewiseError(
+            f"{min(read)} is an input, and the result would replace it. Choose another folder."
         )
     return found
 
@@ -68,7 +75,8 @@ def publish(drafts: Drafts, folder: Path, content: dict[str, Any], record: str =
         for name in names:
             shutil.copyfile(drafts.path(name), staged.enter_context(atomic_path(folder / name)))
         _claim(folder / _PENDING[record], [*earlier, *names])
-        for name in (*earlier, *(x + suffix for x in family for suffix in _BESIDE)):
+        ours = [name for name in family if name in earlier or not (folder / name).exists()]
+        for name in (*earlier, *(x + suffix for x in ours for suffix in _BESIDE)):
             (folder / name).unlink(missing_ok=True)
     (folder / _PENDING[record]).unlink()
 
