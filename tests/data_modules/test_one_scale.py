@@ -144,9 +144,51 @@ def test_a_shift_is_removed_in_training_and_reported(pairs, save, read, config):
     assert "p0 by 9 px (9 up, 3 right)" in notes
     assert np.array_equal(pixels.before, pixels.after, equal_nan=True)
     rows, columns = np.indices(TRUTH.shape)
-    assert np.array_equal(pixels.mask, np.where((rows < 9) | (columns > 60), IGNORE, TRUTH))
+    on_first = np.where((rows < 9) | (columns > 60), IGNORE, TRUTH)
+    assert np.array_equal(read("data.coregister=true")[0].mask, on_first)
+    on_second = (rows - 9) + (columns + 3) < 30
+    assert np.array_equal(pixels.mask, np.where(on_second == TRUTH, on_first, IGNORE))
+    assert "drawn on either" in notes
     assert np.array_equal(read("data.coregister=false")[0].mask, TRUTH)
     assert kinds(config("data.coregister=false")) == {"shift_kept": False}
+
+
+def test_rules_describe_a_change_that_is_smaller_than_the_shift(save, config):
+    wide, mask = ground(0, 144), np.zeros((128, 128), np.uint8)
+    mask[60:67, 40:90] = 1
+    for folder, values in {"A": wide[:128, :128], "B": wide[8:136, :128], "label": mask}.items():
+        save(f"set/{folder}/p.tif", values)
+
+    def tile(*words):
+        data = config("data.subject=flooding", *words)
+        return load_dataset(data, ["mask", "caption"], train_only=True).splits["train"][0]
+
+    assert not (tile().read().mask == 1).any()
+    assert tile().captions == tile("data.coregister=true").captions != ()
+
+
+def test_a_range_of_reflectance_is_that_of_predict(pairs, save, read):
+    pairs(scales=1e-4, offsets=-0.1)
+    assert np.allclose(read("data.value_range=[0,0.3]")[0].before, (ground(0) - 1000.0) / 3000)
+    pairs(scales=(1e-4, 1e-4, 2e-4))
+    with pytest.raises(ChangewiseError, match="different scales"):
+        read("data.value_range=[0,0.3]")
+
+
+def test_a_model_is_not_scored_unawares_on_other_bands_or_sizes(pairs, config):
+    def notes(resolution, *words):
+        imagery = Imagery(
+            side=64, resolution=resolution, bands=COLOURS, scales=[1] * 3, offsets=[0] * 3
+        )
+        return "".join(
+            load_mixture(config(*words), {}, ["mask"]).read_as_trained(imagery, {}).notes
+        )
+
+    pairs(descriptions=("nir", "red", "green"))
+    with pytest.raises(ChangewiseError, match="are nir, red, green, and the model's are red"):
+        notes(10)
+    assert "a pixel" not in notes(10, "data.bands=[1,2,3]")
+    assert "10 m a pixel, and the model was trained on 2 m" in notes(2, "data.check_values=false")
 
 
 def test_a_pair_at_another_resolution_is_pointed_out(pairs, save, config):

@@ -4,6 +4,8 @@ import datetime
 import http.server
 import threading
 import warnings
+from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -72,6 +74,28 @@ def test_a_format_gives_its_pixels_and_its_place(tmp_path, name, driver, options
     header = read_header(path)
     assert (header.transform, header.crs.to_epsg()) == (UTM["transform"], 32633)
     assert np.array_equal(read_raster(path, Window(0, 1, 9, 8)).values, values[:9, 1:9])
+
+
+def test_a_pnm_has_no_place_but_its_world_file_s(tmp_path):
+    Image.fromarray(RGB).save(path := tmp_path / "a.ppm")
+    assert read_header(path).transform is None
+    assert np.array_equal(read_raster(path).values, RGB)
+    (tmp_path / "a.wld").write_text("10\n0\n0\n-10\n500005\n3999995\n")
+    assert read_header(path).transform == UTM["transform"]
+
+
+@pytest.mark.parametrize("as_vrt", [False, True])
+def test_infrared_that_is_labelled_as_alpha_is_resampled_as_a_band(tmp_path, as_vrt):
+    values = np.dstack([RGB, RGB[..., 0] // 2])
+    values[:8, :, 3] = 0  # Water.
+    path = save(tmp_path / "a.tif", values)
+    if as_vrt:
+        rasterio.shutil.copy(path, path := tmp_path / "a.vrt", driver="VRT")
+    at = rasterio.Affine(40, 0, 5e5, 0, -40, 4e6)
+    found = read_raster(path, onto=replace(read_header(path), height=10, width=15, transform=at))
+    expected = values.reshape(10, 4, 12, 4, 4).mean(axis=(1, 3))
+    assert np.abs(found.values[:, :12] - expected).max() <= 0.5
+    assert np.array_equal(found.valid, np.indices((10, 15))[1] < 12)
 
 
 def test_files_that_are_no_images_are_not_listed(tmp_path):
@@ -174,7 +198,23 @@ def as_attribute(folder, url):
     return path
 
 
+def warp_into(folder, crs, as_attribute=False):
+    path = folder / "a.vrt"
+    with rasterio.open(save(folder / "a.tif")) as file, WarpedVRT(file, crs="EPSG:32634") as turned:
+        rasterio.shutil.copy(turned, path, driver="VRT")
+    xml = ElementTree.parse(path)
+    warp = xml.find(".//ReprojectionTransformer")
+    if as_attribute:
+        warp.set("SourceSRS", crs)
+    else:
+        warp.find("TargetSRS").text = crs
+    xml.write(path)
+    return path
+
+
 POINTERS = {
+    "a warp's CRS": warp_into,
+    "a warp's CRS in an attribute": lambda d, url: warp_into(d, f" ESRI::{url}", True),
     "url": lambda d, url: vrt(d / "a.vrt", url),
     "vsicurl": lambda d, url: vrt(d / "a.vrt", f"/vsicurl/{url}"),
     "in a zip": lambda d, url: vrt(d / "a.vrt", f"/vsizip//vsicurl/{url}.zip/a.tif"),

@@ -136,6 +136,13 @@ def test_a_traced_mask_keeps_its_unchanged_polygons(scan, tmp_path):
     np.testing.assert_array_equal(pixels.mask, inside(HOLED))
 
 
+def test_polygons_that_are_all_0_may_be_change_or_not(scan, tmp_path):
+    path = gis(tmp_path / "x.shp", [HOLED], class_id=[0])
+    assert "class_id is 0" in scan(path)[0]["mask_encoding"]
+    np.testing.assert_array_equal(scan(path, attribute=False)[1][0].mask, inside(HOLED))
+    assert not scan(path, attribute="class_id")[1][0].mask.any()
+
+
 def test_any_attribute_can_give_the_classes(scan, tmp_path):
     path = gis(tmp_path / "x.gpkg", [HOLED, ISLANDS], tag=["Red", "green"])
     assert "whatever its tag" in scan(path)[0]["polygon_classes"]

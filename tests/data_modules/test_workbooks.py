@@ -106,3 +106,13 @@ def test_a_folders_workbook_is_its_manifest_unless_it_was_exported(tmp_path, exp
     (tmp_path / "pairs.csv").unlink()
     assert find_manifest(tmp_path) == path
     assert [*read_references(path, "caption", None).splits.values()] == [expected.pairs]
+
+
+def test_a_workbook_of_other_things_is_passed_over_whatever_is_wrong_with_it(tmp_path):
+    made = book([["id", "scene", "area"], ["a", "#DIV/0!", "=1+1"]])
+    made.copy_worksheet(made.active)
+    saved(made, tmp_path / "areas.xlsx")
+    assert find_manifest(tmp_path) is None
+    saved(book([["before", "after"], ['="a.png"', '="b.png"']]), tmp_path / "pairs.xlsx")
+    with pytest.raises(ChangewiseError, match="no saved result"):
+        find_manifest(tmp_path)

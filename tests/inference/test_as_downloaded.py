@@ -168,6 +168,12 @@ def test_an_undeclared_scale_is_refused_with_the_ranges_that_remove_it(plain, fi
     plain.predict(*files(dates), value_range=keeping)
 
 
+def test_a_flood_on_dry_land_is_no_step(plain, files):
+    dry = WIDE[0] + 1000
+    flooded = np.where(TRUTH[..., None], WIDE[0] // 4, dry)
+    assert plain.predict(*files([dry, flooded]), value_range=RANGE).notes == []
+
+
 def test_an_undeclared_step_from_training_is_refused(by_pixel, files):
     model = by_pixel(None, "data.value_range=[0,3060]", scaling=(1, 0), dark=250)
     assert is_right(model, *files(WIDE))

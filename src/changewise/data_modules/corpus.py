@@ -200,7 +200,8 @@ def _with_rule_text(
 ) -> list[Tile]:
     facts: dict[str, MaskFacts] = {}
     for tile in track(tiles, "Writing text from masks"):
-        mask = tile.read().mask if has_gaps else tile.decoder.read_labels(tile.pair, tile.window)[0]
+        decoder, at = tile.decoder, (tile.pair, tile.window)
+        mask = decoder.read(*at).mask if has_gaps else decoder.read_labels(*at)[0]
         if found := known_facts(mask):
             facts[tile.id] = found
     questions = write_questions(facts, subject, with_negatives)

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import median_low
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from changewise.data_modules.checks.fingerprints import Fingerprint, Hasher
 from changewise.data_modules.checks.leakage import Leak, find_leaks, leak_problems, seen_of_test
 from changewise.data_modules.checks.scan import Scan
+from changewise.data_modules.checks.survey import SAMPLED_PAIRS
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contents import Contents, contents, data_ids
 from changewise.data_modules.corpus import Dataset, refusal
 from changewise.data_modules.files.declared import Band, are_comparable, contradict, find_bands
+from changewise.data_modules.files.ground import FAR_RESOLUTION, resolution
 from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.sampling.windows import spread
@@ -122,9 +125,18 @@ class Mixture:
         """
         if not (imagery and imagery.bands and imagery.scales):
             return self
-        main, layout = self.main, list(map(Band, imagery.bands, imagery.scales, imagery.offsets))
-        decoder = _with_bands_of(main, layout, trained.get("bands"))
-        wanted, own = _chosen(layout, trained.get("bands")), _chosen(main.scan.bands, decoder.bands)
+        main, numbers = _noting_size(self.main, imagery.resolution), trained.get("bands")
+        layout = list(map(Band, imagery.bands, imagery.scales, imagery.offsets))
+        decoder = _with_bands_of(main, layout, numbers)
+        wanted, own = _chosen(layout, numbers), _chosen(main.scan.bands, decoder.bands)
+        read, names = ([band.name or "?" for band in bands] for bands in (own, wanted))
+        differ = contradict((band.name for band in own), (band.name for band in wanted))
+        if differ and main.config.check_values and main.config.bands in (None, numbers):
+            raise ChangewiseError(
+                f"The bands of {main.name} are {', '.join(read)}, and the model's are "
+                f"{', '.join(names)}. Choose others with data.bands or, to score these, set "
+                "data.check_values=false."
+            )
         ends = main.config.value_range
         is_trained_range = ends and list(ends) == list(trained.get("value_range") or ())
         units = tuple(band[1:] for band in wanted)
@@ -135,7 +147,7 @@ class Mixture:
                     "model's value range may not suit. Set data.value_range to another, or to null."
                 )
             decoder = replace(decoder, units=units)
-        return self if decoder == main.decoder else replace(self, main=_read_by(main, decoder))
+        return replace(self, main=main if decoder == main.decoder else _read_by(main, decoder))
 
     def training_on_validation(self) -> Self:
         def joined(dataset: Dataset) -> Dataset:
@@ -357,6 +369,20 @@ def _with_bands_of(
     log.info("The bands of %s are found by name: %s.", dataset.name, ", ".join(wanted))
     units = decoder.units and tuple(band[1:] for band in _chosen(own, found))
     return replace(decoder, band_count=len(found), bands=found, names=tuple(wanted), units=units)
+
+
+def _noting_size(dataset: Dataset, trained: float | None) -> Dataset:
+    """Labels are scored on their own grid, so nothing is resampled."""
+    grids = spread(list(dataset.scan.headers.values()), SAMPLED_PAIRS) if trained else ()
+    size = median_low(sizes) if (sizes := list(filter(None, map(resolution, grids)))) else None
+    if not (size and trained) or max(size / trained, trained / size) <= FAR_RESOLUTION:
+        return dataset
+    note = (
+        f"The images have {size:.3g} m a pixel, and the model was trained on {trained:.3g} m. They "
+        "are scored as they are, although predict would resample them."
+    )
+    log.warning(note)
+    return replace(dataset, notes=(*dataset.notes, note))
 
 
 def _read_by(dataset: Dataset, decoder: Decoder) -> Dataset:

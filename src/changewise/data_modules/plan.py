@@ -22,6 +22,7 @@ _PUBLISHED_PAIRS = {
 #: Problems that results repeat, where they do not stop the run.
 _CARRIED = (
     "absent_pair", "leakage", "shared_scene", "band_order", "scale_differs", "shift_removed",
+    "shifted_labels",
 )  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """One order and one scale for a dataset's bands, from what each of its files declares."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,21 +12,42 @@ from changewise.data_modules.files.declared import (
     are_comparable,
     contradict,
     find_bands,
+    is_in_units,
     scaling_in_words,
 )
 from changewise.data_modules.files.rasters import Header
+from changewise.errors import ChangewiseError
 from changewise.records import Pair
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`bands` are those of most files. `names` and `units` are a decoder's, if any file differs."""
+    """`bands` are those of most files, and `chosen` those that are read.
+
+    `names` and `units` are a decoder's, if any file differs.
+    """
 
     bands: tuple[Band, ...]
-    count: int
+    chosen: tuple[Band, ...]
     dtype: str
     names: tuple[str, ...] | None
     units: tuple[tuple[float, float], ...] | None
+
+    def as_stored(self, ends: tuple[float, float]) -> tuple[float, float]:
+        """A value range in most files' own numbers, although it may be given as reflectance."""
+        if not is_in_units(ends, self.chosen[0], self.dtype):
+            return ends
+        if len({band[1:] for band in self.chosen}) > 1:
+            raise ChangewiseError(
+                f"The bands declare different scales, so data.value_range={list(ends)} is no one "
+                "range of their numbers. Give it in those, or choose bands with data.bands."
+            )
+        _, scale, offset = self.chosen[0]
+        dark, bright = (float(f"{(end - offset) / scale:.7g}") for end in ends)
+        log.info("data.value_range is %g to %g in the files' own numbers.", dark, bright)
+        return dark, bright
 
 
 def check_bands(
@@ -64,7 +86,7 @@ def check_bands(
                 kind = "scale_differs" if are_comparable(own, wanted) else "scale_mismatch"
                 faults.add(kind, pair, f"{path} declares {_step(*unlike[0])}")
     units = tuple(band[1:] for band in wanted) if is_converted else None
-    return Layout(usual, len(wanted), dtype, names if is_reordered else None, units)
+    return Layout(usual, tuple(wanted), dtype, names if is_reordered else None, units)
 
 
 def _usual(headers: Sequence[Header]) -> tuple[tuple[Band, ...], int]:

@@ -35,9 +35,12 @@ _SERIOUS = {
 _REMARKS = {
     "band_order": "bands in another order: {}. Each is found by its name.",
     "scale_differs": "another declared scale: {}. All are converted to one.",
-    "shift_removed": "a shift between the dates: {}. Each pair's is removed, with the mask taken "
-    "to lie on the first date. data.coregister=false keeps them.",
-    "shift_kept": "a shift between the dates: {}. To remove each pair's, set data.coregister=true.",
+    "shift_removed": "a shift between the dates: {}. Each pair's is removed. "
+    "data.coregister=false keeps them.",
+    "shifted_labels": "labels that may have been drawn on either of two shifted dates: {}. Where "
+    "that matters, pixels count as unlabelled. If it was the first date, set data.coregister=true.",
+    "shift_kept": "a shift between the dates: {}. If the masks lie on the first date, "
+    "data.coregister=true removes each pair's.",
     "other_resolution": "pixels of another size: {}. Training takes each as it is, so resample "
     "them unless the model is to learn several sizes.",
     "dates_reversed": "a first date that declares a later day than the second: {}. Swap them, "

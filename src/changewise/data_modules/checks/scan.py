@@ -99,7 +99,7 @@ def scan_files(corpus: Corpus, config: DataConfig, thorough: bool = False) -> Sc
     if not usable:
         return scan
     try:
-        decoder, remarks = _make_decoder(config, layout.count, labels, changes)
+        decoder, remarks = _make_decoder(config, len(layout.chosen), labels, changes)
     except ChangewiseError as error:
         return replace(scan, problems=(*scan.problems, Problem("mask_encoding", str(error))))
     pairs, dtype = scan.readable(pairs), layout.dtype
@@ -107,7 +107,8 @@ def scan_files(corpus: Corpus, config: DataConfig, thorough: bool = False) -> Sc
     if dtype != "uint8":
         train = scan.readable(corpus.splits.get("train", ())) or pairs
         decoder, fills = learn_range(train, scan.extent, decoder)
-        decoder = replace(decoder, value_range=config.value_range or decoder.value_range)
+        if config.value_range:
+            decoder = replace(decoder, value_range=layout.as_stored(config.value_range))
         remarks += fills
     if len(decoder.encoding.names) > 2:
         remarks += cover_problems(pairs, scan.extent, decoder)
@@ -133,7 +134,7 @@ def _survey(
     if thorough or asked is not False:
         measured = placed or spread(pairs, survey.SAMPLED_PAIRS)
         is_removed = survey.check_shifts(measured, decoder, asked, thorough, faults)
-        decoder = replace(decoder, coregister=is_removed)
+        decoder = replace(decoder, coregister=is_removed, on_either_date=is_removed and not asked)
     survey.check_sizes(
         placed if thorough else spread(placed, survey.SAMPLED_PAIRS), headers, faults
     )

@@ -47,6 +47,8 @@ def check_shifts(
     is_removed = any(pair in shifts for pair in some) if asked is None else asked
     for pair, shift in shifts.items():
         faults.add("shift_removed" if is_removed else "shift_kept", pair, f"{pair.id} by {shift}")
+        if is_removed and not asked and pair.label_files:
+            faults.add("shifted_labels", pair, pair.id)
     return is_removed
 
 

@@ -17,6 +17,8 @@ _NAME = re.compile(rf"(?:^|[\W_])({_WORDS})(?:_\d+m)?$")
 _NUMBER = re.compile(r"b0?(\d+)")
 #: A colour's usual wavelength in nanometres, and how far from it a band of that colour may lie.
 _WAVELENGTHS = {"blue": (482, 33), "green": (560, 30), "red": (660, 35), "nir": (835, 65)}
+#: No range of whole numbers is this small, so one that is means what the numbers stand for.
+_REFLECTANCE = 10
 _NAME_TAGS = ("common_name", "bandname", "band_name", "long_name", "description")
 _SENSOR_TAGS = ("spacecraft_id", "spacecraft_name", "platform", "satelliteid", "sensor_type")
 _DATE_TAGS = (
@@ -120,6 +122,11 @@ def contradict(names: Iterable[str], others: Iterable[str]) -> bool:
 def are_comparable(bands: Iterable[Band], others: Iterable[Band]) -> bool:
     """A file that declares no scale may hold another's numbers, or what those stand for."""
     return all((a.scale == 1) == (b.scale == 1) for a, b in zip(bands, others, strict=False))
+
+
+def is_in_units(ends: Sequence[float], band: Band, dtype: str) -> bool:
+    """Whether a range can only be of what the numbers stand for, such as reflectance."""
+    return "float" not in dtype and band.scale != 1 and max(map(abs, ends)) <= _REFLECTANCE
 
 
 def scaling_in_words(band: Band) -> str:

@@ -52,6 +52,7 @@ class Decoder:
     `change_encoding` reads a binary mask that comes with each date's classes. Where files differ,
     `names` are the bands to find in each, and `units` are the scale and offset of each band's
     numbers in `value_range`, to which a file's own are converted. `coregister` removes any shift.
+    Labels lie on the first date, unless they may have been drawn `on_either_date`.
     """
 
     band_count: int
@@ -64,15 +65,24 @@ class Decoder:
     names: tuple[str, ...] | None = None
     units: tuple[tuple[float, float], ...] | None = None
     coregister: bool = False
+    on_either_date: bool = False
 
-    def read(self, pair: Pair, window: Window | None = None, as_bytes: bool = False) -> Pixels:
+    def read(
+        self, pair: Pair, window: Window | None = None, as_bytes: bool = False, sure: bool = False
+    ) -> Pixels:
         """Read the pair's own window, or another one of the same files.
 
         `as_bytes` leaves 8-bit images with no gaps as they are, at a quarter of the size.
+        `sure` leaves out the labels that a shift puts in doubt, as a loss or a score must.
         """
         window = window or pair.window
         rasters = self.rasters(pair, window)
         mask, classes = self.read_labels(pair, window)
+        if sure and mask is not None and self.on_either_date and (shift := self.shift(pair)):
+            unclear = self._differ_when_moved(pair, window, shift)
+            for labels in (mask, classes):
+                if labels is not None:
+                    labels[unclear] = IGNORE
         if as_bytes and all(map(self._is_bytes, rasters)):
             before, after = (self._with_all_bands(raster.colours()) for raster in rasters)
             return Pixels(before, after, mask, classes)
@@ -157,6 +167,16 @@ class Decoder:
             maps[mask == 0] = 0
             maps[unlabelled & (highest != IGNORE)] = IGNORE
         return mask, maps if has_classes else None
+
+    def _differ_when_moved(self, pair: Pair, window: Window | None, shift: Shift) -> np.ndarray:
+        """(H, W): where a label depends on which date it was drawn on."""
+
+        def read(at: Window) -> Raster:
+            return Raster(np.dstack([x for x in self.read_labels(pair, at) if x is not None]))
+
+        grid = read_header(pair.before)
+        at = window or grid.window
+        return (read(at).values != _shifted(read, at, grid, shift).values).any(axis=-1)
 
     def _with_all_bands(self, values: np.ndarray) -> np.ndarray:
         return values.repeat(self.band_count, axis=-1) if values.shape[-1] == 1 else values

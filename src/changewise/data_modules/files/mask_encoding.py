@@ -183,6 +183,12 @@ def _infer_binary(
     config: LabelConfig, histogram: CodeHistogram, table: dict[int, int]
 ) -> tuple[MaskEncoding, list[Problem]]:
     pixels = {code: count for code, count in histogram.pixels.items() if code not in table}
+    if [*histogram.names.values()] == ["0"] and not any(pixels) and histogram.attribute is None:
+        raise ChangewiseError(
+            f"Every polygon's {' or '.join(histogram.sources)} is 0, which may be the first class "
+            "or no change. If they are change, set data.labels.attribute=false. If not, set it to "
+            "that attribute's name."
+        )
     problems = []
     for code in (histogram.nodata & pixels.keys()) if config.ignore is None else ():
         is_class = code in (0, 1) or len(pixels) <= 2

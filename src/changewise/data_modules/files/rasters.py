@@ -20,7 +20,7 @@ from PIL import ExifTags, Image
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp
-from rasterio.errors import CRSError, RasterioError
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 
 from changewise.data_modules.files import declared
 from changewise.data_modules.files.coverage import footprint, has_alpha, has_mask_band, span
@@ -277,7 +277,7 @@ def _header_of(file: Any, path: Path) -> Header:
     """All that reading the pixels needs."""
     alpha, indexed = has_alpha(file, path), file.colorinterp[0] == ColorInterp.palette
     bands, dtype = (3, "uint8") if indexed else (file.count - alpha, file.dtypes[0])
-    crs, transform = file.crs, None if file.transform.is_identity else file.transform
+    crs, transform = file.crs, _transform(file)
     if transform and not crs and (projection := path.with_suffix(".prj")).is_file():
         try:
             crs = CRS.from_wkt(projection.read_text("utf-8-sig", "replace"))
@@ -289,6 +289,17 @@ def _header_of(file: Any, path: Path) -> Header:
     if len(set(map(str, file.nodatavals))) > 1:
         nodata = None
     return Header(file.height, file.width, bands, dtype, nodata, alpha, crs, transform, masked)
+
+
+def _transform(file: Any) -> Any:
+    """For a PNM with no place, rasterio gives whatever was in memory, and tells only by warning."""
+    with (
+        suppress(NotGeoreferencedWarning),
+        warnings.catch_warnings(action="error", category=NotGeoreferencedWarning),
+    ):
+        file.read_transform()
+        return None if file.transform.is_identity else file.transform
+    return None
 
 
 def _declared_header(path: Path) -> Header:

@@ -30,6 +30,8 @@ _UNUSED = {"histograms", "gdalrasterattributetable", "srcovrlevel"}
 _DOMAINS = {"", "imagery", "image_structure", "rpc"}
 #: A virtual file system, a network share, a scheme or driver's prefix, XML in place, or a query.
 _ELSEWHERE = re.compile(r"^[/\\](?:vsi|[/\\])|^[\w+.-]{2,}:|[<?]", re.IGNORECASE)
+#: A warp fetches a CRS that is a URL, or opens it as a file. Only WKT has reason to hold a slash.
+_WARP_CRS, _CRS_LINK = ("sourcesrs", "targetsrs"), re.compile(r"(?!\s*\w+\[).*[/\\]", re.DOTALL)
 _MAX_BYTES = 64 * 2**20
 
 
@@ -50,6 +52,9 @@ def read_vrt(path: Path) -> tuple[ElementTree.Element, dict[ElementTree.Element,
             raise _refusal(path, "holds code, which is never run")
         if tag not in _KNOWN or _LINKS & keys.keys() or keys.get("subclass") == "VRTRawRasterBand":
             raise _refusal(path, f"has a kind of <{element.tag}> that is not read")
+        for key, text in [(tag, element.text or ""), *element.items()]:
+            if key.lower() in _WARP_CRS and _CRS_LINK.match(text):
+                raise _refusal(path, f"points at {text[:200]} for a CRS, which is not followed")
         if tag in _LINKS:
             name = (element.text or "").strip()
             if _ELSEWHERE.search(name):

@@ -1,9 +1,12 @@
 """A view of a file on another grid, which GDAL resamples as it is read."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from rasterio import Affine
+import rasterio.shutil
+from rasterio import Affine, MemoryFile
 from rasterio.dtypes import in_dtype_range
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.vrt import WarpedVRT
@@ -17,10 +20,29 @@ if TYPE_CHECKING:
 _ANY_CRS = "EPSG:3857"
 
 
+@contextmanager
 def warped(
     file: Any, own: "Header", onto: "Header", nearest: bool, fill: float | None
-) -> WarpedVRT:
+) -> Iterator[WarpedVRT]:
     """A file with no CRS is taken to be in `onto`'s, and one with no place to cover it."""
+    with _true_to(own, file) as source, _view(source, own, onto, nearest, fill) as view:
+        yield view
+
+
+@contextmanager
+def _true_to(own: "Header", file: Any) -> Iterator[Any]:
+    """GDAL would weigh each pixel by a band that is only labelled as alpha, such as infrared."""
+    if own.transparent or ColorInterp.alpha not in file.colorinterp:
+        yield file
+        return
+    with MemoryFile(ext=".vrt") as copy:
+        rasterio.shutil.copy(file, copy.name, driver="VRT")
+        xml = copy.read().replace(b"<ColorInterp>Alpha</ColorInterp>", b"")
+    with MemoryFile(xml, ext=".vrt") as copy, copy.open(driver="VRT") as relabelled:
+        yield relabelled
+
+
+def _view(file: Any, own: "Header", onto: "Header", nearest: bool, fill: float | None) -> WarpedVRT:
     nodata, alpha = own.nodata, ColorInterp.alpha in file.colorinterp
     if fill is not None and fill != nodata and _can_hold(file.dtypes[0], fill) and not nearest:
         # GDAL heeds one mark of missing data. With two, only the nearest pixel mixes in neither.

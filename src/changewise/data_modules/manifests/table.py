@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from changewise.data_modules.annotations import Fields, documents
-from changewise.data_modules.annotations.workbooks import WORKBOOK
+from changewise.data_modules.annotations.workbooks import WORKBOOK, read_sheets
 from changewise.data_modules.files import folders
 from changewise.data_modules.layouts import Listing, missing_labels
 from changewise.data_modules.manifests.entries import FILES, column, parse_entry
@@ -151,9 +151,16 @@ def _check_rows(rows: Sequence[Any], path: Path) -> dict[str, str | None]:
 def _lists_pairs(path: Path) -> bool:
     """Whether both dates' columns hold image files, and not, say, the days they were taken."""
     try:
+        if path.suffix.lower() == WORKBOOK and not _has_date_columns(path):
+            return False  # It may have errors and several tables, which a manifest may not.
         rows = [row for row in _load_rows(path)[:100] if isinstance(row, dict)]
     except ChangewiseError as error:  # Passing over a manifest would drop its texts and splits.
         raise ChangewiseError(f"{error} If it is no manifest, move it away.") from error
     cells = ((header, str(cell).lower()) for row in rows for header, cell in row.items())
     filled = {column(header)[0] for header, cell in cells if cell.endswith(folders.IMAGE_SUFFIXES)}
     return {"before", "after"} <= filled
+
+
+def _has_date_columns(workbook: Path) -> bool:
+    rows = (row for sheet in read_sheets(workbook) for row in sheet.rows[:100])
+    return any({"before", "after"} <= {column(cell)[0] for cell in row} for row in rows)

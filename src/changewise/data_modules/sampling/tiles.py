@@ -44,7 +44,7 @@ class Tile:
                 top=area.top + int(rng.integers(area.height - window.height + 1)),
                 left=area.left + int(rng.integers(area.width - window.width + 1)),
             )
-        return self.decoder.read(self.pair, window, as_bytes)
+        return self.decoder.read(self.pair, window, as_bytes, sure=True)
 
 
 def cut(pair: Pair, extent: Window, decoder: Decoder, side: int, stride: int) -> Sequence[Tile]:

@@ -80,7 +80,9 @@ def check_levels(
     ends, numbers = np.array(ranges[0]), levels.pooled([decoded], ranges)
     first, second = map(levels.dark_level, numbers)
     as_it_is = f"If the ground does look so, give {range_flags(*ranges)}."
-    if step := levels.find_step(first, second, ends[1]):
+    step = levels.find_step(first, second, ends[1])
+    # A flood on dry land lowers the dark level too, but leaves most of the ground as it was.
+    if step and (np.abs(numbers[1] - numbers[0]) < abs(step) / 4).all(axis=1).mean() <= 0.5:
         raised = pair.after if step > 0 else pair.before
         settled = (ends, ends + step) if step > 0 else (ends - step, ends)
         raise ChangewiseError(

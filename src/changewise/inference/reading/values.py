@@ -11,6 +11,7 @@ from changewise.data_modules.files.declared import (
     Band,
     are_comparable,
     find_bands,
+    is_in_units,
     scaling_in_words,
 )
 from changewise.data_modules.files.images import Decoder, shared_ground
@@ -28,8 +29,6 @@ from changewise.records import Pair, Window
 _EIGHT_BITS = 0, 255
 #: How far from a whole level float16 can round an 8-bit value.
 _ROUNDING = 0.13
-#: No range of whole numbers is this small, so one that is means what the numbers stand for.
-_REFLECTANCE = 10
 #: A product's picture is its bands' if a straight line gives it within this many levels.
 _FIT = 2
 
@@ -55,9 +54,7 @@ class _Date:
         )
 
     def is_in_units(self, ends: Sequence[float]) -> bool:
-        """Whether a range can only be of what the numbers stand for, such as reflectance."""
-        is_scaled = "float" not in self.header.dtype and self.bands[0].scale != 1
-        return is_scaled and max(map(abs, ends)) <= _REFLECTANCE
+        return is_in_units(ends, self.bands[0], self.header.dtype)
 
 
 def choose_decoders(
