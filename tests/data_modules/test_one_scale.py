@@ -12,8 +12,10 @@ from changewise.data_modules.corpus import load_dataset
 from changewise.data_modules.files.registration import measure_shift, sample
 from changewise.data_modules.mixture import load_mixture
 from changewise.errors import ChangewiseError
+from changewise.models.base import ChangeModel
 from changewise.models.blueprint import Imagery
 from changewise.records import IGNORE, Window
+from changewise.tools.annotation.views import predicted_views
 
 SIDE, COLOURS = 64, ("red", "green", "blue")
 TRUTH = np.uint8(np.indices((SIDE, SIDE)).sum(axis=0) < 30)
@@ -281,3 +283,17 @@ def test_other_data_is_read_as_the_main_data_or_the_model_s(pairs, save, config)
         data.read_as_trained(
             imagery.model_copy(update={"scales": [1] * 3}), {"value_range": [0, 3000]}
         )
+
+
+def test_a_model_that_labels_a_set_sees_each_pair_s_bands_by_name(
+    pairs, save, config, finished_run, monkeypatch
+):
+    pairs(descriptions=COLOURS)
+    for date in "AB":
+        save(f"set/{date}/p1.tif", ground(1)[..., ::-1], 1, descriptions=COLOURS[::-1])
+    dataset, seen = load_dataset(config("data.bands=[1,2,3]"), ["mask"], train_only=True), []
+    stack = ChangeModel.stack_dates
+    monkeypatch.setattr(ChangeModel, "stack_dates", lambda *x: seen.append(x[1]) or stack(*x))
+    (pair,) = (x.pair for tiles in dataset.splits.values() for x in tiles if "p1" in x.id)
+    predicted_views(dataset, str(finished_run))(pair)
+    assert is_ground(seen[0][0].permute(1, 2, 0).numpy(), seed=1)

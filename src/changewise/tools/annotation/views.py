@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from changewise.data_modules.corpus import Dataset
+from changewise.data_modules.files.declared import find_bands
 from changewise.data_modules.files.images import Decoder, for_display, label_roles
 from changewise.data_modules.files.mask_codes import label_grid
 from changewise.data_modules.files.rasters import read_header
@@ -92,7 +93,7 @@ def predicted_views(data: Dataset, run: str) -> Viewer:
 
     decoder, config = data.decoder, data.config
     reading = Reading(config.bands, config.value_range, config.nodata, keep_grid=True)
-    request = Request(reading=replace(reading, keep_shift=not decoder.coregister))
+    reading = replace(reading, keep_shift=not decoder.coregister)
     engine = Engine(run, "auto", "auto")
     if "mask" not in engine.network.tasks:
         raise ChangewiseError(f"{run} has no mask head. Give --regions a model that has one.")
@@ -102,6 +103,8 @@ def predicted_views(data: Dataset, run: str) -> Viewer:
         pixels = decoder.read(replace(pair, mask=None, cover=None))
         if (missing := np.isnan(pixels.before[..., 0])).mean() > _MAX_UNLABELLED:
             return None
+        named = config.bands and find_bands(decoder.names or (), read_header(pair.before).names)
+        request = Request(reading=replace(reading, bands=named or config.bands))
         result = engine.predict(pair, request)
         assert result.mask is not None
         mask = np.where(missing, IGNORE, result.mask).astype(np.uint8)
