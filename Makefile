@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv-lowest
+GPU_PYTHON_VERSION ?= 3.12
 DEMO := runs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 
-.PHONY: demo test bench install lint
+.PHONY: demo test test-lowest bench gpu-check gpu-wheels install lint
 
 demo: .venv/.has-base
 	$(BIN)/python train.py experiment=joint_cd_cc_qa data=generated run_dir=$(DEMO) $(OVERRIDES)
@@ -11,8 +13,27 @@ demo: .venv/.has-base
 test: .venv/.has-test
 	$(BIN)/pytest -m "not real_data and not slow" --numprocesses 2 --dist worksteal
 
+# The same tests with each package at its lowest declared version. Those need Python 3.11.
+test-lowest:
+	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
+	.ci/floors >$(LOWEST)/floors.txt
+	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/floors.txt --editable .
+	$(LOWEST)/bin/pytest -m "not real_data and not slow" --numprocesses 2 --dist worksteal
+
 bench: .venv/.has-base
 	$(BIN)/python -m benchmarks.speed
+
+gpu-check:
+	.ci/gpu-check
+
+# Hydra's parser is published only as source, and is plain Python.
+gpu-wheels:
+	rm -rf .wheels
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir .wheels antlr4-python3-runtime==4.9.3
+	$(PYTHON) -m pip download --quiet --no-deps --dest .wheels --requirement .ci/gpu-wheels.txt \
+	    --python-version $(GPU_PYTHON_VERSION) --platform manylinux2014_x86_64 \
+	    --platform manylinux_2_28_x86_64
+	@du -sh .wheels
 
 install: .venv/.has-dev
 

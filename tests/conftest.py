@@ -17,10 +17,14 @@ if not REAL_DATA:
     os.environ["HF_HUB_OFFLINE"] = "1"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu-or-cpu", action="store_true", help="let the CPU stand in for a GPU")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real_data") and not REAL_DATA:
         pytest.skip("set CHANGEWISE_TEST_DATA to run the tests that need real data or downloads")
-    if item.get_closest_marker("gpu"):
+    if item.get_closest_marker("gpu") and not item.config.getoption("gpu_or_cpu"):
         import torch
 
         if not torch.cuda.is_available():

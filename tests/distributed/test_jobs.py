@@ -291,16 +291,6 @@ def test_a_global_batch_means_the_same_on_any_number_of_devices(configure):
     assert plain.on_devices(4).on_devices(2).pairs_per_step == 16
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("choice", [["trainer=fsdp"], ["trainer=ddp", "model=fc_siam_diff_tiny"]])
-def test_two_gpus(tmp_path, choice):
-    if torch.cuda.device_count() < 2:
-        pytest.skip("needs two CUDA devices")
-    data = ["data=generated", "data.train=14", "data.test=5", "data.size=64"]
-    words = ["model=tiny", *data, *choice, "trainer.devices=2", "trainer.max_steps=4", "--json"]
-    assert json.loads(job("train", *words, f"run_dir={tmp_path}"))["devices"] == 2
-
-
 @pytest.mark.parametrize("name", ["jl1", "levir_cd", "levir_cc", "cdvqa"])
 def test_a_recipe_fixes_its_batch_and_leaves_a_baseline_its_optimiser(configure, name):
     config = configure(f"experiment={name}", "trainer=fsdp", "model=large")

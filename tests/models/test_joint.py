@@ -214,14 +214,3 @@ def test_every_preset_s_own_layers_fit_together(configure, blueprint, dates, pre
     found = losses(plan.build(Hardware.choose("cpu", "fp32")), dates)
     assert tuple(found) == TASKS
     assert all(loss.isfinite() for loss in found.values())
-
-
-@pytest.mark.gpu
-def test_a_gpu_follows_the_cpu(build, dates):
-    exact, hardware = losses(build(), dates), Hardware.choose("cuda")
-    model, on_gpu = build().to_hardware(hardware), [date.cuda() for date in dates]
-    with hardware.autocast():
-        torch.testing.assert_close(
-            losses(model, on_gpu), exact, rtol=0.05, atol=0, check_device=False
-        )
-        assert len(model.predict(*on_gpu, [["Where?", "What?"]] * 3, beams=2)[0].answers) == 2

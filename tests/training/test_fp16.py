@@ -74,10 +74,3 @@ def test_a_gradient_that_no_scale_mends_stops_the_run(train, monkeypatch):
 def test_a_crop_step_with_no_mask_head_has_nothing_to_scale(train):
     rows, checkpoint = train("loss.weights={mask:0,qa:0}", "data.augment.crop_steps=1")
     assert (checkpoint["global_step"], rows[0]["train/loss_scale"]) == (2, 256)
-
-
-@pytest.mark.gpu
-def test_fp16_trains_on_a_gpu(cli, quick, tmp_path):
-    words = ["trainer.accelerator=cuda", "trainer.precision=fp16", "trainer.max_steps=20", "--json"]
-    assert "fp16" in json.loads(cli("train", *quick, *words, f"run_dir={tmp_path}"))["hardware"]
-    assert read_history(tmp_path / "log.csv")[-1]["train/grad_norm"] > 0

@@ -281,13 +281,6 @@ def test_the_tiny_model_overfits_four_pairs_with_two_per_cent_change(cli, tmp_pa
     assert result["metrics"]["mask/f1"] > 90
 
 
-@pytest.mark.gpu
-def test_a_run_on_a_gpu_evaluates_on_a_cpu(cli, quick, tmp_path):
-    on_gpu = ["trainer.accelerator=cuda", "trainer.precision=auto", "trainer.max_steps=4"]
-    cli("train", *quick, *on_gpu, f"run_dir={tmp_path}")
-    assert json.loads(cli("evaluate", tmp_path, "trainer.accelerator=cpu", "--json"))["pairs"] == 5
-
-
 @pytest.mark.real_data
 def test_the_default_model_learns_floods(cli, real_data, tmp_path):
     data = ["data=ombria", f"data.root={real_data / 'ombria'}"]

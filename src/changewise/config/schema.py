@@ -104,6 +104,7 @@ class TrainerConfig(HardwareConfig, _Extensible):
     global_batch: PositiveInt | None
     accumulate_grad_batches: PositiveInt
     gradient_checkpointing: bool
+    compile: bool = False
     gradient_clip_val: PositiveFloat | None
     val_every_n_steps: PositiveInt | None
     val_pairs: PositiveInt
@@ -207,6 +208,11 @@ class RunConfig(Settings):
             raise ChangewiseError(
                 "loss.log_gradients=true needs a backward pass for each task, which "
                 "trainer.strategy=fsdp does not allow. Turn one of them off."
+            )
+        if self.loss.log_gradients and self.trainer.compile:
+            raise ChangewiseError(
+                "loss.log_gradients=true needs a backward pass for each task, and "
+                "trainer.compile=true frees its buffers in the first. Turn one of them off."
             )
         for name in self.loss.weights.further if is_built_in(self.model) else ():
             raise ChangewiseError(

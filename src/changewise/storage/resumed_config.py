@@ -31,6 +31,8 @@ def resumed_config(
     typed = {key: text for key, text in overrides.items() if key not in ("resume", "run_dir")}
     stored, provenance = run.read_config()
     stored.setdefault("callbacks", {})  # Format version 1 had none.
+    if isinstance(stored.get("trainer"), dict):
+        stored["trainer"].setdefault("compile", False)
     earlier = provenance.get("overrides", {})
     new = {key: text for key, text in typed.items() if earlier.get(key) != text}
     if "trainer" in new:  # its devices are then those that this command names

@@ -23,6 +23,7 @@ from changewise.models.blueprint import Blueprint, Decoding, Imagery
 from changewise.models.folder import StoredModel
 from changewise.models.pretrained import pin_revisions
 from changewise.storage.opening import open_stored
+from changewise.training.compiling import compile_parts
 from changewise.training.recompute import recompute
 from changewise.training.resuming import refuse_other_pairs
 from changewise.training.text_plan import plan_text
@@ -93,6 +94,8 @@ def prepare(config: RunConfig, data: DataModule, checkpoint: Mapping[str, Any] |
     model.dice_weight = config.loss.dice
     if config.trainer.gradient_checkpointing:
         recompute(model.blocks())
+    if config.trainer.compile:
+        compile_parts(model)
     trained_on = config.model_dump(mode="json", include={"data", "mix"})
     # A threshold to be tuned is known only once the best weights are, and is stored then.
     given = config.evaluation.model_dump(include=set(Decoding.model_fields))

@@ -20,6 +20,8 @@ def recompute(blocks: Iterable[nn.Module]) -> None:
 def _forward(block: nn.Module, forward: Any, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
+    if torch.compiler.is_compiling():  # A graph updates the running statistics only once.
+        return checkpoint(forward, *args, use_reentrant=False, **kwargs)
     return checkpoint(
         partial(forward, **kwargs),
         *args,

@@ -72,7 +72,8 @@ def trial_run(
     limits = {
         "max_steps": rounds * speed.steps,
         "max_epochs": None,
-        "max_time": f"00:00:00:{seconds}",
+        # Compiling alone would use the time up, and leave no warm step to measure.
+        "max_time": None if config.trainer.compile else f"00:00:00:{seconds}",
         "val_every_n_steps": rounds * speed.steps + 1,  # so, only at the end
         "val_pairs": pairs,
     }

@@ -13,6 +13,7 @@ max_time: null      # days:hours:minutes:seconds, quoted in YAML
 global_batch: null           # pairs in one step, on any number of devices; null: by the next key
 accumulate_grad_batches: 1   # passes of data.batch_size pairs that each device makes in one step
 gradient_checkpointing: false   # true: less memory, for a second forward pass
+compile: false               # true: torch.compile for the training passes, after a slow start
 gradient_clip_val: 1.0
 
 val_every_n_steps: null   # null: each epoch of joint steps, and at least thrice under a step budget

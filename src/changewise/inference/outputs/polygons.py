@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pyogrio.raw
 import rasterio
 import shapely
 from rasterio.features import shapes
@@ -26,6 +25,8 @@ _OPTIONS = {
 
 
 def write_geojson(changes: Changes, path: Path) -> None:
+    import pyogrio.raw  # It loads a second GDAL, which only a georeferenced result needs.
+
     regions = [*changes.regions, *map(changes.region, range(len(changes.regions), changes.count))]
     outlines, windows = dict(_outlines(changes)), [region.caption_window for region in regions]
     columns = {

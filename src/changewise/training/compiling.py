@@ -1,0 +1,74 @@
+"""`torch.compile` on a model's heavy parts, one by one, for the training passes.
+
+Alike blocks then share one graph, so the start-up does not grow with the depth. Validation and
+generation stay eager: their shapes keep changing, and their scores must be those of `evaluate`.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch._dynamo.exc import TorchDynamoException
+
+from changewise.errors import ChangewiseError, SharedError
+from changewise.models.architectures import joint
+from changewise.models.base import ChangeModel
+
+log = logging.getLogger(__name__)
+
+#: Blocks differ in adapters, gradients and sizes. Past torch's own limit of 8, they would run eager.
+_GRAPHS_A_FUNCTION = 64
+
+
+class CannotCompile(ChangewiseError):
+    """Of its own class, since it comes within a step, where a run must not save."""
+
+
+def compile_parts(model: ChangeModel) -> None:
+    """Replaces each part's `forward`, not the part, so that tensors keep their names."""
+    parts: list[Any] = model.blocks()
+    if isinstance(model, joint.Model):
+        parts += [x for x in (model.neck, model.detail, model.mask_head) if x is not None]
+    if not parts:
+        raise SharedError(
+            "trainer.compile=true compiles what a model's blocks() lists, and this one lists "
+            "nothing. Add that method, or set trainer.compile=false."
+        )
+    settings = torch._dynamo.config
+    settings.recompile_limit = max(settings.recompile_limit, _GRAPHS_A_FUNCTION)
+    settings.optimize_ddp = False  # It cuts a whole model's graph up, and these are small already.
+    for part in parts:
+        _drop_recorders(part)
+        part.forward = _InTraining(model, part.forward)
+    log.info("Compiling %d parts, which can take minutes at each new size of batch.", len(parts))
+
+
+def _drop_recorders(block: nn.Module) -> None:
+    """transformers hooks each attention layer to record its weights, which breaks the graph."""
+    for layer in (layer for child in block.children() for layer in child.modules()):
+        for key, hook in list(layer._forward_hooks.items()):
+            if getattr(hook, "__name__", None) == "output_capturing_hook":
+                del layer._forward_hooks[key]
+
+
+class _InTraining:
+    """A `forward` that is compiled while the whole model trains, even in a frozen part."""
+
+    def __init__(self, model: ChangeModel, forward: Callable[..., Any]) -> None:
+        self.model, self.eager, self.compiled = model, forward, torch.compile(forward)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return (self.compiled if self.model.training else self.eager)(*args, **kwargs)
+        except TorchDynamoException as error:
+            cause = " ".join(str(error).partition("\n\n")[0].split())[:500]
+            raise CannotCompile(
+                f"torch cannot compile this model here: {cause}\nIt needs a C++ compiler, and "
+                "Triton on a GPU. Install them, or set trainer.compile=false."
+            ) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Or a deep copy of the model would go on calling the original's weights."""
+        return type(self), (self.model, self.eager)
