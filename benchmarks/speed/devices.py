@@ -130,7 +130,9 @@ class Check:
         work = Workload(self.plan.side, _COUNTED_PAIRS, self.hardware.device.type)
         trainee = work.trainer(self.hardware.precision, *self.plan.models[name])
         for part in trainee.model.modules():
-            if isinstance(part, BaseNetwork):  # so that frozen weights take 16 bits, as real ones do
+            if isinstance(
+                part, BaseNetwork
+            ):  # so that frozen weights take 16 bits, as real ones do
                 part.pretrained = True
         trainee.model.to_hardware(self.hardware)
         return trainee
@@ -207,7 +209,9 @@ def main() -> None:
     check = Check(MINIATURE if hardware.device.type == "cpu" else FULL, hardware)
     about = {"hardware": str(hardware), "torch": torch.__version__, "side": check.plan.side}
     about |= {"miniature": check.plan is MINIATURE, "peak_tflops": round(check.peak / 1e12, 2)}
-    print("{hardware}; torch {torch}; a large matrix product: {peak_tflops} TFLOP/s".format(**about))
+    print(
+        "{hardware}; torch {torch}; a large matrix product: {peak_tflops} TFLOP/s".format(**about)
+    )
     if check.plan is MINIATURE:
         print("torch finds no GPU. These models are miniatures, and their speeds mean nothing.")
     print(f"\n{_line(f'{check.plan.side} px', _HEADINGS.values())}")

@@ -1,6 +1,5 @@
 """fp16 with loss scaling, on the CPU, against the same steps in fp32."""
 
-import json
 import math
 from functools import partial
 

@@ -20,6 +20,7 @@ def ours(muon):
     return lambda weight: AdamWithMuon([{"params": [weight], "muon": muon}], **options)
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the oracle came with torch 2.9")
 @pytest.mark.parametrize("shape", [(16, 36), (40, 16), (16, 4, 3, 3)])
 def test_a_marked_group_follows_torch_s_muon(shape):
     options = {"lr": 0.05, "weight_decay": 0.1, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}

@@ -3,8 +3,9 @@
 import logging
 import re
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import is_offline_mode, snapshot_download
 
 from changewise.errors import ChangewiseError
 from changewise.files import read_json
@@ -40,8 +41,10 @@ def locate(name: str | Path) -> Path:
 
 
 def _download(hub: re.Match[str], files: list[str]) -> Path:
+    # Before version 2, the client asks the hub for a commit's files even in offline mode.
+    options: dict[str, Any] = {"allow_patterns": files, "local_files_only": is_offline_mode()}
     try:
-        return Path(snapshot_download(hub["repo"], revision=hub["revision"], allow_patterns=files))
+        return Path(snapshot_download(hub["repo"], revision=hub["revision"], **options))
     except Exception as error:  # the hub client passes on its HTTP library's own errors
         cause = str(error).strip().partition("\n")[0]
         raise ChangewiseError(

@@ -21,6 +21,8 @@ from changewise.tools.chat.messages import CutOff, Image, NoReply, Request
 
 #: None is transformers' own choice of attention, in place of a kernel that the config names.
 _LOADING = SAFE_LOADING | {"attn_implementation": None}
+#: The first has replaced the others in transformers.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 #: Some processors enlarge every image to cut it into 17 tiles. Up to this side, one holds it all.
 _ONE_TILE = 512
 #: One layout, so that the model is never asked for whitespace.
@@ -77,7 +79,8 @@ class ConstrainedDecoder:
             if matcher.is_stopped():
                 return self._vocabulary.decode_str(reply)
             if unread:
-                inputs = {"input_ids": torch.tensor([unread]), "cache": output.cache}
+                cache = {key: output[key] for key in _CACHE_NAMES if key in output}
+                inputs = {"input_ids": torch.tensor([unread]), **cache}
                 output = self._forward(inputs, len(prompt) + len(reply))
             logits = self._constrain(output.logits[0, -1].float().cpu(), matcher)
             chosen = [_sample(logits, request.temperature, random)]
