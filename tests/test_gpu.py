@@ -164,11 +164,10 @@ def test_the_card_s_own_precision_trains_and_evaluates(cli, still, tmp_path):
 
 
 def test_a_tiled_prediction_follows_the_cpu_s(cpu_run):
+    dates = make_scene(0, "test", 0, 96).images()
+
     def predict(device, precision):
-        model, dates = (
-            changewise.load(cpu_run, device, precision),
-            make_scene(0, "", 0, 96).images(),
-        )
+        model = changewise.load(cpu_run, device, precision)
         options = {"tile": 64, "probabilities": True, "decline": False}
         return model.predict(*dates, ["Where is the road?"], **options)
 

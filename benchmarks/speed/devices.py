@@ -75,8 +75,8 @@ FULL = Plan(
     matrix=8192,
     models={
         "small": _joint("small", vit=384, llm=576, mlp=1536, layers=30, groups=3),
-        "ChangeFormer": ["model=changeformer"],
-        "Change3D": ["model=change3d"],
+        "ChangeFormer": ["model=changeformer", "model.encoder.pretrained=false"],
+        "Change3D": ["model=change3d", "model.encoder.pretrained=false"],
         "base": _joint("base", vit=768, llm=2048, mlp=8192, layers=24, groups=32),
     },
     compiled="base",
@@ -130,9 +130,7 @@ class Check:
         work = Workload(self.plan.side, _COUNTED_PAIRS, self.hardware.device.type)
         trainee = work.trainer(self.hardware.precision, *self.plan.models[name])
         for part in trainee.model.modules():
-            if isinstance(
-                part, BaseNetwork
-            ):  # so that frozen weights take 16 bits, as real ones do
+            if isinstance(part, BaseNetwork):  # Only then do its frozen weights take 16 bits.
                 part.pretrained = True
         trainee.model.to_hardware(self.hardware)
         return trainee
@@ -209,9 +207,8 @@ def main() -> None:
     check = Check(MINIATURE if hardware.device.type == "cpu" else FULL, hardware)
     about = {"hardware": str(hardware), "torch": torch.__version__, "side": check.plan.side}
     about |= {"miniature": check.plan is MINIATURE, "peak_tflops": round(check.peak / 1e12, 2)}
-    print(
-        "{hardware}; torch {torch}; a large matrix product: {peak_tflops} TFLOP/s".format(**about)
-    )
+    print(f"{hardware}; torch {torch.__version__}")
+    print(f"The peak, by a large matrix product: {about['peak_tflops']} TFLOP/s")
     if check.plan is MINIATURE:
         print("torch finds no GPU. These models are miniatures, and their speeds mean nothing.")
     print(f"\n{_line(f'{check.plan.side} px', _HEADINGS.values())}")

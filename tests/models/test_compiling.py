@@ -12,7 +12,6 @@ from changewise.errors import ChangewiseError
 from changewise.storage.checkpoint import read_checkpoint
 from changewise.storage.run_folder import read_history
 from changewise.training.compiling import compile_parts
-from changewise.training.recompute import recompute
 
 DINOV2 = [
     "model.encoder.backend=transformers", "model.encoder.name=dinov2", "~model.encoder.options",
@@ -92,17 +91,6 @@ class OneBlock(nn.Sequential):
         return [self[0]]
 
 
-def test_a_recomputed_block_updates_its_batch_statistics_once(compile_with):
-    compile_with("aot_eager")
-    plain, compiled, images = OneBlock(), OneBlock(), torch.rand(2, 1, 5, 5)
-    recompute(compiled.blocks())
-    compile_parts(compiled)
-    for model in (plain, compiled):
-        model(images).square().sum().backward()
-    torch.testing.assert_close(compiled[0][1].running_mean, plain[0][1].running_mean)
-    torch.testing.assert_close(compiled[0][0].weight.grad, plain[0][0].weight.grad)
-
-
 def test_a_copy_runs_on_its_own_weights(graphs):
     compile_parts(model := OneBlock())
     other, images = copy.deepcopy(model), torch.rand(2, 1, 5, 5)
@@ -123,5 +111,7 @@ def test_a_compiler_s_failure_names_the_cause_and_the_key(compile_with):
 def test_what_cannot_be_compiled_is_refused_by_name(configure):
     with pytest.raises(ChangewiseError, match=r"loss\.log_gradients=true .* trainer\.compile=true"):
         configure("data=generated", "trainer.compile=true", "loss.log_gradients=true")
+    with pytest.raises(ChangewiseError, match=r"gradient_checkpointing=true .* batch statistics"):
+        compile_parts(OneBlock(), is_recomputed=True)
     with pytest.raises(ChangewiseError, match=r"blocks\(\) lists"):
         compile_parts(Mock(blocks=list))

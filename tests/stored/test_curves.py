@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("pinned_pixels")
+
 CURVES = Path(__file__).parent / "curves"
 COMMON = [
     "model=tiny", "data=generated", "data.train=14", "data.test=5", "data.size=32",

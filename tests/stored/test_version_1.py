@@ -44,6 +44,7 @@ def test_a_stored_model_keeps_its_masks_and_texts(run, part):
         assert (result.caption, result.answers) == (expected["caption"], expected["answers"])
 
 
+@pytest.mark.usefixtures("pinned_pixels")
 def test_a_stored_run_is_scored_again_and_resumes(cli, run, data_home, monkeypatch):
     # The pinned curve is of colour jitter that was not rounded to 8 bits.
     monkeypatch.setattr("changewise.data_modules.files.images.Decoder._is_bytes", lambda *_: False)

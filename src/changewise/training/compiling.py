@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch._dynamo.exc import TorchDynamoException
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from changewise.errors import ChangewiseError, SharedError
 from changewise.models.architectures import joint
@@ -18,7 +19,7 @@ from changewise.models.base import ChangeModel
 
 log = logging.getLogger(__name__)
 
-#: Blocks differ in adapters, gradients and sizes. Past torch's own limit of 8, they would run eager.
+#: Blocks differ in adapters, gradients and sizes. Past torch's limit of 8, they would run eager.
 _GRAPHS_A_FUNCTION = 64
 
 
@@ -26,9 +27,14 @@ class CannotCompile(ChangewiseError):
     """Of its own class, since it comes within a step, where a run must not save."""
 
 
-def compile_parts(model: ChangeModel) -> None:
+def compile_parts(model: ChangeModel, is_recomputed: bool = False) -> None:
     """Replaces each part's `forward`, not the part, so that tensors keep their names."""
     parts: list[Any] = model.blocks()
+    if is_recomputed and any(isinstance(x, _BatchNorm) for part in parts for x in part.modules()):
+        raise SharedError(
+            "With trainer.compile=true, trainer.gradient_checkpointing=true could update this "
+            "model's batch statistics twice. Turn one of them off."
+        )
     if isinstance(model, joint.Model):
         parts += [x for x in (model.neck, model.detail, model.mask_head) if x is not None]
     if not parts:

@@ -96,7 +96,7 @@ def prepare(config: RunConfig, data: DataModule, checkpoint: Mapping[str, Any] |
     if config.trainer.gradient_checkpointing:
         recompute(model.blocks())
     if config.trainer.compile:
-        compile_parts(model)
+        compile_parts(model, config.trainer.gradient_checkpointing)
     trained_on = config.model_dump(mode="json", include={"data", "mix"})
     trained_on["start"] = start_of(config.model_dump())
     # A threshold to be tuned is known only once the best weights are, and is stored then.

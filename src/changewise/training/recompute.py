@@ -20,7 +20,7 @@ def recompute(blocks: Iterable[nn.Module]) -> None:
 def _forward(block: nn.Module, forward: Any, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
-    if torch.compiler.is_compiling():  # A graph updates the running statistics only once.
+    if torch.compiler.is_compiling():  # A graph takes no `context_fn`, nor has it batch norm.
         return checkpoint(forward, *args, use_reentrant=False, **kwargs)
     return checkpoint(
         partial(forward, **kwargs),
