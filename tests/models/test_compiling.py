@@ -12,6 +12,7 @@ from changewise.errors import ChangewiseError
 from changewise.storage.checkpoint import read_checkpoint
 from changewise.storage.run_folder import read_history
 from changewise.training.compiling import compile_parts
+from changewise.training.recompute import recompute
 
 DINOV2 = [
     "model.encoder.backend=transformers", "model.encoder.name=dinov2", "~model.encoder.options",
@@ -53,9 +54,10 @@ def step(model, side, **labels):
     return losses, {name: x.grad for name, x in model.named_parameters() if x.requires_grad}
 
 
-def test_joint_and_crop_steps_have_no_graph_break_and_the_eager_gradients(build, graphs):
+def test_recomputed_joint_and_crop_steps_have_no_break_and_the_eager_gradients(build, graphs):
     plain, compiled = (build(*DINOV2, "model.encoder.lora_blocks=4") for _ in range(2))
-    compile_parts(compiled)
+    recompute(compiled.blocks())
+    compile_parts(compiled, is_recomputed=True)
     texts = {"captions": [["A road."]] * 2, "questions": [[("Where?", "In the upper left.")]] * 2}
     torch.testing.assert_close(step(compiled, 64, **texts), step(plain, 64, **texts))
     # The ViT's blocks with and without adapters, the neck, detail and mask head, the LLM's blocks.
@@ -70,8 +72,7 @@ def test_a_run_compiles_only_its_training_and_stores_what_a_plain_one_does(
     cli, quick, graphs, tmp_path
 ):
     words = [*quick, "loss.weights={caption:0,qa:0}", "model.encoder.lora_blocks=1"]
-    words += ["trainer.gradient_checkpointing=true", "trainer.log_every_n_steps=1"]
-    words += ["trainer.max_steps=2", "trainer.val_every_n_steps=1"]
+    words += ["trainer.max_steps=2", "trainer.val_every_n_steps=1", "trainer.log_every_n_steps=1"]
     runs = [tmp_path / "false", tmp_path / "true"]
     for run in runs:
         cli("train", *words, f"trainer.compile={run.name}", f"run_dir={run}")

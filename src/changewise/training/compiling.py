@@ -45,6 +45,8 @@ def compile_parts(model: ChangeModel, is_recomputed: bool = False) -> None:
     settings = torch._dynamo.config
     settings.recompile_limit = max(settings.recompile_limit, _GRAPHS_A_FUNCTION)
     settings.optimize_ddp = False  # It cuts a whole model's graph up, and these are small already.
+    # An attention layer of transformers may set a variable and reset it, which need not be redone.
+    settings.skip_fwd_side_effects_in_bwd_under_checkpoint = True
     for part in parts:
         _drop_recorders(part)
         part.forward = _InTraining(model, part.forward)
@@ -71,8 +73,8 @@ class _InTraining:
         except TorchDynamoException as error:
             cause = " ".join(str(error).partition("\n\n")[0].split())[:500]
             raise CannotCompile(
-                f"torch cannot compile this model here: {cause}\nIt needs a C++ compiler, and "
-                "Triton on a GPU. Install them, or set trainer.compile=false."
+                f"torch cannot compile this model here: {cause}\nSet trainer.compile=false, or "
+                "see that there is a C++ compiler, and Triton for a GPU."
             ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
