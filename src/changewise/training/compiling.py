@@ -46,7 +46,8 @@ def compile_parts(model: ChangeModel, is_recomputed: bool = False) -> None:
     settings.recompile_limit = max(settings.recompile_limit, _GRAPHS_A_FUNCTION)
     settings.optimize_ddp = False  # It cuts a whole model's graph up, and these are small already.
     # An attention layer of transformers may set a variable and reset it, which need not be redone.
-    settings.skip_fwd_side_effects_in_bwd_under_checkpoint = True
+    if hasattr(settings, "skip_fwd_side_effects_in_bwd_under_checkpoint"):
+        settings.skip_fwd_side_effects_in_bwd_under_checkpoint = True
     for part in parts:
         _drop_recorders(part)
         part.forward = _InTraining(model, part.forward)
