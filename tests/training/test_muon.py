@@ -28,6 +28,7 @@ def ours(muon, dtype=torch.float32):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(16, 36), (40, 16), (16, 4, 3, 3)])
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon of its own")
 def test_a_marked_group_follows_torch_s_muon(shape, dtype):
     options = {"lr": 0.05, "weight_decay": 0.1, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
     flat = (shape[0], torch.Size(shape[1:]).numel())

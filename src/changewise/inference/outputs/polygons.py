@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pyogrio.raw
 import rasterio
 import shapely
 from rasterio.features import shapes
@@ -33,6 +32,8 @@ _RFC_7946 = {
 
 
 def write_polygons(changes: Changes, geojson: Path, geopackage: Path) -> None:
+    import pyogrio.raw  # It loads a second GDAL, which only a georeferenced result needs.
+
     regions = [*changes.regions, *map(changes.region, range(len(changes.regions), changes.count))]
     outlines, windows = dict(_outlines(changes)), [region.caption_window for region in regions]
     kinds = {"id": int, "area_m2": float, "pixels": int, "confidence": float, "place": object}
