@@ -56,6 +56,13 @@ def without_meteor():
         yield find_jar
 
 
+@pytest.fixture(autouse=True)
+def without_drawn_curves(request, monkeypatch):
+    """They are a seventh of a quick run. The reports' own tests and the slow ones draw them."""
+    if request.path.parent.name != "reports" and not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("changewise.reports.curves._draw", lambda *_: b"<svg/>")
+
+
 @pytest.fixture
 def with_meteor(without_meteor, monkeypatch):
     from changewise.metrics import meteor

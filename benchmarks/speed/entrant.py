@@ -30,7 +30,8 @@ _BASE = (
     "num_attention_heads:2,num_key_value_heads:2}",
 )
 #: The release's model has neither.
-_EQUAL = () if IS_RELEASE else ("model.encoder.text_depths=0", "model.qa.reader=null")
+_NEW_PARTS_OFF = ("model.encoder.text_depths=0", "model.qa.reader=null")
+_EQUAL = () if IS_RELEASE else _NEW_PARTS_OFF
 _LOADED_STEPS = 10
 
 
@@ -46,7 +47,8 @@ class _Counter(TorchDispatchMode):
 
 @cache
 def _trainee(precision: str) -> Any:
-    return Workload(512, int(PAIRS), DEVICE, (*_EQUAL, *JOINT)).trainer(precision)
+    shared = (word for word in JOINT if word not in _NEW_PARTS_OFF)
+    return Workload(512, int(PAIRS), DEVICE, (*_EQUAL, *shared)).trainer(precision)
 
 
 def step(precision: str) -> float:
