@@ -25,7 +25,7 @@ from changewise.errors import ChangewiseError
 from changewise.files import write_json
 from changewise.models.base import BaseNetwork
 from changewise.models.precision import Hardware, OutOfMemory, out_of_memory
-from changewise.training.compiling import compile_parts
+from changewise.training.compiling import CannotCompile, compile_parts
 
 _WARM_UPS, _COUNTED_PAIRS, _SCENES = 2, 2, 4
 #: On a slow machine, compiling would take the whole check past its eight minutes.
@@ -123,7 +123,11 @@ class Check:
             yield {"model": name, "note": "There was no time left."}
             return
         compile_parts(trainee.model)
-        yield self._row(name, trainee, pairs, flops)
+        try:
+            with out_of_memory(""):
+                yield self._row(name, trainee, pairs, flops)
+        except (OutOfMemory, CannotCompile) as error:
+            yield {"model": name, "note": " ".join(str(error).split())}
 
     def _build(self, name: str) -> Trainee:
         release_memory()

@@ -4,8 +4,8 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx2
 from huggingface_hub import constants, get_session, hf_hub_url
+from huggingface_hub.utils import httpx
 
 from changewise.errors import ChangewiseError
 from changewise.files import atomic_path
@@ -29,7 +29,7 @@ class PublishedBackbone:
         try:
             if not path.is_file():
                 self._download(path)
-        except (httpx2.HTTPError, OSError) as error:
+        except (httpx.HTTPError, OSError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise ChangewiseError(  # on one line, which is what a sweep shows
                 f"Cannot download {self.name}, which this model starts from: {cause}. "
