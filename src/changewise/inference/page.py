@@ -120,10 +120,11 @@ def _build(model: Model, predict: _Predict, reading: Mapping[str, Any]) -> gr.Bl
                 words = gr.HTML(elem_id="words")
             with gr.Column():
                 with gr.Accordion("Options", open=False) as options:
+                    numbers = [key for key, (_, example) in FIELDS.items() if example]
                     with gr.Row():
-                        *numbers, switch = FIELDS
-                        fields = [_field(key, reading.get(key)) for key in numbers]
-                    fields.append(_field(switch, reading.get(switch)))  # A row would clip it.
+                        made = {key: _field(key, reading.get(key)) for key in numbers}
+                    # A row would clip the checkboxes.
+                    fields = [made.get(key) or _field(key, reading.get(key)) for key in FIELDS]
                     context = gr.Textbox(
                         label="Which changes matter",
                         info="It goes to the language model, and does not move the mask.",
