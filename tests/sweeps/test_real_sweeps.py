@@ -45,7 +45,7 @@ def test_a_killed_sweep_ends_in_the_table_of_an_undisturbed_one(cli, quick, tmp_
     assert result["failed"] == []
 
     cli(*words, f"run_dir={calm}")
-    assert "weights 1:0:1 | 1 |" in scores_in(calm)[0]
+    assert "weights 1:0:1 | random weights | 1 |" in scores_in(calm)[0]
     assert scores_in(killed) == scores_in(calm)
 
     # The overrides on offer are those of the winner's own config.
