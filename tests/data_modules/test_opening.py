@@ -344,7 +344,7 @@ def test_the_day_of_acquisition(tmp_path, name, tags, day):
 
 def test_a_picture_declares_its_day_and_a_tiff_its_turn(tmp_path):
     exif = Image.Exif()
-    exif.get_ifd(0x8769)[0x9003] = "2021:03:01 10:00:00"
+    exif[0x8769] = {0x9003: "2021:03:01 10:00:00"}
     Image.fromarray(RGB).save(tmp_path / "a.jpg", exif=exif)
     assert read_header(tmp_path / "a.jpg").date == datetime.date(2021, 3, 1)
     Image.fromarray(RGB).save(tmp_path / "a.tif", tiffinfo={274: 3})
