@@ -79,8 +79,8 @@ class ConstrainedDecoder:
             if matcher.is_stopped():
                 return self._vocabulary.decode_str(reply)
             if unread:
-                cache = {key: output[key] for key in _CACHE_NAMES if key in output}
-                inputs = {"input_ids": torch.tensor([unread]), **cache}
+                name = next(key for key in _CACHE_NAMES if key in output)
+                inputs = {"input_ids": torch.tensor([unread]), name: output[name]}
                 output = self._forward(inputs, len(prompt) + len(reply))
             logits = self._constrain(output.logits[0, -1].float().cpu(), matcher)
             chosen = [_sample(logits, request.temperature, random)]
