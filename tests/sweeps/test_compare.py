@@ -300,7 +300,7 @@ def test_every_file_has_the_table_and_keeps_text_as_text(cli, runs, tmp_path, mo
     assert "<b>" not in page
     assert "<script>" not in page
     assert page.count("data:image/svg+xml") == 2
-    assert "| weights 1:1:1 | 3 | 60.00 ± 1.00 | 40.00 ± 1.00 | 72.00 ± 1.00 |" in markdown
+    assert "| weights 1:1:1 | 3 | 60.00 ± 1.00 | **40.00 ± 1.00** | 72.00 ± 1.00 |" in markdown
     assert r"=\<b\>\$\\x\$\_\&\|" in markdown
     assert r"weights 1:1:1 & 3 & 60.00 $\pm$ 1.00" in latex
     assert r"\$\textbackslash{}x\$\_\&" in latex

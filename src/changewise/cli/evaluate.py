@@ -7,10 +7,10 @@ from changewise.cli.command import Command, path
 from changewise.config.overrides import split_overrides
 from changewise.errors import ChangewiseError
 
-KEYS = """keys: split, out, evaluation.*, data.*, trainer.devices, trainer.accelerator
-  and trainer.precision"""
+KEYS = """keys: split, out, save_masks, evaluation.*, data.*, trainer.devices,
+  trainer.accelerator and trainer.precision"""
 _EXAMPLES = """
-changewise evaluate runs/flood split=test
+changewise evaluate runs/flood split=test save_masks=true
 changewise evaluate runs/flood evaluation.beams=3 evaluation.threshold=tune --json
 changewise evaluate runs/flood/model data=ombria out=results
 """
@@ -37,7 +37,8 @@ def run(arguments: argparse.Namespace) -> None:
     job = ScoringJob.read(source, overrides, arguments.config_dir)
     with launch.job(job.devices, job.values):
         data, model, hardware = job.load(job.tasks), job.build_model(), job.devices.hardware()
-        result = evaluate(model, data, job.split, job.config, hardware, job.seen, job.about)
+        settings = job.config, hardware, job.seen, job.about
+        result = evaluate(model, data, job.split, *settings, keep_masks=job.values["save_masks"])
     if result is not None:
         history = read_history(job.run_folder.history) if job.run_folder else []
         job.finish(result, history, arguments.json)

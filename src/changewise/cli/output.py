@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rich.table import Table
+from rich.text import Text
 
 from changewise.console import PlainConsole, counted, printable
 from changewise.reports import tables
@@ -40,8 +41,9 @@ def print_tables(found: Iterable[tables.Table]) -> None:
             for i in columns:
                 justify: Any = "right" if i else "left"
                 table.add_column(scores.headers[i], justify=justify, overflow="fold", no_wrap=i > 0)
-            for row in scores.rows:
-                table.add_row(*(row[i] for i in columns))
+            for number, row in enumerate(scores.rows):
+                styles = ("bold" if (number, i) in scores.bold else "" for i in columns)
+                table.add_row(*map(Text, (printable(row[i]) for i in columns), styles))
             out.print(table)
         for note in scores.notes:
             out.print(note, style="dim")
@@ -59,13 +61,17 @@ def _fitting(table: tables.Table, room: int) -> list[list[int]]:
     return runs
 
 
-def print_result(summary: dict[str, Any], report: Path | None, as_json: bool) -> None:
+def print_result(
+    summary: dict[str, Any], report: Path | None, as_json: bool, in_brief: bool = False
+) -> None:
+    """`in_brief` leaves all but the headline scores to the report."""
     if as_json:
         print_json({**summary, "report": report and str(report)})
         return
     split = f"{summary['split']} split, " if summary.get("split") else ""
     say("", f"{summary['data']}, {split}{counted(summary['pairs'], 'pair')}")
-    print_tables(tables.score_tables(summary["metrics"], summary["intervals"]))
+    scores = summary["metrics"], summary["intervals"]
+    print_tables([tables.headline_table(*scores)] if in_brief else tables.score_tables(*scores))
     ending = [f"Report: {report}" if report else "--json gives every score."]
     say("", *(f"Note: {note}" for note in summary["notes"]), *ending)
 

@@ -16,6 +16,7 @@ from changewise.data_modules.module import require_same_pairs
 from changewise.distributed import ranks
 from changewise.distributed.config import HardwareConfig
 from changewise.distributed.sharding import place_model
+from changewise.errors import ChangewiseError
 from changewise.evaluation.code import code_id
 from changewise.evaluation.config import EvaluationConfig
 from changewise.evaluation.fingerprints import without_seen_tests
@@ -31,7 +32,7 @@ from changewise.storage.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 #: These say where a split is scored, which makes it no other evaluation.
-_WHERE = ("trainer", *DEVICE_KEYS, "trainer.accelerator", "data.num_workers")
+_WHERE = ("trainer", *DEVICE_KEYS, "trainer.accelerator", "data.num_workers", "save_masks")
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,12 @@ class ScoringJob:
         name = _folder_name(split, baseline, source, {**overrides, **own, **(flags or {})})
         out = Path(values["out"]).expanduser() if values["out"] else home / "evaluations" / name
         refuse_run_folder(out)
+        if not isinstance(values["save_masks"], bool):
+            raise ChangewiseError(f"save_masks={values['save_masks']} must be true or false.")
+        if values["save_masks"] and (
+            baseline or not stored or "mask" not in stored.blueprint.config.tasks
+        ):
+            raise ChangewiseError("save_masks=true needs a model's mask head. Leave it out.")
         title = f"{home.resolve().name if path else datasets[0].name}: {split}"
         title += f", {baseline} baseline" if baseline else ""
         seed = recorded.get("seed")
@@ -118,7 +125,7 @@ class ScoringJob:
         result.save(self.out, self.title, history)
         if any(result.summary["overlap"].values()):  # also where --json hides the notes from view
             log.warning(result.results.notes[0])
-        print_result(result.summary, self.out / REPORT, as_json)
+        print_result(result.summary, self.out / REPORT, as_json, in_brief=True)
 
 
 def _values(
@@ -133,6 +140,7 @@ def _values(
     defaults: dict[str, Any] = {
         "split": "test",
         "out": None,
+        "save_masks": False,
         **{key: recorded.get(key, trained_on.get(key)) for key in ("data", "mix")},
         "evaluation": fresh["evaluation"] | decoding | recorded.get("evaluation", {}),
         "trainer": {key: fresh["trainer"][key] for key in HardwareConfig.model_fields},

@@ -97,7 +97,7 @@ def _train(
             if measured := trial_run(config, folder, provenance):
                 print_trial_run(measured, arguments.json)
         elif result := train(config, folder, provenance, earlier is not None):
-            print_result(result.summary, folder.path / REPORT, arguments.json)
+            print_result(result.summary, folder.path / REPORT, arguments.json, in_brief=True)
             if result.summary["split_sizes"].get("test"):
                 next_step = shlex.join(["changewise", "evaluate", str(folder.path), "split=test"])
                 log.info("For held-out scores: %s", next_step)

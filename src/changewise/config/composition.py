@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from changewise.config.catalogue import CONF, GROUPS, choices, flatten, group_of
-from changewise.config.overrides import for_hydra, parse_value, quoted
+from changewise.config.overrides import FROM_FILE, for_hydra, parse_value, quoted, store_experiment
 from changewise.distributed import gpus
 from changewise.errors import ChangewiseError, suggest
 
@@ -26,9 +26,22 @@ def compose(
         overrides["data"] = "jl1"
     elif "data" not in overrides and _has_jl1(overrides):
         # An experiment may choose other data, so Hydra is asked what it would take.
-        chosen = _hydra("config", _groups(overrides), config_dir, True).hydra.runtime.choices
-        overrides |= {"data": "jl1"} if chosen.data == "auto" else {}
+        is_auto = chosen_groups(overrides, config_dir)["data"] == "auto"
+        overrides |= {"data": "jl1"} if is_auto else {}
     return _plain(_hydra("config", overrides, config_dir), resolve)
+
+
+def chosen_groups(overrides: Mapping[str, str], config_dir: Path | None = None) -> dict[str, Any]:
+    return dict(_hydra("config", _groups(overrides), config_dir, True).hydra.runtime.choices)
+
+
+def compose_experiment(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The config of an experiment with this content. A value that is still to be given is ???."""
+    from omegaconf import OmegaConf
+
+    store_experiment(content)
+    composed: Any = OmegaConf.to_container(_hydra("config", {"experiment": FROM_FILE}), resolve=True)
+    return composed
 
 
 def for_this_machine(overrides: Mapping[str, str], config_dir: Path | None) -> dict[str, str]:

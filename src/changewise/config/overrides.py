@@ -11,6 +11,8 @@ from changewise.errors import ChangewiseError, suggest
 _VERBATIM = {"run_dir", "resume", "out", "root", "annotations", "name", "context", "subject",
              "notice", "project", "entity", "group", "split", "revision", "images",
              "scene_pattern", "init_from", "model.weights", "dirpath", "save_dir"}  # fmt: skip
+#: The name in Hydra's store of an experiment that was given by its path.
+FROM_FILE = "_file"
 
 
 def split_overrides(words: Iterable[str]) -> dict[str, str]:
@@ -30,6 +32,9 @@ def for_hydra(key: str, text: str, under: str, config_dir: Path | None) -> list[
     if key.startswith("~"):
         return [f"~{name}"]
     if group := group_of(key):
+        if group == "experiment" and text.lower().endswith((".yaml", ".yml")):
+            store_experiment(_read_experiment(Path(text).expanduser()))
+            text = FROM_FILE
         _check_choice(key, group, text, config_dir)
         return [f"{'+' * ('@' in key)}{name}={quoted(text)}"]
     value = parse_value(key, text)
@@ -40,6 +45,31 @@ def for_hydra(key: str, text: str, under: str, config_dir: Path | None) -> list[
     return [f"++{name}.classes=null", word] if names_classes else [word]
 
 
+def store_experiment(content: Any) -> None:
+    """Hydra finds a group's files only in a folder of its name, so any other goes in its store."""
+    from hydra.core.config_store import ConfigStore
+
+    ConfigStore.instance().store(FROM_FILE, content, group="experiment", package="_global_")
+
+
+def _read_experiment(path: Path) -> Any:
+    import yaml
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    try:
+        with path.open("rb") as file:
+            content = OmegaConf.load(file)
+    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise ChangewiseError(f"Cannot read experiment={path}: {error}. Correct it.") from error
+    if not OmegaConf.is_dict(content) or "provenance" in content:
+        raise ChangewiseError(
+            f"experiment={path} must hold config keys, as in `seed: 1`. To get such a file for a "
+            "run, use: changewise compare RUN --out DIR"
+        )
+    return content
+
+
 def quoted(text: str) -> str:
     from hydra.core.override_parser.types import Quote, QuotedString
 
@@ -47,7 +77,7 @@ def quoted(text: str) -> str:
 
 
 def _check_choice(key: str, group: str, choice: str, config_dir: Path | None) -> None:
-    if choice not in (known := choices(group, config_dir)):
+    if choice != FROM_FILE and choice not in (known := choices(group, config_dir)):
         hint = "To train each, add -m." if "," in choice else suggest(choice, known)
         if "," not in choice and not hint.startswith("Did"):
             hint += f" Your own is DIR/{group}/{choice}.yaml, with --config-dir DIR."

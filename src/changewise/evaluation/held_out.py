@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from changewise import __version__
 from changewise.console import progress_bar
 from changewise.data_modules.mixture import Mixture
@@ -18,6 +20,7 @@ from changewise.evaluation.cost import prediction_cost
 from changewise.evaluation.fingerprints import Fingerprint, seen_before, split_id
 from changewise.evaluation.predict import Predictor
 from changewise.evaluation.samples import ranked_samples
+from changewise.evaluation.saved_masks import whole_maps, write_masks
 from changewise.evaluation.saving import FORMAT_VERSION, save_scores
 from changewise.metrics.controls import FITTED_HERE, Majority
 from changewise.metrics.results import Result, Results, label_ids
@@ -38,8 +41,10 @@ class Evaluation:
     summary: dict[str, Any]
     results: Results
     samples: list[Sample]
+    masks: Mapping[str, np.ndarray]
 
     def save(self, folder: Path, title: str, history: Sequence[dict[str, float]]) -> None:
+        write_masks(folder, self.masks)
         save_scores(folder, title, self.summary, self.results, history, self.samples)
 
 
@@ -52,6 +57,7 @@ def evaluate(
     seen: Mapping[str, Fingerprint],
     about: dict[str, Any],
     limit: int | None = None,
+    keep_masks: bool = False,
 ) -> Evaluation | None:
     """Score `model` on a split, or on `limit` of its tiles. Only rank zero gets the result.
 
@@ -64,6 +70,7 @@ def evaluate(
         ranks.from_leader(lambda: sharpened_similarities(["a road"], [["a road"]], embedder))
     predictor = Predictor(model.eval(), data.main.config, hardware, config.beams)
     predictor = replace(predictor, threshold=_threshold(predictor, data, config))
+    predictor = replace(predictor, keep_masks=keep_masks)
     log.info("Evaluating %s %s pairs", f"{_count_pairs(tiles):,}", split)
     with progress_bar("Evaluating", len(tiles)) as advance:
         items = predictor.run(tiles, probes=True, on_batch=advance)
@@ -100,7 +107,9 @@ def evaluate(
         "metrics": scoring.metrics,
         "intervals": scoring.intervals,
     }
-    return Evaluation(summary, results, ranked_samples(predictor, tiles, items))
+    return Evaluation(
+        summary, results, ranked_samples(predictor, tiles, items), whole_maps(tiles, items)
+    )
 
 
 def _chosen_tiles(model: ChangeModel, data: Mixture, split: str, limit: int | None) -> list[Tile]:

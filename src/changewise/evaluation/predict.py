@@ -36,6 +36,7 @@ class Predictor:
     hardware: Hardware
     beams: int = 1
     threshold: float = 0.5
+    keep_masks: bool = False
 
     def run(
         self,
@@ -148,6 +149,11 @@ class Predictor:
         truth, own = batch.masks[index].numpy(), _own_part(tile)
         if found.mask is not None:
             result.own_facts = mask_facts(found.mask & _has_data(batch, index))
+            if self.keep_masks:
+                maps = [found.mask, *(() if found.classes is None else found.classes)]
+                result.maps = (np.dstack(maps) * _has_data(batch, index)[..., None]).astype(
+                    np.uint8
+                )
         if not tile.has_labels("mask") or (truth == IGNORE).all():
             return result
         result.true_facts = mask_facts(truth == 1)

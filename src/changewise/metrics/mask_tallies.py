@@ -33,6 +33,7 @@ def mask_tallies(items: Sequence[Result], legend: Legend | None) -> Iterator[Tal
         tallies += [(classes, semantic_scores)] if legend.per_date else []
     for counts, finish in tallies:
         yield Tally("mask/*", counts, finish)
+    yield Tally("mask/*", matrices, _all_marked)
     for band in (band for band in (NONE, *AMOUNTS) if band in bands):
         inside = [found == band for found in bands]
         yield Tally(f"mask/area/{band}/*", only(images, inside), lambda s: {"count": s[..., 2]})
@@ -59,6 +60,12 @@ def _whole_images(items: Sequence[Result], matrices: np.ndarray) -> tuple[np.nda
             for row in rows:
                 bands[row] = amount_of(matrix[1].sum() / matrix.sum())
     return means, bands
+
+
+def _all_marked(matrices: np.ndarray) -> Values:
+    """The control of a mask: what marking every pixel would score."""
+    unchanged, changed = np.moveaxis(matrices.sum(axis=-1), -1, 0)
+    return {"f1_all_marked": percent(2 * changed, 2 * changed + unchanged)}
 
 
 def _per_image(sums: np.ndarray) -> Values:

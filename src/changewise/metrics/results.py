@@ -55,9 +55,12 @@ class Result:
     identical_caption: str | None = None
     swapped_caption: str | None = None
     scores: dict[str, float | None] = field(default_factory=dict)
+    #: The predicted mask and any class maps, (H, W, maps), where they are to be saved as images.
+    maps: np.ndarray | None = None
 
     def to_json(self) -> str:
         plain = {key: value for key, value in asdict(self).items() if key != "scores" or value}
+        del plain["maps"]
         return json.dumps(plain, default=np.ndarray.tolist, ensure_ascii=False)
 
 

@@ -96,7 +96,9 @@ def compare(one: Results, other: Results, resamples: int) -> dict[str, Differenc
     )
     differences = {}
     for key, a in first.items():
-        is_own_score = _is_score(key) and not key.endswith(tuple(f"_{name}" for name in _BLIND))
+        is_own_score = _is_score(key) and not key.endswith(
+            ("_shuffled", "_majority", "_all_marked")
+        )
         if is_own_score and a is not None and (b := second.get(key)) is not None:
             span = _interval(firsts[key] - seconds[key]) if firsts else None
             differences[key] = Difference(a, b, a - b, *(span or (None, None)))

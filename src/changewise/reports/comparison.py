@@ -1,12 +1,11 @@
-"""A comparison of settings: as plain data, as tables, and as JSON."""
+"""A comparison of settings: as plain data and as JSON."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from changewise.metrics.spread import Gap, Spread
-from changewise.records import RANDOM_START, TASKS
-from changewise.reports.tables import CONTROLS, MISSING, Table
+from changewise.reports.tables import MISSING
 
 FORMAT_VERSION = 1
 TITLES = {
@@ -22,8 +21,6 @@ TITLES = {
     "qa/combined": "Combined answer score",
     "qa/rouge_l": "Answer ROUGE-L",
 }
-#: These get a column only where the objective uses them.
-_IF_CHOSEN = ("qa/combined", "qa/rouge_l")
 #: Each cost's title, unit and format.
 COSTS = {
     "parameters": ("Parameters, M", 1e6, ",.2f"),
@@ -34,10 +31,6 @@ COSTS = {
     "steps": ("Steps", 1, ",.0f"),
     "training_seconds": ("Minutes", 60, ",.1f"),
 }
-_STAR = "* marks a gain or loss beyond seed noise (Welch's test, 95%)."
-
-#: Each setting's cells, by their headers.
-Cells = dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -60,6 +53,24 @@ class Row:
     is_fair: bool
     #: What its weights started from.
     start: str | None = None
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A published figure, whose `text` has the digits that it was published with."""
+
+    text: str
+    mean: float
+    deviation: float | None = None
+
+
+@dataclass(frozen=True)
+class Quoted:
+    """A method's published figures, by their keys."""
+
+    name: str
+    source: str
+    figures: Mapping[str, Figure]
 
 
 def rivals(rows: Iterable[Row]) -> list[Row]:
@@ -103,6 +114,9 @@ class Comparison:
     curves: list[Curve]
     notes: list[str]
     missing: Mapping[str, str]
+    #: The titles of the columns that were asked for, by their keys.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    published: Sequence[Quoted] = ()
 
     @property
     def is_ranked(self) -> bool:
@@ -132,6 +146,7 @@ class Comparison:
             "split": self.split,
             "runs": [{**run, "setting": row.name} for row in self.rows for run in row.runs],
             "settings": [_plain_row(row) | {"pareto": row.name in front} for row in self.rows],
+            "published": [asdict(quoted) for quoted in self.published],
             "objective": self.objective if winner else None,
             "winner": winner and {"setting": winner.name, "overrides": winner.overrides},
             "ratios": [_plain_curve(curve, self.keys) for curve in self.curves],
@@ -179,109 +194,3 @@ def format_spread(spread: Spread | None) -> str:
     if spread is None:
         return MISSING
     return f"{spread.mean:.2f}" + ("" if spread.deviation is None else f" ± {spread.deviation:.2f}")
-
-
-def _format_gap(gap: Gap | None) -> str:
-    return f"{gap.difference:+.2f}{' *' if gap.is_clear else ''}" if gap else MISSING
-
-
-def comparison_tables(comparison: Comparison) -> list[Table]:
-    """Costs have a table of their own: they are timed, so unlike scores they never repeat."""
-    makers = _scores, _own_scores, _ratios, _gains, _costs, _controls
-    return [table for make in makers if (table := make(comparison)).rows]
-
-
-def _table(title: str, cells: Cells, *notes: str, main: bool = True) -> Table:
-    """Columns and rows that would be empty are left out."""
-    filled = {name: row for name, row in cells.items() if set(row.values()) - {MISSING}}
-    headers = next(iter(filled.values()), {})
-    kept = [h for h in headers if any(row[h] != MISSING for row in filled.values())]
-    rows = tuple((name, *(row[header] for header in kept)) for name, row in filled.items())
-    return Table(title, ("Setting", *kept), rows, notes, main)
-
-
-def _score_cells(comparison: Comparison, titles: Mapping[str, str]) -> Cells:
-    return {
-        row.name: {title: format_spread(row.scores.get(key)) for key, title in titles.items()}
-        for row in comparison.rows
-    }
-
-
-def _scores(comparison: Comparison) -> Table:
-    titles = {k: x for k, x in TITLES.items() if k not in _IF_CHOSEN or k in comparison.keys}
-    cells = _score_cells(comparison, titles)
-    any_random = any(row.start == RANDOM_START for row in comparison.rows)
-    for row in comparison.rows:
-        split = row.split if comparison.is_mixed else MISSING
-        start = row.start if any_random and row.start else MISSING
-        about = {"Scored on": split, "Started from": start, "Seeds": str(len(row.runs))}
-        cells[row.name] = about | cells[row.name]
-    note = "Mean ± standard deviation over seeds."
-    if any("weights " in name for name in cells):
-        note += " Weights are mask:caption:qa."
-    return _table(f"Scores on {comparison.split}", cells, note)
-
-
-def _own_scores(comparison: Comparison) -> Table:
-    keys = (key for row in comparison.rows for key in row.scores)
-    cells = _score_cells(comparison, {k: k for k in keys if k.partition("/")[0] not in TASKS})
-    note = "They have their own scales, and no say in the objective."
-    return _table(f"The models' own scores on {comparison.split}", cells, note)
-
-
-def _ratios(comparison: Comparison) -> Table:
-    keys = comparison.keys
-
-    def cells(curve: Curve, ratio: float) -> tuple[str, ...]:
-        scores, gains = curve.rows[ratio].scores, curve.gains(ratio, keys)
-        both = ((format_spread(scores.get(key)), _format_gap(gains.get(key))) for key in keys)
-        shown = f"{'best above 0: ' * (ratio == curve.best)}{ratio:g}"
-        return curve.name, shown, *(cell for two in both for cell in two)
-
-    title = f"Synthetic share of the samples, on {comparison.split}"
-    headers = ("Pairs", "Ratio", *(header for key in keys for header in (TITLES[key], "Gain")))
-    rows = tuple(cells(curve, ratio) for curve in comparison.curves for ratio in curve.rows)
-    notes = "Gains are against ratio 0. The best ratio above 0 is picked on validation.", _STAR
-    return Table(title, headers, rows, notes, main=True)
-
-
-def _gains(comparison: Comparison) -> Table:
-    alone, rows = comparison.alone, comparison.rows
-    cells = {row.name: {TITLES[k]: _format_gap(row.gains.get(k)) for k in alone} for row in rows}
-    notes = [_STAR] if alone else []
-    if comparison.is_ranked:
-        has_front = len(comparison.keys) > 1
-        for row in rows:
-            pareto = "yes" if row.name in comparison.front else "no"
-            cells[row.name]["Objective"] = format_spread(row.objective)
-            cells[row.name]["Pareto"] = pareto if has_front and row.objective else MISSING
-        notes.append(comparison.objective)
-        if has_front:
-            notes.append("Pareto: on validation, no other setting beats it on every task.")
-    elif alone:
-        notes.append(" ".join(f"{TITLES[k]} is against {' or '.join(alone[k])}." for k in alone))
-    title = f"Against single-task training, on {comparison.split}" if alone else "Objective"
-    return _table(title, cells, *notes)
-
-
-def _costs(comparison: Comparison) -> Table:
-    cells = {
-        row.name: {
-            title: format(row.costs[key].mean / unit, form) if key in row.costs else MISSING
-            for key, (title, unit, form) in COSTS.items()
-        }
-        for row in comparison.rows
-    }
-    runs = (run for row in comparison.rows for run in row.runs)
-    hardware = " and ".join(sorted({str(run["hardware"]) for run in runs if run.get("hardware")}))
-    return _table("Cost", cells, f"Means over seeds, on {hardware or 'unknown hardware'}.")
-
-
-def _controls(comparison: Comparison) -> Table:
-    titles = {
-        f"{key}_{control}": f"{TITLES[key]}, {control}"
-        for key in ("caption/cider_d", "qa/accuracy", "qa/form/open/cider_d")
-        for control in CONTROLS
-    }
-    notes = (f"{name.capitalize()}: {meaning}" for name, meaning in CONTROLS.items())
-    return _table("Blind controls", _score_cells(comparison, titles), *notes, main=False)

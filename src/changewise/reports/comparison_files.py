@@ -1,14 +1,17 @@
 """A comparison's files: JSON, Markdown, CSV, LaTeX, plots and one HTML page."""
 
-import io
 import re
 from pathlib import Path
+from typing import Any
 
-from changewise.files import atomic_path, write_json, write_text
+from changewise.files import write_json, write_text
 from changewise.metrics.spread import Spread
-from changewise.reports.comparison import COSTS, Comparison, Row, comparison_tables
+from changewise.reports.comparison import COSTS, Comparison, Row
 from changewise.reports.comparison_plots import draw_ratios, draw_scores, draw_tradeoffs
+from changewise.reports.comparison_tables import comparison_tables
 from changewise.reports.exports import as_csv, as_latex, as_markdown, escape_markdown
+from changewise.reports.figures import save_figure
+from changewise.reports.method_table import method_rows, method_table
 from changewise.reports.page import write_page
 from changewise.reports.pictures import data_uri
 
@@ -19,10 +22,11 @@ _PLOTS = {
 }
 
 
-def write_comparison(folder: Path, title: str, comparison: Comparison) -> Path:
+def write_comparison(folder: Path, title: str, comparison: Comparison, grid: Any = None) -> Path:
     """Returns the page."""
-    tables, plots = comparison_tables(comparison), _write_plots(folder, comparison)
-    pictures = [f"![{_PLOTS[name][0]}]({name}.png)\n" for name in plots]
+    tables, plots = comparison_tables(comparison), _write_plots(folder, comparison, grid)
+    _write_method_table(folder, comparison)
+    pictures = [f"![{heading}]({name}.png)\n" for name, heading in plots.items()]
     markdown = [as_markdown(tables, comparison.caveats), *_findings(comparison), *pictures]
     page = folder / "comparison.html"
     write_text(page.with_suffix(".md"), "\n".join(markdown))
@@ -37,27 +41,29 @@ def write_comparison(folder: Path, title: str, comparison: Comparison) -> Path:
         comparison=comparison,
         recommended=comparison.recommended,
         tables=tables,
-        plots={_PLOTS[name][0]: data_uri(svg, "image/svg+xml") for name, svg in plots.items()},
+        plots={
+            heading: data_uri((folder / f"{name}.svg").read_bytes(), "image/svg+xml")
+            for name, heading in plots.items()
+        },
     )
     return page
 
 
-def _write_plots(folder: Path, comparison: Comparison) -> dict[str, bytes]:
-    """Each plot that has something to show, as SVG."""
+def _write_plots(folder: Path, comparison: Comparison, grid: Any) -> dict[str, str]:
+    """The heading of each figure that has something to show, by its files' name."""
     drawn = {}
-    for name, (_, draw) in _PLOTS.items():
-        figure = None if comparison.is_mixed else draw(comparison)
-        for kind, options in (("png", {"dpi": 150}), ("svg", {"metadata": {"Date": None}})):
-            path = folder / f"{name}.{kind}"
-            if figure is None:
-                path.unlink(missing_ok=True)
-                continue
-            content = io.BytesIO()
-            figure.savefig(content, format=kind, **options)
-            with atomic_path(path) as scratch:
-                scratch.write_bytes(content.getvalue())
-            drawn[name] = content.getvalue()
-    return drawn
+    for name, (heading, draw) in _PLOTS.items():
+        save_figure(figure := None if comparison.is_mixed else draw(comparison), folder / name)
+        drawn |= {name: heading} if figure else {}
+    save_figure(grid, folder / "comparison-grid", dpi=300)
+    return drawn | ({"comparison-grid": "Examples"} if grid else {})
+
+
+def _write_method_table(folder: Path, comparison: Comparison) -> None:
+    tables = [method_table(comparison)]
+    write_text(folder / "comparison-table.md", as_markdown(tables, comparison.caveats))
+    write_text(folder / "comparison-table.tex", as_latex(tables, comparison.caveats))
+    write_text(folder / "comparison-table.csv", as_csv(method_rows(comparison)))
 
 
 def _findings(comparison: Comparison) -> list[str]:

@@ -1,12 +1,12 @@
 """A comparison's plots: each seed's scores, curves by synthetic ratio, and trade-offs."""
 
 import itertools
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 from changewise.metrics.spread import Spread, pareto_front
 from changewise.reports.comparison import COSTS, TITLES, Comparison, Row, rivals
+from changewise.reports.figures import wrapped
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#8c6d31")
 _MARKERS = "osD^vPXh"
@@ -26,20 +26,21 @@ def draw_scores(comparison: Comparison) -> Any:
     figure = _figure(comparison, 2 + 2.8 * len(keys), 1.5 + 0.32 * len(rows))
     panels = figure.subplots(1, len(keys), sharey=True, squeeze=False)[0]
     legend: dict[str, Any] = {}
-    dot = {"marker": "o", "linestyle": "", "alpha": 0.55}
+    dot = {"linestyle": "", "alpha": 0.55}
     bar = {"marker": "|", "linestyle": "", "c": _INK, "markersize": 13, "markeredgewidth": 1.5}
     for axes, key in zip(panels, keys, strict=True):
         for line, row in enumerate(rows):
             if spread := row.scores.get(key):
                 is_best = row is comparison.recommended
-                dots = axes.plot(spread.values, [line] * len(row.runs), c=_COLOURS[is_best], **dot)
+                look = dot | {"c": _COLOURS[is_best], "marker": "oD"[is_best]}
+                dots = axes.plot(spread.values, [line] * len(row.runs), **look)
                 legend[_BEST if is_best else "a seed"] = dots[0]
                 legend["mean"] = axes.plot(spread.mean, line, **bar)[0]
         if alone := _alone(comparison, key):
             legend["the task alone"] = axes.axvline(alone.mean, **_DASHED)
         _at_least_a_point(axes.xaxis)
         _style(axes, TITLES[key], "")
-    panels[0].set_yticks(range(len(rows)), [_label(row.name) for row in rows])
+    panels[0].set_yticks(range(len(rows)), [wrapped(row.name) for row in rows])
     panels[0].set_ylim(len(rows) - 0.5, -0.5)
     _legend(figure, legend, sorted(legend), loc="outside upper right", ncols=len(legend))
     return figure
@@ -159,11 +160,6 @@ def _alone(comparison: Comparison, key: str) -> Spread | None:
     return next((row.scores[key] for row in comparison.rows if [row.name] == names), None)
 
 
-def _label(name: str, width: int = 36) -> str:
-    """Matplotlib would read text between dollars as mathematics."""
-    return textwrap.fill(name, width).replace("$", r"\$")
-
-
 def _figure(comparison: Comparison, width: float, height: float) -> Any:
     """A plot travels without its page, so it says what was scored."""
     from matplotlib.figure import Figure
@@ -172,13 +168,13 @@ def _figure(comparison: Comparison, width: float, height: float) -> Any:
     figure.set_layout_engine("constrained", wspace=0.05)
     origins = (note for note in comparison.notes if "generated" in note)
     source = " ".join([f"Scored on {comparison.split}.", *origins])
-    figure.supxlabel(_label(source, int(16 * width)), fontsize=8, color=_INK)
+    figure.supxlabel(wrapped(source, int(16 * width)), fontsize=8, color=_INK)
     return figure
 
 
 def _legend(figure: Any, handles: dict[str, Any], names: Sequence[str], **place: Any) -> None:
     look = {"loc": "outside right upper", "frameon": False, "fontsize": 9} | place
-    figure.legend([handles[name] for name in names], list(map(_label, names)), **look)
+    figure.legend([handles[name] for name in names], list(map(wrapped, names)), **look)
 
 
 def _at_least_a_point(axis: Any) -> None:

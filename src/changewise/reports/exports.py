@@ -13,7 +13,7 @@ from changewise.reports.tables import Intervals, Metrics, Table, score_tables
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
-    "±": r"$\pm$", "*": "{*}",
+    "±": r"$\pm$", "*": "{*}", "†": r"\dag{}",
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }  # fmt: skip
 
@@ -38,7 +38,9 @@ def as_markdown(tables: Iterable[Table], notes: Iterable[str]) -> str:
 
 def as_latex(tables: Iterable[Table], notes: Iterable[str]) -> str:
     comments = (f"% {_one_line(note)}" for note in notes)
-    return "\n".join([r"% Needs \usepackage{booktabs}.", *comments, *map(_latex_table, tables)])
+    return "\n".join(
+        [r"% Needs \usepackage{booktabs,graphicx}.", *comments, *map(_latex_table, tables)]
+    )
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
@@ -60,7 +62,7 @@ def escape_markdown(text: str) -> str:
 
 def _markdown_table(table: Table) -> str:
     rule = ["---", *["--:"] * (len(table.headers) - 1)]
-    header, *rows = (list(map(escape_markdown, row)) for row in (table.headers, *table.rows))
+    header, rows = map(escape_markdown, table.headers), table.cells(escape_markdown, "**{}**")
     grid = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
     notes = (f"{escape_markdown(note)}\n" for note in table.notes)
     return "\n".join([f"### {escape_markdown(table.title)}\n", grid, *notes])
@@ -71,13 +73,17 @@ def _latex(text: str) -> str:
 
 
 def _latex_table(table: Table) -> str:
-    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.headers, *table.rows))
+    cells = [list(map(_latex, table.headers)), *table.cells(_latex, r"{{\boldmath\bfseries {}}}")]
+    header, *rows = (" & ".join(row) + r" \\" for row in cells)
+    if table.rule:
+        rows.insert(table.rule, r"\midrule")
     caption = _latex(" ".join([f"{table.title}.", *table.notes]))
     columns = "l" + "r" * (len(table.headers) - 1)
     return "\n".join([
         r"\begin{table}", r"\centering", rf"\caption{{{caption}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows,
-        r"\bottomrule", r"\end{tabular}", r"\end{table}", "",
+        r"\bottomrule", r"\end{tabular}}", r"\end{table}", "",
     ])  # fmt: skip
 
 

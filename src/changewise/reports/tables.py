@@ -21,6 +21,13 @@ AREAS = {
     "large": "30 to 60%", "most": "60% or more",
 }  # fmt: skip
 
+_EVERYTHING = "all_marked"
+#: For each task, the first of these that is defined.
+_HEADLINES = (
+    {"mask/f1": "Change F1", "mask/accuracy": "Pixel accuracy"},
+    {"caption/cider_d": "Caption CIDEr-D", "caption/rouge_l": "Caption ROUGE-L"},
+    {"qa/accuracy": "Answer accuracy", "qa/rouge_l": "Answer ROUGE-L"},
+)
 _BUILT_IN = tuple(f"{task}/" for task in TASKS)
 _MASK = {
     "iou": "IoU",
@@ -83,6 +90,45 @@ class Table:
     notes: tuple[str, ...] = ()
     #: Whether a terminal shows it. Reports and exported tables have them all.
     main: bool = False
+    #: The (row, column) of each cell in bold, and the row that has a line above it.
+    bold: frozenset[tuple[int, int]] = frozenset()
+    rule: int | None = None
+
+    def cells(self, plain: Callable[[str], str], bold: str) -> list[list[str]]:
+        """Each row as `plain` writes it, with the format string `bold` round the cells in bold."""
+        return [
+            [bold.format(plain(x)) if (i, j) in self.bold else plain(x) for j, x in enumerate(row)]
+            for i, row in enumerate(self.rows)
+        ]
+
+
+def score_title(key: str) -> str:
+    """Such as "Precision" or "BLEU-2". A key with no usual name stands for itself."""
+    task, _, name = key.partition("/")
+    if task == "qa" and name in _TEXT:
+        return f"Answer {_TEXT[name]}"
+    return {"mask": _MASK, "caption": _TEXT}.get(task, {}).get(name, key)
+
+
+def headline_table(metrics: Metrics, intervals: Intervals) -> Table:
+    """One score a task, beside what can be had without reading the images."""
+    rows = []
+    for choices in _HEADLINES:
+        if key := next((key for key in choices if metrics.get(key) is not None), None):
+            interval = " to ".join(map(format_score, intervals.get(key, ())))
+            blind = (f"{key}_{control}" for control in (*CONTROLS, _EVERYTHING))
+            controls = (format_score(metrics[x]) if x in metrics else "" for x in blind)
+            rows.append((choices[key], format_score(metrics[key]), interval, *controls))
+    headers = ("score", "model", "95% interval", *CONTROLS, "all marked")
+    kept = [i for i in range(len(headers)) if any(row[i] for row in rows)]
+    meanings = CONTROLS | {"all marked": "A mask that marks every pixel."}
+    notes = (
+        f"{x.capitalize()}: {meanings[x]}" for x in (headers[i] for i in kept) if x in meanings
+    )
+    cells = tuple(tuple(row[i] for i in kept) for row in rows)
+    return Table(
+        "Headline scores", tuple(headers[i] for i in kept), cells, tuple(notes), bool(rows)
+    )
 
 
 def format_score(score: float | None) -> str:

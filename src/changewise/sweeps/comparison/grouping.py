@@ -35,6 +35,30 @@ def group(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     return dict(zip(_names(list(groups.values())), groups.values(), strict=True))
 
 
+def labelled(groups: Groups, labels: Sequence[Sequence[str]]) -> Groups:
+    """Rename each setting that a label names, as it is or by a run's folder. Those come first."""
+    names = {}
+    for old, new in labels:
+        folder = Path(old).expanduser().resolve()
+        found = [old] * (old in groups) or [
+            name
+            for name, runs in groups.items()
+            if any(
+                (run.run or run.path).resolve().is_relative_to(folder)
+                or run.path.resolve() == folder
+                for run in runs
+            )
+        ]
+        if len(found) != 1:
+            cause = f"holds {len(found)} rows" if found else "is not a row's name or folder"
+            raise ChangewiseError(f"--label: {old} {cause}. The rows are: {'; '.join(groups)}.")
+        names[found[0]] = new.strip()
+    names |= {name: name for name in groups if name not in names}
+    if "" in names.values() or len(set(names.values())) < len(names):
+        raise ChangewiseError("--label leaves a row with no name or with another's. Change it.")
+    return {new: groups[old] for old, new in names.items()}
+
+
 def setting_config(entry: Entry) -> Config:
     """What decides a run's result beside its seed, by dotted keys."""
     config = keys.without(entry.config, "seed", *INCIDENTAL)

@@ -11,7 +11,7 @@ from changewise.models.configs import start_of
 from changewise.reports.comparison import COSTS, TITLES, Comparison, Curve, Row, rivals
 from changewise.sweeps.comparison.caveats import caveats, some
 from changewise.sweeps.comparison.entries import Entry, Found
-from changewise.sweeps.comparison.grouping import group, lost_seeds, setting_of
+from changewise.sweeps.comparison.grouping import group, labelled, lost_seeds, setting_of
 from changewise.sweeps.comparison.objective import Objective, Scores, spreads, task_keys
 from changewise.sweeps.comparison.ratios import find_curves
 from changewise.sweeps.comparison.splits import other_splits, split_of
@@ -21,7 +21,7 @@ _VERDICTS = {True: "beyond seed noise", False: "within seed noise", None: "seed 
 _MIXED = "The rows were scored on different pairs or labels, so their scores are not comparable."
 
 
-def compare(found: Found, allow_mixed: bool) -> Comparison:
+def compare(found: Found, allow_mixed: bool, labels: Sequence[Sequence[str]] = ()) -> Comparison:
     entries, missing = found.entries, found.missing
     mixed = other_splits([(entry.path, entry.summary) for entry in entries])
     if mixed and not allow_mixed:
@@ -29,7 +29,7 @@ def compare(found: Found, allow_mixed: bool) -> Comparison:
             f"These were scored on different pairs or labels:\n{mixed}\nScore them on the same "
             "data and split, as --split test does, or add --allow-mixed to list them unranked."
         )
-    groups = group(entries)
+    groups = labelled(group(entries), labels)
     objective = Objective({} if mixed else groups)
     shown = {name: spreads(e.summary["metrics"] for e in runs) for name, runs in groups.items()}
     lost = lost_seeds(groups, missing)

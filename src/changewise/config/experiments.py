@@ -1,0 +1,61 @@
+"""A run's config as a short experiment file, which composes to the same config."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from changewise.config.catalogue import choices
+from changewise.config.composition import chosen_groups, compose_experiment
+from changewise.config.schema import RunConfig
+
+_GROUPS = ("data", "model", "loss", "trainer", "recipe", "logger")
+
+
+def as_experiment(recorded: Mapping[str, Any], overrides: Mapping[str, str]) -> str:
+    """The built-in groups that the run chose, and each key in which it differs from them."""
+    config = RunConfig.from_plain(recorded).model_dump(mode="json")
+    chosen = chosen_groups(
+        {
+            key: x
+            for key, x in overrides.items()
+            if key in (*_GROUPS, "experiment") and x in choices(key)
+        }
+    )
+    # Which dataset `auto` stands for depends on the machine.
+    if chosen["data"] == "auto" and config["data"]["name"] in choices("data"):
+        chosen["data"] = config["data"]["name"]
+    groups = {group: chosen[group] for group in _GROUPS}
+    base = compose_experiment(_with_groups(groups, {}))
+    # A file can add to a group and change it, but not take a key away.
+    groups |= {g: None for g in _GROUPS if _lacks_keys(config.get(g), base.get(g))}
+    base = compose_experiment(_with_groups(groups, {}))
+    # Default places belong to the machine, and are left out.
+    for section in (base.get("data", {}), base["cache"]):
+        section["root"] = str(Path(section.get("root", "???")).expanduser().resolve())
+    own = _differences({k: v for k, v in config.items() if k != "seed"}, base)
+    text = yaml.safe_dump(_with_groups(groups, own), sort_keys=False, allow_unicode=True)
+    return f"# @package _global_\n{text}"
+
+
+def _with_groups(groups: Mapping[str, str | None], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {"defaults": [{f"override /{group}": x} for group, x in groups.items()], **values}
+
+
+def _lacks_keys(own: Any, base: Any) -> bool:
+    if not (isinstance(own, dict) and isinstance(base, dict)):
+        return False
+    return any(key not in own or _lacks_keys(own[key], value) for key, value in base.items())
+
+
+def _differences(own: Any, base: Any) -> Any:
+    if isinstance(own, dict):
+        base = base if isinstance(base, dict) else {}
+        changed = (key for key in own if key not in base or own[key] != base[key])
+        return {key: _differences(own[key], base.get(key)) for key in changed}
+    if isinstance(own, list):
+        return [_differences(item, None) for item in own]
+    # A stored text stays text, and is never an interpolation.
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", own) if isinstance(own, str) else own
