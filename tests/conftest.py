@@ -1,4 +1,6 @@
+import copy
 import os
+import runpy
 import shutil
 from pathlib import Path
 
@@ -11,6 +13,12 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ["OMP_WAIT_POLICY"] = "passive"  # the workers share the cores
+
+STARTUP = Path(__file__).parent / "startup"
+runpy.run_path(STARTUP / "sitecustomize.py")
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)])
+)
 
 REAL_DATA = os.environ.get("CHANGEWISE_TEST_DATA")
 if not REAL_DATA:
@@ -43,6 +51,25 @@ def data_home(tmp_path_factory):
         home = tmp_path_factory.mktemp("data")
         patch.setenv("CHANGEWISE_DATA", str(home))
         yield home
+
+
+@pytest.fixture(scope="session", autouse=True)
+def configs_parsed_once():
+    """Hydra parses every YAML file again for each config, which is a tenth of the tests' time."""
+    from omegaconf import OmegaConf
+
+    load, parsed = OmegaConf.load, {}
+
+    def load_once(file):
+        start, text = file.tell(), file.read()
+        file.seek(start)
+        if text not in parsed:
+            parsed[text] = load(file)
+        return copy.deepcopy(parsed[text])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OmegaConf, "load", load_once)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,9 +1,7 @@
 """The README's commands, run in order as written, on a few real tiles and a toy budget."""
 
-import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -47,20 +45,22 @@ def workplace(real_data, tmp_path, monkeypatch):
             for file in sorted((real_data / inside).glob("*.png"))[:count]:
                 (tmp_path / "data" / inside / file.name).symlink_to(file)
     write_scenes(tmp_path / "my_scenes", train=10, test=2, size=64, seed=0)
-    (tmp_path / "train.py").symlink_to(ROOT / "train.py")
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CHANGEWISE_DATA")
     return tmp_path
 
 
 @pytest.mark.slow
 @pytest.mark.real_data
-def test_the_commands_run(workplace):
+def test_the_commands_run(workplace, cli):
+    """The shell splits each into words. One process runs them, so that torch is imported once."""
     for command in (line for line in commands() if not line.startswith(SET_UP)):
-        done = subprocess.run(
-            ["bash", "-c", shortened(command)], cwd=workplace, capture_output=True, text=True
+        script = "printf '%s\\n' " + shortened(command).replace(
+            "python train.py", "changewise train"
         )
-        assert done.returncode == 0, f"{command}\n{done.stderr}"
+        program, *words = subprocess.check_output(["bash", "-c", script], text=True).splitlines()
+        assert program == "changewise"
+        cli(*words)
     assert (workplace / "runs/flood/evaluations/test/report.html").exists()
     assert (workplace / "flood/mask.png").exists()
     for sweep, trials in {"weights": 5, "baselines": 2, "ratio": 2}.items():

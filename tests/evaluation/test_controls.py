@@ -29,7 +29,7 @@ class Oracle(torch.nn.Module):
     """Knows each pair by its pixels and says its truth, but is only 30% sure of any change."""
 
     tasks, legend, qa_head = TASKS, None, None
-    scores = ChangeModel.scores
+    scores, look = ChangeModel.scores, ChangeModel.look
 
     def __init__(self, tiles):
         super().__init__()

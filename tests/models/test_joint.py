@@ -215,3 +215,28 @@ def test_every_preset_s_own_layers_fit_together(configure, blueprint, dates, pre
     found = losses(plan.build(Hardware.choose("cpu", "fp32")), dates)
     assert tuple(found) == TASKS
     assert all(loss.isfinite() for loss in found.values())
+
+
+@pytest.mark.parametrize("views", [2, 4, 8])
+def test_views_average_the_masks_of_a_pair_s_flips_and_turns(build, views):
+    model, dates = build().eval(), torch.rand(2, 1, 3, 32, 48)
+    moves = [
+        (False, 0),
+        (False, 2),
+        (True, 1),
+        (True, 3),
+        (True, 0),
+        (True, 2),
+        (False, 1),
+        (False, 3),
+    ]
+    alone = []
+    with torch.no_grad():
+        for is_flipped, turns in moves[:views]:
+            moved = (dates.flip(-1) if is_flipped else dates).rot90(turns, (-2, -1))
+            logits = model(*moved).mask_logits.rot90(-turns, (-2, -1))
+            alone.append(logits.flip(-1) if is_flipped else logits)
+        model.views = views
+        torch.testing.assert_close(model(*dates).mask_logits, torch.stack(alone).mean(0))
+        torch.testing.assert_close(model.train()(*dates).mask_logits, alone[0])
+    assert not torch.allclose(alone[0], alone[1], atol=1e-3)

@@ -71,5 +71,6 @@ def _samples(row: Row, run: dict[str, Any], results: Sequence[Result]) -> list[S
         )
     predictor = Predictor(job.build_model().eval(), data.main.config, job.devices.hardware())
     predictor = replace(predictor, threshold=run.get("threshold", predictor.threshold))
+    predictor.model.views = run.get("views") or 1
     by_id = {tile.id: tile for tile in tiles}
     return [to_sample(predictor, by_id[result.id], result) for result in results]

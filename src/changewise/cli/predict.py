@@ -52,6 +52,7 @@ def register(commands: Command) -> None:
     add("--plot", action="store_true", help="also write plot.png: both dates, mask and text")
     add("--probabilities", action="store_true", help="also write probability.tif")
     add("--threshold", type=float, metavar="P", help="the probability from which a pixel changed")
+    add("--views", type=int, metavar="N", help="flips and turns to average: 1, 2, 4 or 8")
     add_tiling(parser)
     add_hardware(parser)
     parser.add_json()

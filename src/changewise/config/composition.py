@@ -40,7 +40,9 @@ def compose_experiment(content: Mapping[str, Any]) -> dict[str, Any]:
     from omegaconf import OmegaConf
 
     store_experiment(content)
-    composed: Any = OmegaConf.to_container(_hydra("config", {"experiment": FROM_FILE}), resolve=True)
+    composed: Any = OmegaConf.to_container(
+        _hydra("config", {"experiment": FROM_FILE}), resolve=True
+    )
     return composed
 
 

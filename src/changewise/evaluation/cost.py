@@ -34,14 +34,14 @@ def prediction_cost(predictor: Predictor, tiles: Sequence[Tile]) -> dict[str, fl
     def seconds(passes: int) -> float:
         started = time.perf_counter()
         for _ in range(passes):
-            model.encode(before, after, for_text)
+            model.look(before, after, for_text)
         getattr(torch, hardware.device.type).synchronize()
         return (time.perf_counter() - started) / passes
 
     with hardware.autocast(), _uncached(model):
         # The counter knows no formula for some fused attention kernels.
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-            model.encode(before[:1], after[:1], for_text)
+            model.look(before[:1], after[:1], for_text)
         seconds(1)
         rate = len(before) / seconds(1 if on_cpu else _GPU_PASSES)
     return {"gmacs": round(counter.get_total_flops() / 2e9, 3), "pairs_per_second": round(rate, 2)}

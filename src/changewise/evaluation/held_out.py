@@ -68,6 +68,7 @@ def evaluate(
     options = ScoreOptions(config.meteor, embedder, config.resamples)
     if embedder:  # fail now, not after the model has run
         ranks.from_leader(lambda: sharpened_similarities(["a road"], [["a road"]], embedder))
+    model.views = config.views
     predictor = Predictor(model.eval(), data.main.config, hardware, config.beams)
     predictor = replace(predictor, threshold=_threshold(predictor, data, config))
     predictor = replace(predictor, keep_masks=keep_masks)
@@ -96,6 +97,7 @@ def evaluate(
         "crop": data.main.config.crop,
         **about,
         "beams": config.beams,
+        "views": config.views,
         "threshold": predictor.threshold,
         "embedder": options.similarity,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),

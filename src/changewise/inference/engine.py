@@ -43,7 +43,10 @@ class Engine(LoadedModel):
         pixels = _BATCH_PIXELS_ON_CPU if self.hardware.device.type == "cpu" else _BATCH_PIXELS
         batch_size = request.batch_size or max(1, pixels // tile**2)
         threshold = request.threshold or self.stored.decoding.threshold
-        request = replace(request, threshold=threshold, tile=tile, batch_size=batch_size)
+        views = request.views or self.stored.decoding.views
+        request = replace(
+            request, threshold=threshold, views=views, tile=tile, batch_size=batch_size
+        )
         grid, notes, visuals = scene.grid, list(area.notes), dict[Window, Visual | None]()
         places, is_one_tile = Places(grid, area.extent), max(grid.window) <= tile
         if "mask" not in self.network.tasks:
@@ -62,7 +65,7 @@ class Engine(LoadedModel):
         for_text, legend = is_one_tile and area.is_whole and places.is_upright, self.network.legend
 
         def predict(batch: Sequence[Dates]) -> list[Scores]:
-            scores, visual = self.encode(batch, for_text)
+            scores, visual = self.encode(batch, for_text, views)
             if for_text:
                 visuals[grid.window] = visual
             return scores

@@ -38,7 +38,7 @@ class _MaskPath(nn.Module):
         self.network = network
 
     def forward(self, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:
-        outputs, _ = self.network.encode(before, after, for_text=False)
+        outputs, _ = self.network.look(before, after, for_text=False)
         assert outputs.mask_logits is not None
         probability, classes = outputs.mask_logits.sigmoid(), outputs.class_logits
         return (probability,) if classes is None else (probability, classes.argmax(1) + 1)

@@ -75,7 +75,9 @@ class LoadedModel:
                 "Leave it out."
             )
 
-    def encode(self, batch: Sequence[Dates], for_text: bool) -> tuple[list[Scores], Visual | None]:
+    def encode(
+        self, batch: Sequence[Dates], for_text: bool, views: int = 1
+    ) -> tuple[list[Scores], Visual | None]:
         """Look at pairs of one size. With no mask head, there are no scores."""
         height, width, _ = batch[0][0].shape
         fix = f"Lower --tile (tile in Python), which is {max(height, width)} px."
@@ -86,7 +88,7 @@ class LoadedModel:
                 torch.from_numpy(np.stack(dates)).permute(0, 3, 1, 2).to(self.hardware.device)
                 for dates in zip(*batch, strict=True)
             )
-            outputs, visual = self.network.encode(before, after, for_text)
+            outputs, visual = self.network.look(before, after, for_text, views)
             if outputs.mask_logits is None:
                 return [], visual
             logits = outputs.mask_logits.float()

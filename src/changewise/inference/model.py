@@ -70,6 +70,7 @@ class Model:
         value_range: Sequence[float] | None = None,
         nodata: float | None = None,
         threshold: float | None = None,
+        views: int | None = None,
         tile: int | None = None,
         probabilities: bool = False,
         decline: bool = True,
@@ -92,6 +93,7 @@ class Model:
             value_range: Dark and bright, or those of each date in turn. By default, as in training.
             nodata: A fill value that the images do not declare.
             threshold: The probability from which a pixel is changed. By default, the model's.
+            views: The flips and turns to average over: 1, 2, 4 or 8. By default, the model's.
             tile: The longest side that is seen at one time. By default, as in evaluation.
             probabilities: Whether to keep each pixel's probability.
             decline: Whether to decline a question far from those that the model learned from.
@@ -112,6 +114,7 @@ class Model:
                 value_range=value_range,
                 nodata=nodata,
                 threshold=threshold,
+                views=views,
                 tile=tile,
                 probabilities=probabilities,
                 decline=decline,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from weakref import WeakValueDictionary
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -23,6 +23,7 @@ _EXPECTED = {
     "value_range": "numbers: the dark value, then a bright one above it",
     "nodata": "one number",
     "threshold": "a number between 0 and 1",
+    "views": "1, 2, 4 or 8",
     "tile": f"a whole number of pixels from {_MIN_TILE} to {MAX_WHOLE_SIDE:,}",
     "batch_size": f"a whole number of tiles from 1 to {_MAX_BATCH:,}",
     "min_area": "a number of square metres, of 0 or more",
@@ -40,6 +41,7 @@ class Request:
     context: str | None = None
     reading: Reading = field(default_factory=Reading)
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    views: Literal[1, 2, 4, 8] | None = None
     tile: Annotated[int, Field(ge=_MIN_TILE, le=MAX_WHOLE_SIDE)] | None = None
     probabilities: bool = False
     decline: bool = True

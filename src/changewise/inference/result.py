@@ -175,6 +175,7 @@ class Result:
             "model": str(self._model.source),
             "tasks": list(self._model.network.tasks),
             "threshold": request.threshold,
+            "views": request.views,
             "tile": request.tile,
             "batch_size": request.batch_size,
             "context": request.context,

@@ -22,6 +22,7 @@ from changewise.models.configs.base import ModelConfig
 from changewise.models.layout import layout_weights
 from changewise.models.losses import class_losses, mask_losses
 from changewise.models.precision import Hardware
+from changewise.models.views import VIEWS
 from changewise.models.visual_tokens import Visual
 from changewise.records import IGNORE, Legend, Prediction
 from changewise.settings import Settings
@@ -111,6 +112,8 @@ class ChangeModel(nn.Module, ABC):
     trains_on_true_layout = True
     #: Training sets this to `loss.dice`.
     dice_weight = 1.0
+    #: Outside training, a mask is the mean over so many flips and turns of its pair.
+    views = 1
 
     def __init__(
         self, config: ModelConfig, normalisation: Normalisation, legend: Legend | None
@@ -130,6 +133,21 @@ class ChangeModel(nn.Module, ABC):
 
         `Outputs.with_layout` then adds the layout tokens.
         """
+
+    def look(
+        self, before: Tensor, after: Tensor, for_text: bool = True, views: int | None = None
+    ) -> tuple[Outputs, Visual | None]:
+        """As `encode`, with the logits averaged over the views. All else is the first view's."""
+        outputs, visual = self.encode(before, after, for_text)
+        views = 1 if self.training or outputs.mask_logits is None else views or self.views
+        others = [
+            (x, self.encode(x.apply(before), x.apply(after), False)[0]) for x in VIEWS[1:views]
+        ]
+        for name in ("mask_logits", "class_logits"):
+            if others and (own := getattr(outputs, name)) is not None:
+                total = sum((view.undo(getattr(seen, name)) for view, seen in others), own)
+                setattr(outputs, name, total / views)
+        return outputs, visual
 
     def part_of(self, parameter_name: str) -> str:
         """The key under `optimizer.lr` that a parameter learns at.
@@ -186,7 +204,7 @@ class ChangeModel(nn.Module, ABC):
         (B, H, W) and `classes` is (B, maps, H, W). `layouts` are the masks' `layout_weights`, if
         the loader has made them. `ids` are for a subclass with labels of its own.
         """
-        outputs, visual = self.encode(before, after, any(captions) or any(questions))
+        outputs, visual = self.look(before, after, any(captions) or any(questions))
         if outputs.mask_logits is not None and masks is not None:
             outputs.losses["mask"] = self.mask_losses(outputs, masks, classes, self.dice_weight)
         # Reading its own mask, a text head would be taught to say what that mask does not show.
@@ -212,7 +230,7 @@ class ChangeModel(nn.Module, ABC):
         threshold: float = 0.5,
     ) -> list[Prediction]:
         """A mask, a caption and the answers to its questions for each pair."""
-        outputs, visual = self.encode(before, after)
+        outputs, visual = self.look(before, after)
         predictions = outputs.masks(threshold) or [Prediction() for _ in before]
         unchanged_where_blank = torch.where(before[:, 0].isnan(), 0, IGNORE)
         visual = outputs.with_layout(visual, threshold, unchanged_where_blank)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat
 
@@ -35,6 +35,7 @@ class Decoding(Settings):
 
     threshold: float = Field(default=0.5, gt=0, lt=1)
     beams: int = Field(default=1, ge=1, le=16)
+    views: Literal[1, 2, 4, 8] = 1
 
 
 @dataclass(frozen=True)

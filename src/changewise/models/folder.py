@@ -58,6 +58,7 @@ class StoredModel:
         model = replace(self.blueprint, config=with_bases_in(config, source / BASES)).build(
             hardware
         )
+        model.views = self.decoding.views
         names = self.state.keys() & model.state_dict() if without else self.state
         model.load_trained_state({name: self.state[name] for name in names}, source)
         return model.eval()

@@ -73,7 +73,7 @@ class Baseline(ChangeModel):
         if "mask" not in self.tasks:  # nothing to tune, and nothing to gain from a GPU
             config = config.model_copy(update={"threshold": 0.5})
             hardware = Hardware.choose("cpu", "fp32")
-            self.about |= {"threshold": None, "hardware": None}
+            self.about |= {"threshold": None, "views": None, "hardware": None}
         result = evaluate(self, data, split, config, hardware, self.seen, {}, limit)
         assert result is not None
         notes, whole = self.notes(), len(data.split(split))

@@ -43,7 +43,7 @@ class Rules(Baseline):
     def say(
         self, before: Tensor, after: Tensor, questions: Sequence[Sequence[str]], threshold: float
     ) -> list[Prediction]:
-        masks = self.model(before, after).masks(threshold)
+        masks = self(before, after).masks(threshold)
         has_data = ~before[:, 0].isnan().cpu().numpy()
         predictions = []
         for found, valid, row in zip(masks, has_data, questions, strict=True):
