@@ -42,7 +42,7 @@ def grid_of(comparison: Comparison, count: int, named: Sequence[str]) -> Any:
     if not methods:
         raise ChangewiseError("A grid needs models to run. Give run folders, or leave it out.")
     origins = (note for note in comparison.notes if "generated" in note or "-labelled" in note)
-    seeds = "Each method is shown by its lowest seed, and each pair by its first text."
+    seeds = "Each method is shown by its first seed, and each pair by its first text."
     return draw_grid(methods, " ".join([f"{comparison.split}.", rule, seeds, *origins]))
 
 

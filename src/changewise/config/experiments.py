@@ -32,9 +32,10 @@ def as_experiment(recorded: Mapping[str, Any], overrides: Mapping[str, str]) -> 
     # A file can add to a group and change it, but not take a key away.
     groups |= {g: None for g in _GROUPS if _lacks_keys(config.get(g), base.get(g))}
     base = compose_experiment(_with_groups(groups, {}))
-    # Default places belong to the machine, and are left out.
-    for section in (base.get("data", {}), base["cache"]):
-        section["root"] = str(Path(section.get("root", "???")).expanduser().resolve())
+    # The cache's place and the data's default one belong to the machine, and are left out.
+    base["cache"]["root"] = config["cache"]["root"]
+    if data := base.get("data"):
+        data["root"] = str(Path(data["root"]).expanduser().resolve())
     own = _differences({k: v for k, v in config.items() if k != "seed"}, base)
     text = yaml.safe_dump(_with_groups(groups, own), sort_keys=False, allow_unicode=True)
     return f"# @package _global_\n{text}"

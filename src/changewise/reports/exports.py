@@ -8,7 +8,7 @@ from pathlib import Path
 
 from changewise.console import printable
 from changewise.files import write_text
-from changewise.reports.tables import Intervals, Metrics, Table, score_tables
+from changewise.reports.tables import MISSING, Intervals, Metrics, Table, score_tables
 
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
@@ -69,7 +69,7 @@ def _markdown_table(table: Table) -> str:
 
 
 def _latex(text: str) -> str:
-    return _one_line(text).translate(str.maketrans(_LATEX))
+    return "--" if text == MISSING else _one_line(text).translate(str.maketrans(_LATEX))
 
 
 def _latex_table(table: Table) -> str:

@@ -126,3 +126,5 @@ def _notes(comparison: Comparison, has_bold: bool) -> Iterator[str]:
             sources.setdefault(quoted.source, []).append(quoted.name)
         named = "; ".join(f"{', '.join(names)} from {source}" for source, names in sources.items())
         yield f"{QUOTED} Quoted, and not measured here{f': {named}' if named else ''}."
+        if any(run.get("split") == "val" for row in comparison.rows for run in row.runs):
+            yield "The other rows are of validation pairs, and papers usually score test pairs."
