@@ -1,4 +1,10 @@
-"""Time the default model against the plain way and the baselines. See docs/performance.md."""
+"""Time the default model against the plain way and the baselines. See docs/results.md.
+
+Contenders run in turn, and ratios are of medians. The machine drifts between contests, so compare
+times only within one. The benchmark stops if a stage changes the loss or, in fp32, the first pair's
+texts. The reader and the ban on repetition are off. In `bench.json`, `ratios.train_step` and
+`ratios.generation` include bf16 where it is native, and the `_equal_precision` ones never do.
+"""
 
 import argparse
 import os

@@ -1,6 +1,18 @@
-"""Pairs a second on one GPU, with no download. Without one, a miniature runs on the CPU.
+"""`make gpu-check` tests and times a GPU, with no download and no data.
 
-This is the benchmark of `make gpu-check`. See docs/many-devices.md.
+It first runs `tests/test_gpu.py`, which compares steps, resuming, prediction and, with two cards,
+DDP and FSDP against the CPU. It then runs this benchmark, and writes `runs/gpu-check.json`. It is
+meant to take under eight minutes. With no GPU, miniatures run on the CPU.
+
+The benchmark times `small`, `base`, ChangeFormer and Change3D on pairs of 512 pixels.
+`trained a second` counts pairs in whole steps, without the loader. `share of peak` compares their
+FLOP/s with a large matrix product's. `masks a second` counts pairs from pixels to mask logits. The
+weights are random and the reader gets no question, so use `--trial-run` to time a real job.
+
+The check uses `.venv` if `make install` made one, or else `python3` or `PYTHON=`. On a node with no
+network, a usual deep-learning image with pytest and hypothesis is enough. Run `make gpu-wheels` on
+a machine with a network, and copy `.wheels` with the clone. Those wheels are for Python 3.12 on
+x86-64 Linux, unless you set `GPU_PYTHON_VERSION`, and nothing is installed from them.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""JL1's workload on made-up pairs, and models that are ready to work on it."""
+"""JL1's workload on made-up pairs, and models that are ready to work on it.
+
+A pair has 3 or 4 captions of about 26 words, and 4 questions of 11 words with answers of 19.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

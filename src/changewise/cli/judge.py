@@ -1,4 +1,12 @@
-"""`changewise judge`."""
+"""`changewise judge` writes three files.
+
+- `judge.json` is what `--json` prints: `format_version`, `judge`, `captioner`, `repeats`, `pairs`,
+  `metrics`, `replies` and `notes`. `replies` counts those that were `ok`, `unreadable` and
+  `failed`.
+- `verdicts.jsonl` has a line that names the judge, and then each pair's texts and replies.
+- `captions.jsonl` has a captioner's captions. Give it as the input to judge them with another
+  model.
+"""
 
 import argparse
 import hashlib

@@ -1,4 +1,9 @@
-"""Hydra composes the config, and each mistake gets one clear message."""
+"""Hydra composes the config, and each mistake gets one clear message.
+
+It does so without `@hydra.main`, which gives exit status 2 for a typo, a clean standard output and
+paths as they were typed. pydantic then checks the result, because Hydra's structured configs check
+types but not ranges.
+"""
 
 import os
 import re

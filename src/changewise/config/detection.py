@@ -1,4 +1,14 @@
-"""Telling which data config reads a folder, from the `signature` in each config."""
+"""Telling which data config reads a folder, from the `signature` in each config.
+
+A signature is a list of regular expressions. Each must match, in any letter case, some path in a
+listing of the root. Paths start with the root's own name and go five levels deep, with up to 8
+images and 200 other files of each folder. The matching config with the most expressions is used, or
+else `folder`.
+
+If the root is a file, its folder is listed, and one expression must match the file's own name. A
+folder with a manifest is read as `folder`, unless it holds generated scenes. `data=NAME` skips the
+search.
+"""
 
 import os
 import re

@@ -1,4 +1,9 @@
-"""Sizes past which input is refused at once. All are well above real use."""
+"""Sizes past which input is refused at once. All are well above real use.
+
+An image may have 10 billion pixels and 512 bands, and a dataset 200 classes. A crop, or a pair with
+its own text, may have 2,048 pixels on each side. A text may have 20,000 characters. A manifest, an
+annotation file or a file of polygons may have 2 GiB, and an unpacked workbook 256 MiB.
+"""
 
 #: Pixels in one image. WHU-CD's mosaic, the largest published pair, has 0.5 billion.
 MAX_PIXELS = 10_000_000_000

@@ -1,4 +1,10 @@
-"""A run's data: one dataset, or several that are sampled by weight and scored together."""
+"""A run's data: one dataset, or several that are sampled by weight and scored together.
+
+Each dataset under `mix` has all the keys of `data`, but batching, augmentation and the budget are
+read from `data` alone. Its name cannot be `synthetic` or the main dataset's. Samples come in the
+exact ratio of the weights, where an unset weight is 1. If no weight is set, they follow the
+datasets' numbers of tiles. Imagery that one dataset trains on and another holds out is a leak.
+"""
 
 import logging
 from collections import defaultdict

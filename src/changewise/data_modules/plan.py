@@ -1,4 +1,13 @@
-"""Which pairs go into which split, and what stands in the way. Training and the check both ask."""
+"""Which pairs go into which split, and what stands in the way. Training and the check both ask.
+
+Published splits are kept, and the results note where they share scenes, images or ground. Anyone
+can arrange files as JL1, LEVIR-CD, CLCD and OMBRIA do, so their splits count as published only in a
+copy with the published number of pairs. A leak stops training in any other copy, in tiles of
+`whu_cd`, and in `second` and `conversations`.
+
+A subset of a published dataset can be used. Listed pairs that lack both images are left out, and
+the results say so. A pair that lacks only some of its files is a serious problem.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator

@@ -1,4 +1,15 @@
-"""Holding out validation and test pairs from train, and taking a fraction of what is left."""
+"""Holding out validation and test pairs from train, and taking a fraction of what is left.
+
+A missing split takes `data.val_fraction` or `data.test_fraction` of the training scenes, by a hash
+of their names. Scenes that share an image count as one. With fewer than nine scenes and no text of
+their own, each scene is first cut into blocks. The results then note that they measure accuracy
+within those scenes.
+
+Georeferenced pairs can overlap whatever their names are. If holding out whole scenes would put the
+same ground in two splits, the splits follow the map instead. Squares of eight pairs a side are held
+out in a fixed order, and pairs that straddle their edge are left out. All the years of one place go
+to one split. Pairs that only touch share no pixel, and are split by scene.
+"""
 
 import hashlib
 import math

@@ -1,4 +1,16 @@
-"""A synthetic set as training data: how to read it, and the proof that it leaks nothing."""
+"""A synthetic set as training data: how to read it, and the proof that it leaks nothing.
+
+All its splits are for training. The vocabulary, the normalisation and the length of an epoch come
+from the real pairs. At a ratio of 1, the real data gives only validation and test.
+
+`data.synthetic.root` may be any dataset that is binary or has the real data's classes. Choose its
+reader with `+data@data.synthetic=second`, and set its keys as in `+data.synthetic.bands=[3,2,1]`.
+
+Training refuses a set that holds, or learned from, images or labels which the run holds back.
+Images are known by their bytes, so a re-encoded copy is not caught, and nothing can tell what
+someone else's set learned from. `init_from` is not checked, so pretrain with the
+`data.real_fraction` and `data.real_seed` that you tune with.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path

@@ -1,4 +1,21 @@
-"""Lightning starts a job's processes, or joins those that torchrun or srun began."""
+"""Lightning starts a job's processes, or joins those that torchrun or srun began.
+
+- Each task's loss is divided by its count over all ranks, so without dropout the joint model gets
+  the gradients of one process. In evaluation each pair counts once.
+- A baseline's batch norm is synchronised on GPUs, if all pairs have one size and the passes divide
+  the step evenly. Otherwise each rank normalises its own pass, and rank zero's statistics are kept.
+  It always depends on `data.batch_size`.
+- Only rank zero writes the run folder. To resume on several nodes, it must be on a shared disk.
+- Ctrl-C or SIGTERM to any rank makes all of them finish the step, save and stop. If a rank dies,
+  the job ends. A rank that hangs in a step is given up after 30 minutes.
+- If torch cannot use the GPUs, a job that asked for them stops with the cause. Any other job warns,
+  and runs on the CPU.
+- With `data.num_workers=null`, each rank takes its share of the cores less one, from 2 to 8. It
+  takes fewer if `/dev/shm` could not hold their batches.
+
+For other settings of DDP, apart from its backend and time limit, give
+`trainer.strategy={_target_:pytorch_lightning.strategies.DDPStrategy,...}`.
+"""
 
 import logging
 import math

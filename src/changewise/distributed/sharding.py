@@ -2,6 +2,10 @@
 
 Only the frozen matrices of its blocks are sharded: they are nearly all of its size. What trains
 stays whole on every rank, so optimiser and checkpoint are the same on any number of devices.
+
+Each rank first loads the whole model into main memory. In generation, a rank whose texts end early
+keeps making one-token calls until all have finished, so that uneven lengths cannot deadlock. Each
+step gathers the weights twice, which is too slow between nodes.
 """
 
 from collections.abc import Iterator

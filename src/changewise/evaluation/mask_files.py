@@ -1,4 +1,19 @@
-"""Counting a folder of any model's masks against a folder of labels."""
+"""Counting a folder of any model's masks against a folder of labels.
+
+Files are paired across extensions, case, leading zeros and affixes, so `pred_tile_7.tif` finds
+`Tile_007_label.png`. Each folder's encoding is inferred as a dataset's is, and probabilities are
+cut at 0.5.
+
+- `data.labels.ignore` applies to the truth only, and `data.labels.classes` to both folders. Binary
+  predictions are scored on change alone.
+- For SeK and Fscd, put `label1/` and `label2/` in both folders, and give classes, as `data=second`
+  does.
+- A prediction of another size is placed by its coordinates, or resized if it differs by a whole
+  factor. Any other size needs `--resize`.
+- A predicted pixel with no data counts as unchanged.
+- Intervals resample the scenes that `data.scene_pattern` or `data=NAME` defines. Otherwise each
+  file is a scene.
+"""
 
 import math
 import re

@@ -1,4 +1,24 @@
-"""The files that record a set of scores, whichever command made them."""
+"""The files that record a set of scores, whichever command made them.
+
+They are `metrics.json`, `report.html`, `predictions.jsonl`, and `scores.md`, `.csv` and `.tex`.
+`metrics.json` is what `--json` prints:
+
+- `metrics`, `intervals`, `notes`: the scores, their intervals and their caveats. A score outside
+  `mask/`, `caption/` and `qa/` is one that the model returned itself.
+- `data`, `split`, `pairs`, `tiles`, `crop`, `split_sizes`: what was scored.
+- `overlap`: what the split shares with the pairs that the model has met.
+- `split_id`, `label_ids`: hashes of the images and the labels, which tell whether two results are
+  comparable.
+- `data_ids`, `weights_id`, `code_id`: hashes that tell whether a result is still current.
+- `seed`, `threshold`, `views`, `beams`, `embedder`: the settings.
+- `start`: what the weights started from, such as `random weights`, or null if that is not known.
+- `parameters`, `gmacs`, `pairs_per_second`, `hardware`: the cost from pixels to masks, with no
+  text.
+- `steps`, `training_seconds`, `training_pairs_per_second`, `peak_memory_gb`: the cost of training.
+
+Other data is read with the training data's `data.bands` and `data.value_range`, unless it sets its
+own or you pass `null`.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,16 @@
-"""Joining a file of any model's captions or answers with its references."""
+"""Joining a file of any model's captions or answers with its references.
+
+References may be `{id: [captions]}`, `{question id: answer}`, COCO annotations, a manifest, or the
+annotation file of any built-in dataset. For CDVQA, give a file such as `Test_questions.json`, with
+its two partners beside it. The images need not exist.
+
+A caption's id is its pair's name, or its number in a COCO `images` list. A question's id is the one
+in its file, or else `PAIR/qN`. If the references do not hold the questions, a count or a place is
+compared as a label.
+
+The shuffled control uses another pair's predicted caption, so answers have none. The majority
+control is fitted on the references' train split or, with a note, on the scored pairs.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,15 @@
-"""The part of a scene to compare: inside an area of interest, and outside what is excluded."""
+"""The part of a scene to compare: inside an area of interest, and outside what is excluded.
+
+- Polygons, in any CRS, mark the pixels whose centres they hold.
+- A georeferenced raster, on any grid, marks the pixels that are neither 0 nor nodata. If it has
+  several other values, `--exclude-values` chooses among them.
+- A plain image of the first date's size marks the pixels that are not black.
+
+The outputs keep the whole scene's grid. Tiles with nothing to compare are skipped, and the others
+are seen whole, so a pixel's probability does not change. If a shift is removed, an excluded raster
+marks its ground both as it lies and moved back, since it may come from either date. `--min-area`
+applies to every output but `probability.tif`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

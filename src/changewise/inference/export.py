@@ -1,4 +1,19 @@
-"""A model for use elsewhere: ONNX, peft's adapters, and a folder that needs no download."""
+"""A model for use elsewhere: ONNX, peft's adapters, and a folder that needs no download.
+
+`mask.onnx` takes `before` and `after` as float32 (1, bands, side, side). Scale the value range to 0
+to 1, and put NaN in both for nodata. Normalisation is inside the graph. It gives `probability` (1,
+side, side) and, with classes, `classes` (1, maps, side, side). The metadata key `changewise` has
+the bands, value range, nodata, threshold and class names as JSON.
+
+    session = onnxruntime.InferenceSession("exported/mask.onnx")
+    probability = session.run(["probability"], {"before": before, "after": after})[0]
+
+Each export is run in ONNX Runtime, and nothing is written if it differs from torch by 0.01.
+
+`adapters/qa/` and `adapters/encoder/` hold each adapter that has a pretrained base, which peft can
+load. The language model's adapter reads visual tokens from layers that are not part of it. Nothing
+that exists is replaced.
+"""
 
 import io
 import json

@@ -41,7 +41,15 @@ def load(
 
 
 class Model:
-    """A trained model, from `changewise.load`."""
+    """A trained model, from `changewise.load`.
+
+    Threads that share a model take turns.
+
+    Give `predict` raw values, as a file would hold them. NaN, masked values and transparent pixels
+    are nodata, and only files carry a place on the map. A model that trained on 8-bit images also
+    takes arrays from 0 to 255, or from 0 to 1. Other values need `value_range`. `aoi` and `exclude`
+    also take boolean arrays of the first date's size.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -53,7 +61,12 @@ class Model:
 
     @property
     def network(self) -> ChangeModel:
-        """The `nn.Module`, in eval mode and on its device. A call runs in the loaded precision."""
+        """The `nn.Module`, in eval mode and on its device. A call runs in the loaded precision.
+
+        It takes two float tensors (B, C, H, W) on its device, from 0 to 1 over the training value
+        range, with NaN for no data. It gives `Outputs`, whose `embeddings` have one cell for every
+        16 pixels. A baseline has no embeddings.
+        """
         return self._engine.network
 
     def __repr__(self) -> str:

@@ -1,4 +1,12 @@
-"""The page of `changewise serve`, and its server, which keeps it on this machine."""
+"""The page of `changewise serve`, and its server, which keeps it on this machine.
+
+It reads images as `predict` does, and its options are that command's flags. A result is shown only
+beside the images and options that it came from. The page sends no analytics, and loads nothing from
+other hosts.
+
+Each date is one uploaded file of up to 12,000 pixels on each side. Use `predict` for a VRT, a
+folder of bands, an ENVI image, an area of interest or a series.
+"""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping

@@ -1,4 +1,17 @@
-"""Several dates of one place: the change in each interval, and when each pixel first changed."""
+"""Several dates of one place: the change in each interval, and when each pixel first changed.
+
+A series has up to 255 images, and all are moved onto the first one's grid. Their dates must rise.
+Without dates, they are evenly spaced in the plot. Leave a wholly hidden date out of the series.
+
+- `01-02/`, `02-03/` and so on hold each interval's prediction.
+- `first_change.tif` has each pixel's first interval with change, from 1. It is 0 where every
+  interval was compared and none had change, and 255 elsewhere.
+- `summary.csv`, `.json`, `.html` and `.png` give the areas over time.
+
+Each column ends in `_area_m2` or `_pixels`. `valid` was compared in the interval, and `changed`
+changed in it. `first_changed` changed in no earlier one. `cumulative` has changed at least once so
+far, and so never falls, even if a flood recedes.
+"""
 
 import logging
 import os

@@ -1,6 +1,13 @@
 """A scene's mask from batches of overlapping tiles, a strip of rows at a time.
 
 Only one row of tiles and one batch are held, so memory follows the scene's width and not its area.
+
+A tile has the side `data.crop`, or that of the training images if they were larger. A pair that
+fits one tile gets exactly the mask that `evaluate` scores. In larger scenes, tiles overlap by a
+quarter, and their logits are blended with weights that fade towards the edges. A batch holds 1,024
+x 1,024 pixels on a GPU, and 256 x 256 on a CPU, where more is slower.
+
+A model with no mask head cannot tell where to look, and so takes pairs of up to 2,048 pixels.
 """
 
 import math

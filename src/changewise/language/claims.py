@@ -2,6 +2,22 @@
 
 Each reader takes the first claim of its form that the text does not negate, so a text gains
 nothing by listing several. `check_for` says which references can be trusted to a reader.
+
+The question and its reference decide whether a question is closed. The model's answer never does.
+
+- If the reference opens with yes or no, the answer's first yes or no must match. An opening denial
+  counts as no. If the question asks whether something stayed the same, "It is the same" counts as
+  yes.
+- If it is an option's letter, the answer's first letter of an option must match.
+- If it is a bare count or place that was asked for, the first count or place must match. "Twelve"
+  is 12, and "north-west" is the upper left.
+- If it is another label of up to three words, the answer must be that label, apart from case,
+  punctuation and a lead-in such as "It was mostly".
+- If it is rule-generated and gives a place, an amount or a count, the first such claim must match.
+  Amounts are compared by the bands of changed area.
+
+An answer with no claim is wrong. Every other question is open, including one whose reference is a
+free sentence about a place, an amount or a count.
 """
 
 import re

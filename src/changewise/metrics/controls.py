@@ -1,4 +1,20 @@
-"""The blind controls: the commonest training text, and another pair's images."""
+"""The blind controls: the commonest training text, and another pair's images.
+
+Their keys end in `_majority` and `_shuffled`. In a tiled scene, the shuffled control shows another
+tile. Further probes test whether the text and the mask agree with the images:
+
+- `caption/true_mask/whether`, `where`, `how_much`, `both`: claims that match the true mask.
+  `caption/own_mask/...` uses the model's own mask. `qa/true_mask/...` and `qa/own_mask/...` do the
+  same for rule-generated questions.
+- `mask/identical/marked`, `mask/identical/false_alarms`: with the first date shown twice, the
+  pixels that are marked, and the masks with 1% or more marked. `caption/identical/false_alarms`
+  counts the captions that then report change.
+
+A place is a cell of a 3 x 3 grid, and matches if it has four fifths as much change as the busiest
+cell. Captions get `where`, `how_much` and `both` only if 95% of the changed pairs' references are
+right on both. People seldom write in those terms, so a model that writes like them would lose to a
+constant "no change".
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence

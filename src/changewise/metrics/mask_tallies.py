@@ -1,4 +1,17 @@
-"""Every mask score of a set of results, overall and by the true changed area."""
+"""Masks are scored at the label's resolution, without unlabelled pixels. Keys start with `mask/`.
+
+- `iou`, `f1`, `precision`, `recall`: of the change class, from one confusion matrix over the split,
+  as for LEVIR-CD and WHU-CD. `accuracy` and `kappa` come from the same matrix.
+- `f1_all_marked`: a control, which is the F1 of a mask that marks every pixel.
+- `miou`, `mf1`: the mean over change and no change.
+- `per_image_miou`, `per_image_mf1`: that mean for each image, averaged, as for JL1-CD. An image
+  that is all one class in both masks scores 100. The authors publish this rule for mIoU only.
+- `class/<name>/iou`, `class/<name>/f1`, `class_miou`: for each class, and the mean including
+  unchanged. With classes, `class_miou` chooses the best weights.
+- `sek`, `fscd`: for land cover at each date, as SECOND defines them.
+- `area/<band>/...`: all of these by a pair's true changed area. The bands are `none`, `tiny` (under
+  2%), `small` (10%), `moderate` (30%), `large` (60%) and `most`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,10 @@
-"""From results to scores, their intervals, and the paired comparison of two sets of results."""
+"""From results to scores, their intervals, and the paired comparison of two sets of results.
+
+An interval is the central 95% of a bootstrap over whole scenes, with a fixed seed. No score depends
+on the order of the pairs. A paired comparison resamples both results on the same scenes, so they
+must have the same pairs and labels. It leaves out METEOR and similarity. `score saved --json` gives
+it under `differences`, and `--out` writes `comparison.json`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

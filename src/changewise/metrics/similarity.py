@@ -1,4 +1,10 @@
-"""Sharpened cosine similarity of sentence embeddings: RSCC's ST5-SCS (arXiv 2509.01907)."""
+"""Sharpened cosine similarity of sentence embeddings: RSCC's ST5-SCS (arXiv 2509.01907).
+
+Each pair scores the cubed absolute cosine, averaged over its references. This needs the
+`similarity` extra. The score is ST5-SCS only with the default embedder,
+`sentence-transformers/sentence-t5-xxl`, which is a download of about 10 GB. Scores from different
+embedders are not comparable.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache

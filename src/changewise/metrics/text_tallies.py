@@ -1,4 +1,31 @@
-"""Every caption and answer score of a set of results, for the model and for each control."""
+"""Every caption and answer score of a set of results, for the model and for each control.
+
+Keys that start with `caption/`:
+
+- `bleu1` to `bleu4`, `rouge_l`, `cider_d`: 100 times pycocoevalcap's. CIDEr-D weighs words over the
+  whole split, so it is null for a single pair.
+- `meteor`, which has no interval, and `scs`, the sharpened cosine similarity.
+- `changed/...`, `unchanged/...`: the overlap scores for each kind of pair, by its mask or else by
+  its references.
+- `change_accuracy`: the captions that are right on whether anything changed. A caption reports
+  change unless it opens by denying it.
+- `distinct`, `distinct_bigrams`, `repetition`, `words`: distinct captions and word pairs, word
+  triples repeated within a caption, and the mean length.
+
+Keys that start with `qa/`:
+
+- `accuracy`: over the closed questions, whose share is `checkable`. It is CDVQA's overall accuracy.
+- `average_accuracy`: the mean over the kinds that have closed questions. It is CDVQA's average
+  accuracy.
+- `rouge_l`, `cider_d`, `scs`: over all answers.
+- `combined`: `accuracy` and `form/open/rouge_l`, weighted by their numbers of questions. It exists
+  only where a split has both. Otherwise `accuracy` or `rouge_l` chooses the best weights.
+- `kind/<kind>/...`, `form/<form>/...`: by kind of question, and by `yes_no`, `choice`, `short` or
+  `open`.
+
+Scores of subsets keep the whole split's word weights. The scores that depend on English rules are
+absent if under a tenth of the references have a common English word.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial

@@ -203,6 +203,16 @@ class ChangeModel(nn.Module, ABC):
         Each pair has a list of captions, and one of (question, answer) tuples. `masks` is
         (B, H, W) and `classes` is (B, maps, H, W). `layouts` are the masks' `layout_weights`, if
         the loader has made them. `ids` are for a subclass with labels of its own.
+
+        A mask is 0 for unchanged, 1 for changed and `IGNORE` for no label. The id of a window of a
+        large scene ends in `@TOP,LEFT`. These labels follow the augmentation, but labels that you
+        look up by id do not. For those, set `data.augment={flips:false,unchanged:0,crop_steps:0}`
+        as far as they need it.
+
+        A subclass may add `outputs.losses[NAME]` of shape (B,), with zero for a pair that has no
+        label. It must do so in every call that has labels. `+loss.weights.NAME` weighs it, and it
+        also trains in crop steps. `predict` writes only the three tasks' outputs, so call a further
+        head on `outputs.embeddings` yourself.
         """
         outputs, visual = self.look(before, after, any(captions) or any(questions))
         if outputs.mask_logits is not None and masks is not None:

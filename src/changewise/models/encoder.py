@@ -1,4 +1,14 @@
-"""The two networks that look at each date alone: a ViT, and a light CNN for fine detail."""
+"""The two networks that look at each date alone: a ViT, and a light CNN for fine detail.
+
+The ViT must have blocks that are all alike, and take whole images of any size. ViT, DINOv2, DINOv3,
+CLIP, SigLIP and timm's EVA-02 are tested, as small random copies. One small image goes through an
+encoder as it is built, and an encoder that fails is refused with the cause. For MAE, use timm's
+version. For BEiT, use transformers' version. For SigLIP 2, use a fixed-size one.
+
+Images are resized so that one patch covers `model.encoder.stride` pixels, and no edge pixel is
+dropped. Other numbers of bands reuse the colour filters. `model=vlm` takes SmolVLM and Idefics3,
+whose tower keeps its own normalisation if the data has as many bands.
+"""
 
 import math
 from collections.abc import Callable, Iterable

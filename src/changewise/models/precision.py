@@ -1,4 +1,12 @@
-"""The device and number format that suit this machine."""
+"""The device and number format that suit this machine.
+
+In fp16, training scales the loss. A step whose gradient overflows is skipped and halves
+`train/loss_scale`, which is usual in the first steps. The run stops if the loss is not finite, or
+if the gradient is not finite at a scale of 1.
+
+Nothing would notice an overflow in `evaluate` or `predict`, so they use fp16 only if you name it.
+TF32 stays as torch sets it, since every GPU that has TF32 also has bf16.
+"""
 
 import ctypes
 import platform

@@ -1,4 +1,26 @@
-"""A comparison's files: JSON, Markdown, CSV, LaTeX, plots and one HTML page."""
+"""A comparison's files: JSON, Markdown, CSV, LaTeX, plots and one HTML page.
+
+A sweep writes them into its own folder, and `compare SWEEP --split test` into `SWEEP/test`.
+
+- `comparison.html`: the findings, tables and plots.
+- `comparison.md`, `.tex`: the scores, gains, costs and controls.
+- `comparison.csv`: one row for each setting, at full precision.
+- `comparison-table.*`, `comparison-grid.*`, `comparison-best.yaml`: the files for a paper.
+- `seeds.*`, `tradeoffs.*`, `ratios.*`: each seed's scores, task against task or cost, and scores by
+  synthetic ratio. Figures are PNG, and PDF and SVG with editable text. They can be read in grey
+  print and with colour blindness.
+
+`comparison.json` is what `--json` prints:
+
+- `runs`: each run's `metrics.json`, with its `path` and `setting`.
+- `settings`: `metrics` and costs as `mean` and `deviation`, with `seeds`, `objective`, `gains`,
+  `pareto` and `overrides`.
+- `ratios`: each curve's `name`, `best` ratio and `points`.
+- `published`: each quoted row's `name`, `source` and `figures`.
+- `winner`: its `setting` and `overrides`, or null.
+- `failed`: the `path` and `error` of each run with no scores.
+- `findings`, `notes`, `objective`, `split`: the sentences of the report.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,13 @@
-"""Opening whatever a user points at: a run folder, a model folder, a checkpoint or a hub id."""
+"""Opening whatever a user points at: a run folder, a model folder, a checkpoint or a hub id.
+
+`owner/name` or `owner/name@revision` stands for a model folder on the Hugging Face hub. A local
+path comes first, and a name under `runs`, `data`, `models`, `model`, `outputs` or `checkpoints` is
+always a path.
+
+Only safetensors, JSON and tokenizer files are fetched. No code is run from them, and tensors are
+checked against their checksums. A base model is refused if it is an adapter, is quantised, or names
+a kernel, another model or weights that are not safetensors.
+"""
 
 import logging
 import re

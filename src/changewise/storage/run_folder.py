@@ -1,4 +1,17 @@
-"""A run's folder: its files' names, its recorded config, and the guard against overwriting."""
+"""A run's folder: its files' names, its recorded config, and the guard against overwriting.
+
+- `config.yaml`: the whole config, with the commit, the versions of packages and models, and hashes
+  of the code and of the training and validation files.
+- `log.csv`: validation scores by step, and each loss's mean since the row before.
+- `metrics.json`, `report.html`, `predictions.jsonl`, `scores.*`: the best weights' results on the
+  whole validation split, and the run's speed and memory.
+- `checkpoints/last.ckpt`: the trained tensors, the optimiser and the progress.
+- `model/`: the best weights.
+- `evaluations/`: one folder for each `changewise evaluate`.
+
+`config.yaml`, `metrics.json`, `predictions.jsonl`, `last.ckpt` and `model/config.json` each have a
+`format_version`. A new run needs an empty `run_dir`.
+"""
 
 import csv
 import io

@@ -1,4 +1,10 @@
-"""Each task in a fresh process on this machine, with GPUs or cores of its own."""
+"""Each task in a fresh process on this machine, with GPUs or cores of its own.
+
+Each of `sweep.parallel` trials gets the next `trainer.devices` of the visible GPUs, so that key
+must be a number. With too few GPUs, or with trials of different sizes, trials share them. That
+distorts their measured speeds, and is refused under `trainer.max_time`. On Linux with no GPU,
+trials are forked from one process that has imported torch.
+"""
 
 import logging
 import multiprocessing

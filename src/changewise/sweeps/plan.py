@@ -1,4 +1,17 @@
-"""From a preset and the command line to the trials that a sweep trains."""
+"""From a preset and the command line to the trials that a sweep trains.
+
+A key may list values as `a,b,c`, `range(0,5)` or `glob(change*)`. A path is split at its commas,
+unless it exists as typed, holds a comma and a space, or is quoted. A grid has at most 2,000 trials.
+Every config is checked first, and an invalid one counts as failed.
+
+- Listing values for a key that a preset's `settings` name replaces all of those lines.
+- A key that only some trials have applies to those. A `model.` key that several architectures have,
+  such as `model.weights`, needs one line of `sweep.settings` for each model.
+- Settings with the same config train once. In the loss presets, so do weights that differ by a
+  common factor.
+- A task that trains alone has a weight of 0 on any further loss.
+- A trial's `_target_` comes from the running command, and never from a file in the sweep's folder.
+"""
 
 import logging
 import shlex

@@ -1,4 +1,15 @@
-"""Whether a stored trial still stands: the same config, on the same data, by the same code."""
+"""Whether a stored trial still stands: the same config, on the same data, by the same code.
+
+- The config includes callbacks, and the content of `init_from` or `model.weights`. It leaves out
+  paths, `logger`, `data.num_workers`, `trainer.checkpoint_minutes`, `trainer.log_every_n_steps`,
+  `cache.root` and `cache.max_gb`.
+- The data is every byte of the training and validation pairs, wherever they lie. On Slurm, data
+  that only the nodes can see is known by its path alone.
+- The code is changewise's source, any module of your own that the config names, and the versions of
+  the main libraries.
+
+A trial that differs in any of these trains again, in a new folder.
+"""
 
 from contextlib import suppress
 from dataclasses import replace

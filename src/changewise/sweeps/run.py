@@ -1,4 +1,14 @@
-"""One sweep, from its plan to its comparison."""
+"""One sweep, from its plan to its comparison.
+
+Its folder has a run folder `SETTING-HASH/` for each trial, each trial's output in `logs/`, any
+synthetic sets in `synthetic/`, and the comparison on validation. `sweep.json` lists the latest
+command's trials with their status, and a search's proposals. With no `run_dir`, the folder is
+`runs/NAME-HASH`.
+
+The comparison covers the latest command's trials. `changewise compare SWEEP/*-*/` shows them all.
+The exit status is 0 if any trial finished, so scripts should read `failed` in `--json`. With
+`logger=wandb`, the trials form a group that is named after the folder.
+"""
 
 import logging
 import re

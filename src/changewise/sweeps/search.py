@@ -1,4 +1,15 @@
-"""Optuna's proposals. The trial folders hold the results, so there is no database to keep."""
+"""Optuna's proposals. The trial folders hold the results, so there is no database to keep.
+
+The TPE sampler maximises a setting's mean objective over the seeds. Lists are choices,
+`interval(a,b)` is a range of real numbers, and `int(interval(a,b))` one of whole numbers. The first
+five proposals are random, and none is repeated. An invalid proposal, or one with a failed seed,
+counts as 0. A larger `sweep.search` extends a search. A key that changes the validation pairs or
+their labels cannot be searched.
+
+`hydra/sweeper=optuna` asks for the same search, where `hydra.sweeper.n_trials` (20) stands for
+`sweep.search` and `hydra.sweeper.n_jobs` for `sweep.parallel`. Hydra's own plug-in is not used,
+because it needs Optuna 2 and adds new trials each time that it is run.
+"""
 
 import math
 from collections.abc import Sequence

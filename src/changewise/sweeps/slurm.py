@@ -1,4 +1,21 @@
-"""Each task as a job of submitit's, set up by the keys of Hydra's submitit launcher."""
+"""Each task as a job of submitit's, set up by the keys of Hydra's submitit launcher.
+
+That launcher itself is not used. It gives all jobs the same resources, raises at the first failure,
+and requeues a job without letting it save. `hydra/launcher=submitit_local` tries the same path on
+this machine.
+
+Give a job's size with `trainer.devices` and `trainer.num_nodes`. These set `gpus_per_node`,
+`tasks_per_node` and `nodes`. The other defaults under `hydra.launcher` are `mem_gb` of 32 for each
+device, `cpus_per_task=4` and `max_num_timeout=20`. Keys such as `gres` or `mem_per_gpu` replace
+them. A trial has `signal_delay_s`, 120 seconds, to finish its step and save.
+
+- Without `sacct`, a job that dies is waited for until you stop the sweep. The same command then
+  asks `squeue`, and submits the jobs that are gone.
+- Without requeueing and `PreemptMode=REQUEUE`, a preempted job fails. The same command resumes it.
+- Without a `GraceTime` of one step and a save, it resumes from its last periodic checkpoint.
+
+End a job with plain `scancel`. After `scancel --signal`, it saves and then waits.
+"""
 
 import logging
 import os

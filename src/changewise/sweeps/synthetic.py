@@ -1,4 +1,9 @@
-"""The synthetic sets of a sweep: each is made once, before the trials that need it."""
+"""The synthetic sets of a sweep: each is made once, before the trials that need it.
+
+Trials with a `data.synthetic.ratio` and no `data.synthetic.root` share one set for each real
+subset, method and count. It is made with seed 0, on the machine that starts the sweep. Ratio 0
+trains once for all methods. Seeds do not vary the real subset, but `data.real_seed` does.
+"""
 
 import re
 from contextlib import suppress

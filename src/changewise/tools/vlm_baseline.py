@@ -1,4 +1,9 @@
-"""The zero-shot baseline: a general vision-language model, asked one thing at a time."""
+"""`vlm` asks a general vision-language model, zero-shot, one thing at a time.
+
+With the controls, a pair costs three caption requests and two for each question, so try `--limit`
+first. An unreadable reply is scored as empty text. A general model does not know a dataset's
+wording, so overlap scores undervalue it. Have its captions judged too.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence

@@ -1,4 +1,15 @@
-"""How the tasks' losses are weighed against each other. Each method scales `loss.weights`."""
+"""How the tasks' losses are weighed against each other. Each method scales `loss.weights`.
+
+- `fixed` leaves the weights as they are.
+- `uncertainty` multiplies each by exp(-s). Each task learns its s, which settles at the logarithm
+  of its loss (Kendall, Gal and Cipolla, 2018).
+- `dwa` multiplies them by a softmax, at temperature 2, of how slowly each loss fell between the
+  last two twentieths of the budget (Liu, Johns and Davison, 2019).
+
+`log.csv` then has `train/weight/TASK`. The mask loss also has cross-entropy over the classes of
+changed pixels. A text's loss is the mean over its tokens, and a closed answer's also has the
+reader's cross-entropy.
+"""
 
 from collections.abc import Collection, Mapping
 

@@ -2,6 +2,14 @@
 
 Alike blocks then share one graph, so the start-up does not grow with the depth. Validation and
 generation stay eager: their shapes keep changing, and their scores must be those of `evaluate`.
+
+It needs a C++ compiler, and Triton on a GPU. The first step compiles, and so does the first batch
+of a second size. torch keeps the kernels in `TORCHINDUCTOR_CACHE_DIR`. Checkpoints are the same
+either way, but dropout draws other numbers.
+
+It works with DDP, FSDP and gradient checkpointing, but not with `loss.log_gradients` or with
+checkpointed batch norm. It does not pay on a CPU. On a GPU, compare `--trial-run` with and without
+it.
 """
 
 import logging

@@ -3,6 +3,15 @@
 A file's name is a hash of the encoder and of the very pixels that it was given, so no entry can be
 stale, and runs and ranks share entries without knowing of each other. A flipped image is simply
 another image.
+
+The cache needs images that repeat exactly: `model.encoder.tune=frozen`, `data.augment.colour=0`,
+`data.augment.crop_steps=0`, and no random crops of large scenes. By default it is used only on a
+CPU, because a GPU may encode faster than it reads.
+
+Features are kept in 16 bits, so a cached run differs from an uncached one by rounding. A damaged
+entry is computed again, and any folder of the cache may be deleted at any time. Once the cache
+reaches `cache.max_gb`, or its disk has 2 GB left, further images are encoded each time. A run
+prints the size that it could reach.
 """
 
 import hashlib

@@ -1,4 +1,8 @@
-"""Whether the tasks pull the shared weights the same way."""
+"""`loss.log_gradients=true` shows whether the tasks pull the shared weights the same way.
+
+It logs each task's unweighted gradient norm as `train/grad_norm/TASK`, and cosines such as
+`train/grad_cosine/mask_qa`. That costs one backward pass for each task at each logged step.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,12 @@
-"""The optimiser, with a parameter group for each learning rate that the model's parts declare."""
+"""The optimiser, with a parameter group for each learning rate that the model's parts declare.
+
+Muon trains the matrices of the groups in `optimizer.muon`. AdamW trains the rest, including the
+caption decoder and any new layer that is narrower than 16. Muon's updates are scaled to the size of
+AdamW's, so both take the same rates. A run prints its groups.
+
+To give a module of your own another rate, set its `lr_group = "NAME"` and add
+`+optimizer.lr.NAME=1e-3`.
+"""
 
 import logging
 from collections import Counter, defaultdict

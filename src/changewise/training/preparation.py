@@ -1,4 +1,9 @@
-"""From a config and its data to the model that trains: fresh, resumed, or from another run."""
+"""From a config and its data to the model that trains: fresh, resumed, or from another run.
+
+`init_from` matches tensors by name and shape, so heads can be added or dropped. The encoder must
+keep its `reach` and, if it was tuned, its settings. The vocabulary and the normalisation carry
+over, and so does the record of which pairs are not held out.
+"""
 
 import logging
 from collections.abc import Mapping

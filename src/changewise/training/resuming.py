@@ -1,4 +1,16 @@
-"""What a run must find again to resume: its pairs, its best weights and its place in the loop."""
+"""What a run must find again to resume: its pairs, its best weights and its place in the loop.
+
+A resumed run may change its limits, its devices, `data.batch_size`, `optimizer.lr.*`,
+`evaluation.*`, `cache.*`, its loggers, its callbacks and the place of its data.
+
+- If an image, mask or text differs, the run is refused. Runs of format version 1 recorded only
+  their images.
+- If an image is missing, put it back, or add `data.skip_problems=true` to go on without its pair. A
+  pair that would then move to another split is left out too.
+- If the code or the validation pairs differ, the best weights are scored again before new ones are
+  compared with them.
+- If `model/` is damaged, restore it or delete it. The best weights are then chosen from there on.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping

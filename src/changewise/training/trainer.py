@@ -1,4 +1,13 @@
-"""Lightning's Trainer, as a config sets it up."""
+"""Lightning's Trainer, as a config sets it up.
+
+Arguments that count batches, such as `val_check_interval`, count one device's passes.
+`+logger.NAME._target_=CLASS` adds any Lightning logger, and `+callbacks.NAME.KEY=VALUE` gives a
+class an argument. `~callbacks.NAME` resumes a run without that callback.
+
+With `EMAWeightAveraging`, the averaged weights are scored and kept. A callback that sets the
+learning rates or the accumulation is refused, since the config settles those. To keep a checkpoint
+by a model's own score, add a `ModelCheckpoint` that monitors `val/NAME`.
+"""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-# Keys that every dataset has. Each dataset's file starts from these.
+# Every dataset has these keys, and its own file changes some of their values.
 reader: ???
 name: ${.reader}    # what results call the dataset
 root: ???
@@ -14,7 +14,7 @@ weight: null        # its share of the samples in a mix; null: by its size
 
 real_fraction: 1    # share of the training pairs that keep their labels and are trained on
 real_seed: 0        # chooses them, apart from the run's seed; a smaller share lies within a larger
-synthetic:          # pairs for training only. See docs/synthesis.md.
+synthetic:          # pairs for training only.
   root: null        # from `changewise synthesize`, or any other dataset
   ratio: null       # their exact share of the training samples, from 0 to 1; null: by their number
   method: knowledge # with no root, how a sweep makes them: knowledge, random or copy_paste

@@ -1,4 +1,5 @@
-# C3-Bench: captions for evaluation only, so it has just a test split. See docs/datasets.md.
+# C3-Bench has only a test split, and most of it is not satellite imagery. Get it by the form that
+# its homepage links to. Its code has the MIT licence, and the terms of its data are not confirmed.
 defaults: [_base, _self_]
 
 reader: c3_bench

@@ -1,4 +1,6 @@
-# CDVQA: questions about SECOND's pairs. It comes without images. See docs/datasets.md.
+# CDVQA (Yuan, Mou, Xiong and Zhu, IEEE TGRS 60, 2022) has text only, under Apache-2.0. Put SECOND's
+# `im1` and `im2` under the root, or set `data.images`. `split=test2` asks other questions about the
+# test pairs. Scores are grouped by CDVQA's own question types.
 defaults: [_base, _self_]
 
 reader: cdvqa

@@ -1,4 +1,4 @@
-# LLaVA-style conversation files: your own, or ChangeChat-105k. See docs/datasets.md.
+# Your own conversation files, or ChangeChat-105k, which uses LEVIR-CC's images.
 defaults: [_base, _self_]
 
 reader: conversations

@@ -1,4 +1,4 @@
-# A reader of your own, with no YAML file of its own. See docs/add-a-dataset.md.
+# For a reader of your own that has no YAML file.
 defaults: [_base, _self_]
 
 reader: ???   # NAME, for the module changewise_NAME

@@ -1,4 +1,4 @@
-# Your own data: folders of images, or a manifest. See docs/own-data.md.
+# Your own data.
 defaults: [_base, _self_]
 
 reader: folder

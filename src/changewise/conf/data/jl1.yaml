@@ -1,4 +1,4 @@
-# JL1-CC&QA: Jilin-1 pairs with masks, captions and questions. See docs/jl1.md.
+# JL1-CD is described in arXiv 2502.13407.
 defaults: [_base, _self_]
 
 reader: jl1

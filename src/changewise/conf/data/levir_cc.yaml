@@ -1,4 +1,6 @@
-# LEVIR-CC: 10,077 pairs with five captions each, and no masks. See docs/datasets.md.
+# LEVIR-CC (Liu, Zhao, Chen, Zou and Shi, IEEE TGRS 60, 2022) has 10,077 pairs. Half of them are
+# unchanged, and share five stock captions. It has no masks or questions, so add
+# `loss.weights.mask=0 loss.weights.qa=0`.
 defaults: [_base, _self_]
 
 reader: levir_cc

@@ -1,4 +1,6 @@
-# LEVIR-CD: building change, as whole scenes or tiles, in split folders or with list files.
+# LEVIR-CD (Chen and Shi, Remote Sensing 12(10), 2020) marks building change. It is for academic use
+# only, and Google Earth's terms apply. It may be whole scenes or tiles, as `<split>/{A,B,label}`,
+# as `<split>/{t1,t2,label}`, or as `A`, `B` and `label` with `list/`.
 defaults: [folder, _self_]
 
 name: levir_cd

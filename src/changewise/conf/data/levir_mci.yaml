@@ -1,4 +1,4 @@
-# LEVIR-MCI: LEVIR-CC with masks of changed roads and buildings. See docs/datasets.md.
+# LEVIR-MCI (arXiv 2403.19646) is LEVIR-CC with masks of changed roads and buildings.
 defaults: [_base, _self_]
 
 reader: levir_cc

@@ -1,4 +1,7 @@
-# Floods seen by Sentinel-2, from github.com/geodrak/OMBRIA. It has masks only: rules write its text.
+# OMBRIA is by Drakonakis, Tsagkatakis, Fotiadou and Tsakalides (IEEE JSTARS, 2022). It states no
+# licence, and its images are Copernicus data. 68 of its 70 test tiles border a training tile, so
+# its scores measure known floods. Validation uses three stretches of ground that border none. In a
+# subset without those stretches, `data.val_fraction` is held out instead.
 defaults: [_base, _self_]
 
 reader: ombria

@@ -1,4 +1,5 @@
-# OSCD: urban change in Sentinel-2 pairs of 24 cities, with 13 bands each.
+# OSCD is by Caye Daudt, Le Saux, Boulch and Gousseau (IGARSS 2018). Its labels are CC BY-NC-SA, and
+# its images are Copernicus data. `data.bands=null` reads all 13 bands.
 defaults: [_base, _self_]
 
 reader: oscd

@@ -1,4 +1,4 @@
-# RSCC: model-written captions for disaster pairs from xBD and EBD. See docs/datasets.md.
+# RSCC is by Chen, Zhang and others. Its captions are model-labelled.
 defaults: [_base, _self_]
 
 reader: rscc

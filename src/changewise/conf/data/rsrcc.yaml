@@ -1,4 +1,5 @@
-# RSRCC: model-written yes/no and four-option questions, and no masks. See docs/datasets.md.
+# RSRCC has model-labelled yes/no and four-option questions, and no masks. The options stay in the
+# question, and the answer is a letter or "I am not sure".
 defaults: [_base, _self_]
 
 reader: rsrcc

@@ -1,4 +1,6 @@
-# SECOND: the land cover of each date, given inside the changed areas only.
+# SECOND gives the land cover of each date, inside the changed areas only. Its folders are `im1`,
+# `im2`, `label1` and `label2`, with an optional binary `label` or `change`. Its licence is not
+# confirmed.
 defaults: [folder, _self_]
 
 name: second

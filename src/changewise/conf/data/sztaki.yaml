@@ -1,4 +1,7 @@
-# SZTAKI AirChange: aerial pairs years apart. split=test_szada or test_tiszadob scores one site.
+# SZTAKI AirChange is by Benedek and Szirányi (IEEE TGRS 47(10), 2009, and ICPR 2008). It is free
+# for scientific use, and its authors ask to be told of a publication. The test split is the
+# top-left 784 x 448 pixels of Szada/1 and Tiszadob/3. `split=test_szada` and `split=test_tiszadob`
+# score one each.
 defaults: [_base, _self_]
 
 reader: sztaki

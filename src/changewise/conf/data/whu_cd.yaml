@@ -1,4 +1,6 @@
-# WHU-CD: building change in Christchurch, as its publishers' mosaics or as anyone's tiles.
+# WHU-CD is read from either official download, or from tiles in LEVIR-CD's layouts. The download
+# with `2012` and `2016` has a train and a test mosaic. That split is kept, but papers seldom use
+# it. The licence is not confirmed.
 defaults: [folder, _self_]
 
 reader: whu_cd

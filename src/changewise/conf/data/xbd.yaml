@@ -1,4 +1,6 @@
-# xBD: building damage. The mask is the post-disaster target, or else its polygons.
+# xBD (Gupta and others, 2019) marks building damage in imagery from the Maxar Open Data Program.
+# Copies give its licence as CC BY-NC-SA 4.0. The layout is `<split>/images`, with `targets`,
+# `masks` or `labels/*.json`. The mask is the post-disaster target, or else its polygons.
 defaults: [folder, _self_]
 
 name: xbd

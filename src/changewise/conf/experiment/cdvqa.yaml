@@ -1,5 +1,5 @@
 # @package _global_
-# CDVQA's questions, with SECOND's land-cover maps. See docs/many-devices.md.
+# CDVQA's questions, with SECOND's land-cover maps.
 defaults:
   - override /data: cdvqa
   - override /recipe: gpu

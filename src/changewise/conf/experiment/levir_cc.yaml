@@ -1,5 +1,5 @@
 # @package _global_
-# LEVIR-CC's captions. See docs/many-devices.md.
+# LEVIR-CC's captions.
 defaults:
   - override /data: levir_cc
   - override /recipe: gpu

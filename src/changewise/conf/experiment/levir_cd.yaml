@@ -1,5 +1,5 @@
 # @package _global_
-# LEVIR-CD's masks, in crops of 256 px. See docs/many-devices.md.
+# LEVIR-CD's masks, in crops of 256 px.
 defaults:
   - override /data: levir_cd
   - override /recipe: gpu

@@ -1,5 +1,5 @@
 # @package _global_
-# Change3D for captions, with its paper's optimiser. See docs/baselines.md.
+# A baseline for captions, with its paper's optimiser.
 model:
   architecture: change3d_caption
   weights: null       # a file to start from in place of the download, such as X3D_L.pyth

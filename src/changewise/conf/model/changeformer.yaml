@@ -1,5 +1,5 @@
 # @package _global_
-# ChangeFormer V6, with its paper's optimiser and loss. See docs/baselines.md.
+# A baseline for masks, with its paper's optimiser and loss.
 model:
   architecture: changeformer
   weights: null   # a file to start from in place of the download, such as best_ckpt.pt

@@ -1,4 +1,4 @@
-# The keys of a sweep. A preset sets only those that differ. See docs/sweeps.md.
+# The keys of a sweep. A preset sets only those that differ.
 overrides: []        # for every trial, written as on the command line, which takes precedence
 settings: [""]       # one line of overrides each; all are crossed with the keys that list values
 single_task: false   # true: also train each task alone, as the mark for joint training

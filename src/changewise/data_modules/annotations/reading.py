@@ -1,4 +1,23 @@
-"""From a folder of annotation files to pairs that carry their captions and questions."""
+"""`data=jl1` finds captions and questions in annotation files of these shapes.
+
+- Files: JSON, JSON Lines, CSV or TSV. There may be one file, or one for each task, split or image,
+  such as `captions/image_1.txt`. A `manifest.jsonl` is not read.
+- Records: flat, nested by image, keyed by image or split, or as in LEVIR-CC, COCO and
+  conversations.
+- Texts: strings, objects such as `{text, score}`, `caption_1` to `caption_5`, `[question, answer]`,
+  or parallel lists of `questions` and `answers`.
+- The image: its name, any form of its path, `[A, B]`, the image parts of chat messages, or the
+  number that ends its name.
+- The split: from the image's path, or else a field, an enclosing key or the file's name or folder.
+- A question's type: words such as YES/NO or WHERE, mapped to JL1's eight kinds, or else its
+  wording.
+- An `origin` field holds for all the texts of its record.
+
+In a conversation, the reply to a plain request such as "Describe the changes." is a caption. A
+narrower request is a question, because its reply leaves out the rest of the scene. A file name, key
+or `type` that names the task overrules the wording. Wherever a guess could lose a text or put it on
+the wrong pair, the run stops and says which key to set.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,4 +1,15 @@
-"""Deciding which pair each text belongs to, and which texts the authors meant to keep."""
+"""Deciding which pair each text belongs to, and which texts the authors meant to keep.
+
+1. Texts are left out if their list or file is named as rejected, or if a flag such as `keep`,
+   `passed`, `status` or `verdict` rejects them.
+2. Texts that score below `data.min_score` are left out, unless they are marked as kept. Of several
+   scores, the overall one counts, or else their mean.
+3. In each split, lists of kept texts replace plain lists, which replace lists of candidates. A file
+   of captions replaces captions that stand beside questions.
+
+A judge's reasons, prompts and metadata are never read as captions. Of several answers,
+`ground_truth` or `gt_answer` is preferred to `answer`, and that to `response`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator

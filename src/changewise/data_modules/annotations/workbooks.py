@@ -1,4 +1,11 @@
-"""An Excel workbook's sheets as rows of text, as the spreadsheet shows them."""
+"""An Excel workbook's sheets as rows of text, as the spreadsheet shows them.
+
+Numbers and dates are read as they are shown, such as `007` or `25%`. A formula gives its saved
+result and is never run, and `#N/A` is an empty cell. Cells that are merged down a column give their
+value to each row. Hidden rows are read, but hidden sheets and sheets of notes are not. Only one
+visible sheet may hold a table. A workbook in the root counts only if no text file there is a
+manifest.
+"""
 
 import re
 import warnings

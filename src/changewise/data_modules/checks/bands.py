@@ -1,4 +1,8 @@
-"""One order and one scale for a dataset's bands, from what each of its files declares."""
+"""All the files of a dataset are read in one band order and on one scale.
+
+Files are converted to the order, scale and offset that most of them declare, and the results say
+so. A mixed dataset follows the main one, and data that a stored model scores follows that model.
+"""
 
 import logging
 from collections import Counter

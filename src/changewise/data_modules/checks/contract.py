@@ -20,7 +20,7 @@ def check_types(corpus: Corpus, reader: str) -> None:
         if wrong := [value for value in values if not isinstance(value, kind)]:
             raise ChangewiseError(
                 f"data.reader={reader} gives a {type(wrong[0]).__name__} {place}, not a "
-                f"{kind.__name__}. See the types in docs/add-a-dataset.md."
+                f"{kind.__name__}. See the types in changewise.records."
             )
 
     require(Corpus, [corpus], "as its result")

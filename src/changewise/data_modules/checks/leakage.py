@@ -1,4 +1,10 @@
-"""The same imagery in two splits: identical files, and pairs that overlap on the map."""
+"""The same imagery in two splits: identical files, and pairs that overlap on the map.
+
+This search runs before every training. One shared date is enough, and blank tiles never count.
+`data.skip_problems=true` removes the leaking pairs from train, or from val if they are in test, so
+the test split stays whole. Scoring a stored model goes on, with a note. A run that trained on
+held-out ground cannot resume.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence

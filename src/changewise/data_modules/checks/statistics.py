@@ -1,4 +1,40 @@
-"""A dataset in numbers, as plain data. docs/data-check.md describes each key."""
+"""A dataset in numbers, as `changewise data check` reports it.
+
+The check writes `report.html`, `check.json` and `manifest.jsonl`, and never writes inside the
+dataset. The manifest lists every pair as it was read, so that you can edit it or train on it.
+`check.json` is what `--json` prints. If the dataset cannot be read, only the first four of these
+entries are sure to be there.
+
+- `format_version`, `root`: 1, and the absolute path.
+- `pairs`: the number of pairs, whether or not their images exist.
+- `change_ratio`: the changed share of the labelled pixels, from 0 to 1, or null with no masks.
+- `problems`: a list of `{kind, message, serious, pairs}`, with the serious ones first.
+- `layout`, `notes`, `train_command`, `report`: the data config, its caveats, the next command and
+  the page's path. The command is null for data that can only be scored.
+- `scenes`, `masks`, `captions`, `questions`: counts. `splits` has them for each split, with `pairs`
+  and `change_ratio`.
+- `change_areas`: the pairs by their changed share. Each band includes its upper end.
+- `classes`: each class's share of the changed pixels.
+- `images`: `readable_pairs`, `sizes`, `bands`, `types` and `value_range`.
+- `caption_words`, `answer_words`: `mean`, `shortest`, `longest`, `lengths`, `vocabulary` and
+  `commonest`.
+- `question_types`, `text_origins`: counts by kind and by origin.
+
+These kinds of problem are serious: `unreadable_dataset`, `unreadable_labels`, `missing_partner`,
+`missing_file`, `name_clash`, `duplicate_id`, `unclear_role`, `too_large`, `bad_entry`,
+`unknown_split`, `text_too_long`, `ambiguous_image`, `unclear_split`, `unsupported_format`,
+`unreadable_file`, `undecodable_file`, `size_mismatch`, `grid_mismatch`, `orientation_mismatch`,
+`bad_window`, `polygons_elsewhere`, `band_mismatch`, `type_mismatch`, `scale_mismatch`,
+`undeclared_scale`, `undeclared_margin`, `undeclared_nodata`, `whole_cover`, `no_change`,
+`all_change`, `synthetic_pairs`, `shared_ground` and `annotation`.
+
+These depend on the case: `mask_encoding`, `leakage`, `shared_scene` and `unknown_pair`.
+
+These are only remarks: `absent_pair`, `band_order`, `scale_differs`, `shift_removed`, `shift_kept`,
+`shifted_labels`, `other_resolution`, `dates_reversed`, `soft_masks`, `polygon_classes`,
+`inverted_masks`, `caption_denies_change`, `caption_claims_change`, `missing_text`, `missing_masks`,
+`reader_warning`, `unlisted_pair`, `unread_file`, `unread_column` and `several_sets`.
+"""
 
 import re
 from collections import Counter

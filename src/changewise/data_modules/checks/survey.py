@@ -1,4 +1,13 @@
-"""What a dataset's pixels show that its files do not declare: shifts, margins and other scales."""
+"""The pixels are searched for shifts, margins and scales that the files do not declare.
+
+Before a run, this looks at up to nine windows of 32 pairs. `data check` searches every pair. It
+finds a fill such as -9999, a blank margin in one date, and images in very different units. It also
+finds the step of 1000 that Sentinel-2 has added since January 2022. Each error gives the fix, and
+`data.check_values=false` accepts the data as it is.
+
+Plain 8-bit pictures and published datasets are not searched, except that a fill is sought in any
+dataset that is not 8-bit.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

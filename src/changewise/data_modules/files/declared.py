@@ -1,4 +1,18 @@
-"""What a file declares beside its pixels: its bands' names, scales and offsets, nodata and date."""
+"""What a file declares beside its pixels: its bands' names, scales and offsets, nodata and date.
+
+Each is looked for in these places, in order:
+
+- A band's name: the file's name in a folder, its description or a tag such as `common_name`, its
+  wavelength, and its colour tag.
+- The meaning of a band's number: a Sentinel-2 or Landsat product name, a tag such as
+  `SPACECRAFT_ID`, and Sentinel-2's spellings such as `B8A`.
+- Scale and offset: GDAL's own, `scale_factor` and `add_offset`, ENVI's reflectance scale factor,
+  Sentinel-2's `MTD_MSIL*.xml`, and Landsat's Level-2 names or its `_MTL.txt` with the sun's
+  elevation.
+- Nodata: GDAL's own, `_FillValue`, and the product's name.
+- The day: tags such as `DATE_ACQUIRED`, EXIF, the product's name, and a TIFF's date unless an
+  editor signed the file.
+"""
 
 import datetime
 import math

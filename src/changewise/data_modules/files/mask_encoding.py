@@ -1,4 +1,19 @@
-"""What a dataset's mask codes mean. It is inferred once, from all the masks together."""
+"""What a dataset's mask codes mean. It is inferred once, from all the masks together.
+
+- 0 or black is unchanged, if there is only one other value or colour.
+- Masks of 0 and 255 with blurred or JPEG edges are changed from 128.
+- Floats from 0 to 1 are changed from 0.5, and NaN is unlabelled.
+- Paint on a transparent background is changed.
+- A declared nodata value beside two classes is unlabelled.
+
+Anything else needs `data.labels.ignore` or `data.labels.classes`. A class may have several values
+or colours, as in `{unchanged:black,building:[255,'#ff0000']}`.
+
+With a land-cover map for each date, the model learns both maps inside the changed area. That area
+is the pair's mask, if it has one. Otherwise it is where two binary maps differ, or where either map
+gives a class. If the maps give classes everywhere, make `unchanged:[]` the first class, and the
+change is then where they differ.
+"""
 
 import shlex
 from collections import Counter

@@ -2,6 +2,20 @@
 
 Left alone, GDAL picks a driver by a file's content, and follows that file's links with any driver.
 Here each file gets one driver, of those that read nothing but the file and its own header.
+
+These formats are read:
+
+- PNG, JPEG, BMP, WebP and PNM. A world file places them, and a `.prj` or `.aux.xml` gives the CRS.
+- TIFF, GeoTIFF, JPEG 2000, ERDAS `.img` and NITF, with one page.
+- ENVI and ESRI `.bil`. Give the data file, with its `.hdr` beside it.
+- netCDF with one variable, and ASCII grids.
+- VRT mosaics, stacks and warps of local files, up to 8 deep, with no URL, `/vsi` path or Python.
+- GeoPackage rasters, GIF, GRIB, SAGA, Idrisi and Surfer, if you name them or list them in a
+  manifest. Folders are not searched for these.
+
+In a folder, a PNG, JPEG, BMP or TIFF is preferred to a file of the same name in another format.
+Formats that can point elsewhere, such as WMS, STAC and HDF5, are not opened. Convert those that you
+trust with `gdal_translate`.
 """
 
 import os

@@ -1,4 +1,19 @@
-"""Labels that are outlines: a GIS's on the map, or LabelMe's and xBD's in pixels."""
+"""Labels that are outlines: a GIS's on the map, or LabelMe's and xBD's in pixels.
+
+A pixel belongs to the last polygon that holds its centre, and is 0 if none does. Holes are obeyed,
+and outlines that cross themselves are mended.
+
+- GeoJSON, shapefiles and GeoPackages with one layer need georeferenced images, in any CRS.
+- LabelMe files may have polygons, rectangles, circles and masks. `_background_` is 0, and
+  `__ignore__` is unlabelled.
+- xBD's label files give the damage from 1 to 4, or 5 if it is unclassified.
+
+`data.labels.attribute` names the attribute that holds the class, and `false` makes every polygon
+change. By default it is the one with a usual name: class, label, category, change or damage (also
+as in `class_id`), changed, type, subtype, value, DN or gridcode. Its values count as a mask's
+values do. An empty attribute has the value `unset`, and a missing one `polygon`. If only the ground
+inside the polygons was checked, set `data.labels.ignore=0`.
+"""
 
 import base64
 import io

@@ -1,4 +1,10 @@
-"""Folders with one file a band, and what Sentinel-2's and Landsat's names and metadata declare."""
+"""A date may be a folder with one file for each band, such as a `.SAFE` or a Landsat scene.
+
+In a dataset, the folder stands where an image would, as in `site/before/` or `A/site/`. Bands are
+counted in the order of their names. Other layers, such as AOT, SCL, TCI and `QA_PIXEL`, do not
+count. Each band is taken at its finest resolution, and coarser bands are resampled onto the finest
+grid that two bands share. In the band files of both missions, 0 is nodata.
+"""
 
 import math
 import re

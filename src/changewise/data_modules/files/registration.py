@@ -1,4 +1,17 @@
-"""Measuring a shift between two dates that claim one grid, on a sample of their windows."""
+"""A shift between the dates is measured by correlating the directions of their edges.
+
+This uses up to nine windows of 256 pixels. A shift counts only if many parts of the windows agree,
+so one object that moved is still change. The second date is moved back by whole pixels, and the
+strip that it no longer covers is nodata.
+
+Shifts from 3 pixels are removed, or from 6 in plain pictures, up to a quarter of a window. Rotation
+and shifts that vary over the scene are not corrected. A shift is often missed where little of the
+ground stays the same.
+
+No file says which date a mask was drawn on. So a band along each outline, where the label would
+differ between the dates, counts in neither the loss nor the scores. `data.coregister=true` says
+that the masks lie on the first date, and uses all of their pixels.
+"""
 
 import math
 import random

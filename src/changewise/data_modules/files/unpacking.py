@@ -1,4 +1,10 @@
-"""Unpacking downloaded archives once, inside their folder, and never over other files."""
+"""Unpacking downloaded archives once, inside their folder, and never over other files.
+
+Zip and tar archives may be split or nested, and can be deleted afterwards. A split archive needs
+room for a joined copy. You must unpack RAR and 7z files yourself. An archive is refused if it holds
+links, paths that leave its folder or over 5 million files, or if it unpacks to over 4 GiB and over
+200 times its size.
+"""
 
 import filecmp
 import gzip

@@ -1,4 +1,17 @@
-"""Sorting the images under a root into groups, one for each split and site, and into roles."""
+"""The images under a root are sorted by split, by site and by role. These layouts are read:
+
+- One folder for each role: `A/x.png`, `B/x.png` and `label/x.png`.
+- The same with splits or sites: `train/A/x.png`, `A/train/x.png` or `train/lyon/A/x.png`.
+- One folder for each scene: `lyon/before.tif`, `lyon/after.tif` and `lyon/change.tif`. The root may
+  be that folder.
+- Both dates in one folder: `images/x_pre.tif`, `images/x_post.tif` and `masks/x.tif`.
+- Two dates as names: `2019/x.tif` and `2021-05-03/x.tif`, or `lyon/20190503.tif` and
+  `lyon/20210503.tif`.
+
+Images may lie up to five folders below the root, and system files such as `Thumbs.db` are ignored.
+Pairs with no mask are read as unlabelled. A mask for each date is refused, because either the later
+mask or their difference could be the change. Only with xBD's file names is it the later one.
+"""
 
 import re
 from collections import Counter, defaultdict

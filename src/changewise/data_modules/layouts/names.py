@@ -1,4 +1,15 @@
-"""The words that tell a folder's or a file's role, and the setting that replaces them."""
+"""These words tell the role of a folder or a file, whatever their case and punctuation.
+
+- `before`: A, T1, time1, date1, im1, img1, image1, before, pre, pre_event, prev, old.
+- `after`: B, T2, time2, date2, im2, img2, image2, after, post, post_event, curr, new.
+- `mask`: label(s), mask(s), target(s), gt, ground_truth, change, change_mask(s), change_label, cm,
+  OUT, ref.
+- `before_cover` and `after_cover`: label1 and label2, labelA and labelB, or labels/T1 and
+  labels/T2.
+- `train`, `val` and `test`: also training, valid, validation and testing.
+
+`data.folders.ROLE` replaces the usual words of that role. Of a list, the first that exists is used.
+"""
 
 import re
 import unicodedata

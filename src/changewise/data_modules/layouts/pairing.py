@@ -1,4 +1,16 @@
-"""Matching files by name: exact names first, then looser rules that leave no doubt."""
+"""Files are paired by name, never by order or by elimination. Extensions need not agree.
+
+The first rule that gives exactly one partner decides. The names agree:
+
+1. exactly;
+2. apart from case, separators and leading zeros, as in `Tile-007` and `tile_7`;
+3. without their dates, as in `2019_tile7` and `2021-05-03_tile7`;
+4. without the word for their role, as in `S2_before_0001` and `S2_0001_mask`;
+5. without both, as in `x_pre_2019` and `x_post_2021`.
+
+A word or year that exactly matched names also have is part of the name. So where `tile_7` pairs as
+it is, `tile_1999` never pairs with `tile_2001`.
+"""
 
 import re
 from collections import defaultdict

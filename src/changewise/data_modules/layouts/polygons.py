@@ -1,4 +1,15 @@
-"""Telling files of polygons from the other JSON that lies among images, by how they start."""
+"""Files of polygons are told from other JSON by how they start. Their place says what they label.
+
+- A file that lies where a mask would, such as `label/x.gpkg`, labels the pair of that name. So does
+  a LabelMe file beside either date's image. A pair with no change still needs its file, with no
+  polygons in it.
+- A file with a mask's name, such as `labels.gpkg`, labels every pair beside or below it that has no
+  other mask. So does a single file in a mask folder that has no pair's name.
+  `data.folders.mask=flood` reads `flood.shp` in this way.
+- A file in a manifest's `mask` column labels each pair that names it.
+
+Where a folder's pairs have both masks and polygons, the masks are read.
+"""
 
 import json
 import re

@@ -1,4 +1,14 @@
-"""From a folder of images to pairs with ids, and everything that is wrong with it."""
+"""A folder of images becomes pairs with ids and splits, and a list of its problems.
+
+The splits come from the first of these that exists. Without any, all pairs are train.
+
+1. Split folders. The root may be one itself. Longer names such as `train_set` count too, if they
+   give both training and held-out pairs.
+2. Lists such as `train.txt`, `val_ids.txt` or `test.csv`, in the root or in a folder such as
+   `list/`. The first column of each line names one pair. If there is no list for train, the
+   unlisted pairs are train.
+3. A word such as `train`, `val` or `test` in every file name, if some of them say train.
+"""
 
 import os
 from collections import Counter, defaultdict

@@ -1,4 +1,24 @@
-"""The manifest's schema: what one row or JSON object says about a pair."""
+"""Each row or JSON object of a manifest has these fields. This is version 1 of the schema.
+
+- `before`, `after`: an image, or a folder with one file for each band. They are required.
+- `id`: unique across train, val and test. By default it comes from the file's name.
+- `scene`: pairs that share it stay in one split. By default it is the id.
+- `split`: `train` (the default), `val`, `test`, or a further one such as `test_north`, which may
+  repeat pairs.
+- `mask`: the change mask, or a file of polygons.
+- `before_cover`, `after_cover`: the land-cover map of each date.
+- `window`: the part of the files to use, as `[top, left, height, width]`, or as `0 0 448 784` in a
+  table.
+- `captions`: a list of strings, or of `{text, origin}`.
+- `questions`: a list of `{text, answer, id, kind, origin}`. The default ids are `PAIR/q1`,
+  `PAIR/q2` and so on. The kind groups the scores, and is read from the wording by default.
+- `caption`, `question`, `answer`, `question_id`, `kind`: one text in each row of a table.
+  `caption_1`, `caption_2` and so on give several.
+- `origin`: who wrote the texts. It is `dataset` (the default), `rule`, `model` or `reviewed`.
+- `format_version`: optional, and 1. An entry that has it is taken exactly as written.
+
+Entries are one pair if they share an id, or if they have no id and share their files.
+"""
 
 import re
 import unicodedata

@@ -1,4 +1,19 @@
-"""Manifests: a dataset as one table of files and texts. The schema is in docs/own-data.md."""
+"""A manifest is a dataset as one table of files and texts, in UTF-8 or UTF-16.
+
+`data.root` is the file, or a folder that holds `manifest.*` or one table whose `before` and `after`
+columns name images. A `.json` file holds a list of entries, or `{"pairs": [...]}`. Commands that
+write a dataset write `manifest.jsonl`.
+
+A file that was typed by hand may also have:
+
+- a byte-order mark, semicolons or tabs, blank rows, and title rows above the header;
+- headers in any case, folder names such as `T1` or `pre_image` as headers, and `name`, `subset` or
+  `type` for `id`, `split` or `kind`;
+- line breaks and no-break spaces in its texts, which become plain spaces;
+- `NA`, `null` or `-` for no file;
+- paths with backslashes or the wrong case, and absolute paths from another machine, which are found
+  by their last folders.
+"""
 
 import json
 from collections import Counter

@@ -2,6 +2,12 @@
 
 A record is `{"image": [BEFORE, AFTER], "conversations": [{"from": "human", "value": ...}, ...]}`,
 or, in ChangeChat's caption test, `{"image_A": ..., "image_B": ..., "captions": [...]}`.
+
+`images`, and `messages` with `role` and `content`, are read too. Records with the same two images
+are merged. The split comes from a `split` key, or else from the file's name, the image's path or
+the file's folder, and is otherwise train. The reply to an empty prompt, or to a plain request such
+as "Describe the changes.", is a caption. Any other turn is a question, and is asked without the
+turns before it.
 """
 
 from collections.abc import Collection

@@ -1,6 +1,6 @@
-"""One's own data, and published sets that differ only in names: folders of images, or a manifest.
+"""This reader takes folders of images, or a manifest.
 
-The layouts and the manifest's schema are in docs/own-data.md.
+It also reads the published datasets that differ from these only in their names.
 """
 
 import re

@@ -1,4 +1,10 @@
-"""The built-in scenes, drawn once into a folder under `data.root` and then read as JL1 is."""
+"""The built-in scenes, drawn once into a folder under `data.root` and then read as JL1 is.
+
+They show fields, buildings, roads, trees and water, with seven kinds of change. Lighting and season
+differ too, and are not change. About one pair in seven is unchanged. Rules write captions, and
+questions of all eight JL1 types. Scores on these scenes show that training works, and say nothing
+about real imagery.
+"""
 
 from collections.abc import Collection
 

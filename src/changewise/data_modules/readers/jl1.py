@@ -2,6 +2,15 @@
 
 The images are `{train,test}/{A,B,label}/<name>.png`. This reader was written without the
 published annotation files, so it infers their fields and prints what it inferred.
+
+The hub may hold only the images and masks. If so, add the annotation files that the homepage links
+to, under any names and anywhere below the root. Rules never write text for JL1, so a task without
+labels needs a loss weight of 0. Totals that differ from the paper's 5,000 pairs, 17,021 captions
+and 20,060 questions become a note on the results.
+
+If a field is inferred wrongly, name it, as in `data.fields.caption=blurb` or
+`data.fields.score=judge.overall`. Paths in `data.annotations` are relative to the root, or else to
+the working directory.
 """
 
 import logging

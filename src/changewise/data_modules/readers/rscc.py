@@ -3,6 +3,16 @@
 JSON Lines files hold one caption a record. Their paths may be those of the authors' machine, so
 images are matched by file name. The benchmark subset is the test split, and the rest is train.
 The hub has only EBD's images. xBD's pairs are quarters of its images, which need not be cut.
+
+The images come in three parts, and the results name any part that is missing.
+
+1. `changewise data download rscc` fetches all 62,351 captions, and EBD's 18,215 pairs.
+2. Put xBD's images, from xview2.org, anywhere under the root.
+3. Put the 988 test pairs, which the homepage links to, in `xbd_subset` under the root. They are
+   among xBD's pairs, so add them before you train, or the model trains on them. The other quarters
+   of their images stay in train, as published.
+
+Where records name QvQ-Max, other models' captions are left out.
 """
 
 import re

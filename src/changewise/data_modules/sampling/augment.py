@@ -1,4 +1,15 @@
-"""Augmentation that keeps a pair's two dates, its mask and its text true of each other."""
+"""Augmentation that keeps a pair's two dates, its mask and its text true of each other.
+
+A text whose direction words cannot be rewritten with certainty, such as "the left bank", is left
+out of a flipped view. The run says how many texts are like that.
+
+An unchanged pair is one date against itself, relit and shifted by up to 3 pixels. It takes the
+dataset's stock captions for no change, or else captions by rule. It keeps the questions whose
+answer must then be a denial.
+
+An extra transform of colours is drawn for each date. One that moves pixels moves both dates and the
+mask together. The colour jitter of 8-bit images is rounded to 8 bits.
+"""
 
 import os
 from dataclasses import dataclass, replace

@@ -1,4 +1,15 @@
-"""The samples of a training step, which depend on the seed and the step's number alone."""
+"""The samples of a training step, which depend on the seed and the step's number alone.
+
+The schedule of joint steps and crop steps is the same for any data and any heads. A head therefore
+meets the same pairs in the same order, alone or in a joint run. A run with no mask head skips its
+crop steps, at no cost in time.
+
+With a `data.subject` and no text, a scene larger than `data.crop` is cut into windows that overlap
+by half, so that rules can describe each. A run with no text head takes the same windows, or random
+ones with `data.subject=null`.
+
+Samples are not grouped by the length of their text, since a step's pairs would then depend on it.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace

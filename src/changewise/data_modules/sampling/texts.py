@@ -1,4 +1,19 @@
-"""The text of a training sample: a dataset's own, mixed by weight with further sources."""
+"""The text of a training sample: a dataset's own, mixed by weight with further sources.
+
+Each of a pair's `data.max_questions` places goes to a source by its weight in `data.text`. A place
+stays empty if its source has nothing more for the pair.
+
+- `own` gives the dataset's questions, or those that rules write for a dataset with no text.
+- `paraphrases` gives the same questions with English phrases swapped, and the same answers.
+- `masks` asks whether, where, how much, how many regions and which half, about `data.subject`. If
+  the masks mark only one kind of change, name it there. No question is made from an empty mask
+  whose captions report a change. This source can train the answer head for a dataset that has no
+  questions.
+- `denials` puts another pair's question to an unchanged pair, and answers it with a denial.
+- `zero_shot` asks for each date's main land cover, as the SigLIP model `data.text.labeller` ranks
+  it. It labels every RGB training image when a run starts, and keeps the surer half. It is off by
+  default, because these model-labelled covers are noisy.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence

@@ -1,4 +1,9 @@
-"""The retrieval baseline: the text of the training pair that looks most alike."""
+"""`nearest` copies the text of the training pair that looks most alike.
+
+It shrinks each band of the first date, of the difference and of its absolute value to 6 x 6 cells.
+It scales these by their deviation, and takes the least Euclidean distance. The caption is that
+pair's first. An answer comes from the nearest pair that was asked the same sort of question.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence

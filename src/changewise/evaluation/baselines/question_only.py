@@ -1,4 +1,9 @@
-"""The blind baseline: a vote among the training questions that are worded most alike."""
+"""`question_only` takes a vote among the training questions that are worded most alike.
+
+It gathers 25 by TF-IDF over words and word pairs, and weighs each by its similarity to the fourth
+power. Unlike the majority control, it can tell "Did the trees grow?" from "Did the buildings
+grow?".
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,12 @@
-"""The two-stage baseline: a model predicts the mask, and rules put it into words."""
+"""`rules` puts a model's predicted mask into words, and works with mask-only models too.
+
+It answers yes if the named cell or half has 1% changed or is the busiest. It also gives the busiest
+cell, the band of changed area, the number of main regions or the side with more change. With
+lettered options it takes the first that makes that claim, and any other question gets the caption.
+
+A binary mask does not say what changed, so "Has a road been built?" is read as "Has anything
+changed?". On rule-generated text, this baseline is close to the best that the mask allows.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any

@@ -2,6 +2,11 @@
 
 Every form becomes records with an id, and one column is then chosen for the whole file. A results
 file often holds the truth beside the model's text, so that choice is certain or is refused.
+
+The id is in `id`, `image_id` or `question_id`. The model's text is in a column such as
+`prediction`, `pred` or `predicted_answer`, or else in `caption`, `answer`, `response`, `output` or
+`text`. Among references, `ground_truth`, `gt`, `gt_answer` and `correct_answer` come first. One
+results file can therefore serve as both files.
 """
 
 import re

@@ -1,4 +1,13 @@
-"""Answers that are measured on the mask, and so agree with the summary and the polygons."""
+"""Answers that are measured on the mask, and so agree with the summary and the polygons.
+
+A named ninth or half is measured by itself, and so is a region that is asked about. With
+`--interactive`, `2: What is it?` asks about region 2. One changed pixel is enough for a yes. A
+question may also ask whether the change passes a share. A question about something other than the
+mask's subject, such as "How many houses were built?", is not measured.
+
+`--context` goes before each question that the language model answers. It does not affect the mask,
+the caption or a measured answer. A model that trained with no `model.qa.context` may not follow it.
+"""
 
 import re
 from functools import partial

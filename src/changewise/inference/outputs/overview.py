@@ -1,4 +1,13 @@
-"""Several results side by side: one table and one page, with a row for each pair or interval."""
+"""Several results side by side: one table and one page, with a row for each pair or interval.
+
+`summary.csv`, `summary.json` and `summary.html` give each pair's `status`, totals, largest region,
+text and notes. The first 500 rows of the page have thumbnails. `--json` gives `pairs`, `failed` and
+`skipped`.
+
+A pair that fails does not stop the rest. The exit status is then 2, and that pair's earlier files
+get `.stale` after their names. A pair with no ground left to compare is skipped. Two folders that
+hold mostly band files, such as `B02.tif`, are one pair.
+"""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence

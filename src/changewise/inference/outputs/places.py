@@ -1,4 +1,14 @@
-"""Where something is in a scene: by the compass and coordinates on a map, else as in a picture."""
+"""Where something is in a scene: by the compass and coordinates on a map, else as in a picture.
+
+A place is a ninth or a half of the scene, or of the bounding box of `--aoi`. A region is in the
+ninth that holds the middle of its bounding box, unless another ninth holds over twice as much of
+it. North is rounded to a sixteenth of a turn, so a UTM grid keeps its own.
+
+The text heads see a georeferenced pair with north at the top, to the nearest quarter turn, and
+without the excluded ground. Their "upper left" becomes "north-west", unless the question itself
+speaks of left, right, top or bottom. In a large scene, their directions are within the window that
+they describe.
+"""
 
 import numpy as np
 import rasterio

@@ -1,6 +1,16 @@
 """Regions as a GeoPackage in the scene's CRS, and as GeoJSON.
 
 The GeoJSON follows RFC 7946: WGS 84, outlines anticlockwise, and cut at the date line.
+
+A region is a set of changed pixels that join by their sides. Its properties are:
+
+- `id`, from 1 with the largest first, and `pixels`.
+- `area_m2`, on the WGS 84 ellipsoid, whatever the projection.
+- `place`, such as `north-west`, and the `latitude` and `longitude` of a point inside it.
+- `confidence`, the mean probability, which is not calibrated.
+- `class`: `changed`, the most common class, or each date's, as in `field to road`.
+- `caption` and `caption_about`, for the largest three, unless a larger region has the same ground
+  around it.
 """
 
 import io

@@ -1,6 +1,29 @@
-"""Moving a prediction's drafts into the user's folder. Their record comes last.
+"""A prediction's files appear only when they are whole, and their record comes last.
 
-The record is `result.json` for a pair, and `summary.json` for many pairs or a series.
+- `mask.tif`, for georeferenced images: 0 is unchanged, 1 changed and 255 nodata. Plain images get
+  `mask.png`, with 0, 255 and a transparent 127.
+- `changes.gpkg` and `changes.geojson`, where the CRS is on the Earth.
+- `plot.png` and `probability.tif`, on request. Probabilities are float32, with NaN for nodata.
+- `classes.tif`, from a model with classes, whose tags name them. If it has one band for each date,
+  `classes_before.tif` and `classes_after.tif` hold them separately, with colour tables.
+
+The TIFFs are cloud-optimised. Drafts are kept in `TMPDIR`. An earlier prediction in the folder is
+replaced, but no other file is.
+
+The record is `result.json` for a pair, and `summary.json` for many pairs or a series. `result.json`
+has:
+
+- `summary`: the changed area and the largest regions in words, computed from the mask.
+- `changed_pixels`, `valid_pixels`, `changed_share`, `changed_area_m2`, `valid_area_m2`: totals
+  without nodata. Areas are null for plain images.
+- `region_count`, `regions`: the number of regions, and the largest 100.
+- `caption`, `caption_window`, `caption_about`: the caption, and the part that it describes, in
+  pixels and in words. A window is `top`, `left`, `height` and `width`.
+- `answers`: a list of `question`, `answer`, `window`, `about`, `measured` and `declined`.
+- `notes`: how the images were read, and what was left out.
+- `before`, `after`, `height`, `width`, `crs`, `resolution_m`, `model`, `tasks`, `threshold`,
+  `views`, `tile`, `batch_size`, `context`, `aoi`, `exclude`, `exclude_values`, `min_area_m2`,
+  `files`, `format_version`: how the result was made.
 """
 
 import shutil

@@ -1,4 +1,10 @@
-"""Which of a file's bands are the model's: by their names, by the user's choice, or not at all."""
+"""Which of a file's bands are the model's: by their names, by the user's choice, or not at all.
+
+If a file names the bands that training read, they are taken in training's order. Otherwise it must
+have as many bands as the training files, or you must give `--bands`. `--bands 1 1 1` repeats a grey
+band. A model of format version 1 takes a picture's bands for red, green and blue, and reads
+`data.bands` from any file that has more bands than the model.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,11 @@
-"""The grid that both dates are read on: the first one's, north up, at the trained pixel size."""
+"""The grid that both dates are read on: the first one's, north up, at the trained pixel size.
+
+Ground that the second date does not reach is nodata. A rotated grid is kept, and a note says where
+its top faces. Images with world files and no CRS are aligned, and their areas are in pixels. If
+only one of two equally large images is georeferenced, they are compared pixel for pixel on its
+grid. Images that are placed by control points or RPCs are read as plain images, and must be warped
+first if the two differ.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

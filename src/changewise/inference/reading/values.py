@@ -1,4 +1,13 @@
-"""Which of a date's numbers are dark and bright: as declared, as trained or as asked."""
+"""Which of a date's numbers are dark and bright: as declared, as trained or as asked.
+
+One `--value-range` serves both dates. If they declare different scales, it is in the stored numbers
+of the date with no offset, or else of the first date. For whole numbers that declare a scale,
+`0 0.3` means reflectance. Give the flag twice to set each date's own range, which also accepts
+levels that would otherwise be refused.
+
+8-bit images have the range 0 to 255. For a model of 8-bit images, a Sentinel-2 folder gets the
+range at which its TCI shows its bands. `--nodata nan` says that a blank margin is real ground.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

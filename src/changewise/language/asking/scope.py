@@ -4,6 +4,11 @@
 tells them apart. So each new word is judged by itself, with a sentence encoder. It stops a question
 if it is nearer to a topic that the model never met than to any word that it knows, or if it is far
 from all of those and carries much of the question's meaning. Most new words do neither.
+
+Filler and typing errors pass. So does a question made only of known words, even if no image could
+answer it. If any sentence ends in a question mark, only such sentences are judged. A model of free
+questions declines less than one of rule-generated text, and a model with no reader declines
+nothing.
 """
 
 import re

@@ -1,6 +1,11 @@
 """Captions and questions written by rule from masks, for datasets that have no text.
 
 `subject` names the change as a mass noun: "flooding", "new construction", "change".
+
+Each pair gets four captions, and questions on whether, where, how much, how many regions and which
+side. Questions are thinned until no answer to a topic is more common than the median one. Training
+also asks whether anything changed where it always did, since augmentation supplies unchanged pairs.
+Tiles that are more than a tenth unlabelled get no text.
 """
 
 from collections import defaultdict

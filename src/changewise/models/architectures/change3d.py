@@ -1,4 +1,21 @@
-"""Change3D for masks and classes (Zhu and others, 2025, arXiv 2503.18803)."""
+"""Change3D for masks and classes (Zhu and others, 2025, arXiv 2503.18803).
+
+It starts from PyTorchVideo's X3D-L, which was trained on Kinetics. Its loss is cross-entropy and
+Dice. With classes, it adds their cross-entropy and the similarity of the two dates. It differs from
+the paper in these ways:
+
+- Dice is smoothed by 0.5% of a pair's pixels, and an unchanged pair has none. The paper adds 1e-5
+  over the batch.
+- Warm-up starts at 2% of the rate, in place of 10%. From random weights, each block's last batch
+  norm starts at zero.
+- The perception frames are repeated or cropped to fit the image, where the paper fixes 256 pixels.
+  They count as parameters here.
+- Each class map adds a perception frame and a decoder, which has no logit for "unchanged".
+
+`model.weights` takes `X3D_L.pyth`, or the authors' `best_model.pth` or `checkpoint.pth.tar` for
+data with the same classes in the same order. Their checkpoints for building damage are refused,
+because that mask marks buildings and not change.
+"""
 
 import itertools
 from collections.abc import Sequence

@@ -1,4 +1,15 @@
-"""Change3D for captions (Zhu and others, 2025, arXiv 2503.18803)."""
+"""Change3D for captions (Zhu and others, 2025, arXiv 2503.18803).
+
+It uses the shared subword vocabulary and up to 80 tokens, where the paper has up to 52 whole words.
+Its loss is a mean over captions, and not over tokens. Images without three bands are normalised by
+the dataset's statistics.
+
+The paper halves the rate every 10 of 200 epochs, which would leave most of a short run idle.
+`optimizer.schedule=halving trainer.max_epochs=200` gives that schedule.
+
+`model.weights` takes `X3D_L.pyth`, or the encoder of the authors' `.pth.tar`. Their decoder is tied
+to their own list of words.
+"""
 
 from typing import Any
 

@@ -1,4 +1,17 @@
-"""ChangeFormer V6 (Bandara and Patel, 2022, arXiv 2201.01293)."""
+"""ChangeFormer V6 (Bandara and Patel, 2022, arXiv 2201.01293).
+
+Its loss is cross-entropy at five scales. With classes, one more convolution names the changed
+pixels. Its GMACs are lower than the figure that is often quoted, which counts transposed
+convolutions once for each output pixel.
+
+It starts from `nvidia/segformer-b2-finetuned-ade-512-512`, whose licence is non-commercial. The
+encoder takes the first 3, 3, 4 and 3 of that model's 3, 4, 6 and 3 blocks. It pads the 3 x 3 patch
+kernels with zeros, and shares the third stage's attention among four heads in place of five. The
+authors' README names that model, but they say that their published checkpoints did not use it.
+
+`model.weights` takes a V6 `best_ckpt.pt`, or SegFormer-B2's `pytorch_model.bin` or
+`segformer.b2.512x512.ade.160k.pth` for the encoder alone.
+"""
 
 import itertools
 

@@ -1,4 +1,14 @@
-"""FC-Siam-diff (Daudt, Le Saux and Boulch, 2018, arXiv 1810.08462)."""
+"""FC-Siam-diff (Daudt, Le Saux and Boulch, 2018, arXiv 1810.08462).
+
+It starts from random weights, as in the paper, and differs from the paper in these ways:
+
+- Batch norm sees both dates as one batch, and bands are normalised by the dataset's statistics in
+  place of each image's.
+- `model.mask.change_weight` is not tuned. For the paper's inverse frequencies, give (1 - r) / r,
+  where r is the `change_ratio` of `changewise data check`.
+- The weighted loss is divided by the number of pixels, and not by the sum of the weights.
+- With classes, one more convolution names the changed pixels.
+"""
 
 import itertools
 

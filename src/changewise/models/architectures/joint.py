@@ -23,7 +23,7 @@ from changewise.records import Legend
 
 
 class Model(ChangeModel):
-    """A subclass swaps a head by overriding its `make_` method. See docs/add-a-model.md."""
+    """A subclass swaps a head by overriding its `make_` method. See docs/extending.md."""
 
     def __init__(
         self,
@@ -72,16 +72,32 @@ class Model(ChangeModel):
     def make_mask_head(
         self, config: MaskConfig, features: int, detail_features: int | None, legend: Legend | None
     ) -> nn.Module:
+        """Make a module whose `forward(fused, detail, size)` gives `Outputs`.
+
+        `fused` is (B, features, h, w). `detail` is (2B, H/4, W/4, detail_features), or None.
+        """
         return MaskHead(config, features, detail_features, legend)
 
     def make_caption_head(
         self, config: CaptionConfig, tokens: ChangeTokens, vocabulary: Vocabulary
     ) -> nn.Module:
+        """Make a module with `forward(visual, captions)` and `describe(visual, beams)`.
+
+        The first gives one loss for each caption, and the second one string for each pair. Texts
+        come as a list for each pair, which may be empty. `visual.change` is (B, `tokens.count`,
+        `tokens.width`). `vocabulary` is learned from the training text, and has `encode`, `decode`,
+        `start`, `end` and `size`.
+        """
         return CaptionHead(config, tokens, vocabulary)
 
     def make_qa_head(
         self, config: QAConfig, tokens: ChangeTokens, vocabulary: Vocabulary | None
     ) -> nn.Module:
+        """Make a module with `forward(visual, questions)` and `answer(visual, questions, beams)`.
+
+        The first gives one loss for each (question, answer), and the second a list of strings for
+        each pair. `trainer=fsdp` and a context prompt apply to the built-in head only.
+        """
         return QAHead(config, tokens, vocabulary)
 
     def blocks(self) -> list[nn.Module]:

@@ -1,6 +1,12 @@
 """A Siamese ConvNeXt or Swin with a UPerNet head (arXiv 1807.10221): the strong modern rival.
 
 It follows BTC (Rolih and others, 2025, arXiv 2507.03367).
+
+BTC has a head of width 512 that reads a - b, a Swin pretrained on Cityscapes, and Dice loss alone.
+This head is narrower, and reads a, b and |b - a|. Its encoder was pretrained on ImageNet, and its
+rates are not tuned.
+
+It reads the last four scales of any hierarchical timm backbone that is not tied to one image size.
 """
 
 import torch

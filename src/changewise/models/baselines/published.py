@@ -1,4 +1,15 @@
-"""Starting from another project's weight file: its tensors are read, and nothing in it runs."""
+"""Starting from another project's weight file: its tensors are read, and nothing in it runs.
+
+`model.weights=FILE` replaces the download of ChangeFormer's or Change3D's backbone. The file is
+read only when a run starts, and keeps its own licence. For other numbers of bands, its colour
+filters are reused. Pixels are scaled as in the papers: from -1 to 1 for masks, and by ImageNet's
+statistics for captions. `model.encoder.pretrained=false` starts at random instead, and every result
+then says so.
+
+To score a published checkpoint as it is, train for no steps and then evaluate:
+
+    changewise train model=changeformer model.weights=best_ckpt.pt trainer.max_steps=0 data=levir_cd
+"""
 
 import logging
 import zipfile

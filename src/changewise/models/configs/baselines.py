@@ -1,4 +1,4 @@
-"""The baselines' settings. docs/baselines.md explains each."""
+"""The baselines' settings. Their files in conf/model explain each."""
 
 from collections.abc import Collection
 from pathlib import Path

@@ -1,4 +1,12 @@
-"""What validation scores decide: the objective, its reference scores and the Pareto front."""
+"""What validation scores decide: the objective, its reference scores and the Pareto front.
+
+Each task has the one score that also chooses a run's best weights. A reference score below 1 counts
+as 1. Only settings that do every task on the same validation pairs have an objective, and a refit
+has none. A setting with a failed or unfinished seed cannot win beside one that has all its seeds.
+
+A setting is on the Pareto front if no other is as good on every task and better on one. Each panel
+of the plot has the front of its own two axes, on the split that is shown.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

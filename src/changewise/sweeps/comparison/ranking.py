@@ -1,4 +1,13 @@
-"""Settings side by side: what validation chooses, and what is more than seed noise."""
+"""Settings side by side: what validation chooses, and what is more than seed noise.
+
+Runs with the same code and data, whose configs differ only in the seed, are one setting. Deviations
+are sample standard deviations. There is no interval with one seed, or with seeds that all tie.
+
+A joint setting's gain on a task is against the run that trains that task alone. Only the other
+heads, `loss.weights`, `loss.balance` and `loss.mask_warmup` may differ. Both must also draw the
+same windows of the same pairs, which they do not if only some pairs have that task's labels. Runs
+of format version 1 did not record their windows, and have no gains.
+"""
 
 import math
 import shlex

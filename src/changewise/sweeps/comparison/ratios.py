@@ -1,4 +1,9 @@
-"""Settings that differ only in their synthetic share, as curves beside real pairs alone."""
+"""Settings that differ only in their synthetic share, as curves beside real pairs alone.
+
+The best ratio above 0 is chosen on validation, by the mean over tasks of each score's share of the
+curve's highest. That choice inflates its own gain on validation, so quote the gain on test. The
+error bars cover training seeds, which share one real subset and one synthetic set.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

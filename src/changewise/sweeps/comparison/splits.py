@@ -1,4 +1,12 @@
-"""Which pairs were scored, and scoring runs on another split."""
+"""Which pairs were scored, and scoring runs on another split.
+
+Results must agree in `split_id`, and in `label_ids` on the tasks that they share. Otherwise
+`--allow-mixed` lists them with no ranking.
+
+`--split` evaluates a run again if its saved scores are of other weights, data or code. It uses one
+device, so for more devices run `evaluate` first. If the data is not on this machine, the saved
+scores are shown with a note.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Captions and questions for a dataset that has only masks. See docs/annotate.md."""
+"""Captions and questions for a dataset that has only masks. See docs/more-data.md."""

@@ -1,6 +1,10 @@
 """Rejecting a text by rule, before a judge is paid to read it.
 
 A rule fires only where the text is plainly wrong. What is merely doubtful is the judge's to mark.
+
+The rules read English. They reject a duplicate, a percentage that the mask does not support, and a
+text that contradicts the mask on whether, where or how much. They also reject a text that is under
+3 or over 150 words, loops, copies the prompt, is unsure or speaks of the mask.
 """
 
 import re

@@ -1,4 +1,14 @@
-"""A job's folder. `work/` and the decisions are its state, and the rest is derived from them."""
+"""A job's folder. `work/` and the decisions are its state, and the rest is derived from them.
+
+- `manifest.jsonl`: the dataset, which points to the original images.
+- `texts.jsonl`, `rejected.jsonl`: each text, with `model`, `prompt`, `judge`, `judge_prompt`,
+  `scores`, `stages`, `reason`, `review` and `verdict`.
+- `regions.jsonl`: for `rsrcc`, each region with its box, ranks, readings, stages and reason.
+- `decisions.jsonl`: every review decision that was not undone, in order.
+- `summary.json`, `report.html`: what `--json` prints, and the same as a page.
+- `masks/`: binary copies of masks that need `data.labels` to be read.
+- `prompts/`: a copy of the job's prompts. Do not edit it in place.
+"""
 
 import json
 from collections.abc import Iterable, Iterator

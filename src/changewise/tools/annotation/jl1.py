@@ -1,4 +1,18 @@
-"""Generate, check and judge, as for JL1-CC&QA (arXiv 2606.31745): four calls a pair."""
+"""Generate, check and judge, as for JL1-CC&QA (arXiv 2606.31745): four calls a pair.
+
+Each call shows both dates, the mask, and facts read from the mask. The prompts are written for
+changewise.
+
+1. The writer gives five captions.
+2. Rules reject some. The judge marks the rest from 1 to 10 for accuracy, specificity, spatial
+   correctness, naturalness and informativeness.
+3. Given the kept captions, the writer asks and answers five questions, whose types are drawn from
+   JL1's eight.
+4. Rules reject some. The judge marks the rest for accuracy, quality, completeness and novelty.
+
+A text is kept if its mean mark is 7 or more. Its accuracy must reach 7 too, or fluency could save a
+false text.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,19 @@
-"""One `changewise annotate`: from a dataset and a choice of pipeline to a published folder."""
+"""One `changewise annotate`: from a dataset and a choice of pipeline to a published folder.
+
+Missing splits are held out first, and text that the data already has is not copied. A pair larger
+than `data.crop` is cut into tiles, each with its own text. A tile that is over a tenth unlabelled
+gets none. In a split of under 20 pairs, `rules` fills each pair up to four questions, which are
+then not balanced.
+
+`--dry-run` builds the prompts of up to 50 pairs, as if every stage were reached. It counts 4
+characters or 28 x 28 pixels as a token, so check it on a sample. A larger `--limit` contains the
+smaller sample.
+
+Each reply is cached as it arrives, so a kill loses only the calls in flight. A pair with a failed
+call is tried once more, and is otherwise left out. A refusal or an unreadable reply rejects its
+texts, and 20 of those in a row stop the job. A pair whose files have changed is annotated again. A
+folder takes only the job that began it, but a new folder reuses the cached replies.
+"""
 
 import logging
 import threading

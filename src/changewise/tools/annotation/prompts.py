@@ -1,4 +1,27 @@
-"""Prompt templates: the built-in ones, with a preset's or the user's files in place of some."""
+"""Prompt templates: the built-in ones, with a preset's or the user's files in place of some.
+
+`--prompts disaster` writes news-style captions from damage masks, after RSCC (arXiv 2509.01907). It
+needs `data=xbd` or `data.labels.classes`. `--prompts small` is for trying a tiny local model.
+`--prompts DIR` replaces the Jinja files that the folder has. To start, copy a job's `prompts/`. If
+an upgrade changes the built-in prompts, resume a job with `--prompts OUT/prompts`.
+
+- `facts.jinja`, which the next four include, gets `id`, `subject`, `changed`, `percent`, `amount`,
+  `regions`, `places`, `classes` (each with `name`, `colour` and `count`), `transitions` and
+  `disaster`.
+- `captions.jinja` also gets the `keys` of the reply, and `questions.jinja` gets `keys` and
+  `captions`.
+- `judge_captions.jinja` and `judge_questions.jinja` get `texts` by key, each with `text` and
+  `answer`.
+- `screening.jinja` gets `thing`. `classes.txt` has one class on each line, with synonyms after
+  commas.
+- `readings.jinja` gets `thing` and `keys`. `judge_readings.jinja` gets `thing`, `readings` by key,
+  and `examples`, each with `statement` and `score`.
+- `region.jinja` gets `thing`, `event`, `place` and `finding`.
+
+Templates run in Jinja's sandbox. Pass any text that a model wrote through the `quote` filter. With
+`{% set frames = {"location.question": "Where are the {}?"} %}`, a local model fills only that gap,
+with up to 200 characters.
+"""
 
 import re
 from pathlib import Path

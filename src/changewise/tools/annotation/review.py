@@ -1,4 +1,13 @@
-"""A person's review of a job: what is shown, and what a decision does."""
+"""A person's review of a job: what is shown, and what a decision does.
+
+Accepted and edited texts get the origin `reviewed`, and accepting a rejected text restores it. In
+the judge's agreement, a text that needed an edit did not pass. While you edit, Enter saves and
+accepts, and Esc cancels. The arrow keys go back or skip. The dataset is also rewritten after a
+pause of two minutes.
+
+Decisions outlast an extension of the job, and lapse if their text changes. To keep them for a job
+in a new folder, copy `decisions.jsonl` there once it has started.
+"""
 
 import threading
 from collections import defaultdict

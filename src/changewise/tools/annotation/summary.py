@@ -1,4 +1,12 @@
-"""A job in numbers, as plain data. docs/annotate.md describes each key."""
+"""A job's summary has these keys.
+
+- `captions`, `questions`, `regions`: `made`, `kept`, `stages` and `reasons`. Texts also have
+  `scores`, which are mean marks rounded down, and `words`.
+- `answer_words`, `question_types`, `answer_letters`, `text_origins`: of the kept texts.
+- `review`: `decisions`, `agreement`, `kappa` and the four counts of the agreement table.
+- `pairs`, `splits`, `skipped`, `unfinished`: counts of pairs.
+- `train_command`: the command that trains on the result.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,10 @@
-"""Replies on disk, one file each, so that no request is paid for twice."""
+"""Replies on disk, one file each, so that no request is paid for twice.
+
+They are kept in `$CHANGEWISE_CACHE/chat`, by default `~/.cache/changewise/chat`. The key is the
+model, its endpoint or revision, the prompt, the images, the temperature, the reasoning effort and
+the repeat. Every finished reply is kept, readable or not. Failures, refusals and empty replies are
+not kept.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,15 @@
-"""An OpenAI-compatible server: what to send, and what its replies mean. `openai` retries."""
+"""An OpenAI-compatible server: what to send, and what its replies mean. `openai` retries.
+
+- A busy server, a broken connection, an empty reply or a timeout is tried 6 times, with growing
+  waits or as `Retry-After` asks. A wait of over two minutes fails the request.
+- A reply that is cut off at `--max-tokens` fails, and a model's reasoning counts towards that
+  limit. A refusal counts as unreadable.
+- If the server refuses the JSON schema, it goes into the prompt. A refused `temperature` is
+  omitted, and a refused `max_tokens` becomes `max_completion_tokens`. Any other HTTP 400 fails that
+  request.
+- HTTP 401 to 405, a spent quota, a refused reasoning effort, a redirect, an unreachable server or
+  20 failures in a row stop the command.
+"""
 
 import base64
 import json

@@ -1,4 +1,13 @@
-"""A transformers model in this process. Its weights load on the first request that needs them."""
+"""A transformers model in this process. Its weights load on the first request that needs them.
+
+It needs a chat template, and a `tokenizer.json` that can spell any byte. It answers one request at
+a time, with no timeout, on a CUDA device if there is one. llguidance holds it to the reply's JSON
+schema. `--max-tokens` is 1,024 here.
+
+A model's own code is never run, and the same holds for `--screener` and `--similarity`. So its
+weights must be safetensors, and it cannot be an adapter or quantised. Its config may not name other
+files, models or kernels.
+"""
 
 import threading
 from functools import cached_property

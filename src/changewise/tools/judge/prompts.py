@@ -1,4 +1,16 @@
-"""The protocol's prompts, and the context that says which changes matter for a pair."""
+"""The protocol's prompts, and the context that says which changes matter for a pair.
+
+They are written for changewise and ask for JSON, so marks compare only roughly with the paper's,
+whose judge is GPT-5.2.
+
+A captioner's `--context` is a file, `satellite`, `generic`, `none`, or one of the paper's seven
+satellite contexts: `buildings`, `disaster`, `residential`, `extraction`, `roads`, `sea` and
+`water`. Its 44 other contexts are not built in. `auto` chooses by a C3-Bench pair's topic folder,
+and is `satellite` for other datasets.
+
+A backward `--order` shows the later date first, and says so. A tagged one puts `[image_t0]` and
+`[image_t1]` before the images.
+"""
 
 from functools import cache
 from pathlib import Path

@@ -1,4 +1,20 @@
-"""From verdicts to scores, with the counts and caveats that belong beside them."""
+"""The judge sees only the caption and the pair's first reference. Its keys start with `judge/`.
+
+- `correctness`, `specificity`, `fluency`, `relevance`: marks from 1 to 10.
+- `overall`: the judge's own overall mark, which is not the mean of those four.
+- `reversibility`: the share of pairs, from 0 to 1, whose two captions tell of one change in
+  opposite directions. The paper's scorer is unpublished, so here the judge says yes or no.
+- `reversibility_changed`: the same, over the captions that report a change.
+- `no_change_share`: the share of captions that report no change, read by rule.
+
+A single run is greedy. With `--repeats`, the judge is sampled at temperature 1, and each score has
+a `_std` over the runs. A pair costs one request in each repeat, and a second for its swapped
+caption.
+
+A reply is unreadable if it lacks a whole mark from 1 to 10, or holds two answers that disagree.
+Pairs without marks are seldom typical, so no score is given while there are any, unless you add
+`--allow-missing`. Running the command again asks only for what failed.
+"""
 
 import json
 from collections import Counter

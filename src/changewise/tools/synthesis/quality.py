@@ -1,4 +1,12 @@
-"""How like the real pairs a synthetic set is: in its labels, and in a network's features."""
+"""How like the real pairs a synthetic set is: in its labels, and in a network's features.
+
+`change_ratio` and `real_change_ratio` are the changed shares of the pixels. `class_js_distance` is
+the Jensen-Shannon distance, from 0 to 1, between `classes` and `real_classes`.
+
+`--fid` adds `fid`, `kid`, `kid_deviation` and `feature_network`, on up to 1,000 second dates of
+each kind. It uses Inception with the `fid` extra, and otherwise a ResNet-18. FID is biased upwards
+on small sets, so compare figures only for one network and equal numbers of images.
+"""
 
 import logging
 import warnings

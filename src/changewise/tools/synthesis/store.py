@@ -1,4 +1,17 @@
-"""A synthetic set's folder: its images, and a line of provenance for each pair that is whole."""
+"""A synthetic set's folder: its images, and a line of provenance for each pair that is whole.
+
+- `A/`, `B/`, `label/`: PNG files, or float32 TIFF in the source's units for other bands and types.
+  `label1/` and `label2/` hold each date's classes, if the source has them.
+- `manifest.jsonl`: the pairs with their text.
+- `provenance.jsonl`: each pair's background, exemplar and planner, and each change's donor and
+  area.
+- `synthesis.json`: the settings, the quality, and hashes of all the real data that synthesis could
+  see.
+- `report.html`: a contact sheet, with real pairs to compare.
+
+The same seed gives the same files with any number of workers. The same command continues a set, and
+a larger `--count` extends it and balances its questions again.
+"""
 
 import json
 import warnings

@@ -1,4 +1,9 @@
-"""Scored crops, of which the judge is shown those most like the region before it."""
+"""Scored crops, of which the judge is shown those most like the region before it.
+
+The judge sees three. By default they are model-labelled: up to 16 clear changes and unchanged cells
+from other training pairs. `--examples` gives up to 1,000 8-bit crops of your own, as a table or
+JSON list with `before`, `after`, `statement` and a `score` from 1 to 5.
+"""
 
 import hashlib
 from collections.abc import Sequence

@@ -1,4 +1,27 @@
-"""From a pair's candidate regions, through screening and the judge, to questions."""
+"""From a pair's candidate regions, through screening and the judge, to questions.
+
+1. Candidates are the connected parts of the mask, or of each class's gains and losses between two
+   land-cover maps. `--regions` takes them from a trained model.
+2. A region needs 0.19% of the image, a quarter of the median region's area, and a width of 1.5% of
+   the side. An object that only shifted is dropped. The largest in each cell of a 3 x 3 grid goes
+   on, up to three in a pair.
+3. Screening drops a region, or calls it clear or ambiguous.
+4. For an ambiguous region, the writer offers three readings, and the judge marks them from 1 to 5.
+   The best needs a 4, and must be a change with no rival at its mark.
+5. Each kept region gets one unchanged cell as a negative, and so does an unchanged pair.
+6. Each region and negative gets a yes/no, a four-option and an open question. They name the cell,
+   since a model in training sees the whole pair.
+7. In each split the four letters are right equally often, and yes and no are balanced for each
+   object and event.
+
+The object is the land-cover class, or else the class that `data.subject` names, or else the one
+that screening finds most changed.
+
+Two things differ from the paper. Closed questions are composed by rule, in the same words for
+changed and unchanged regions, so that wording never reveals the answer. Each pair also gets
+rule-generated captions. With `--regions`, those rest on a predicted mask, and count as
+model-labelled.
+"""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence

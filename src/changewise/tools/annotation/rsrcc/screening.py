@@ -1,4 +1,14 @@
-"""Asking an image-text model whether a region shows its object on one date and not the other."""
+"""Asking an image-text model whether a region shows its object on one date and not the other.
+
+It ranks 22 classes for each date's crop. A region is dropped if its class is in neither top 5, or
+if the dates look alike. That is so if their cosine distance, plus the change in their similarity to
+the class, is under 0.15. A region is clear if its class is in one date's top 5 and stronger there.
+In graded masks, such as damage, a region is never clear, and is not dropped for looking alike.
+
+The paper's SigLIP is tuned for remote sensing, and the default one is not, so it misses small
+objects. The test of likeness, four more classes and boxes grown by 15% were chosen for this model
+on four LEVIR-CD samples. Run `benchmarks/screening.py` with any other `--screener`.
+"""
 
 import re
 import threading
