@@ -4,7 +4,7 @@ LOWEST ?= .venv-lowest
 GPU_PYTHON_VERSION ?= 3.12
 DEMO := runs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 
-.PHONY: demo test test-lowest bench gpu-check gpu-wheels install lint
+.PHONY: demo test test-lowest bench gpu-check gpu-wheels install lint docs
 
 demo: .venv/.has-base
 	$(BIN)/python train.py experiment=joint_cd_cc_qa data=generated run_dir=$(DEMO) $(OVERRIDES)
@@ -42,6 +42,11 @@ lint: .venv/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict
+
+docs: .venv/.has-docs
+	$(BIN)/mkdocs build --strict
+	@echo "Open site/index.html. To search it too, run $(BIN)/mkdocs serve."
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -80,8 +80,8 @@ def config_file(path: Path, *about: str) -> Iterator[str]:
     is_global = "@package _global_" in header or path.parent.name == "conf"
     body = text.removeprefix(header)
     if rows := list(keys(yaml.compose(body), body, "" if is_global else f"{path.parent.name}.")):
-        cells = (" | ".join(cell.replace("|", "&#124;") for cell in row) for row in rows)
-        yield "\n".join(["| Key | Value | Meaning |", "|---|---|---|", *map("| {} |".format, cells)])
+        table = [("Key", "Value", "Meaning"), ("---",) * 3, *rows]
+        yield "\n".join(f"| {' | '.join(row)} |" for row in table)
 
 
 def keys(mapping: yaml.MappingNode, text: str, prefix: str) -> Iterator[tuple[str, str, str]]:

@@ -2,6 +2,7 @@ import copy
 import os
 import runpy
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -116,6 +117,14 @@ def configure():
     from changewise import compose
 
     return lambda *words: compose(words)
+
+
+@pytest.fixture(scope="session")
+def manual_page():
+    """Gives a page's Markdown with its generated parts, as the site has it."""
+    root = Path(__file__).parents[1]
+    fill_in = runpy.run_path(str(root / "docs" / "reference.py"))["on_page_markdown"]
+    return cache(lambda page: fill_in((root / page).read_text("utf-8")))
 
 
 @pytest.fixture

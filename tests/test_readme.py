@@ -1,15 +1,18 @@
-"""The README's commands, run in order as written, on a few real tiles and a toy budget."""
+"""The README's commands, run as written on a few real tiles, and the manual's links and flags."""
 
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from changewise.cli import build_parser
 from changewise.data_modules.generated import write_scenes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = sorted(ROOT.glob("docs/reference/*.md"))
 
 #: These need the internet or make an environment, which `.ci/run` does itself.
 SET_UP = ("make ", "source ", "git clone ")
@@ -23,8 +26,8 @@ FEWER_TRIALS = {
 }
 
 
-def commands():
-    script = "".join(re.findall(r"```bash\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL))
+def commands(page=PAGES[0]):
+    script = "".join(re.findall(r"```bash\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     return [line.partition(" #")[0].strip() for line in script.replace("\\\n", "").splitlines()]
 
 
@@ -73,19 +76,32 @@ def test_ci_makes_each_target_that_the_readme_shows():
     assert {"make demo", "make test"} <= shown <= set(re.findall(r"^make \w+", script, re.M))
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+def anchors(text):
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+@pytest.mark.parametrize("page", [*PAGES, *REFERENCE], ids=lambda page: page.name)
+def test_links_lead_somewhere(page, manual_page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
         assert target.exists(), file
-        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+        assert not anchor or anchor in anchors(manual_page(target)), f"{file}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme] == []
+
+
+@pytest.mark.parametrize("page", PAGES[1:], ids=lambda page: page.name)
+def test_the_manual_s_commands_have_real_flags(page):
+    for line in commands(page):
+        if line.startswith("changewise ") and "$job" not in line:
+            build_parser().parse_args(shlex.split(line)[1:])
+
+
+def test_the_reference_has_each_key_with_its_comment(manual_page):
+    page = manual_page("docs/reference/config.md")
+    assert "| `data.augment.flips` | `true` | flips and quarter turns" in page
+    assert "| `trainer.max_steps` | `null` | Training ends at the first limit" in page

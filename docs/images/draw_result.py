@@ -1,4 +1,11 @@
-"""Draw the README's picture: a result on a generated test scene. See docs/results.md."""
+"""Draw the README's picture: a result on a generated test scene.
+
+python train.py data=generated loss.weights.qa=0 trainer.max_steps=250 run_dir=runs/picture
+python docs/images/draw_result.py runs/picture
+
+The picture in the repository has seed 0 and the first release's defaults. Its scene is one whose
+change is named correctly, which not all are.
+"""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The examples of docs/add-a-dataset.md, run as written, and the slips that a new reader makes."""
+"""The examples of docs/extending.md, run as written, and the slips that a new reader makes."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from changewise.data_modules import corpus
 from changewise.errors import ChangewiseError
 from changewise.records import Corpus, Pair
 
-PAGE = (Path(__file__).parents[2] / "docs/add-a-dataset.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
 SHORT = [
     "model=tiny", "model.caption.max_tokens=4", "model.qa.max_tokens=4", "data.num_workers=0",
     "trainer.max_steps=1", "trainer.accelerator=cpu", "trainer.precision=fp32",
@@ -72,7 +72,7 @@ def follow(cli, tmp_path, monkeypatch):
 
 
 def test_one_yaml_file_adds_a_layout(follow):
-    checked, trained, scored = follow("One YAML file")
+    checked, trained, scored = follow("A dataset in one YAML file")
     assert (checked["pairs"], checked["scenes"]) == (9, 5)
     assert "--config-dir=mine data=harbour" in checked["train_command"]
     assert (trained["split"], scored["data"], scored["pairs"]) == ("val", "harbour", 1)
@@ -80,7 +80,7 @@ def test_one_yaml_file_adds_a_layout(follow):
 
 
 def test_one_module_adds_a_layout(follow):
-    checked, _, scored = follow("One module")
+    checked, _, scored = follow("A dataset in one module")
     assert (checked["pairs"], checked["scenes"], checked["captions"]) == (4, 3, 4)
     assert (checked["change_ratio"], checked["problems"]) == (0.25, [])
     assert (scored["data"], scored["pairs"]) == ("yearly", 1)

@@ -103,7 +103,7 @@ def test_an_unknown_split_is_named(read):
 
 
 def test_the_documented_examples_agree_in_every_format(read):
-    page = (Path(__file__).parents[2] / "docs/own-data.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
     table, lines = (re.search(rf"(?s)```{kind}\n(.*?)```", page)[1] for kind in ("csv", "json"))
     rows = [json.loads(line) for line in lines.splitlines()]
     assert read(table) == read(lines, "m.jsonl") == read(json.dumps(rows), "m.json")

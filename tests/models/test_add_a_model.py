@@ -1,4 +1,4 @@
-"""docs/add-a-model.md, followed to the letter from a folder outside the package."""
+"""The models of docs/extending.md, followed to the letter from a folder outside the package."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from changewise.errors import ChangewiseError
 from changewise.models.pretrained import NetworkConfig
 from changewise.storage.run_folder import read_history
 
-PAGE = (Path(__file__).parents[2] / "docs" / "add-a-model.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
 SECTIONS = dict(re.findall(r"^## (.+?)\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S))
 FILES = r"`(mine/\S+)`:\n\n```\w+\n(.*?)```"
 TEXT_HEADS = """
