@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from changewise.evaluation.saved_masks import write_masks
+
 
 @pytest.fixture
 def scenes(tmp_path):
@@ -39,3 +41,23 @@ def test_saved_masks_of_tiled_pairs_score_as_the_evaluation_did(
         rf"Change F1 +{again['mask/f1']:.2f} +{200 * share / (1 + share):.2f}", printed
     )
     assert "Precision" not in printed
+
+
+def test_masks_stay_only_beside_their_own_scores(tmp_path):
+    def saved(names, weights):
+        maps = dict.fromkeys(names, np.ones((2, 2, 1), np.uint8))
+        write_masks(tmp_path, maps, {"weights_id": weights})
+        return sorted(path.stem for path in tmp_path.glob("masks/*.png"))
+
+    assert saved(["a", "b"], "old") == saved([], "old") == ["a", "b"]
+    assert saved(["c"], "old") == ["c"]
+    assert saved([], "new") == []
+
+
+def test_masks_never_replace_labels(cli, finished_run, tmp_path):
+    (tmp_path / "masks").mkdir()
+    (label := tmp_path / "masks" / "a.png").touch()
+    words = "save_masks=true", f"out={tmp_path}"
+    assert "no evaluation wrote" in cli("evaluate", finished_run, *words, status=2)
+    write_masks(tmp_path, {}, {})
+    assert label.exists()

@@ -21,6 +21,7 @@ from changewise.evaluation.code import code_id
 from changewise.evaluation.config import EvaluationConfig
 from changewise.evaluation.fingerprints import without_seen_tests
 from changewise.evaluation.held_out import Evaluation
+from changewise.evaluation.saved_masks import refuse_other_masks
 from changewise.evaluation.saving import REPORT, refuse_run_folder
 from changewise.files import hash_whole
 from changewise.models.base import ChangeModel
@@ -78,6 +79,8 @@ class ScoringJob:
             baseline or not stored or "mask" not in stored.blueprint.config.tasks
         ):
             raise ChangewiseError("save_masks=true needs a model's mask head. Leave it out.")
+        if values["save_masks"]:
+            refuse_other_masks(out)
         title = f"{home.resolve().name if path else datasets[0].name}: {split}"
         title += f", {baseline} baseline" if baseline else ""
         seed = recorded.get("seed")

@@ -44,7 +44,7 @@ class Evaluation:
     masks: Mapping[str, np.ndarray]
 
     def save(self, folder: Path, title: str, history: Sequence[dict[str, float]]) -> None:
-        write_masks(folder, self.masks)
+        write_masks(folder, self.masks, self.summary)
         save_scores(folder, title, self.summary, self.results, history, self.samples)
 
 

@@ -1,18 +1,31 @@
 """Predicted masks as PNG files, one a pair, which `changewise score masks` reads back."""
 
 import re
+import shutil
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from changewise.data_modules.sampling.tiles import Tile
-from changewise.files import atomic_path
+from changewise.errors import ChangewiseError
+from changewise.files import atomic_path, read_json, write_json
 from changewise.metrics.results import Result
 
 MASKS = "masks"
+#: This marks the folder as an evaluation's, and holds what decided its masks.
+_RECORD, _DECISIVE = ".source.json", ("weights_id", "split_id", "tiles", "threshold", "views")
+
+
+def refuse_other_masks(folder: Path) -> None:
+    """They may be a dataset's labels, whose names the predictions take."""
+    if any((folder / MASKS).glob("*")) and not (folder / MASKS / _RECORD).is_file():
+        raise ChangewiseError(
+            f"{folder / MASKS} holds files that no evaluation wrote. Choose another out."
+        )
 
 
 def whole_maps(tiles: Sequence[Tile], results: Sequence[Result]) -> dict[str, np.ndarray]:
@@ -25,8 +38,16 @@ def whole_maps(tiles: Sequence[Tile], results: Sequence[Result]) -> dict[str, np
     return {names[key]: _joined(parts) for key, parts in by_pair.items()}
 
 
-def write_masks(folder: Path, pairs: Mapping[str, np.ndarray]) -> None:
-    """Change is 0 or 255. Class numbers go to `classes/`, or to `label1/` and `label2/`."""
+def write_masks(folder: Path, pairs: Mapping[str, np.ndarray], summary: Mapping[str, Any]) -> None:
+    """Change is 0 or 255. Class numbers go to `classes/`, or to `label1/` and `label2/`.
+
+    Earlier masks stay only if there are no new ones, and they are those that `summary` scores.
+    """
+    record, source = folder / MASKS / _RECORD, {key: summary.get(key) for key in _DECISIVE}
+    if record.is_file() and (pairs or read_json(record) != source):
+        shutil.rmtree(record.parent)
+    if pairs:
+        write_json(record, source)
     for name, maps in pairs.items():
         below = ["", *{1: [], 2: ["classes"], 3: ["label1", "label2"]}[maps.shape[-1]]]
         for place, values in zip(below, np.moveaxis(maps, -1, 0), strict=True):
