@@ -102,6 +102,7 @@ def test_nearest_finds_a_noisy_copy_and_answers_the_sort_that_was_asked(configur
         ("nearest split=val", "or else data=NAME"),
         ("nearest nowhere", "nowhere does not exist"),
         ("nearest data=generated evaluation.beams=2", "no effect on the nearest baseline"),
+        ("nearest data=generated evaluation.views=2", "no effect on the nearest baseline"),
     ],
 )
 def test_bad_usage(cli, words, message):

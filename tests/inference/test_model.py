@@ -360,6 +360,7 @@ def test_a_hub_id_loads_from_the_hub_s_cache(model, folder, noise, tmp_path, mon
 def test_a_model_takes_its_threshold_beams_and_true_range_along(cli, quick, noise, tmp_path):
     settings = "evaluation.threshold=tune", "evaluation.beams=2", "data.value_range=[0,100]"
     small = "model=fc_siam_diff_tiny", *(x for x in quick if not x.startswith("model"))
+    settings += ("evaluation.views=2",)
     cli("train", *small, *settings, "trainer.max_steps=1", f"run_dir={tmp_path / 'run'}")
     tuned = json.loads((tmp_path / "run" / "metrics.json").read_text())["threshold"]
     assert tuned != 0.5
@@ -369,6 +370,8 @@ def test_a_model_takes_its_threshold_beams_and_true_range_along(cli, quick, nois
     assert (result.to_dict()["threshold"], model._engine.stored.decoding.beams) == (tuned, 2)
     card = (tmp_path / "model" / "README.md").read_text()
     assert f"| Value range | 0 to 255 |\n| Threshold | {tuned:g} |" in card
+    assert "| Flips and turns averaged | 2 |" in card
+    assert result.to_dict()["views"] == 2
     last = changewise.load(tmp_path / "run" / "checkpoints" / "last.ckpt")._engine.stored.decoding
     assert (last.threshold, last.beams) == (0.5, 2)
 

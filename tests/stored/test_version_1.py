@@ -71,6 +71,10 @@ def test_a_stored_run_is_scored_again_and_resumes(cli, run, data_home, monkeypat
     assert schedule == 0, "the run recorded 7, and its pairs were too small for any"
 
 
+def test_a_stored_run_resumes_with_more_views(cli, run):
+    assert "views: 4" in cli("train", f"resume={run}", "evaluation.views=4", "--cfg", "job")
+
+
 def test_a_stored_manifest_opens_whole(configure):
     path = STORED / "annotated" / "text" / "manifest.jsonl"
     rows = {row["id"]: row for row in map(json.loads, path.read_text().splitlines())}

@@ -87,7 +87,8 @@ def _read_words(name: str, words: list[str]) -> tuple[Path | None, dict[str, str
         raise ChangewiseError("The rules baseline reads a trained model's mask. Give its RUN.")
     if not has_run and "data" not in overrides:
         raise ChangewiseError("Give a run folder, model folder or checkpoint, or else data=NAME.")
-    unused = {"evaluation.beams"} | (set() if name == "rules" else {"evaluation.threshold"})
+    for_masks = {"evaluation.threshold", "evaluation.views"}
+    unused = {"evaluation.beams"} | (set() if name == "rules" else for_masks)
     for key in sorted(unused & overrides.keys()):
         raise ChangewiseError(f"{key} has no effect on the {name} baseline. Remove it.")
     return existing_run(path(words[0])) if has_run else None, overrides

@@ -26,7 +26,7 @@ The base models and the training data keep their own terms."""
 def model_card(
     plan: Blueprint,
     trained_on: Mapping[str, Any],
-    threshold: float,
+    decoding: Mapping[str, Any],
     summary: Mapping[str, Any] | None,
 ) -> str:
     """`summary` is what `metrics.json` holds for these weights."""
@@ -46,7 +46,7 @@ def model_card(
         f"Trained with changewise {__version__}.",
         '```python\nimport changewise\n\nmodel = changewise.load("FOLDER_OR_HUB_ID")\n'
         f'result = model.predict("before.tif", "after.tif"{asked})\n```',
-        _table(["Property", "Value"], list(_properties(plan, trained_on, threshold))),
+        _table(["Property", "Value"], list(_properties(plan, trained_on, decoding))),
         *(_scores(summary) if summary else ()),
         _LIMITS,
     ]
@@ -54,7 +54,7 @@ def model_card(
 
 
 def _properties(
-    plan: Blueprint, trained_on: Mapping[str, Any], threshold: float
+    plan: Blueprint, trained_on: Mapping[str, Any], decoding: Mapping[str, Any]
 ) -> Iterator[tuple[str, str]]:
     data = trained_on.get("data", {})
     yield "Architecture", plan.config.architecture
@@ -76,7 +76,9 @@ def _properties(
     if data.get("nodata") is not None:
         yield "Nodata", f"{data['nodata']:g}"
     if "mask" in plan.config.tasks:
-        yield "Threshold", f"{threshold:g}"
+        yield "Threshold", f"{decoding['threshold']:g}"
+        if decoding["views"] > 1:
+            yield "Flips and turns averaged", str(decoding["views"])
     if plan.imagery:
         metres = plan.imagery.resolution
         yield "Training images", f"up to {plan.imagery.side} px a side"

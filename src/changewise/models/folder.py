@@ -79,7 +79,7 @@ class StoredModel:
         plain = {key: x for key, x in self.blueprint.to_plain().items() if key != "vocabulary"}
         plain |= {"decoding": decoding, "trained_on": self.trained_on}
         write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **plain})
-        card = model_card(self.blueprint, self.trained_on, decoding["threshold"], summary)
+        card = model_card(self.blueprint, self.trained_on, decoding, summary)
         write_text(folder / CARD, card)
 
     def bundle(self, folder: Path, source: Path) -> None:

@@ -33,6 +33,8 @@ def resumed_config(
     stored.setdefault("callbacks", {})  # Format version 1 had none.
     if isinstance(stored.get("trainer"), dict):
         stored["trainer"].setdefault("compile", False)
+    if isinstance(stored.get("evaluation"), dict):
+        stored["evaluation"].setdefault("views", 1)
     earlier = provenance.get("overrides", {})
     new = {key: text for key, text in typed.items() if earlier.get(key) != text}
     if "trainer" in new:  # its devices are then those that this command names
