@@ -17,6 +17,7 @@ def rows_in(folder):
 
 def test_a_stored_sweep_is_compared_as_its_release_compared_it(cli, tmp_path):
     result = json.loads(cli("compare", SWEEP, "--out", tmp_path, "--json"))
+    assert "The winner is a run of version 1" in cli.printed.err
     assert rows_in(tmp_path) == rows_in(SWEEP)
     assert (len(result["runs"]), result["failed"]) == (2, [])
     assert result["winner"]["setting"] == "weights 1:1:1"

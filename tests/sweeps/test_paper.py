@@ -20,6 +20,7 @@ from changewise.config.overrides import split_overrides
 from changewise.language.facts import mask_facts
 from changewise.metrics.results import Result, read_results
 from changewise.reports import grid
+from changewise.sweeps.axes import parse_axes
 
 PUBLISHED = "method,source,mask/f1,parameters\nOld & slow,Lee 2020,61.3,41\nNew,,80.9 ± 0.3,\n"
 
@@ -114,6 +115,7 @@ def test_bad_input_is_named_and_writes_nothing(table, tmp_path, words, published
         ["experiment=levir_cc", "data.root=/x", r"model.qa.context=costs \${oc.env:HOME}"],
         ["model=siamese_upernet", "data=clcd", "+data@mix.more=sztaki", "logger=tensorboard"],
         ["model=tiny", "~model.encoder.options.depth", "+callbacks.a._target_=b.C"],
+        ["model=fc_siam_diff", "data=xbd", "data.labels.classes=null", "data.name=1e3"],
     ],
 )
 def test_an_experiment_file_composes_to_the_config_that_it_was_made_from(words, tmp_path):
@@ -122,6 +124,46 @@ def test_an_experiment_file_composes_to_the_config_that_it_was_made_from(words, 
     (file := tmp_path / "l'été, 1.yaml").write_text(text, "utf-8")
     assert compose([f"experiment={file}"]).model_dump(mode="json") == recorded
     assert "betas" not in text
+
+
+@pytest.fixture
+def through_a_file(tmp_path):
+    """The config of a run of `words`, and that of its experiment file with `more`."""
+
+    def through_a_file(words, more=()):
+        recorded = compose(words)
+        text = as_experiment(recorded.model_dump(mode="json"), split_overrides(words))
+        (file := tmp_path / "best.yaml").write_text(text, "utf-8")
+        return recorded, compose([f"experiment={file}", *more])
+
+    return through_a_file
+
+
+def test_an_experiment_file_keeps_the_order_of_classes(through_a_file):
+    labels = "data.labels={classes:{background:[0],building:[255],road:[128]}}"
+    _, again = through_a_file(["data=levir_mci", labels])
+    assert list(again.data.labels.classes) == ["background", "building", "road"]
+
+
+def test_an_experiment_file_takes_a_reader_that_is_named_by_a_key(through_a_file):
+    recorded, again = through_a_file(["data=custom", "data.reader=oscd", "data.root=/x"])
+    assert again == recorded
+
+
+def test_an_experiment_file_never_leaves_the_data_to_the_machine():
+    text = as_experiment(compose(["data.name=mine"]).model_dump(mode="json"), {})
+    assert "/data: auto" not in text
+
+
+@pytest.mark.parametrize("more", ["trainer.max_steps=90000", "loss.weights.qa=1"])
+def test_an_experiment_file_holds_nothing_that_followed_from_other_keys(through_a_file, more):
+    words = ["data=ombria", "loss.weights.qa=0"]
+    assert through_a_file(words, [more])[1] == compose([*words, more])
+
+
+def test_a_sweep_takes_experiment_files_whatever_their_names():
+    files = ["~/l'été/a=1.yaml", "(b).yaml"]
+    assert parse_axes({"experiment": ",".join(files)}) == {"experiment": files}
 
 
 def test_an_experiment_file_gives_way_to_the_command_line(tmp_path, cli):

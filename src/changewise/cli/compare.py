@@ -125,4 +125,6 @@ def _write_best(file: Path, comparison: "Comparison") -> Path | None:
     except ChangewiseError as error:
         log.warning("%s is not written, since the run's config cannot be used: %s", file, error)
         return None
+    if not entry.data_ids:
+        log.warning("The winner is a run of version 1, so %s may train in another way.", file)
     return file

@@ -32,7 +32,7 @@ def for_hydra(key: str, text: str, under: str, config_dir: Path | None) -> list[
     if key.startswith("~"):
         return [f"~{name}"]
     if group := group_of(key):
-        if group == "experiment" and text.lower().endswith((".yaml", ".yml")):
+        if _is_experiment_file(group, text):
             store_experiment(_read_experiment(Path(text).expanduser()))
             text = FROM_FILE
         _check_choice(key, group, text, config_dir)
@@ -50,6 +50,10 @@ def store_experiment(content: Any) -> None:
     from hydra.core.config_store import ConfigStore
 
     ConfigStore.instance().store(FROM_FILE, content, group="experiment", package="_global_")
+
+
+def _is_experiment_file(key: str, text: str) -> bool:
+    return key == "experiment" and text.lower().endswith((".yaml", ".yml"))
 
 
 def _read_experiment(path: Path) -> Any:
@@ -96,7 +100,7 @@ def parse_value(key: str, text: str) -> Any:
 
 
 def is_verbatim(key: str, text: str) -> bool:
-    is_text = key in _VERBATIM or key.rpartition(".")[2] in _VERBATIM
+    is_text = bool({key, key.rpartition(".")[2]} & _VERBATIM) or _is_experiment_file(key, text)
     is_literal = len(text) > 1 and text[0] + text[-1] in ("''", '""', "[]")
     return is_text and text != "null" and not is_literal
 
