@@ -77,6 +77,16 @@ def test_a_published_figure_that_is_better_takes_the_bold(table):
     assert re.findall(r"\*\*(.*?)\*\*", markdown) == ["90.5"]
 
 
+def test_published_columns_are_shown_unless_others_are_chosen(table):
+    assert "| Change F1 | Parameters, M |" in table()
+
+
+def test_unequal_views_are_noted(table, runs):
+    for file in runs[0].glob("*/metrics.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"views": 8}))
+    assert "unequal numbers of flips and turns: ours (8)." in table()
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
 def test_the_latex_compiles_whatever_the_names(table, tmp_path):
     table("--label", "ours", r"100% of $x_1 \input{a} [b] #2 ~^")
@@ -100,6 +110,7 @@ def test_the_latex_compiles_whatever_the_names(table, tmp_path):
         ([], "method,mask/f1\nA,good\n", "A has 'good' under mask/f1"),
         ([], 'method,gmacs\nA,"1,234"\n', "'1,234' under gmacs"),
         ([], "source,mask/f1\nA,80\n", "has no method"),
+        ([], "method,mask/f1\nA,80\nAll from Table 2,\n", "no figure for All from Table 2"),
         ([], "", "has no rows"),
     ],
 )
@@ -216,3 +227,12 @@ def test_a_run_gives_an_editable_grid_of_what_was_scored_and_its_config(
     assert b"/Type3" not in pdf
     config = compose([f"experiment={tmp_path / 'comparison-best.yaml'}"])
     assert (config.trainer.max_steps, config.model.width) == (6, 32)
+
+
+def test_a_grid_refuses_rows_with_other_tiles(cli, finished_run, tmp_path, no_plots):
+    other = shutil.copytree(finished_run, tmp_path / "other")
+    text = (file := other / "predictions.jsonl").read_text("utf-8")
+    file.write_text(re.sub(r'("id": "[^"]+)', r"\1@0,0", text), "utf-8")
+    words = "--grid", 1, "--out", tmp_path / "paper"
+    assert "one data.crop" in cli("compare", finished_run, other, *words, status=2)
+    assert "other tiles or weights" in cli("compare", other, *words, status=2)

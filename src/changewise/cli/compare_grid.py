@@ -36,6 +36,11 @@ def grid_of(comparison: Comparison, count: int, named: Sequence[str]) -> Any:
         if not ids:
             ids, rule = choose_pairs(list(results.values()), count)
         for key in (key for key in ids if key not in results):
+            if methods:
+                raise ChangewiseError(
+                    f"A grid needs the same tiles in every row, and {row.name} has no {key}. "
+                    "Compare runs with one data.crop, or leave out the grid."
+                )
             hint = suggest(key, [x for x in results if key in x][:5] or list(results)[:5])
             raise ChangewiseError(f"--pairs: {row.name} was not scored on {key}. {hint}")
         methods[row.name] = _samples(row, run, [results[key] for key in ids])
@@ -63,14 +68,14 @@ def _samples(row: Row, run: dict[str, Any], results: Sequence[Result]) -> list[S
     entry = read_entry(Path(run["path"]))
     job = ScoringJob.read(entry.run, {"split": run["split"]})
     tiles = (data := job.load(job.tasks)).split(job.split)
-    weights = job.about["weights_id"]
-    if split_id(tiles) != run.get("split_id") or run.get("weights_id", weights) != weights:
+    weights, by_id = job.about["weights_id"], {tile.id: tile for tile in tiles}
+    same_tiles = split_id(tiles) == run.get("split_id") and all(x.id in by_id for x in results)
+    if not same_tiles or run.get("weights_id", weights) != weights:
         raise ChangewiseError(
-            f"{entry.path} was scored on other pairs or weights than those of {entry.run} now, so "
+            f"{entry.path} was scored on other tiles or weights than those of {entry.run} now, so "
             f"{row.name} cannot be drawn. Compare the run folders, with --split {job.split}."
         )
     predictor = Predictor(job.build_model().eval(), data.main.config, job.devices.hardware())
     predictor = replace(predictor, threshold=run.get("threshold", predictor.threshold))
     predictor.model.views = run.get("views") or 1
-    by_id = {tile.id: tile for tile in tiles}
     return [to_sample(predictor, by_id[result.id], result) for result in results]

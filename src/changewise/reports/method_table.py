@@ -7,7 +7,7 @@ from typing import NamedTuple
 from changewise.metrics.spread import Spread
 from changewise.records import RANDOM_START, TASKS
 from changewise.reports.comparison import COSTS, TITLES, Comparison, Row, format_spread, rivals
-from changewise.reports.tables import MISSING, Table
+from changewise.reports.tables import MISSING, Table, score_title
 
 QUOTED = "†"
 #: These get a column only where the objective uses them.
@@ -25,14 +25,19 @@ class _Cell(NamedTuple):
     value: float | None = None
 
 
+def title_of(key: str) -> str:
+    return COSTS[key][0] if key in COSTS else TITLES.get(key) or score_title(key)
+
+
 def columns_of(comparison: Comparison) -> Mapping[str, str]:
-    """Each column's title by its key: the chosen ones, or else the usual ones that have figures."""
+    """Each column's title by its key: the chosen ones, or else the usual and the quoted ones."""
     if comparison.columns:
         return comparison.columns
     scored = {key for row in comparison.rows for key in row.scores}
     scored -= set(_IF_CHOSEN) - set(comparison.keys)
-    scored |= {key for quoted in comparison.published for key in quoted.figures}
-    return {key: title for key, title in TITLES.items() if key in scored}
+    quoted = [key for method in comparison.published for key in method.figures]
+    usual = [key for key in TITLES if key in scored or key in quoted]
+    return {key: title_of(key) for key in (*usual, *quoted)}
 
 
 def method_table(comparison: Comparison) -> Table:

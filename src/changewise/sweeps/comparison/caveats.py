@@ -29,6 +29,7 @@ def caveats(groups: Groups, rows: Sequence[Row], objective: Objective) -> Iterat
     trained = {n: runs for n, runs in groups.items() if runs[0].config and not runs[0].baseline}
     yield from _unequal_steps(trained)
     yield from _other_origins(trained)
+    yield from _unequal_views(rows)
     yield from _own_notes(groups)
 
 
@@ -52,6 +53,16 @@ def _unequal_steps(groups: Groups) -> Iterator[str]:
         yield (
             f"The settings trained for unequal steps, from {fewest} to {most}, which may explain "
             "a difference. trainer.max_steps alone gives equal steps."
+        )
+
+
+def _unequal_views(rows: Sequence[Row]) -> Iterator[str]:
+    views = {row.name: row.runs[0].get("views") or 1 for row in rows if "mask/f1" in row.scores}
+    if len(set(views.values())) > 1:
+        averaged = some([f"{name} ({count})" for name, count in views.items() if count > 1])
+        yield (
+            f"The masks are averaged over unequal numbers of flips and turns: {averaged}. This may "
+            "explain a difference."
         )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from changewise.data_modules.annotations import Fields, documents
 from changewise.errors import ChangewiseError, suggest
 from changewise.reports.comparison import COSTS, TITLES, Figure, Quoted, Row
-from changewise.reports.tables import score_title
+from changewise.reports.method_table import title_of
 
 _NUMBER = r"[-+]?\d+(?:[.,]\d+)?"
 _FIGURE = re.compile(rf"({_NUMBER})\s*%?(?:\s*(?:±|\+/?-)\s*({_NUMBER})\s*%?)?")
@@ -34,10 +34,6 @@ def parse_columns(text: str, rows: Collection[Row], published: Iterable[Quoted])
     return columns
 
 
-def title_of(key: str) -> str:
-    return COSTS[key][0] if key in COSTS else TITLES.get(key) or score_title(key)
-
-
 def read_published(path: Path, keys: Collection[str]) -> list[Quoted]:
     """A table with the columns method, source, and any of `keys` or their titles."""
     by_header = {title_of(key).lower(): key for key in sorted(keys, key=TITLES.__contains__)}
@@ -58,6 +54,8 @@ def read_published(path: Path, keys: Collection[str]) -> list[Quoted]:
         source = cells.pop(_SOURCE, "")
         filled = ((key, text) for key, text in cells.items() if not _BLANK.fullmatch(text))
         figures = {key: _figure(text, key, f"{path}: {name}") for key, text in filled}
+        if not figures:
+            raise ChangewiseError(f"{path} has no figure for {name}. Add one, or remove that row.")
         published.append(Quoted(name, source, figures))
     _refuse_fractions(published, path)
     return published
