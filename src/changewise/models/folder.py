@@ -3,6 +3,10 @@
 A folder holds `config.json`, `model.safetensors`, `fingerprints.json`, a model card and, where a
 head learned one, `vocabulary.json`. Frozen pretrained weights are named in the config, and are
 copied under `bases/` only in a bundle.
+
+The folder keeps its run's `evaluation.beams`, `evaluation.views` and `evaluation.threshold`. A
+tuned threshold is stored at the end of the run. Until then, and for a checkpoint, it is 0.5.
+Validation during training always takes one view.
 """
 
 import json
@@ -79,7 +83,7 @@ class StoredModel:
         plain = {key: x for key, x in self.blueprint.to_plain().items() if key != "vocabulary"}
         plain |= {"decoding": decoding, "trained_on": self.trained_on}
         write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **plain})
-        card = model_card(self.blueprint, self.trained_on, decoding["threshold"], summary)
+        card = model_card(self.blueprint, self.trained_on, decoding, summary)
         write_text(folder / CARD, card)
 
     def bundle(self, folder: Path, source: Path) -> None:
