@@ -11,14 +11,14 @@ validation:
   anchors: warn
 
 theme:
-  name: material
-  font: false   # nothing is loaded from other hosts
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  name: readthedocs
+  highlightjs: false   # it would be loaded from another host
+  navigation_depth: 3
+extra_css: [style.css]
 
 markdown_extensions:
-  - pymdownx.highlight
-  - pymdownx.superfences
-  - toc: {permalink: true, toc_depth: 3}
+  - codehilite: {noclasses: true, guess_lang: false}
+  - toc: {permalink: true}
 
 nav:
   - Home: index.md

@@ -59,7 +59,7 @@ def commands(parent: Command) -> Iterator[str]:
 
 def config_group(group: str) -> Iterator[str]:
     for choice in choices(group):
-        if not choice.endswith("_tiny") or group != "model":
+        if group != "model" or not choice.endswith("_tiny"):
             yield f"### {choice}"
             module = f"{MODULES.get(group)}/{choice}.py"
             about = expand(module) if (PACKAGE / module).exists() else ()
@@ -67,11 +67,11 @@ def config_group(group: str) -> Iterator[str]:
 
 
 def config_file(path: Path, *about: str) -> Iterator[str]:
-    """The comments at the top, and then a row for each key, with the comments on it."""
+    """`about`, the comments at the top, and a row for each key with the comments on it."""
     text = path.read_text("utf-8")
     header = re.match(r"(#.*\n)*", text)[0]
-    yield re.sub(r"(?m)^# @package.*\n|^# ?", "", header)
     yield from about
+    yield re.sub(r"(?m)^# @package.*\n|^# ?", "", header)
     if defaults := [x for x in yaml.safe_load(text).get("defaults", []) if x != "_self_"]:
         named = (x if isinstance(x, str) else "{}={}".format(*x.popitem()) for x in defaults)
         shown = [x.removeprefix("override /").replace("=None", "=null") for x in named]

@@ -1,4 +1,4 @@
-"""The `changewise` command. A subcommand imports torch only once its arguments are read.
+"""This is the `changewise` command. It imports torch only after it has read its arguments.
 
 `--json` prints one JSON object on standard output. The exit status is 0 on success, 2 for bad input
 or usage, and 130 or 143 after Ctrl-C or SIGTERM. It is 1 if a loss is not finite, or if `annotate`

@@ -9,7 +9,7 @@ defaults:
   - callbacks: null
   - experiment: joint_cd_cc_qa
 
-seed: 0
+seed: 0         # for the starting weights, the order of samples and their augmentation
 run_dir: null   # null: a new folder under runs/
 resume: null    # a run folder to continue
 init_from: null # a run, model folder or checkpoint whose weights a new run starts from
@@ -26,7 +26,7 @@ optimizer:
     backbones: 5.0e-5  # pretrained weights tuned in full: the detail branch, or tune=full
     llm: 2.5e-3        # the language model's LoRA
     reader: 5.0e-4     # the scene's cells, and the reader of questions
-  betas: [0.9, 0.98]
+  betas: [0.9, 0.98]   # of Adam and AdamW
   weight_decay: 0.01
   decay_vectors: false # true: biases and norms decay too
   clip_values: null    # a limit on each gradient value; trainer.gradient_clip_val limits their norm
@@ -35,8 +35,8 @@ optimizer:
 
 cache:              # a frozen encoder's features, shared by all runs
   enabled: auto     # auto: on a CPU, where images repeat exactly; true: anywhere, or refuse
-  root: ${oc.env:CHANGEWISE_DATA,data}/feature-cache
-  max_gb: 20
+  root: ${oc.env:CHANGEWISE_DATA,data}/feature-cache # best on a fast local disk
+  max_gb: 20                                         # for all encoders together
 
 evaluation:
   beams: 1          # 1 is greedy decoding

@@ -1,4 +1,4 @@
-"""Telling which data config reads a folder, from the `signature` in each config.
+"""The `signature` in each data config tells which config reads a folder.
 
 A signature is a list of regular expressions. Each must match, in any letter case, some path in a
 listing of the root. Paths start with the root's own name and go five levels deep, with up to 8

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused at once. All are well above real use.
+"""Input above these sizes is refused at once. All of them are well above real use.
 
 An image may have 10 billion pixels and 512 bands, and a dataset 200 classes. A crop, or a pair with
 its own text, may have 2,048 pixels on each side. A text may have 20,000 characters. A manifest, an

@@ -1,4 +1,4 @@
-"""A run's data: one dataset, or several that are sampled by weight and scored together.
+"""A run has one dataset, or several that are sampled by weight and scored together.
 
 Each dataset under `mix` has all the keys of `data`, but batching, augmentation and the budget are
 read from `data` alone. Its name cannot be `synthetic` or the main dataset's. Samples come in the

@@ -1,4 +1,4 @@
-"""Holding out validation and test pairs from train, and taking a fraction of what is left.
+"""Missing validation and test splits are held out from the training pairs.
 
 A missing split takes `data.val_fraction` or `data.test_fraction` of the training scenes, by a hash
 of their names. Scenes that share an image count as one. With fewer than nine scenes and no text of

@@ -1,4 +1,4 @@
-"""A synthetic set as training data: how to read it, and the proof that it leaks nothing.
+"""A synthetic set joins the training data only after a check that it leaks nothing.
 
 All its splits are for training. The vocabulary, the normalisation and the length of an epoch come
 from the real pairs. At a ratio of 1, the real data gives only validation and test.

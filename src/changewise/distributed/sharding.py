@@ -1,4 +1,4 @@
-"""FSDP2 for the language model.
+"""`trainer=fsdp` shards the language model with FSDP2.
 
 Only the frozen matrices of its blocks are sharded: they are nearly all of its size. What trains
 stays whole on every rank, so optimiser and checkpoint are the same on any number of devices.
@@ -6,6 +6,11 @@ stays whole on every rank, so optimiser and checkpoint are the same on any numbe
 Each rank first loads the whole model into main memory. In generation, a rank whose texts end early
 keeps making one-token calls until all have finished, so that uneven lengths cannot deadlock. Each
 step gathers the weights twice, which is too slow between nodes.
+
+To estimate memory in bf16, count 2 bytes for a frozen parameter and up to 16 for a trained one. For
+each token, an encoder block with adapters keeps about 40 bytes times its width. A language model's
+block keeps about 30 times its width, plus 8 times its MLP's width. Checkpointing keeps each block's
+input and one block's activations. FSDP keeps its share of the blocks and two whole ones.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Counting a folder of any model's masks against a folder of labels.
+"""`changewise score masks` compares a folder of any model's masks with a folder of labels.
 
 Files are paired across extensions, case, leading zeros and affixes, so `pred_tile_7.tif` finds
 `Tile_007_label.png`. Each folder's encoding is inferred as a dataset's is, and probabilities are

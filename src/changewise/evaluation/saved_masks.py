@@ -1,4 +1,4 @@
-"""Predicted masks as PNG files, one a pair, which `changewise score masks` reads back.
+"""Predicted masks can be saved as PNG files, which `changewise score masks` reads back.
 
 `save_masks=true` writes them into `masks/`, as 0 and 255, under their labels' names. Class numbers
 go to `classes/`, or to `label1/` and `label2/`. A later evaluation into the same folder removes

@@ -1,4 +1,4 @@
-"""The files that record a set of scores, whichever command made them.
+"""Every command that gives scores records them in the same files.
 
 They are `metrics.json`, `report.html`, `predictions.jsonl`, and `scores.md`, `.csv` and `.tex`.
 `metrics.json` is what `--json` prints:

@@ -1,4 +1,4 @@
-"""Joining a file of any model's captions or answers with its references.
+"""`changewise score` joins a file of any model's captions or answers with its references.
 
 References may be `{id: [captions]}`, `{question id: answer}`, COCO annotations, a manifest, or the
 annotation file of any built-in dataset. For CDVQA, give a file such as `Test_questions.json`, with

@@ -1,4 +1,4 @@
-"""The part of a scene to compare: inside an area of interest, and outside what is excluded.
+"""Only the ground inside the area of interest, and outside any exclusion, is compared.
 
 - Polygons, in any CRS, mark the pixels whose centres they hold.
 - A georeferenced raster, on any grid, marks the pixels that are neither 0 nor nodata. If it has

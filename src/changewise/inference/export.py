@@ -1,10 +1,10 @@
-"""A model for use elsewhere: ONNX, peft's adapters, and a folder that needs no download.
+"""A model is exported as ONNX, as peft adapters, or as a folder that needs no download.
 
 `mask.onnx` takes `before` and `after` as float32 (1, bands, side, side). Scale the value range to 0
-to 1, and put NaN in both for nodata. Normalisation is inside the graph, and so are the model's flips
-and turns. It gives `probability` (1,
-side, side) and, with classes, `classes` (1, maps, side, side). The metadata key `changewise` has
-the bands, value range, nodata, threshold and class names as JSON.
+to 1, and put NaN in both for nodata. Normalisation is inside the graph, and so are the model's
+flips and turns. It gives `probability` (1, side, side) and, with classes, `classes` (1, maps, side,
+side). The metadata key `changewise` has the bands, value range, nodata, threshold and class names
+as JSON.
 
     session = onnxruntime.InferenceSession("exported/mask.onnx")
     probability = session.run(["probability"], {"before": before, "after": after})[0]

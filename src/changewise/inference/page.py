@@ -1,4 +1,4 @@
-"""The page of `changewise serve`, and its server, which keeps it on this machine.
+"""`changewise serve` shows a page that only this machine can reach.
 
 It reads images as `predict` does, and its options are that command's flags. A result is shown only
 beside the images and options that it came from. The page sends no analytics, and loads nothing from

@@ -113,7 +113,7 @@ class Result:
 
     @cached_property
     def mask(self) -> np.ndarray | None:
-        """Boolean (H, W), on the grid that the dates were read on. It is False where `valid` is."""
+        """Boolean (H, W): what changed, on the grid of the dates. It is False outside `valid`."""
         return None if (found := self._raster(MASK)) is None else found[0].filled(0) > 0
 
     @cached_property

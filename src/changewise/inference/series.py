@@ -1,4 +1,4 @@
-"""Several dates of one place: the change in each interval, and when each pixel first changed.
+"""A series gives the change in each interval, and the time when each pixel first changed.
 
 A series has up to 255 images, and all are moved onto the first one's grid. Their dates must rise.
 Without dates, they are evenly spaced in the plot. Leave a wholly hidden date out of the series.

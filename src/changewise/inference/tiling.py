@@ -1,4 +1,4 @@
-"""A scene's mask from batches of overlapping tiles, a strip of rows at a time.
+"""A scene's mask is predicted from overlapping tiles, one strip of rows at a time.
 
 Only one row of tiles and one batch are held, so memory follows the scene's width and not its area.
 

@@ -1,4 +1,4 @@
-"""The checkable claim in a text: yes or no, a choice, a label, a place, an amount, a count.
+"""Rules find the claim in a text: yes or no, a choice, a label, a place, an amount or a count.
 
 Each reader takes the first claim of its form that the text does not negate, so a text gains
 nothing by listing several. `check_for` says which references can be trusted to a reader.

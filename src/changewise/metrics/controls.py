@@ -1,4 +1,4 @@
-"""The blind controls: the commonest training text, and another pair's images.
+"""The two controls are the most common training text, and another pair's images.
 
 Their keys end in `_majority` and `_shuffled`. In a tiled scene, the shuffled control shows another
 tile. Further probes test whether the text and the mask agree with the images:

@@ -1,4 +1,4 @@
-"""What a model said about each pair, beside the truth: all that scoring needs, with no model.
+"""The result of each pair is kept beside its truth, so it can be scored again with no model.
 
 `predictions.jsonl` stores them: a first line with the format version and the classes, then one
 line a pair or tile.

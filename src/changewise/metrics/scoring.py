@@ -1,4 +1,4 @@
-"""From results to scores, their intervals, and the paired comparison of two sets of results.
+"""Scores, intervals and paired comparisons are all computed from the results of single pairs.
 
 An interval is the central 95% of a bootstrap over whole scenes, with a fixed seed. No score depends
 on the order of the pairs. A paired comparison resamples both results on the same scenes, so they

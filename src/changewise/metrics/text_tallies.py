@@ -1,4 +1,4 @@
-"""Every caption and answer score of a set of results, for the model and for each control.
+"""Captions and answers get these scores, for the model and for each control.
 
 Keys that start with `caption/`:
 

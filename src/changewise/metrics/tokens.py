@@ -1,4 +1,4 @@
-"""The tokens that caption scores count: Penn Treebank style, lower case, without punctuation.
+"""Caption scores count Penn Treebank tokens, in lower case and without punctuation.
 
 This follows what pycocoevalcap gets from Stanford's Java tokeniser, oddities included, so that
 scores compare with published ones. Web addresses, tags with attributes and phone numbers differ.

@@ -1,4 +1,4 @@
-"""The two networks that look at each date alone: a ViT, and a light CNN for fine detail.
+"""Two networks look at each date alone: a ViT, and a light CNN for fine detail.
 
 The ViT must have blocks that are all alike, and take whole images of any size. ViT, DINOv2, DINOv3,
 CLIP, SigLIP and timm's EVA-02 are tested, as small random copies. One small image goes through an

@@ -1,4 +1,4 @@
-"""The model folder.
+"""A model folder has what is needed to rebuild a trained model.
 
 A folder holds `config.json`, `model.safetensors`, `fingerprints.json`, a model card and, where a
 head learned one, `vocabulary.json`. Frozen pretrained weights are named in the config, and are

@@ -1,4 +1,4 @@
-"""The device and number format that suit this machine.
+"""The device and the number format are chosen to suit the machine.
 
 In fp16, training scales the loss. A step whose gradient overflows is skipped and halves
 `train/loss_scale`, which is usual in the first steps. The run stops if the loss is not finite, or

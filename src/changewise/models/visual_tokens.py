@@ -1,4 +1,8 @@
-"""What the language heads see of a pair."""
+"""What the language heads see of a pair.
+
+There is no token for each changed region, and the default grid is coarse. Such tokens and an 8 x 8
+grid gave no gain beyond noise on frozen features.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A comparison's files: JSON, Markdown, CSV, LaTeX, plots and one HTML page.
+"""A comparison is written as JSON, Markdown, CSV, LaTeX, plots and one HTML page.
 
 A sweep writes them into its own folder, and `compare SWEEP --split test` into `SWEEP/test`.
 

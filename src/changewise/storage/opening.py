@@ -1,4 +1,4 @@
-"""Opening whatever a user points at: a run folder, a model folder, a checkpoint or a hub id.
+"""A model opens from a run folder, a model folder, a checkpoint or a hub id.
 
 `owner/name` or `owner/name@revision` stands for a model folder on the Hugging Face hub. A local
 path comes first, and a name under `runs`, `data`, `models`, `model`, `outputs` or `checkpoints` is

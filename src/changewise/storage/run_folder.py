@@ -1,4 +1,4 @@
-"""A run's folder: its files' names, its recorded config, and the guard against overwriting.
+"""A run's folder holds these files, and is guarded against overwriting.
 
 - `config.yaml`: the whole config, with the commit, the versions of packages and models, and hashes
   of the code and of the training and validation files.

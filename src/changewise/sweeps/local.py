@@ -1,4 +1,4 @@
-"""Each task in a fresh process on this machine, with GPUs or cores of its own.
+"""On one machine, each trial runs in a fresh process, with GPUs or cores of its own.
 
 Each of `sweep.parallel` trials gets the next `trainer.devices` of the visible GPUs, so that key
 must be a number. With too few GPUs, or with trials of different sizes, trials share them. That

@@ -1,4 +1,4 @@
-"""From a preset and the command line to the trials that a sweep trains.
+"""The preset and the command line decide which trials a sweep trains.
 
 A key may list values as `a,b,c`, `range(0,5)` or `glob(change*)`. A path is split at its commas,
 unless it exists as typed, holds a comma and a space, or is quoted. A grid has at most 2,000 trials.

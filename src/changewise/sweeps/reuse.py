@@ -1,4 +1,4 @@
-"""Whether a stored trial still stands: the same config, on the same data, by the same code.
+"""A stored trial is reused if it has the same config, the same data and the same code.
 
 - The config includes callbacks, and the content of `init_from` or `model.weights`. It leaves out
   paths, `logger`, `data.num_workers`, `trainer.checkpoint_minutes`, `trainer.log_every_n_steps`,

@@ -1,4 +1,4 @@
-"""One sweep, from its plan to its comparison.
+"""A sweep plans its trials, trains them and compares them.
 
 Its folder has a run folder `SETTING-HASH/` for each trial, each trial's output in `logs/`, any
 synthetic sets in `synthetic/`, and the comparison on validation. `sweep.json` lists the latest

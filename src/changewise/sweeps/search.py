@@ -1,4 +1,4 @@
-"""Optuna's proposals. The trial folders hold the results, so there is no database to keep.
+"""Optuna proposes the settings. The trial folders hold the results, so there is no database.
 
 The TPE sampler maximises a setting's mean objective over the seeds. Lists are choices,
 `interval(a,b)` is a range of real numbers, and `int(interval(a,b))` one of whole numbers. The first

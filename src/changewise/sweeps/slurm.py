@@ -1,4 +1,4 @@
-"""Each task as a job of submitit's, set up by the keys of Hydra's submitit launcher.
+"""On Slurm, each trial is a submitit job, set up by the keys of Hydra's submitit launcher.
 
 That launcher itself is not used. It gives all jobs the same resources, raises at the first failure,
 and requeues a job without letting it save. `hydra/launcher=submitit_local` tries the same path on

@@ -1,4 +1,4 @@
-"""The synthetic sets of a sweep: each is made once, before the trials that need it.
+"""A sweep makes each synthetic set once, before the trials that need it.
 
 Trials with a `data.synthetic.ratio` and no `data.synthetic.root` share one set for each real
 subset, method and count. It is made with seed 0, on the machine that starts the sweep. Ratio 0

@@ -1,4 +1,4 @@
-"""How the tasks' losses are weighed against each other. Each method scales `loss.weights`.
+"""`loss.balance` chooses how `loss.weights` are scaled during training.
 
 - `fixed` leaves the weights as they are.
 - `uncertainty` multiplies each by exp(-s). Each task learns its s, which settles at the logarithm

@@ -1,4 +1,4 @@
-"""`torch.compile` on a model's heavy parts, one by one, for the training passes.
+"""`trainer.compile` applies `torch.compile` to each heavy part, for the training passes.
 
 Alike blocks then share one graph, so the start-up does not grow with the depth. Validation and
 generation stay eager: their shapes keep changing, and their scores must be those of `evaluate`.

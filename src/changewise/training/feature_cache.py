@@ -1,4 +1,4 @@
-"""A frozen encoder's features on disk, one memory-mapped file for each image that it has seen.
+"""A frozen encoder's features are kept on disk, in one memory-mapped file for each image.
 
 A file's name is a hash of the encoder and of the very pixels that it was given, so no entry can be
 stale, and runs and ranks share entries without knowing of each other. A flipped image is simply

@@ -1,4 +1,4 @@
-"""The optimiser, with a parameter group for each learning rate that the model's parts declare.
+"""The optimiser has one parameter group for each learning rate that the model declares.
 
 Muon trains the matrices of the groups in `optimizer.muon`. AdamW trains the rest, including the
 caption decoder and any new layer that is narrower than 16. Muon's updates are scaled to the size of

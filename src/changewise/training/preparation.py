@@ -1,4 +1,4 @@
-"""From a config and its data to the model that trains: fresh, resumed, or from another run.
+"""The model that trains is fresh, resumed, or started from another run.
 
 `init_from` matches tensors by name and shape, so heads can be added or dropped. The encoder must
 keep its `reach` and, if it was tuned, its settings. The vocabulary and the normalisation carry

@@ -1,4 +1,4 @@
-"""What a run must find again to resume: its pairs, its best weights and its place in the loop.
+"""To resume, a run must find its pairs, its best weights and its place in the loop again.
 
 A resumed run may change its limits, its devices, `data.batch_size`, `optimizer.lr.*`,
 `evaluation.*`, `cache.*`, its loggers, its callbacks and the place of its data.

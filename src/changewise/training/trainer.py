@@ -1,4 +1,4 @@
-"""Lightning's Trainer, as a config sets it up.
+"""The config sets up Lightning's Trainer, with its callbacks and loggers.
 
 Arguments that count batches, such as `val_check_interval`, count one device's passes.
 `+logger.NAME._target_=CLASS` adds any Lightning logger, and `+callbacks.NAME.KEY=VALUE` gives a

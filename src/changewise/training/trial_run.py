@@ -1,4 +1,4 @@
-"""A job in miniature, to find its faults before it waits in a queue.
+"""A trial run is a short form of a job, which finds its faults before it waits in a queue.
 
 `--trial-run` uses the job's real batch and image size. It trains up to 12 joint steps and their
 crop steps on a GPU, or 3 on a CPU. It then validates on a few pairs, saves, and reads the

@@ -1,7 +1,7 @@
 # Every dataset has these keys, and its own file changes some of their values.
-reader: ???
+reader: ???         # the module that reads the layout
 name: ${.reader}    # what results call the dataset
-root: ???
+root: ???           # the dataset's folder or manifest
 homepage: null      # where to get it
 download: null      # {repo, licence}, for a dataset on the Hugging Face hub
 signature: []       # regular expressions by which `changewise data check` knows this layout
@@ -14,7 +14,7 @@ weight: null        # its share of the samples in a mix; null: by its size
 
 real_fraction: 1    # share of the training pairs that keep their labels and are trained on
 real_seed: 0        # chooses them, apart from the run's seed; a smaller share lies within a larger
-synthetic:          # pairs for training only.
+synthetic:          # pairs for training only
   root: null        # from `changewise synthesize`, or any other dataset
   ratio: null       # their exact share of the training samples, from 0 to 1; null: by their number
   method: knowledge # with no root, how a sweep makes them: knowledge, random or copy_paste
@@ -35,10 +35,10 @@ crop: 512           # larger images are cropped for training and tiled for evalu
 crop_pairs_with_text: false   # true: crop those too, in a run that has no head for their text
 
 batch_size: 4       # pairs in one forward pass
-eval_batch_size: 16
-num_workers: null   # null: by the number of cores
-max_captions: 5     # a training step draws at most this many of a pair's texts
-max_questions: 24
+eval_batch_size: 16 # the same, in validation and evaluation
+num_workers: null   # the loader's processes; null: by the number of cores
+max_captions: 5     # a training step draws at most this many of a pair's captions
+max_questions: 24   # and this many of its questions
 
 text:               # the weight of each source of training questions; scores use the dataset's own
   own: 8            # the dataset's, or those that rules write for a dataset with none
@@ -46,8 +46,8 @@ text:               # the weight of each source of training questions; scores us
   masks: 7.5        # whether, where, how much and how many, from the mask, in many wordings
   denials: 0.5      # questions that take a change for granted, put to a pair that has none
   zero_shot: 0      # each date's main cover, as an image-text model labels it
-  labeller: google/siglip-base-patch16-224
-  covers: [trees, grass, bare ground, buildings, water, farmland]
+  labeller: google/siglip-base-patch16-224 # that model
+  covers: [trees, grass, bare ground, buildings, water, farmland] # the labels to choose from
 
 augment:
   flips: true       # flips and quarter turns, with direction words rewritten

@@ -1,4 +1,4 @@
-"""Deciding which pair each text belongs to, and which texts the authors meant to keep.
+"""Each text is put on its pair, and only those that the authors meant to keep are used.
 
 1. Texts are left out if their list or file is named as rejected, or if a flag such as `keep`,
    `passed`, `status` or `verdict` rejects them.

@@ -1,4 +1,4 @@
-"""An Excel workbook's sheets as rows of text, as the spreadsheet shows them.
+"""A workbook's sheets are read as rows of text.
 
 Numbers and dates are read as they are shown, such as `007` or `25%`. A formula gives its saved
 result and is never run, and `#N/A` is an empty cell. Cells that are merged down a column give their

@@ -1,4 +1,4 @@
-"""The same imagery in two splits: identical files, and pairs that overlap on the map.
+"""The exact search finds identical files in two splits, and pairs that overlap on the map.
 
 This search runs before every training. One shared date is enough, and blank tiles never count.
 `data.skip_problems=true` removes the leaking pairs from train, or from val if they are in test, so

@@ -1,4 +1,4 @@
-"""Nearly the same image in two splits: saved again, resized, relit, flipped or turned.
+"""A second search finds copies that were saved again, resized, relit, flipped or turned.
 
 A perceptual hash of each image's coarse layout proposes candidates. Fine detail then decides,
 because cloud, water and desert tiles share a layout far more often than a texture.

@@ -1,4 +1,4 @@
-"""What a file declares beside its pixels: its bands' names, scales and offsets, nodata and date.
+"""A file can declare its bands' names, its scales and offsets, its nodata and its date.
 
 Each is looked for in these places, in order:
 

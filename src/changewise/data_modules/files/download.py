@@ -1,4 +1,4 @@
-"""Fetching a dataset from the Hugging Face hub.
+"""`changewise data download` fetches a dataset from the Hugging Face hub.
 
 The hub's client lists the files, signs the requests and waits out rate limits. The bytes are saved
 here, because its own download drops a partial file when it stops, and one archive can be tens of

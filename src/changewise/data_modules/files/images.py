@@ -1,4 +1,4 @@
-"""Decoding a pair's images and labels, the same way for a whole dataset.
+"""Images and labels are decoded in the same way for a whole dataset.
 
 Declared nodata, NaN, mask bands and fully transparent pixels, in either date, count in neither the
 loss nor the scores. Sides need not be multiples of the encoder's patch.

@@ -1,4 +1,4 @@
-"""What a dataset's mask codes mean. It is inferred once, from all the masks together.
+"""The meaning of mask values is inferred once, from all the masks of a dataset.
 
 - 0 or black is unchanged, if there is only one other value or colour.
 - Masks of 0 and 255 with blurred or JPEG edges are changed from 128.

@@ -1,4 +1,4 @@
-"""Opening a raster so that it can neither reach a server nor run code.
+"""A raster is opened in such a way that it can neither reach a server nor run code.
 
 Left alone, GDAL picks a driver by a file's content, and follows that file's links with any driver.
 Here each file gets one driver, of those that read nothing but the file and its own header.

@@ -1,4 +1,4 @@
-"""Labels that are outlines: a GIS's on the map, or LabelMe's and xBD's in pixels.
+"""Labels may be polygons, in map coordinates from a GIS or in pixels from LabelMe and xBD.
 
 A pixel belongs to the last polygon that holds its centre, and is 0 if none does. Holes are obeyed,
 and outlines that cross themselves are mended.

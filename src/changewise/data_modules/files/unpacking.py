@@ -1,4 +1,4 @@
-"""Unpacking downloaded archives once, inside their folder, and never over other files.
+"""Downloaded archives are unpacked once, inside their folder, and never over other files.
 
 Zip and tar archives may be split or nested, and can be deleted afterwards. A split archive needs
 room for a joined copy. You must unpack RAR and 7z files yourself. An archive is refused if it holds

@@ -1,4 +1,4 @@
-"""Augmentation that keeps a pair's two dates, its mask and its text true of each other.
+"""Augmentation keeps a pair's two dates, its mask and its text consistent.
 
 A text whose direction words cannot be rewritten with certainty, such as "the left bank", is left
 out of a flipped view. The run says how many texts are like that.

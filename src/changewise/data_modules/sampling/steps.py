@@ -1,4 +1,4 @@
-"""The samples of a training step, which depend on the seed and the step's number alone.
+"""The samples of a training step depend only on the seed and the step's number.
 
 The schedule of joint steps and crop steps is the same for any data and any heads. A head therefore
 meets the same pairs in the same order, alone or in a joint run. A run with no mask head skips its

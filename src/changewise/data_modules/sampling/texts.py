@@ -1,4 +1,4 @@
-"""The text of a training sample: a dataset's own, mixed by weight with further sources.
+"""A training sample mixes the dataset's own text with text from further sources.
 
 Each of a pair's `data.max_questions` places goes to a source by its weight in `data.text`. A place
 stays empty if its source has nothing more for the pair.

@@ -1,4 +1,4 @@
-"""Captions and answers that need no trained language head, to set beside a model's.
+"""The language baselines write captions and answers with no trained language head.
 
 A baseline is given pixels and the wording of questions, and never an id, a kind or a reference. It
 is fitted on the training split, and runs on one device. Its results go to

@@ -1,4 +1,4 @@
-"""Files that give each id a text: `{id: text}`, COCO results, JSON Lines, CSV and TSV.
+"""A file of texts may be `{id: text}`, COCO results, JSON Lines, CSV or TSV.
 
 Every form becomes records with an id, and one column is then chosen for the whole file. A results
 file often holds the truth beside the model's text, so that choice is certain or is refused.

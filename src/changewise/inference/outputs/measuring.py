@@ -1,4 +1,4 @@
-"""Answers that are measured on the mask, and so agree with the summary and the polygons.
+"""Some answers are measured on the mask, and so agree with the summary and the polygons.
 
 A named ninth or half is measured by itself, and so is a region that is asked about. With
 `--interactive`, `2: What is it?` asks about region 2. One changed pixel is enough for a yes. A

@@ -1,4 +1,4 @@
-"""Several results side by side: one table and one page, with a row for each pair or interval.
+"""Several results get one table and one page, with a row for each pair or interval.
 
 `summary.csv`, `summary.json` and `summary.html` give each pair's `status`, totals, largest region,
 text and notes. The first 500 rows of the page have thumbnails. `--json` gives `pairs`, `failed` and

@@ -1,4 +1,4 @@
-"""Where something is in a scene: by the compass and coordinates on a map, else as in a picture.
+"""On a map, places are compass directions and coordinates. In a picture, they are its sides.
 
 A place is a ninth or a half of the scene, or of the bounding box of `--aoi`. A region is in the
 ninth that holds the middle of its bounding box, unless another ninth holds over twice as much of

@@ -1,4 +1,4 @@
-"""Regions as a GeoPackage in the scene's CRS, and as GeoJSON.
+"""Regions are written as a GeoPackage in the scene's CRS, and as GeoJSON.
 
 The GeoJSON follows RFC 7946: WGS 84, outlines anticlockwise, and cut at the date line.
 

@@ -1,4 +1,4 @@
-"""Which of a file's bands are the model's: by their names, by the user's choice, or not at all.
+"""The model's bands are found in a file by their names, or by the user's choice.
 
 If a file names the bands that training read, they are taken in training's order. Otherwise it must
 have as many bands as the training files, or you must give `--bands`. `--bands 1 1 1` repeats a grey

@@ -1,4 +1,4 @@
-"""The grid that both dates are read on: the first one's, north up, at the trained pixel size.
+"""Both dates are read on the first date's grid, north up, near the trained pixel size.
 
 Ground that the second date does not reach is nodata. A rotated grid is kept, and a note says where
 its top faces. Images with world files and no CRS are aligned, and their areas are in pixels. If

@@ -1,4 +1,4 @@
-"""Which of a date's numbers are dark and bright: as declared, as trained or as asked.
+"""A date's dark and bright values come from the file, from training or from the user.
 
 One `--value-range` serves both dates. If they declare different scales, it is in the stored numbers
 of the date with no offset, or else of the first date. For whole numbers that declare a scale,

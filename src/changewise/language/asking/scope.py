@@ -1,4 +1,4 @@
-"""Which questions a model can be asked: those whose words are near the words that it trained on.
+"""A model takes a question if its words are near the words that the model trained on.
 
 "How deep is the flood?" is very like "How large is the flood?" as a sentence, and one word
 tells them apart. So each new word is judged by itself, with a sentence encoder. It stops a question

@@ -1,4 +1,4 @@
-"""Captions and questions written by rule from masks, for datasets that have no text.
+"""For a dataset with no text, rules write captions and questions from the masks.
 
 `subject` names the change as a mass noun: "flooding", "new construction", "change".
 

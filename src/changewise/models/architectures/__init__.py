@@ -1,4 +1,4 @@
-"""One module a whole model, chosen by `model.architecture`.
+"""Each architecture is one module, chosen by `model.architecture`.
 
 Each has a `Model`, a `ChangeModel` subclass. Its settings are in `configs/`, or in a `Config`
 beside it.

@@ -1,4 +1,4 @@
-"""Starting from another project's weight file: its tensors are read, and nothing in it runs.
+"""A run can start from another project's weight file. Nothing in that file is executed.
 
 `model.weights=FILE` replaces the download of ChangeFormer's or Change3D's backbone. The file is
 read only when a run starts, and keeps its own licence. For other numbers of bands, its colour

@@ -1,4 +1,4 @@
-"""Keeping the sentence after a yes or no only if it supports that word.
+"""The sentence after a yes or no is kept only if it supports that word.
 
 A small language model often goes on alike after either: "Yes, the yard is still open grass". Such
 a sentence is about as likely after the opposite word, and a real reason is far less so.

@@ -1,4 +1,4 @@
-"""Running any of transformers' causal language models on packed texts.
+"""Any causal language model of transformers can be used, with packed texts where possible.
 
 Packing needs layers that mix tokens only as a mask allows. Recurrent and convolutional layers do
 not, so a model that has them gets each text as a sequence of its own, with no cache.

@@ -1,4 +1,4 @@
-"""A small network that looks at the scene with one question in mind.
+"""The reader is a small network that looks at the scene with one question in mind.
 
 A language model needs far more than a few thousand answers to learn where to look. The reader
 learns that from all of a step's closed questions, at almost no cost, by predicting how each answer

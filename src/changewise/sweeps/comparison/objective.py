@@ -1,4 +1,4 @@
-"""What validation scores decide: the objective, its reference scores and the Pareto front.
+"""Validation scores decide the objective, its reference scores and the Pareto front.
 
 Each task has the one score that also chooses a run's best weights. A reference score below 1 counts
 as 1. Only settings that do every task on the same validation pairs have an objective, and a refit

@@ -1,4 +1,4 @@
-"""Settings side by side: what validation chooses, and what is more than seed noise.
+"""A comparison ranks settings on validation, and tests their differences against seed noise.
 
 Runs with the same code and data, whose configs differ only in the seed, are one setting. Deviations
 are sample standard deviations. There is no interval with one seed, or with seeds that all tie.

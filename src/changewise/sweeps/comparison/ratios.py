@@ -1,4 +1,4 @@
-"""Settings that differ only in their synthetic share, as curves beside real pairs alone.
+"""Settings that differ only in their synthetic share form a curve that starts at a share of 0.
 
 The best ratio above 0 is chosen on validation, by the mean over tasks of each score's share of the
 curve's highest. That choice inflates its own gain on validation, so quote the gain on test. The

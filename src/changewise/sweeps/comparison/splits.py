@@ -1,4 +1,4 @@
-"""Which pairs were scored, and scoring runs on another split.
+"""Runs are compared only on the same pairs, and can be scored on another split for that.
 
 Results must agree in `split_id`, and in `label_ids` on the tasks that they share. Otherwise
 `--allow-mixed` lists them with no ranking.

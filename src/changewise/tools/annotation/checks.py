@@ -1,4 +1,4 @@
-"""Rejecting a text by rule, before a judge is paid to read it.
+"""Rules reject some texts before a judge is paid to read them.
 
 A rule fires only where the text is plainly wrong. What is merely doubtful is the judge's to mark.
 

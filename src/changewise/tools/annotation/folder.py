@@ -1,4 +1,4 @@
-"""A job's folder. `work/` and the decisions are its state, and the rest is derived from them.
+"""In a job's folder, `work/` and the decisions are the state. The rest is derived from them.
 
 - `manifest.jsonl`: the dataset, which points to the original images.
 - `texts.jsonl`, `rejected.jsonl`: each text, with `model`, `prompt`, `judge`, `judge_prompt`,

@@ -1,4 +1,4 @@
-"""Generate, check and judge, as for JL1-CC&QA (arXiv 2606.31745): four calls a pair.
+"""As for JL1-CC&QA (arXiv 2606.31745), texts are written and judged in four calls for a pair.
 
 Each call shows both dates, the mask, and facts read from the mask. The prompts are written for
 changewise.

@@ -1,4 +1,4 @@
-"""One `changewise annotate`: from a dataset and a choice of pipeline to a published folder.
+"""An annotation job runs one pipeline on one dataset, and writes one folder.
 
 Missing splits are held out first, and text that the data already has is not copied. A pair larger
 than `data.crop` is cut into tiles, each with its own text. A tile that is over a tenth unlabelled

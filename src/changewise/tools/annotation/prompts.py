@@ -1,4 +1,4 @@
-"""Prompt templates: the built-in ones, with a preset's or the user's files in place of some.
+"""Prompts are templates, and a preset or the user's own files can replace the built-in ones.
 
 `--prompts disaster` writes news-style captions from damage masks, after RSCC (arXiv 2509.01907). It
 needs `data=xbd` or `data.labels.classes`. `--prompts small` is for trying a tiny local model.

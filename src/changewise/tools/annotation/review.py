@@ -1,4 +1,4 @@
-"""A person's review of a job: what is shown, and what a decision does.
+"""In a review, a person accepts, edits or rejects a sample of a job's texts.
 
 Accepted and edited texts get the origin `reviewed`, and accepting a rejected text restores it. In
 the judge's agreement, a text that needed an edit did not pass. While you edit, Enter saves and

@@ -1,4 +1,4 @@
-"""One client for chat models, behind an OpenAI-compatible endpoint or loaded locally.
+"""One client serves all chat models, at an OpenAI-compatible endpoint or loaded locally.
 
 The roles are `writer`, `judge`, `captioner` and `planner`. A key is sent only to its role's
 endpoint, and one of 8 characters or more is blanked out of the server's replies. A judge of

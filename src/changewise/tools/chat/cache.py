@@ -1,4 +1,4 @@
-"""Replies on disk, one file each, so that no request is paid for twice.
+"""Replies are stored on disk, so that no request is paid for twice.
 
 They are kept in `$CHANGEWISE_CACHE/chat`, by default `~/.cache/changewise/chat`. The key is the
 model, its endpoint or revision, the prompt, the images, the temperature, the reasoning effort and

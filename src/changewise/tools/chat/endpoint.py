@@ -1,4 +1,4 @@
-"""An OpenAI-compatible server: what to send, and what its replies mean. `openai` retries.
+"""Requests go to an OpenAI-compatible server through the `openai` library, which retries them.
 
 - A busy server, a broken connection, an empty reply or a timeout is tried 6 times, with growing
   waits or as `Retry-After` asks. A wait of over two minutes fails the request.

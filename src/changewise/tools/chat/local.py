@@ -1,4 +1,4 @@
-"""A transformers model in this process. Its weights load on the first request that needs them.
+"""A local model runs in this process. Its weights load on the first request that needs them.
 
 It needs a chat template, and a `tokenizer.json` that can spell any byte. It answers one request at
 a time, with no timeout, on a CUDA device if there is one. llguidance holds it to the reply's JSON

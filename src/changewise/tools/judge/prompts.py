@@ -1,4 +1,4 @@
-"""The protocol's prompts, and the context that says which changes matter for a pair.
+"""The prompts tell the judge how to mark, and tell a captioner which changes matter.
 
 They are written for changewise and ask for JSON, so marks compare only roughly with the paper's,
 whose judge is GPT-5.2.

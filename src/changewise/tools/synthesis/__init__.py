@@ -1,4 +1,4 @@
-"""Labelled pairs from single real images: a plan, then a mask, then the later image.
+"""A labelled pair is made from one real image: first a plan, then a mask, then the later image.
 
 The stages follow KnowChange (arXiv 2608.24263), with statistics and real pixels in place of its
 trained generators.

@@ -1,4 +1,4 @@
-"""How like the real pairs a synthetic set is: in its labels, and in a network's features.
+"""A set's `quality` says how much it resembles the real pairs, in labels and in features.
 
 `change_ratio` and `real_change_ratio` are the changed shares of the pixels. `class_js_distance` is
 the Jensen-Shannon distance, from 0 to 1, between `classes` and `real_classes`.

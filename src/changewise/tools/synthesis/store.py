@@ -1,4 +1,4 @@
-"""A synthetic set's folder: its images, and a line of provenance for each pair that is whole.
+"""A synthetic set's folder has its images, and a line of provenance for each finished pair.
 
 - `A/`, `B/`, `label/`: PNG files, or float32 TIFF in the source's units for other bands and types.
   `label1/` and `label2/` hold each date's classes, if the source has them.

@@ -1,4 +1,4 @@
-"""How far through its steps or its time a run is, and the learning rates that follow.
+"""The learning rates follow a run's progress through its steps or its time.
 
 An epoch has as many samples as there are real training pairs or windows, so synthetic pairs do not
 lengthen it. Time includes validation and compiling, but not loading or the final report.

@@ -1,4 +1,4 @@
-"""Scored crops, of which the judge is shown those most like the region before it.
+"""The judge is shown the scored examples that are most like the region in question.
 
 The judge sees three. By default they are model-labelled: up to 16 clear changes and unchanged cells
 from other training pairs. `--examples` gives up to 1,000 8-bit crops of your own, as a table or

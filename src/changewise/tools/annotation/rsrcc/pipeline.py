@@ -1,4 +1,4 @@
-"""From a pair's candidate regions, through screening and the judge, to questions.
+"""This pipeline decides from the images what has changed, and writes its questions last.
 
 1. Candidates are the connected parts of the mask, or of each class's gains and losses between two
    land-cover maps. `--regions` takes them from a trained model.

@@ -1,4 +1,4 @@
-"""Asking an image-text model whether a region shows its object on one date and not the other.
+"""Screening asks an image-text model whether a region shows its object on only one date.
 
 It ranks 22 classes for each date's crop. A region is dropped if its class is in neither top 5, or
 if the dates look alike. That is so if their cosine distance, plus the change in their similarity to
