@@ -71,7 +71,7 @@ def config_file(path: Path, *about: str) -> Iterator[str]:
     text = path.read_text("utf-8")
     header = re.match(r"(#.*\n)*", text)[0]
     yield from about
-    yield re.sub(r"(?m)^# @package.*\n|^# ?", "", header)
+    yield plain(re.sub(r"(?m)^# @package.*\n|^# ?", "", header))
     if defaults := [x for x in yaml.safe_load(text).get("defaults", []) if x != "_self_"]:
         named = (x if isinstance(x, str) else "{}={}".format(*x.popitem()) for x in defaults)
         shown = [x.removeprefix("override /").replace("=None", "=null") for x in named]
@@ -94,7 +94,7 @@ def keys(mapping: yaml.MappingNode, text: str, prefix: str) -> Iterator[tuple[st
         last = key if is_section or is_list else value
         beside = text[last.end_mark.index :].partition("\n")[0].partition("# ")[2]
         above = re.search(r"(?m)(^#.*\n)*\Z", before)[0].replace("#", "")
-        comment = " ".join(f"{above} {beside}".split())
+        comment = plain(" ".join(f"{above} {beside}".split()))
         if is_section:
             if comment:
                 yield f"`{name}`", "", comment
@@ -103,6 +103,11 @@ def keys(mapping: yaml.MappingNode, text: str, prefix: str) -> Iterator[tuple[st
             parts = value.value if is_list else [value]
             written = (text[x.start_mark.index : x.end_mark.index].split() for x in parts)
             yield f"`{name}`", "<br>".join(f"`{' '.join(x)}`" for x in written), comment
+
+
+def plain(comment: str) -> str:
+    """Markdown would put Hydra's _target_ in italics."""
+    return comment.replace("_target_", r"\_target\_")
 
 
 def definition(module: ast.Module, name: str) -> Iterator[str]:
