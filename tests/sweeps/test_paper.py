@@ -72,6 +72,12 @@ def test_the_table_has_the_chosen_rows_and_columns_with_the_best_in_bold(table, 
     assert (ours["quoted from"], old["quoted from"], new["F1"]) == ("", "Lee 2020", "80.9")
 
 
+def test_labels_do_not_decide_a_tie(cli, runs):
+    plain = json.loads(cli("compare", *runs, "--json"))
+    labelled = json.loads(cli("compare", *runs, "--label", "rival", "Theirs", "--json"))
+    assert plain["winner"]["setting"] == labelled["winner"]["setting"] == "ours"
+
+
 def test_a_published_figure_that_is_better_takes_the_bold(table):
     markdown = table(published="Method;Change F1\nBest;90,5 %\n", encoding="utf-16")
     assert re.findall(r"\*\*(.*?)\*\*", markdown) == ["90.5"]

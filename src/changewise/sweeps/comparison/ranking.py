@@ -38,12 +38,18 @@ def compare(found: Found, allow_mixed: bool, labels: Sequence[Sequence[str]] = (
             f"These were scored on different pairs or labels:\n{mixed}\nScore them on the same "
             "data and split, as --split test does, or add --allow-mixed to list them unranked."
         )
-    groups = labelled(group(entries), labels)
+    unlabelled = group(entries)
+    groups = labelled(unlabelled, labels)
     objective = Objective({} if mixed else groups)
     shown = {name: spreads(e.summary["metrics"] for e in runs) for name, runs in groups.items()}
     lost = lost_seeds(groups, missing)
     rows = [_row(name, runs, shown, objective, name not in lost) for name, runs in groups.items()]
-    ranked = sorted(rivals(row for row in rows if row.objective), key=_by_objective)
+    # Labels reorder the rows, and must not decide a tie.
+    order = [runs[0].path for runs in unlabelled.values()]
+    ranked = sorted(
+        rivals(row for row in rows if row.objective),
+        key=lambda row: (_by_objective(row), order.index(groups[row.name][0].path)),
+    )
     keys = task_keys(shown.values())
     splits = some(list(dict.fromkeys(split_of(entry.summary) for entry in entries)))
     curves = [] if mixed else find_curves(groups, rows, objective.scores)
