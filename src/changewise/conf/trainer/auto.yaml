@@ -16,7 +16,7 @@ gradient_checkpointing: false   # true: less memory, for a second forward pass
 compile: false               # true: torch.compile for the training passes, after a slow start
 gradient_clip_val: 1.0       # a limit on the gradient's norm
 
-val_every_n_steps: null   # null: each epoch of joint steps, and at least thrice under a step budget
+val_every_n_steps: null   # null: every epoch of joint steps, or every third of a short budget
 val_pairs: 256            # the most that one validation during training looks at
 patience: null            # stop after this many validations with no new best
 checkpoint_minutes: 5     # between two saves of checkpoints/last.ckpt
