@@ -1,4 +1,4 @@
-"""Training and the check use the same plan of which pairs go into which split.
+"""Training and `changewise data check` put the same pairs into the same splits.
 
 Published splits are kept, and the results note where they share scenes, images or ground. Anyone
 can arrange files as JL1, LEVIR-CD, CLCD and OMBRIA do, so their splits count as published only in a

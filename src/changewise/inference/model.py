@@ -45,10 +45,11 @@ class Model:
 
     Threads that share a model take turns.
 
-    Give `predict` raw values, as a file would hold them. NaN, masked values and transparent pixels
-    are nodata, and only files carry a place on the map. A model that trained on 8-bit images also
-    takes arrays from 0 to 255, or from 0 to 1. Other values need `value_range`. `aoi` and `exclude`
-    also take boolean arrays of the first date's size.
+    Give `predict` raw values, as a file would hold them. An array's bands are along the shorter of
+    its first and last axes. NaN, masked values and transparent pixels are nodata, and only files
+    carry a place on the map. A model that trained on 8-bit images also takes arrays from 0 to 255,
+    or from 0 to 1. Other values need `value_range`. `aoi` and `exclude` also take boolean arrays of
+    the first date's size.
     """
 
     def __init__(self, engine: Engine) -> None:

@@ -42,7 +42,8 @@ class Outputs:
     `mask_logits` is (B, H, W). With a legend, `class_logits` is (B, classes, maps, H, W) over
     the classes other than "unchanged": it says what a pixel is, given that it changed.
     `embeddings` (B, D, h, w) are the features of change that all heads share. `losses` has one
-    value for each pair's mask, each caption and each answer, and any further loss has one a pair.
+    value for each pair's mask, each caption and each answer, and any further loss has one for each
+    pair. `side_logits` carries any further logits to `mask_losses`.
     """
 
     mask_logits: Tensor | None = None
@@ -129,9 +130,10 @@ class ChangeModel(nn.Module, ABC):
     def encode(
         self, before: Tensor, after: Tensor, for_text: bool = True
     ) -> tuple[Outputs, Visual | None]:
-        """Look at each pair once: its logits and, `for_text`, its change tokens.
+        """Look at each pair once, and return its `Outputs` and its `Visual` tokens.
 
-        `Outputs.with_layout` then adds the layout tokens.
+        The tokens may be None if the model has no text heads, or if `for_text` is false. The layout
+        tokens are added afterwards.
         """
 
     def look(
@@ -161,7 +163,7 @@ class ChangeModel(nn.Module, ABC):
         return "heads"
 
     def blocks(self) -> list[nn.Module]:
-        """The repeated heavy parts, which gradient checkpointing computes twice."""
+        """The repeated heavy parts, which are checkpointed or compiled if the config asks."""
         return []
 
     def shared_parameters(self) -> list[nn.Parameter]:
@@ -255,7 +257,7 @@ class ChangeModel(nn.Module, ABC):
         return predictions
 
     def stack_dates(self, before: Tensor, after: Tensor) -> Tensor:
-        """Normalise both dates into one batch (2B, C, H, W), the earlier date first."""
+        """Normalise both dates into one batch (2B, C, H, W) with no NaN, the earlier date first."""
         if before.shape[1] != len(self.mean):
             raise ChangewiseError(
                 f"The model was trained on images with {len(self.mean)} bands, and these have "

@@ -2,11 +2,11 @@
 reader: ???         # the module that reads the layout
 name: ${.reader}    # what results call the dataset
 root: ???           # the dataset's folder or manifest
-homepage: null      # where to get it
+homepage: null      # where to get it; also marks it as published, so a leak in its split is kept
 download: null      # {repo, licence}, for a dataset on the Hugging Face hub
 signature: []       # regular expressions by which `changewise data check` knows this layout
 notice: null        # a caveat to print at the start and carry into every result
-subject: null       # for masks with no text: the change that rules write about, such as "flooding"
+subject: null       # the change that rules write about, such as "flooding"; null: no rule text
 val_fraction: 0.1   # share of train set aside where there is no validation split
 test_fraction: 0    # the same for a test split
 skip_problems: false   # true: leave out the pairs that have problems, and go on

@@ -1,8 +1,9 @@
 """RSCC: model-written captions for disasters in xBD and EBD (arXiv 2509.01907).
 
-JSON Lines files hold one caption a record. Their paths may be those of the authors' machine, so
-images are matched by file name. The benchmark subset is the test split, and the rest is train.
-The hub has only EBD's images. xBD's pairs are quarters of its images, which need not be cut.
+Each record of its JSON Lines files has `pre_image`, `post_image` and `change_caption`. Their paths
+may be those of the authors' machine, so images are matched by file name. The benchmark subset is
+the test split, and the rest is train. The hub has only EBD's images. xBD's pairs are quarters of
+its images, which need not be cut.
 
 The images come in three parts, and the results name any part that is missing.
 

@@ -6,9 +6,13 @@ trained generators.
 1. One labelled square, the exemplar, gives the kinds of change and their area. A regression says
    where on a similar background each is likely. `--planner` lets a vision-language model choose up
    to three kinds and their places.
-2. The exemplar's shapes are turned, zoomed and moved to likely ground.
+2. The exemplar's shapes are turned, zoomed and moved to likely ground. Ground that already looks
+   like the result, such as a river in a flood, is avoided if there is room.
 3. The background takes on the exemplar's later colours, and real changed pixels are blended in.
    `--inpainter` repaints them, and needs the `inpaint` extra and three bands.
+
+Pairs are squares of `data.crop`, or of the images' usual side if that is less. With classes, or
+where something was removed, the first date is painted too.
 
 Unlabelled second dates are never backgrounds, since they hold unmarked change. `--method random`
 places the change with no plan. `--method copy_paste` also has hard edges and otherwise identical
