@@ -99,6 +99,8 @@ def keys(mapping: yaml.MappingNode, text: str, prefix: str) -> Iterator[tuple[st
             if comment:
                 yield f"`{name}`", "", comment
             yield from keys(value, text, f"{name}.")
+        elif getattr(value, "style", None) == ">":
+            yield f"`{name}`", value.value, comment
         else:
             parts = value.value if is_list else [value]
             written = (text[x.start_mark.index : x.end_mark.index].split() for x in parts)

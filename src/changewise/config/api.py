@@ -9,6 +9,6 @@ from changewise.config.schema import RunConfig
 
 
 def compose(overrides: Iterable[str] = (), config_dir: str | Path | None = None) -> RunConfig:
-    """The checked config that `changewise train` makes of the same words where there is no GPU."""
+    """Build and check a config from overrides, as `changewise train` does without a GPU."""
     folder = Path(config_dir).expanduser() if config_dir else None
     return RunConfig.from_plain(composition.compose(split_overrides(overrides), folder))

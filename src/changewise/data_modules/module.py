@@ -33,8 +33,6 @@ log = logging.getLogger(__name__)
 class DataModule(LightningDataModule):
     """A run's pairs. They are read and checked at once, since the model is built on them.
 
-    A resumed run gives its own `mixture`, which has only the pairs that it began with.
-
     Build it as `DataModule(config)`. Each item of `train_dataloader()` has `batches`, one for each
     size of pair, and a batch has `before`, `after` and `labels`. Each item of `val_dataloader()`
     and `test_dataloader()` is a list of such batches.

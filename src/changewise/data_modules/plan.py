@@ -1,9 +1,9 @@
 """Training and `changewise data check` put the same pairs into the same splits.
 
-Published splits are kept, and the results note where they share scenes, images or ground. Anyone
-can arrange files as JL1, LEVIR-CD, CLCD and OMBRIA do, so their splits count as published only in a
-copy with the published number of pairs. A leak stops training in any other copy, in tiles of
-`whu_cd`, and in `second` and `conversations`.
+Published splits are kept, and the results note where they share scenes, images or ground. Your own
+data could have the layout of JL1, LEVIR-CD, CLCD or OMBRIA. So their splits count as published only
+if a copy has the published number of pairs. In any other copy, a leak stops training. It also does
+so in tiles of `whu_cd`, in `second` and in `conversations`.
 
 A subset of a published dataset can be used. Listed pairs that lack both images are left out, and
 the results say so. A pair that lacks only some of its files is a serious problem.

@@ -6,9 +6,9 @@ their own, each scene is first cut into blocks. The results then note that they 
 within those scenes.
 
 Georeferenced pairs can overlap whatever their names are. If holding out whole scenes would put the
-same ground in two splits, the splits follow the map instead. Squares of eight pairs a side are held
-out in a fixed order, and pairs that straddle their edge are left out. All the years of one place go
-to one split. Pairs that only touch share no pixel, and are split by scene.
+same ground in two splits, the splits follow the map instead. Squares of ground, each eight pairs
+wide, are held out in a fixed order. Pairs that cross the edge of a square are left out. All the
+years of one place go to one split. Pairs that only touch share no pixel, and are split by scene.
 """
 
 import hashlib

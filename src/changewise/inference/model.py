@@ -43,7 +43,7 @@ def load(
 class Model:
     """A trained model, from `changewise.load`.
 
-    Threads that share a model take turns.
+    If threads share a model, one predicts at a time.
 
     Give `predict` raw values, as a file would hold them. An array's bands are along the shorter of
     its first and last axes. NaN, masked values and transparent pixels are nodata, and only files

@@ -64,7 +64,7 @@ class _Answer:
 
 
 class Result:
-    """A mask, its regions, a caption and answers. What has no head is None or empty.
+    """A mask, its regions, a caption and answers. Those of a missing head are None or empty.
 
     Rasters wait in a temporary folder until they are asked for, so a scene may be of any size.
 
@@ -139,8 +139,8 @@ class Result:
         """Answer one question or several about `window`, or about the ground around a region.
 
         Whether there is change, how much and in how many regions is measured on the mask, of the
-        whole scene unless a region is given. On a map, so is where it is. A question unlike any in
-        training is declined.
+        whole scene unless a region is given. For georeferenced images, the place of the change is
+        measured too. A question unlike any in training is declined.
         """
         window = self.window if region is None else self._around(region)
         questions = [question] if isinstance(question, str) else list(question)
@@ -157,7 +157,7 @@ class Result:
         return new[0].answer if isinstance(question, str) else [entry.answer for entry in new]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `result.json` holds."""
+        """Return the content of `result.json`."""
         pair, grid, request = self._scene.pair, self._grid, self._request
         metres = resolution(grid)
 

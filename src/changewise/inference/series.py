@@ -107,7 +107,7 @@ class Series:
         return rows
 
     def to_dict(self) -> dict[str, Any]:
-        """What `summary.json` holds."""
+        """Return the content of `summary.json`."""
         both, total = enumerate(zip(self.table, self.intervals, strict=True)), self._so_far[-1]
         return {
             "format_version": saving.FORMAT_VERSION,

@@ -1,7 +1,7 @@
 """Rules find the claim in a text: yes or no, a choice, a label, a place, an amount or a count.
 
-Each reader takes the first claim of its form that the text does not negate, so a text gains
-nothing by listing several. `check_for` says which references can be trusted to a reader.
+Each rule takes the first claim of its form that the text does not negate, so a text gains nothing
+by listing several.
 
 The question and its reference decide whether a question is closed. The model's answer never does.
 

@@ -1,7 +1,7 @@
 """The result of each pair is kept beside its truth, so it can be scored again with no model.
 
-`predictions.jsonl` stores them: a first line with the format version and the classes, then one
-line a pair or tile.
+`predictions.jsonl` stores these results. Its first line has the format version and the classes, and
+each further line has one pair or tile.
 """
 
 import hashlib

@@ -2,14 +2,15 @@
 
 This follows what pycocoevalcap gets from Stanford's Java tokeniser, oddities included, so that
 scores compare with published ones. Web addresses, tags with attributes and phone numbers differ.
-Java counts markup as words, and a Chinese sentence as one. `scored_words` does neither.
+That tokeniser also counts markup as words and a Chinese sentence as one word, which changewise does
+not.
 
-Java keeps or drops the stop in a text that ends like `50 m.` according to the next text. Here it is
-dropped if the text starts with a capital, so that no score depends on order.
+In a text that ends like `50 m.`, that tokeniser keeps or drops the full stop according to the next
+text. Here it is dropped if the text starts with a capital, so that no score depends on order.
 
 Markdown, colour codes and a chat model's end tokens are not words. In Chinese, Japanese, Thai, Lao,
 Burmese and Khmer, each character is a word, and a reference of up to six characters is a label. An
-opening yes or no is understood in the first three of these. Indic scripts are split at spaces and
+opening yes or no is understood in Chinese, Japanese and Thai. Indic scripts are split at spaces and
 punctuation, and keep their vowel signs.
 """
 

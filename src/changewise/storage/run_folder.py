@@ -1,4 +1,4 @@
-"""A run's folder holds these files, and is guarded against overwriting.
+"""A run's folder holds these files.
 
 - `config.yaml`: the whole config, with the commit, the versions of packages and models, and hashes
   of the code and of the training and validation files.

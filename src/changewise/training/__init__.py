@@ -1,9 +1,10 @@
 """Lightning runs the training loop, with a few parts of our own where no stock part does the job.
 
-The loader draws a step's samples from the seed and the step's number, and splits them into passes.
-`training_step` divides each loss by the step's count of masks, captions or answers over all ranks,
-and Lightning accumulates the passes. Validation keeps the result of each pair, so that the same
-code scores saved results and other models' files, and the bootstrap has its rows.
+The loader draws a step's samples from the seed and the step's number, and splits them into forward
+passes. A rank is one process of a job on several devices. `training_step` divides each loss by the
+step's count of masks, captions or answers over all ranks, and Lightning accumulates the passes.
+Validation keeps the result of each pair, so that the same code scores saved results and other
+models' files, and so that the bootstrap can resample them.
 
 - The loop's counters are rewritten on resuming. Lightning counts passes, and other devices make
   another number of passes in each step.

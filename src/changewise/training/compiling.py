@@ -1,14 +1,14 @@
 """`trainer.compile` applies `torch.compile` to each heavy part, for the training passes.
 
-Alike blocks then share one graph, so the start-up does not grow with the depth. Validation and
-generation stay eager: their shapes keep changing, and their scores must be those of `evaluate`.
+Blocks of the same shape share one graph, so the start-up does not grow with the depth. Validation
+and generation stay eager: their shapes keep changing, and their scores must be those of `evaluate`.
 
 It needs a C++ compiler, and Triton on a GPU. The first step compiles, and so does the first batch
 of a second size. torch keeps the kernels in `TORCHINDUCTOR_CACHE_DIR`. Checkpoints are the same
 either way, but dropout draws other numbers.
 
 It works with DDP, FSDP and gradient checkpointing, but not with `loss.log_gradients` or with
-checkpointed batch norm. It does not pay on a CPU. On a GPU, compare `--trial-run` with and without
+checkpointed batch norm. It gives no gain on a CPU. On a GPU, compare `--trial-run` with and without
 it.
 """
 

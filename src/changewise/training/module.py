@@ -41,13 +41,11 @@ class Diverged(SharedError):
 class TrainingModule(LightningModule):
     """Trains `model` on the weighted sum of its losses, each a mean over the whole step.
 
-    A resumed run gives its `checkpoint`, from which the model is then built.
-
     Build it as `TrainingModule(config, data)`. Your Trainer decides the devices, the precision (32,
     `bf16-mixed` or `16-mixed`), the loggers and the callbacks. The learning rate follows its
-    `max_steps`, `max_epochs` or `max_time`, or else the config's budget. Lightning puts 1000 epochs
-    for no limit, so that number counts as none. `changewise.load` also opens the Trainer's
-    checkpoints.
+    `max_steps`, `max_epochs` or `max_time`, or else the config's budget. Lightning uses 1000 epochs
+    to mean no limit, so `max_epochs=1000` counts as no limit. `changewise.load` also opens the
+    Trainer's checkpoints.
     """
 
     #: The command sets this, or Lightning would end by copying every rank's model to the host.

@@ -1,4 +1,5 @@
-# Becomes data=jl1 if data.root is given or $CHANGEWISE_DATA/jl1 exists. Otherwise:
+# This becomes `data=jl1` if `data.root` is given or `$CHANGEWISE_DATA/jl1` exists. Otherwise
+# generated scenes replace that dataset.
 defaults: [generated, _self_]
 
 notice: >-

@@ -1,4 +1,4 @@
-# Your own conversation files, or ChangeChat-105k, which uses LEVIR-CC's images.
+# The files may be your own. ChangeChat-105k has only text, and uses LEVIR-CC's images.
 defaults: [_base, _self_]
 
 reader: conversations

@@ -1,4 +1,4 @@
-# Your own data.
+# Choose `data=folder` for your own data.
 defaults: [_base, _self_]
 
 reader: folder
@@ -7,7 +7,7 @@ subject: change
 test_fraction: 0.1
 budget: {epochs: 16}
 
-folders:            # what each is called: a name, or a list with the best first; null: the usual
+folders:            # each folder's name, or a list of names to try; null: the usual names
   before: null
   after: null
   mask: null

@@ -1,4 +1,4 @@
-# The built-in scenes, at demo size. They are drawn on first use.
+# The default sizes are those of the demo. `train` and `test` count pairs, and `size` is their side.
 defaults: [_base, _self_]
 
 reader: generated

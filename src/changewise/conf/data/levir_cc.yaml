@@ -11,4 +11,4 @@ download:
   repo: lcybuaa/LEVIR-CC
   licence: the images are LEVIR-CD's, for academic use only; Google Earth's terms apply
 signature: ['/levir[\W_]?cc[\W_]?captions[^/]*\.json$']
-masks: false   # true: read images/<split>/label too, as data=levir_mci does
+masks: false   # true: read `images/<split>/label` too, as data=levir_mci does

@@ -1,6 +1,5 @@
-# WHU-CD is read from either official download, or from tiles in LEVIR-CD's layouts. The download
-# with `2012` and `2016` has a train and a test mosaic. That split is kept, but papers seldom use
-# it. The licence is not confirmed.
+# Tiles in LEVIR-CD's layouts are read too. The download with `2012` and `2016` has a train and a
+# test mosaic. That split is kept, but papers seldom use it. The licence is not confirmed.
 defaults: [folder, _self_]
 
 reader: whu_cd

@@ -1,5 +1,5 @@
 # @package _global_
-# A baseline for masks and classes, with its paper's optimiser and loss.
+# This preset trains the mask and its classes with the paper's optimiser and loss.
 model:
   architecture: change3d
   weights: null       # a file to start from in place of the download, such as best_model.pth

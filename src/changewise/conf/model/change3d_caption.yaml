@@ -1,5 +1,5 @@
 # @package _global_
-# A baseline for captions, with its paper's optimiser.
+# This preset trains captions with the paper's optimiser.
 model:
   architecture: change3d_caption
   weights: null       # a file to start from in place of the download, such as X3D_L.pyth

@@ -1,5 +1,5 @@
 # @package _global_
-# A baseline for masks, with its paper's optimiser and loss.
+# This preset trains the mask with the paper's optimiser and loss.
 model:
   architecture: changeformer
   weights: null   # a file to start from in place of the download, such as best_ckpt.pt

@@ -1,5 +1,5 @@
 # @package _global_
-# A baseline for masks, with its authors' optimiser.
+# This preset trains the mask with the authors' optimiser.
 model:
   architecture: fc_siam_diff
   width: 16   # of the first level; it doubles at each of the next three

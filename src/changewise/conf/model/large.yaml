@@ -1,4 +1,4 @@
-# For a large GPU.
+# This preset is for a large GPU.
 defaults: [base, _self_]
 
 encoder:

@@ -1,5 +1,5 @@
 # @package _global_
-# A Siamese U-Net on a pretrained ResNet-18, with the joint model's optimiser and loss.
+# This preset uses ResNet-18, with the joint model's optimiser and loss.
 model:
   architecture: siamese_resnet
   encoder:

@@ -1,5 +1,5 @@
 # @package _global_
-# A Siamese ConvNeXt-T with a UPerNet head, and the joint model's optimiser and loss.
+# This preset uses ConvNeXt-T, with the joint model's optimiser and loss.
 model:
   architecture: siamese_upernet
   encoder:

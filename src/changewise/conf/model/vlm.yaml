@@ -1,4 +1,4 @@
-# Tower, connector and language model from one SmolVLM or Idefics3, named in encoder.name.
+# `model.encoder.name` may be any SmolVLM or Idefics3 model.
 defaults: [small, _self_]
 
 architecture: vlm

@@ -1,4 +1,4 @@
-# The joint model beside its rivals, for equal steps. trainer.max_time=... makes it equal time.
+# How does the joint model compare with the baselines? Set `trainer.max_time` for equal time.
 overrides:
   - seed=0,1,2
   - model=small,changeformer,change3d,change3d_caption,fc_siam_diff,siamese_resnet,siamese_upernet

@@ -1,4 +1,4 @@
-# The question of loss_weights, put to Optuna. Only ratios matter, so the mask's weight stays 1.
+# Optuna searches for the loss weights. Only their ratios matter, so the mask's weight stays 1.
 single_task: true
 search: 12
 overrides:

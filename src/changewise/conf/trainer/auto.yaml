@@ -6,7 +6,7 @@ num_nodes: 1
 strategy: ddp       # on several devices: ddp, or fsdp to shard the language model
 
 # Training ends at the first limit reached. With none set, data.budget applies.
-max_steps: null     # 0 scores and saves the starting weights
+max_steps: null     # With 0 steps, the starting weights are scored and saved.
 max_epochs: null
 max_time: null      # days:hours:minutes:seconds, quoted in YAML
 

@@ -3,10 +3,10 @@
 A perceptual hash of each image's coarse layout proposes candidates. Fine detail then decides,
 because cloud, water and desert tiles share a layout far more often than a texture.
 
-Only `data check` makes this search. To remove what it finds, move the files or delete their lines
-from `manifest.jsonl`. It cannot find a shifted copy, a tile that was cut from another file, or a
-copy of a mostly blank tile. Its thresholds were chosen on OMBRIA, SZTAKI, LEVIR-CD samples and
-generated scenes.
+Only `data check` makes this search. To remove what it finds, move the files. You can also delete
+their lines from the check's `manifest.jsonl`, and train on that manifest. The search cannot find a
+shifted copy, a tile that was cut from another file, or a copy of a mostly blank tile. Its
+thresholds were chosen on OMBRIA, SZTAKI, LEVIR-CD samples and generated scenes.
 """
 
 from collections.abc import Iterator

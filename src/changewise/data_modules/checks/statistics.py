@@ -1,4 +1,4 @@
-"""A dataset in numbers, as `changewise data check` reports it.
+"""`changewise data check` describes a dataset in numbers.
 
 The check writes `report.html`, `check.json` and `manifest.jsonl`, and never writes inside the
 dataset. The manifest lists every pair as it was read, so that you can edit it or train on it.

@@ -1,8 +1,8 @@
 """`changewise data download` fetches a dataset from the Hugging Face hub.
 
-The hub's client lists the files, signs the requests and waits out rate limits. The bytes are saved
-here, because its own download drops a partial file when it stops, and one archive can be tens of
-gigabytes.
+The hub's client lists the files, signs the requests and waits when the hub limits the rate.
+changewise saves the bytes itself, because that client discards a partial file when it stops, and
+one archive can be tens of gigabytes.
 
 The command shows the licence, checks the free space and verifies each file's checksum. Run it again
 to resume, also inside a file. `hf auth login` opens a gated dataset.

@@ -3,10 +3,10 @@
 Declared nodata, NaN, mask bands and fully transparent pixels, in either date, count in neither the
 loss nor the scores. Sides need not be multiples of the encoder's patch.
 
-`data.bands` counts in the order that most files have. `data.value_range` scales the values and
-clips nothing. By default it is learned from the dataset's train split, before any pairs are held
-out of that. For whole numbers that declare a scale, a range between -10 and 10 means reflectance.
-The bands, the range and each band's mean and deviation are stored with the model.
+`data.bands` counts the bands in the order that most files have. `data.value_range` scales the
+values and clips nothing. By default it is learned from the dataset's train split, before any pairs
+are held out of that. For whole numbers that declare a scale, a range between -10 and 10 means
+reflectance. The bands, the range and each band's mean and deviation are stored with the model.
 
 Without `data.align`, grids that differ by half a pixel or more are refused. TIFFs, and other files
 above 4,096 x 4,096 pixels, are read by windows.

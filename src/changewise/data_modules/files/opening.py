@@ -1,7 +1,7 @@
 """A raster is opened in such a way that it can neither reach a server nor run code.
 
-Left alone, GDAL picks a driver by a file's content, and follows that file's links with any driver.
-Here each file gets one driver, of those that read nothing but the file and its own header.
+By default, GDAL would follow any links inside a file. changewise therefore allows only the GDAL
+drivers that read nothing but the file and its own header.
 
 These formats are read:
 

@@ -8,8 +8,8 @@ The first rule that gives exactly one partner decides. The names agree:
 4. without the word for their role, as in `S2_before_0001` and `S2_0001_mask`;
 5. without both, as in `x_pre_2019` and `x_post_2021`.
 
-A word or year that exactly matched names also have is part of the name. So where `tile_7` pairs as
-it is, `tile_1999` never pairs with `tile_2001`.
+If other files pair exactly with a word or a number in that position, it counts as part of the name.
+So if `tile_7` pairs with `tile_7`, then `tile_1999` never pairs with `tile_2001`.
 """
 
 import re

@@ -1,7 +1,8 @@
-"""WHU-CD: building change in Christchurch, as its publishers' mosaics, or else as anyone's tiles.
+"""WHU-CD marks building change in Christchurch.
 
-Both of their downloads also hold each date's buildings, under names that say `label`, and the later
-one repeats the mosaics as tiles with no change masks. So only the files named here are read.
+One official download has `{2012,2016}/whole_image` with `change_label`. The other has `before`,
+`after` and `change label`. Only these mosaics are read. The other files that say `label` mark each
+date's buildings, and the official tiles have no change masks.
 """
 
 from collections.abc import Collection

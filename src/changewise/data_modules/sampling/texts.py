@@ -1,7 +1,8 @@
 """A training sample mixes the dataset's own text with text from further sources.
 
-Each of a pair's `data.max_questions` places goes to a source by its weight in `data.text`. A place
-stays empty if its source has nothing more for the pair.
+A pair gets up to `data.max_questions` questions in a step. The source of each is drawn by the
+weights in `data.text`. If that source has nothing more for the pair, the pair gets one question
+fewer.
 
 - `own` gives the dataset's questions, or those that rules write for a dataset with no text.
 - `paraphrases` gives the same questions with English phrases swapped, and the same answers.

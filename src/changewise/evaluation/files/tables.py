@@ -1,7 +1,8 @@
 """A file of texts may be `{id: text}`, COCO results, JSON Lines, CSV or TSV.
 
 Every form becomes records with an id, and one column is then chosen for the whole file. A results
-file often holds the truth beside the model's text, so that choice is certain or is refused.
+file often holds the truth beside the model's text. If the choice is not certain, the command stops
+and asks for `--column`.
 
 The id is in `id`, `image_id` or `question_id`. The model's text is in a column such as
 `prediction`, `pred` or `predicted_answer`, or else in `caption`, `answer`, `response`, `output` or

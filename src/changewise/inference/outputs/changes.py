@@ -24,7 +24,7 @@ class Region:
 
     `confidence` is their mean probability, `window` their bounding box, and `caption_window`
     the part of the scene that `caption` describes. `latitude` and `longitude` are those of a pixel
-    in its midst.
+    inside the region.
     """
 
     id: int

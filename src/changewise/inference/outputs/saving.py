@@ -1,4 +1,4 @@
-"""A prediction's files appear only when they are whole, and their record comes last.
+"""A prediction writes these files. Each appears only when it is complete.
 
 - `mask.tif`, for georeferenced images: 0 is unchanged, 1 changed and 255 nodata. Plain images get
   `mask.png`, with 0, 255 and a transparent 127.
@@ -10,8 +10,8 @@
 The TIFFs are cloud-optimised. Drafts are kept in `TMPDIR`. An earlier prediction in the folder is
 replaced, but no other file is.
 
-The record is `result.json` for a pair, and `summary.json` for many pairs or a series. `result.json`
-has:
+The last file to appear is `result.json` for a pair, and `summary.json` for many pairs or a series.
+`result.json` has:
 
 - `summary`: the changed area and the largest regions in words, computed from the mask.
 - `changed_pixels`, `valid_pixels`, `changed_share`, `changed_area_m2`, `valid_area_m2`: totals

@@ -1,13 +1,14 @@
-"""A model takes a question if its words are near the words that the model trained on.
+"""A model answers a question only if its words are close in meaning to those of training.
 
 "How deep is the flood?" is very like "How large is the flood?" as a sentence, and one word
-tells them apart. So each new word is judged by itself, with a sentence encoder. It stops a question
-if it is nearer to a topic that the model never met than to any word that it knows, or if it is far
-from all of those and carries much of the question's meaning. Most new words do neither.
+tells them apart. So each new word is judged by itself, with a sentence encoder. The question is
+declined if a word is closer to an unlearned topic, such as depth or cost, than to any known word.
+It is also declined if a word is far from all known words and carries much of the question's
+meaning. Most new words do neither.
 
-Filler and typing errors pass. So does a question made only of known words, even if no image could
-answer it. If any sentence ends in a question mark, only such sentences are judged. A model of free
-questions declines less than one of rule-generated text, and a model with no reader declines
+Filler words and typing errors pass. So does a question made only of known words, even if no image
+could answer it. If any sentence ends in a question mark, only such sentences are judged. A model of
+free questions declines less than one of rule-generated text, and a model with no reader declines
 nothing.
 """
 

@@ -1,11 +1,11 @@
 """For a dataset with no text, rules write captions and questions from the masks.
 
-`subject` names the change as a mass noun: "flooding", "new construction", "change".
+`subject` names the change as an uncountable noun: "flooding", "new construction", "change".
 
 Each pair gets four captions, and questions on whether, where, how much, how many regions and which
-side. Questions are thinned until no answer to a topic is more common than the median one. Training
-also asks whether anything changed where it always did, since augmentation supplies unchanged pairs.
-Tiles that are more than a tenth unlabelled get no text.
+side. Some questions are dropped, until no answer on a topic is more common than the median answer.
+If every pair has change, training still asks whether anything changed, because augmentation
+supplies unchanged pairs. Tiles that are more than a tenth unlabelled get no text.
 """
 
 from collections import defaultdict

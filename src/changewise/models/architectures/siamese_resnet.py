@@ -1,4 +1,4 @@
-"""A Siamese U-Net on a pretrained timm CNN: the strong simple rival."""
+"""This simple but strong baseline is a Siamese U-Net on a pretrained timm CNN."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""A Siamese ConvNeXt or Swin with a UPerNet head (arXiv 1807.10221): the strong modern rival.
+"""This baseline is a Siamese ConvNeXt or Swin with a UPerNet head (arXiv 1807.10221).
 
 It follows BTC (Rolih and others, 2025, arXiv 2507.03367).
 

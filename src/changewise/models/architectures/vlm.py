@@ -1,7 +1,7 @@
 """The joint model on one pretrained vision-language model: its tower, connector and LLM.
 
-The tower is the shared encoder. The LLM reads each date as it was pretrained to, through the
-connector, and then the joint model's own tokens.
+The vision tower is the shared encoder. The connector passes each date's features to the language
+model, as in its pretraining. The joint model's own tokens follow them.
 """
 
 from dataclasses import replace

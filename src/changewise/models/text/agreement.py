@@ -1,7 +1,8 @@
 """The sentence after a yes or no is kept only if it supports that word.
 
-A small language model often goes on alike after either: "Yes, the yard is still open grass". Such
-a sentence is about as likely after the opposite word, and a real reason is far less so.
+A small language model often writes the same sentence after both words, as in "Yes, the yard is
+still open grass". So the sentence is kept only if the model finds it much more likely after its own
+word than after the opposite one. Otherwise the answer is that word alone.
 """
 
 import re

@@ -1,15 +1,16 @@
 """Any causal language model of transformers can be used, with packed texts where possible.
 
-Packing needs layers that mix tokens only as a mask allows. Recurrent and convolutional layers do
-not, so a model that has them gets each text as a sequence of its own, with no cache.
-
-Axes: B pairs, L new tokens, S tokens so far (cached and new), N wanted tokens, D features.
+Packing puts all the texts of a pair into one sequence. It needs layers that mix tokens only as an
+attention mask allows. Recurrent and convolutional layers do not, so a model that has them gets each
+text as a sequence of its own, with no cache.
 
 A model's layer types and a trial on three tokens decide how it runs. Llama, Mistral, Mixtral,
 Qwen3, Gemma 3 and 4, Phi-3 and GPT-2 are packed. Qwen3.5, LFM2 and BLOOM are not, and so need more
 time and memory for the same results. These are tested as small random copies. A model that reads
 ahead, such as BERT, is refused. Layers that text never reaches get no adapters.
 """
+
+# Axes: B pairs, L new tokens, S tokens so far (cached and new), N wanted tokens, D features.
 
 import inspect
 import logging

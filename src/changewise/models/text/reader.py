@@ -2,13 +2,13 @@
 
 A language model needs far more than a few thousand answers to learn where to look. The reader
 learns that from all of a step's closed questions, at almost no cost, by predicting how each answer
-starts: "yes", "no", "grass". It takes a question from a frozen sentence encoder, so a wording
-that it has never met falls near those that it knows.
+starts: "yes", "no", "grass". A frozen sentence encoder turns the question into a vector, so a new
+wording gets a vector close to those of known wordings.
 
 The language model trains on as many whole texts as fit `model.qa.tokens_per_pair`, with sentences
-first. In generation the two vote on an answer's first token. The reader has four votes to one,
-among the tokens to which the language model gives a chance of 1% or more. Where there is a reader,
-only its loss trains the scene cells.
+first. In generation the two vote on an answer's first token. The reader's vote counts four times as
+much. Only tokens to which the language model gives a chance of 1% or more can win. Where there is a
+reader, only its loss trains the scene cells.
 """
 
 from collections.abc import Sequence

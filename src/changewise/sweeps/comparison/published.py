@@ -1,4 +1,4 @@
-"""The user chooses the table's columns, and may quote published figures under them.
+"""You may choose the table's columns, and quote published figures under them.
 
 The file for `--published` is a CSV file or an Excel workbook. Its scores are on the 0 to 100 scale,
 and its costs are in the table's units, such as millions of parameters. They are shown with the

@@ -1,6 +1,6 @@
 """Rules reject some texts before a judge is paid to read them.
 
-A rule fires only where the text is plainly wrong. What is merely doubtful is the judge's to mark.
+A rule rejects a text only if it is clearly wrong. Doubtful texts go to the judge.
 
 The rules read English. They reject a duplicate, a percentage that the mask does not support, and a
 text that contradicts the mask on whether, where or how much. They also reject a text that is under

@@ -1,4 +1,4 @@
-"""In a job's folder, `work/` and the decisions are the state. The rest is derived from them.
+"""A job keeps its progress in `work/` and `decisions.jsonl`, and makes its other files from them.
 
 - `manifest.jsonl`: the dataset, which points to the original images.
 - `texts.jsonl`, `rejected.jsonl`: each text, with `model`, `prompt`, `judge`, `judge_prompt`,

@@ -9,10 +9,11 @@ then not balanced.
 characters or 28 x 28 pixels as a token, so check it on a sample. A larger `--limit` contains the
 smaller sample.
 
-Each reply is cached as it arrives, so a kill loses only the calls in flight. A pair with a failed
-call is tried once more, and is otherwise left out. A refusal or an unreadable reply rejects its
-texts, and 20 of those in a row stop the job. A pair whose files have changed is annotated again. A
-folder takes only the job that began it, but a new folder reuses the cached replies.
+Each reply is cached as it arrives, so a killed job loses only its unanswered calls. A pair with a
+failed call is tried once more, and is otherwise left out. A refusal or an unreadable reply rejects
+its texts, and 20 of those in a row stop the job. A pair whose files have changed is annotated
+again. A folder refuses a job with other models, prompts or data. Use a new folder for that job,
+which still reuses the cached replies.
 """
 
 import logging

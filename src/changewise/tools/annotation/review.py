@@ -5,7 +5,7 @@ the judge's agreement, a text that needed an edit did not pass. While you edit, 
 accepts, and Esc cancels. The arrow keys go back or skip. The dataset is also rewritten after a
 pause of two minutes.
 
-Decisions outlast an extension of the job, and lapse if their text changes. To keep them for a job
+Decisions are kept when the job is extended, but not if their text changes. To keep them for a job
 in a new folder, copy `decisions.jsonl` there once it has started.
 """
 

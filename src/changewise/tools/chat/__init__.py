@@ -6,8 +6,8 @@ annotations with no endpoint of its own uses the writer's endpoint and key. No `
 used, and a URL may hold no password or query.
 
 Models see the first three bands as 8-bit RGB, so for images with more, name red, green and blue in
-`data.bands`. Text enters a prompt as an escaped JSON string, which cannot open a chat turn. A weak
-model may still be swayed by it.
+`data.bands`. Text enters a prompt as an escaped JSON string, so it cannot start a new chat message.
+A weak model may still obey instructions inside it.
 """
 
 from changewise.tools.chat.client import ChatClient

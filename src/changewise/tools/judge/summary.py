@@ -12,8 +12,8 @@ a `_std` over the runs. A pair costs one request in each repeat, and a second fo
 caption.
 
 A reply is unreadable if it lacks a whole mark from 1 to 10, or holds two answers that disagree.
-Pairs without marks are seldom typical, so no score is given while there are any, unless you add
-`--allow-missing`. Running the command again asks only for what failed.
+Leaving out pairs without marks could bias a score. So no score is given while there are any, unless
+you add `--allow-missing`. Running the command again asks only for what failed.
 """
 
 import json

@@ -3,9 +3,10 @@
 An epoch has as many samples as there are real training pairs or windows, so synthetic pairs do not
 lengthen it. Time includes validation and compiling, but not loading or the final report.
 
-Under both a step limit and a time limit, the schedule follows the steps until the clock is 15% of
-the run ahead. A machine that keeps pace repeats its runs exactly. A slower one takes fewer steps,
-and its rate still decays in full.
+With both a step limit and a time limit, the schedule follows the steps. It follows the clock
+instead if the steps fall behind, after an allowance of 15% of the time limit. A fast enough machine
+therefore repeats its runs exactly. A slower one takes fewer steps, and its rate still decays in
+full.
 """
 
 import logging

@@ -7,8 +7,9 @@
    on, up to three in a pair.
 3. Screening drops a region, or calls it clear or ambiguous.
 4. For an ambiguous region, the writer offers three readings, and the judge marks them from 1 to 5.
-   The best needs a 4, and must be a change with no rival at its mark.
-5. Each kept region gets one unchanged cell as a negative, and so does an unchanged pair.
+   The best needs a 4, and must describe a change. No other reading may have the same mark.
+5. For each kept region, one unchanged cell is added as a negative example. An unchanged pair gets
+   one too.
 6. Each region and negative gets a yes/no, a four-option and an open question. They name the cell,
    since a model in training sees the whole pair.
 7. In each split the four letters are right equally often, and yes and no are balanced for each
