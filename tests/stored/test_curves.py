@@ -17,7 +17,7 @@ COMMON = [
     "trainer.accelerator=cpu", "trainer.precision=fp32", "trainer.max_steps=12",
     "trainer.log_every_n_steps=1", "trainer.val_every_n_steps=12", "evaluation.resamples=0",
     "evaluation.meteor=false",
-    "optimizer.muon=[heads]",  # When these were pinned, Adam trained adapters of tiny's rank.
+    "optimizer.muon=[heads]", "optimizer.lr.adapters=5e-4",  # As when the curves were pinned.
 ]  # fmt: skip
 CASES = {
     "one-process": [],

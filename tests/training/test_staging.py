@@ -102,8 +102,9 @@ def test_heads_are_not_put_on_other_blocks_silently(cli, quick, tmp_path):
     words = [*quick, "loss.weights={caption:0,qa:0}", "model.encoder.tune=frozen"]
     words += ["model.encoder.depths=2", "trainer.max_steps=0"]
     cli("train", *words, f"run_dir={tmp_path}")
-    other = [f"init_from={tmp_path}", "model.encoder.reach=0.5"]
-    assert "model.encoder settings" in cli("train", *words, *other, status=2)
+    other = [f"init_from={tmp_path}", "model.encoder.reach=0.5", "model.encoder.depths=1"]
+    refusal = cli("train", *words, *other, status=2)
+    assert "settings: model.encoder.reach=1.0 model.encoder.depths=2. " in refusal
 
 
 def test_task_gradients_wait_for_a_step_with_text(cli, quick, tmp_path):

@@ -19,10 +19,10 @@ callbacks: {}   # any of Lightning's, or your own: +callbacks.NAME._target_=CLAS
 
 optimizer:
   algorithm: muon      # with adamw for the rest; or adamw, adam
-  muon: [heads, llm]   # the groups under lr whose matrices it trains
+  muon: [heads, adapters, llm]   # the groups under lr whose matrices Muon trains
   lr:
     heads: 2.0e-3      # everything that starts from random weights
-    adapters: 5.0e-4   # the encoder's LoRA
+    adapters: 1.0e-3   # the encoder's LoRA
     backbones: 5.0e-5  # pretrained weights tuned in full: the detail branch, or tune=full
     llm: 2.5e-3        # the language model's LoRA
     reader: 5.0e-4     # the scene's cells, and the reader of questions

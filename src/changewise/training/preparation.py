@@ -148,6 +148,17 @@ def _encoder_setup(model: ModelConfig) -> list[object]:
     return [getattr(encoder, key, None) for key in ("reach", "own_normalisation")]
 
 
+def _differences(earlier: ModelConfig, own: ModelConfig) -> str:
+    """The overrides that would give a run an earlier one's blocks and adapters."""
+    keys = "reach", "depths", "lora_blocks", "tune", "own_normalisation"
+    was, now = (
+        {key: getattr(getattr(model, "encoder", None), key, None) for key in keys}
+        for model in (earlier, own)
+    )
+    words = [f"model.encoder.{key}={was[key]}".lower() for key in keys if was[key] != now[key]]
+    return f": {' '.join(words)}" if words else ""
+
+
 def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> None:
     """Load each tensor that fits by name and shape. A head that the run lacked starts afresh."""
     own = model.trained_state()
@@ -162,7 +173,8 @@ def _take_over(model: ChangeModel, start: StoredModel, config: RunConfig) -> Non
     if "encoder" in lost or _encoder_setup(start.blueprint.config) != _encoder_setup(config.model):
         raise ChangewiseError(
             f"The encoder of init_from={config.init_from} was set up in a way that this one cannot "
-            "hold, and the heads depend on it. Use that run's model.encoder settings; "
+            "hold, and the heads depend on it. Use that run's model.encoder settings"
+            f"{_differences(start.blueprint.config, config.model)}. "
             "optimizer.lr.adapters=0 and optimizer.lr.backbones=0 keep it still."
         )
     model.load_state_dict(fitting, strict=False)

@@ -1,4 +1,6 @@
-# CLCD: cropland change in Guangdong, with its published split of 360, 120 and 120 pairs.
+# CLCD is by Liu, Chai, Deng and Liu (IEEE JSTARS, 2022), and states no licence. It shows cropland
+# change in Guangdong, in Gaofen-2 pairs of 512 px. The published split has 360, 120 and 120 pairs,
+# in {train,val,test}/{time1,time2,label}.
 defaults: [folder, _self_]
 
 name: clcd

@@ -9,9 +9,9 @@ encoder:
   options: {}
   tune: lora              # frozen, lora or full
   lora: {rank: 16, alpha: 32, dropout: 0, dora: false}
-  reach: 0.5              # the share of its blocks that all heads share: the first 6 of 12
-  lora_blocks: 2          # the last of those get adapters
-  depths: 2               # evenly spaced blocks to read: 3 and 6
+  reach: 0.75             # the share of its blocks that all heads share: the first 9 of 12
+  lora_blocks: 6          # the last of those get adapters
+  depths: 3               # evenly spaced blocks to read: 3, 6 and 9
   text_depths: 2          # deep blocks that the text heads also read, unadapted: 9 and 12
   stride: 16              # input pixels a patch; images are resized to match
   own_normalisation: false   # true: normalise pixels as in its pretraining, not by the dataset

@@ -8,6 +8,7 @@ encoder:
   options: {embed_dim: 32, depth: 4, num_heads: 2}
   lora: {rank: 4, alpha: 8}
   reach: 1
+  lora_blocks: 2
   depths: 4
 
 detail:
