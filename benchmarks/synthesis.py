@@ -1,4 +1,4 @@
-"""The default generator's speed, and how closely it matches the real change proportion.
+"""The default generator's speed, and its share of change beside the real one.
 
     python benchmarks/synthesis.py [ROOT [KEY=VALUE ...]] [--count 400] [--workers 2]
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 from itertools import islice
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -19,30 +18,38 @@ from changewise.language.facts import PLACES, mask_facts
 from changewise.language.generation.answers import answer
 from changewise.metrics.text_tallies import agrees, is_correct
 from changewise.records import TASKS
-from changewise.tools.synthesis.layout import lay_out
-from changewise.tools.synthesis.plan import Change, plan_by_statistics
+from changewise.tools.synthesis.material import Square
+from changewise.tools.synthesis.objects import cut_out, find_spot
+from changewise.tools.synthesis.plan import draw_plans
+
+HALF, RANDOM = "data.real_fraction=0.5", "data.synthetic.method=random"
 
 
 def is_water(images):
     return images[..., 2].astype(int) - images[..., 0] > 60
 
 
-def share_on_dark_land(made):
-    return (made.images("A")[..., 0] < 130)[made.images("label") > 0].mean()
+def of_backgrounds(made, world, folder):
+    names = [line["background"]["pair"].split("/")[-1] for line in made.lines("provenance")]
+    return np.stack([np.asarray(Image.open(world / folder / f"{name}.png")) for name in names])
+
+
+def iou(one, other):
+    return (one & other).sum() / (one | other).sum()
 
 
 def test_masks_match_the_pixels_that_changed(made):
-    masks, water = made.images("label") > 0, is_water(made.images("B"))
-    assert (masks & water).sum() / (masks | water).sum() > 0.85
-    assert not is_water(made.images("A")).any()
+    before, after = (is_water(made.images(date)) for date in "AB")
+    assert iou(made.images("label") > 0, after & ~before) > 0.9
 
 
 def test_what_was_removed_shows_on_the_first_date(make, world, tmp_path):
     for source, folder in (("B", "A"), ("A", "B"), ("label", "label")):
         shutil.copytree(world / source, tmp_path / folder)
-    made = make(4, f"data.root={tmp_path}")
-    masks, water = made.images("label") > 0, is_water(made.images("A"))
-    assert water[masks].mean() > 0.85
+    made = make(8, f"data.root={tmp_path}")
+    before, after = (is_water(made.images(date)) for date in "AB")
+    assert made.summary["quality"]["change_ratio"] > 0.12, "more than the backgrounds' own"
+    assert iou(made.images("label") > 0, before & ~after) > 0.9
 
 
 def test_text_is_true_of_the_masks(made, data):
@@ -59,64 +66,91 @@ def test_text_is_true_of_the_masks(made, data):
     assert False not in verdicts
 
 
-def test_change_goes_where_real_change_went_unless_placed_at_random(made, make):
-    assert share_on_dark_land(made) > 0.9
-    assert 0.25 < share_on_dark_land(make(24, "data.synthetic.method=random")) < 0.75
+def test_change_goes_where_real_change_went_unless_placed_at_random(made, make, world):
+    def share_on_dark_land(made):
+        added = made.images("label") > of_backgrounds(made, world, "label")
+        return (of_backgrounds(made, world, "A")[..., 0] < 130)[added].mean()
+
+    assert share_on_dark_land(made) > 0.8
+    assert share_on_dark_land(make(24, HALF, RANDOM)) < 0.6
 
 
-def test_unchanged_ground_differs_between_the_dates_except_in_the_control(made, make):
-    def dates(made):
-        far = [cv2.dilate(mask, np.ones((7, 7))) == 0 for mask in made.images("label")]
-        return [made.images(date)[np.array(far)].astype(float) for date in "AB"]
-
-    before, after = dates(made)
-    assert after.mean() / before.mean() == pytest.approx(0.8, abs=0.05)
-    control = make(4, "data.synthetic.method=copy_paste")
-    assert np.array_equal(*dates(control))
-    assert np.array_equal(is_water(control.images("B")), control.images("label") > 0)
-
-
-def test_seams_appear_on_unchanged_ground_too(make, monkeypatch):
-    with_seams = make(4)
-    monkeypatch.setattr("changewise.tools.synthesis.render._SEAM_SHIFT", 0)
-    without = make(4)
-    masks = with_seams.images("label")
-    assert np.array_equal(masks, without.images("label"))
+def test_ground_with_nothing_pasted_keeps_both_real_dates(made, world):
+    after = made.images("B")
+    far = np.array([cv2.dilate(np.uint8(x), np.ones((11, 11))) == 0 for x in is_water(after)])
+    assert far.mean() > 0.2
     for date in "AB":
-        gaps = np.abs(with_seams.images(date).astype(int) - without.images(date)).max(axis=-1)
-        assert 0.02 < (gaps > 4)[masks == 0].mean() < 0.3
+        assert np.array_equal(made.images(date)[far], of_backgrounds(made, world, date)[far])
 
 
-def test_the_proportion_is_that_of_the_labelled_pairs(made, data):
-    tiles = load_mixture(data("data.real_fraction=0.5"), {}, ["mask"]).split("train")
+def test_the_control_has_hard_edges_and_otherwise_identical_dates(make):
+    control = make(4, "data.synthetic.method=copy_paste")
+    before, after, masks = map(control.images, ("A", "B", "label"))
+    assert np.array_equal(before[masks == 0], after[masks == 0])
+    assert iou(is_water(after), masks > 0) > 0.97
+
+
+def test_an_object_at_both_dates_is_no_change(made):
+    before, after = (made.images(date) for date in "AB")
+    both = is_water(before) & is_water(after)
+    assert both.mean() > 0.01
+    assert (made.images("label")[both] > 0).mean() < 0.02
+    assert (before[both] != after[both]).any(axis=-1).mean() > 0.9
+
+
+def test_unlabelled_change_does_not_reach_a_background(make, world, tmp_path):
+    root = shutil.copytree(world, tmp_path / "world")
+    for path in root.glob("label/p1?.png"):
+        Image.fromarray(np.asarray(Image.open(path)) // 2).save(path)
+    made = make(16, f"data.root={root}", "data.labels.ignore=[127]")
+    before, after = (is_water(made.images(date)) for date in "AB")
+    assert (of_backgrounds(made, root, "label") == 127).any()
+    assert iou(made.images("label") > 0, after & ~before) > 0.9
+
+
+def test_the_report_gives_both_proportions(made, data):
+    tiles = load_mixture(data(HALF), {}, ["mask"]).split("train")
     real, own = np.mean([tile.read().mask for tile in tiles]), (made.images("label") > 0).mean()
     quality = made.summary["quality"]
     assert (quality["real_change_ratio"], quality["change_ratio"]) == pytest.approx((real, own))
-    assert own == pytest.approx(real, abs=0.002)
 
 
-@given(st.lists(st.floats(0.01, 1), min_size=1, max_size=30), st.integers(0, 9))
-def test_every_donor_has_its_turn_and_the_mean_area_holds(shares, seed):
-    donors = [SimpleNamespace(share=share, shares={1: share}) for share in shares]
-    knowledge = SimpleNamespace(donors=donors, share=np.mean(shares))
-    plans = list(islice(plan_by_statistics(knowledge, seed, ""), 100))
-    assert sorted(plan.exemplar for plan in plans[: len(shares)]) == list(range(len(shares)))
-    assert np.mean([p.changes[0].share for p in plans]) == pytest.approx(np.mean(shares), abs=0.02)
+@given(st.integers(1, 30), st.integers(0, 9))
+def test_every_donor_has_its_turn_as_the_background(donors, seed):
+    plans = list(islice(draw_plans(donors, seed, ""), 2 * donors))
+    assert sorted(plan.background for plan in plans) == sorted(2 * list(range(donors)))
+
+
+def only_object(top, left, height, width):
+    kinds = np.zeros((96, 96), np.int32)
+    kinds[top : top + height, left : left + width] = 3
+    after = np.float32(kinds[..., None] > 0)
+    (cutout,) = cut_out(Square(0 * after, after, kinds))
+    return cutout, kinds > 0
+
+
+@given(*[st.integers(0, 90)] * 2, *[st.integers(6, 96)] * 2, st.integers(0, 99))
+def test_a_moved_object_keeps_its_label_and_its_cut_edges_hidden(top, left, height, width, seed):
+    cutout, real = only_object(top, left, height, width)
+    posed = cutout.posed(96, rng := np.random.default_rng(seed))
+    _, box = find_spot(posed, np.zeros((96, 96), bool), None, None, rng)
+    placed = np.zeros((96, 96), bool)
+    placed[box] = posed.kinds == 3
+    assert iou(posed.kinds == 3, posed.dates[1, ..., 0] > 0.5) > 0.7
+
+    def edges(mask):
+        return sum(edge.any() for edge in (mask[0], mask[-1], mask[:, 0], mask[:, -1]))
+
+    assert edges(placed) >= edges(real)
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_a_layout_has_the_planned_area_and_place_and_shows_only_real_change(place):
-    donor = np.zeros((96, 96), np.int32)
-    donor[20:40, 30:50], donor[60:70, 60:80] = 3, 5
-    taken = np.eye(96, dtype=bool)
-    change, flat = Change(0, (3,), 0.04, place), lambda _: np.zeros((96, 96), np.float32)
-    patch = lay_out(change, donor, flat, 0, taken, np.random.default_rng(0))
-    region = patch.kinds == 3
-    assert region.sum() == np.count_nonzero(patch.kinds) == round(0.04 * 96**2)
-    assert mask_facts(region).place == place
-    assert not (region & taken).any()
-    columns, rows = np.rint(patch.source[region]).astype(int).T
-    assert (donor[rows, columns] == 3).all()
+def test_an_object_goes_to_the_planned_place(place):
+    cutout, placed = only_object(40, 40, 8, 8)[0], np.zeros((96, 96), bool)
+    rng = np.random.default_rng(0)
+    spots = [find_spot(cutout, placed, None, place, rng) for _ in range(3)]
+    placed[min(spots, key=lambda spot: spot[0])[1]] = cutout.kinds > 0
+    assert mask_facts(placed).place == place
 
 
 def test_land_cover_pairs_show_each_class_on_its_date(make, data, tmp_path):
@@ -138,8 +172,10 @@ def test_land_cover_pairs_show_each_class_on_its_date(make, data, tmp_path):
         assert set(map(tuple, pixels.classes[changed])) <= {(1, 2), (3, 1)}
         for date, classes in zip((pixels.before, pixels.after), pixels.classes.T, strict=True):
             assert (date.argmax(-1) == colours[classes.T].argmax(-1))[changed].mean() > 0.95
-        assert tile.captions[0].text.endswith("The main change is from tree to new roof.")
-        assert [question.answer for question in tile.questions[-2:]] == ["Tree.", "New roof."]
+        is_built = (pixels.classes[changed][:, 1] == 2).mean() > 0.5
+        was, now = ("Tree.", "New roof.") if is_built else ("Water.", "Tree.")
+        assert tile.captions[0].text.endswith(f"change is from {was[:-1]} to {now}".lower())
+        assert [question.answer for question in tile.questions[-2:]] == [was, now]
     assert made.summary["quality"]["class_js_distance"] < 0.2
     page = (made.root / "report.html").read_text(encoding="utf-8")
     assert page.count("Largest classes: tree to new roof 9.8%, water to tree 2.8%.") >= 6
@@ -176,9 +212,11 @@ def test_other_bands_and_nodata_come_out_whole_and_on_the_same_scale(
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize("words", [["ombria", "data.real_fraction=0.05"], ["sztaki"]])
-def test_real_sets_keep_their_proportion(cli, real_data, tmp_path, words):
-    flags = "--out", tmp_path, "--count", 30, "--json"
-    quality = json.loads(cli("synthesize", real_data / words[0], *words[1:], *flags))["quality"]
-    own = np.mean([np.asarray(Image.open(path)) > 0 for path in tmp_path.glob("label/*")])
-    assert own == pytest.approx(quality["real_change_ratio"], abs=0.02)
+def test_texture_gives_change_away_in_the_control_far_more(cli, real_data, tmp_path):
+    def probe(method):
+        flags = "--out", tmp_path / method, "--count", 30, "--method", method, "--json"
+        words = real_data / "levir-text", "data.real_fraction=0.05"
+        return json.loads(cli("synthesize", *words, *flags))["quality"]["shortcut_auc"]
+
+    assert probe("knowledge") < 0.8
+    assert probe("copy_paste") > 0.95

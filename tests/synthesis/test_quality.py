@@ -7,7 +7,8 @@ from changewise.errors import ChangewiseError
 from changewise.records import Legend
 from changewise.reports.synthesis import details
 from changewise.tools.synthesis import quality
-from changewise.tools.synthesis.material import Material
+from changewise.tools.synthesis.material import Material, Square
+from changewise.tools.synthesis.shortcuts import shortcut_auc
 
 
 def material(legend):
@@ -21,6 +22,20 @@ def test_the_class_distance_of_worked_examples():
     classes = material(Legend(("same", "a", "b"), per_date=False))
     assert quality.label_quality({0: 9, 1: 1}, {0: 9, 2: 1}, classes)["class_js_distance"] == 1
     assert quality.label_quality({0: 9, 1: 1}, {0: 9}, classes)["class_js_distance"] is None
+
+
+def test_the_probe_finds_a_cue_of_texture_and_is_blind_to_brightness():
+    rng, kinds = np.random.default_rng(0), np.zeros((128, 128), np.int32)
+    kinds[:64] = 1
+
+    def squares(later):
+        for before, other in rng.normal(0.5, 0.1, (8, 2, 128, 128, 1)):
+            yield Square(before, later(before, other), kinds)
+
+    changed = kinds[..., None] > 0
+    assert shortcut_auc(squares(lambda same, other: np.where(changed, other, same))) > 0.97
+    assert shortcut_auc(squares(lambda _, other: other + changed)) == pytest.approx(0.5, abs=0.06)
+    assert shortcut_auc([Square(changed, changed, 0 * kinds)] * 2) is None
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from changewise.reports.pictures import TRUE_CHANGE
 from changewise.tools.chat import ChatConfig, Reply
 from changewise.tools.synthesis.generator import Generator
 
-HALF = "data.real_fraction=0.5"
+HALF, PLAIN = "data.real_fraction=0.5", "data.synthetic.method=copy_paste"
 
 
 @pytest.fixture
@@ -115,16 +115,20 @@ def test_a_planner_that_is_given_up_leaves_the_folder_free(make, tmp_path, monke
     assert make(2, out=tmp_path).summary["settings"]["planner"] is None
 
 
-def test_the_sheet_shows_specks_of_change_as_such_and_one_pair_without(make, world, tmp_path):
+def test_the_sheet_shows_specks_of_change_as_such_and_one_pair_without(
+    make, world, tmp_path, monkeypatch
+):
     root, speck = shutil.copytree(world, tmp_path / "world"), np.zeros((48, 48), np.uint8)
     speck[20, 20] = 255
     for path in root.glob("label/*"):
         Image.fromarray(speck * (int(path.stem[1:]) % 2)).save(path)
-    made = make(8, f"data.root={root}")
+    monkeypatch.setattr("changewise.tools.synthesis.plan._DECOY_SHARE", 0.85)
+    made = make(18, f"data.root={root}", PLAIN)
     page = (made.root / "report.html").read_text(encoding="utf-8")
-    assert 0 < (specks := made.images("label").any(axis=(1, 2)).sum()) < 7
+    pixels = (made.images("label") > 0).sum(axis=(1, 2))
+    assert (pixels == 0).sum() > 1
     assert page.count("0.0% changed") == 1
-    assert page.count("under 0.1% changed") == specks + 6
+    assert page.count("under 0.1% changed") == np.isin(pixels, (1, 2)).sum() + 6
 
 
 def test_the_sheet_draws_masks_in_a_colour_that_a_white_page_shows(made):
@@ -142,8 +146,9 @@ def test_training_pairs_that_repeat_a_held_out_image_are_not_used(make, world, t
     for twin, held_out in (("p0", "p4"), ("p1", "p5")):
         shutil.copy(world / "B" / f"{held_out}.png", tmp_path / "train" / "A" / f"{twin}.png")
     lines = make(8, f"data.root={tmp_path}").lines("provenance")
-    used = {line[role]["pair"][-2:] for line in lines for role in ("background", "exemplar")}
-    assert used == {"p2", "p3"}
+    donors = [change["donor"] for line in lines for change in line["changes"]]
+    used = [*donors, *(line["background"] for line in lines)]
+    assert {tile["pair"][-2:] for tile in used} == {"p2", "p3"}
 
 
 def test_nothing_withheld_or_held_out_has_any_effect(made, make, data, world, tmp_path):
@@ -154,7 +159,9 @@ def test_nothing_withheld_or_held_out_has_any_effect(made, make, data, world, tm
             Image.fromarray(rng.integers(256, size=(48, 48, 3), dtype=np.uint8)).save(path)
         Image.new("L", (48, 48), 255).save(root / "label" / pair.before.name)
     assert make(24, HALF, f"data.root={root}").files() == made.files()
-    backgrounds = {line["background"]["pair"] for line in made.lines("provenance")}
+    control = make(8, HALF, PLAIN)
+    assert make(8, HALF, PLAIN, f"data.root={root}").files() == control.files()
+    backgrounds = {line["background"]["pair"] for line in control.lines("provenance")}
     assert backgrounds & {pair.id for pair in dataset.withheld}
 
 

@@ -19,13 +19,13 @@ changewise synthesize data/ombria --out synthetic --count 1000 data.real_fractio
 changewise synthesize data/sztaki --out control --count 500 --method copy_paste --fid
 changewise synthesize scenes --out planned --count 200 --planner NAME --planner-endpoint URL
 """
-_NOTES = f"""It learns from ROOT's labelled training pairs, and puts new change on their
-first dates. To continue a set, repeat its command.
+_NOTES = f"""It cuts the change out of ROOT's labelled training pairs, and pastes it into
+others of them. To continue a set, repeat its command.
 {chat_options.MODEL_NOTE}"""
 
 
 def register(commands: Command) -> None:
-    summary = "make pairs with masks, captions and questions from single images"
+    summary = "make pairs with masks, captions and questions from a few real ones"
     parser = commands.add_command("synthesize", summary, run, _EXAMPLES, _NOTES)
     add_root(parser)
     parser.add_out("a new folder, or one to continue", required=True)

@@ -35,6 +35,11 @@ def details(summary: Mapping[str, Any]) -> dict[str, str]:
     }
     if (distance := quality["class_js_distance"]) is not None:
         facts["Classes"] = f"Jensen-Shannon distance {distance:.4f}"
+    if None not in (probed := (quality["shortcut_auc"], quality["real_shortcut_auc"])):
+        facts["Shortcuts"] = (
+            f"seams and texture alone find the change with an AUC of {probed[0]:.2f}, against "
+            f"{probed[1]:.2f} in real pairs"
+        )
     if quality.get("fid") is not None:
         facts["Images"] = (
             f"FID {quality['fid']:.2f}, KID {quality['kid']:.4f} ± {quality['kid_deviation']:.4f}, "

@@ -1,28 +1,30 @@
-"""A labelled pair is made from one real image: first a plan, then a mask, then the later image.
+"""A labelled pair is made by pasting real change into a real pair of dates.
 
-The stages follow KnowChange (arXiv 2608.24263), with statistics and real pixels in place of its
-trained generators.
+The stages follow KnowChange (arXiv 2608.24263), with real pixels in place of its trained
+generators.
 
-1. One labelled square, the exemplar, gives the kinds of change and their area. A regression says
-   where on a similar background each is likely. `--planner` lets a vision-language model choose up
-   to three kinds and their places.
-2. The exemplar's shapes are turned, zoomed and moved to likely ground. Ground that already looks
-   like the result, such as a river in a flood, is avoided if there is room.
-3. The background takes on the exemplar's later colours, and real changed pixels are blended in.
-   `--inpainter` repaints them, and needs the `inpaint` extra and three bands.
+1. The plan takes a labelled square as the background, with both its dates and its own change. Its
+   unchanged ground therefore differs by season, light and angle, as real ground does. `--planner`
+   lets a vision-language model choose up to three kinds of change to add, and their places.
+2. Each object is a cluster of changed pixels from a labelled square, with a margin that holds its
+   shadow. It is turned, flipped and zoomed. It goes to free ground that resembles the ground on
+   which it really stood.
+3. The object takes on the light of its new place, and is blended into the date at which it stands
+   out. Some objects bring both their dates, as all do if there are classes. Others are pasted at
+   both dates and labelled unchanged, so that a seam does not show where the change is.
+   `--inpainter` repaints the change, and needs the `inpaint` extra and three bands.
 
-Pairs are squares of `data.crop`, or of the images' usual side if that is less. With classes, or
-where something was removed, the first date is painted too.
+Pairs are squares of `data.crop`, or of the images' usual side if that is less. Where a background
+has no label, its first date stands in for its second.
 
-Unlabelled second dates are never backgrounds, since they hold unmarked change. `--method random`
-places the change with no plan. `--method copy_paste` also has hard edges and otherwise identical
-dates.
+`--method random` places the objects on any free ground. `--method copy_paste` is the control. It
+pastes them with hard edges onto the first date of any training pair, labelled or not, and its dates
+are otherwise identical.
 
 The method has these limits:
 
-- The pairs inherit the faults and the variety of the real labels.
-- Unchanged ground keeps the first date's texture and clouds. A model can learn that any other
-  texture is change, and then marks too much. A difference in sharpness can also reveal the change.
-- It knows colours and shapes, but not objects, so a new building may lie across an old one.
-- A set of fewer than about eight pairs may not match the real share of change.
+- The pairs inherit the faults and the variety of the real labels. They show known objects on known
+  ground, in new combinations.
+- They have more change than the real pairs.
+- It knows colours and roughness, but not objects, so a new building may lie across an old one.
 """

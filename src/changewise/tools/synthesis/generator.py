@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,22 +10,22 @@ import numpy as np
 from changewise.data_modules.config import Method
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.language.facts import mask_facts
-from changewise.tools.synthesis import render
-from changewise.tools.synthesis.knowledge import Knowledge, count_kinds, ground_features
-from changewise.tools.synthesis.layout import Patch, lay_out
-from changewise.tools.synthesis.looks import Look
-from changewise.tools.synthesis.material import Material
-from changewise.tools.synthesis.plan import Backgrounds, Plan
+from changewise.tools.synthesis.knowledge import Knowledge, count_kinds
+from changewise.tools.synthesis.material import UNKNOWN, Material, Square
+from changewise.tools.synthesis.objects import Box, Cutout, cut_out, find_spot, ground_features
+from changewise.tools.synthesis.plan import Change, Plan
+from changewise.tools.synthesis.render import blended, relit, seen_again
 
 if TYPE_CHECKING:
     from changewise.tools.synthesis.inpaint import Inpainter
 
 #: Goes up whenever the same settings would give other pixels.
-GENERATOR_VERSION = 1
-#: The most pixels by which an outline follows the ground, for each unit of suitability.
-_REACH = 4
-#: The looks that a process keeps hold about this many values a date.
+GENERATOR_VERSION = 2
+#: The donors whose objects a process keeps hold about this many values a date.
 _KEPT_VALUES = 64 * 256 * 256 * 3
+#: So many objects are tried for one change, until one finds free ground that suits it.
+_TRIES, _MAX_OVERLAP, _MAX_COST = 6, 0.02, 1
+_BOTH_DATES_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -47,104 +47,133 @@ class Generator:
     inpainter: "Inpainter | None" = None
 
     def make(self, plan: Plan) -> Made:
-        (tile, background), rng = self.background(plan), self.rng(plan, "pair")
-        patches = self._lay_out(plan, background, rng)
-        kinds = sum((patch.kinds for patch in patches), np.zeros(background.shape[:2], np.int32))
-        before, after = self._render(plan, background, patches, kinds > 0, rng)
+        (tile, square), rng = self.background(plan), self._rng(plan, "pair")
+        dates, kinds = np.stack([square.before, square.after]), square.kinds.copy()
+        grounds = [ground_features(d) if self.method == "knowledge" else None for d in dates]
+        taken, decoys, described = kinds > 0, np.zeros(kinds.shape, bool), []
+        for change in plan.changes:
+            if change.is_decoy and self.method == "copy_paste":
+                continue
+            if (found := self._find(change, taken, grounds, rng)) is None:
+                continue
+            donor, cutout, box = found
+            self._paste(dates[:, *box], cutout, change, taken[box], rng)
+            covered = cutout.kinds > 0 if self.method == "copy_paste" else cutout.alpha > 0.5
+            kinds[box][covered] = 0 if change.is_decoy else cutout.kinds[covered]
+            taken[box] |= covered
+            if change.is_decoy:
+                decoys[box] |= covered
+                continue
+            described.append(self._describe(change, donor, cutout))
+            if self.inpainter:
+                dates[1] = self._repaint(dates[1], change, cutout, box, decoys, rng)
         provenance = {
             "number": plan.number,
             "planner": plan.planner,
             "background": _where(tile),
-            "exemplar": _where(self.knowledge.donors[plan.exemplar].tile),
-            "changes": [self._describe(patch) for patch in patches],
+            "changes": described,
             "pixels": list(map(list, count_kinds(kinds).items())),
             "facts": asdict(mask_facts(kinds > 0)),
         }
-        return Made(before, after, kinds, provenance)
+        return Made(dates[0], dates[1], kinds, provenance)
 
-    def rng(self, plan: Plan, purpose: str) -> np.random.Generator:
-        return np.random.default_rng([self.seed, plan.number, *purpose.encode()])
-
-    def background(self, plan: Plan) -> tuple[Tile, np.ndarray]:
-        like = self.knowledge.donors[plan.exemplar].appearance if self._is_guided else None
-        return self._backgrounds.draw(like, self.rng(plan, "background"))
-
-    @property
-    def _is_guided(self) -> bool:
-        return self.method == "knowledge"
+    def background(self, plan: Plan) -> tuple[Tile, Square]:
+        rng = self._rng(plan, "background")
+        if self.method == "copy_paste":
+            tile, image = self.material.draw_first_date(rng)
+            return tile, Square(image, image, np.zeros(image.shape[:2], np.int32))
+        tile = self.knowledge.donors[plan.background].tile
+        square = self.material.read_donor(tile)
+        if not (unknown := square.kinds == UNKNOWN).any():
+            return tile, square
+        stand_in = relit(seen_again(square.before, rng), square.after, square.kinds == 0)
+        after = np.where(unknown[..., None], stand_in, square.after)
+        return tile, Square(square.before, after, np.maximum(square.kinds, 0))
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker builds caches of its own."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
-    @cached_property
-    def _backgrounds(self) -> Backgrounds:
-        return Backgrounds(self.material)
+    def _rng(self, plan: Plan, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([self.seed, plan.number, *purpose.encode()])
 
     @cached_property
-    def _look(self) -> Callable[[int], Look]:
+    def _cutouts(self) -> Callable[[int], list[Cutout]]:
         material, donors = self.material, self.knowledge.donors
         kept = lru_cache(max(4, _KEPT_VALUES // (material.side**2 * material.decoder.band_count)))
-        return kept(lambda donor: Look.of(material.read_donor(donors[donor].tile)))
+        return kept(lambda donor: cut_out(material.read_donor(donors[donor].tile)))
 
-    def _lay_out(self, plan: Plan, background: np.ndarray, rng: np.random.Generator) -> list[Patch]:
-        taken, patches = self._spared(plan, background), []
-        suitability = self._suitability(background)
-        for change in plan.changes:
-            look = self._look(change.donor)
-            # An outline follows the ground as far as the ground shows through the real change.
-            reach = 0 if look.is_removal else _REACH * min(1, 3 * float(look.through.mean()))
-            patches.append(lay_out(change, look.square.kinds, suitability, reach, taken, rng))
-            taken = taken | (patches[-1].kinds > 0)
-        return patches
-
-    def _spared(self, plan: Plan, background: np.ndarray) -> np.ndarray:
-        """Ground on which the change would be none, as long as the rest has room for it."""
-        spared = np.zeros(background.shape[:2], bool)
-        if self._is_guided and plan.changes and not self.material.legend:
-            look = self._look(plan.changes[0].donor)
-            spared = spared if look.is_removal else look.is_there_already(background)
-        return spared & (spared.mean() + sum(change.share for change in plan.changes) <= 1)
-
-    def _suitability(self, background: np.ndarray) -> Callable[[int], np.ndarray]:
-        if self._is_guided:
-            return cache(partial(self.knowledge.suitability, ground_features(background)))
-        return lambda _: np.zeros(background.shape[:2], np.float32)
-
-    def _render(
+    def _find(
         self,
-        plan: Plan,
-        background: np.ndarray,
-        patches: list[Patch],
-        changed: np.ndarray,
+        change: Change,
+        taken: np.ndarray,
+        grounds: list[np.ndarray | None],
         rng: np.random.Generator,
-    ) -> render.Dates:
-        painted = [(patch, self._look(patch.change.donor)) for patch in patches]
-        has_classes = self.material.legend is not None
-        if self.method == "copy_paste":
-            return render.paste(background, painted, has_classes)
-        shaped = [number for number, donor in enumerate(self.knowledge.donors) if donor.shares]
-        shapes = self._look(plan.exemplar if patches else int(rng.choice(shaped))).square.kinds
-        decoy, exemplar = render.draw_decoy(shapes > 0, changed, rng), self._look(plan.exemplar)
-        before, after = render.blend(background, exemplar, painted, decoy, has_classes, rng)
-        if self.inpainter is None:
-            return before, after
-        for patch in patches:
-            names = (self.material.name_of(kind) for kind in patch.change.kinds[:3])
-            subject = patch.change.description or ", ".join(n.split(" to ")[-1] for n in names)
-            seed = int(rng.integers(2**31))
-            after = self.inpainter.repaint(after, patch.kinds > 0, decoy, subject, seed)
-        return before, after
+    ) -> tuple[int, Cutout, Box] | None:
+        """A donor, its object and a spot. What a model has planned is placed even without room."""
+        tried, kind = [], change.kind
+        for donor in rng.choice(self.knowledge.showing(kind), _TRIES).tolist():
+            cutouts = self._cutouts(donor)
+            # By the root of the area, so that neither specks nor one large cluster fill the set.
+            sizes = np.sqrt([np.sum(x.kinds == kind if kind else x.kinds > 0) for x in cutouts])
+            cutout = cutouts[rng.choice(len(sizes), p=sizes / sizes.sum())].posed(len(taken), rng)
+            cost, box = find_spot(cutout, taken, grounds[1 - cutout.date], change.place, rng)
+            is_free = taken[box][cutout.alpha > 0].mean() <= _MAX_OVERLAP
+            if is_free and cost <= _MAX_COST and not change.place:
+                return donor, cutout, box
+            tried.append((cost, (donor, cutout, box)))
+        return min(tried, key=lambda each: each[0])[1] if change.place else None
 
-    def _describe(self, patch: Patch) -> dict[str, Any]:
-        counts, change = count_kinds(patch.kinds), patch.change
+    def _paste(
+        self,
+        dates: np.ndarray,
+        cutout: Cutout,
+        change: Change,
+        taken: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        """Paint into (2, h, w, C) `dates`. Over other change, only both dates keep labels true."""
+        changed, paints = cutout.kinds > 0, {cutout.date: cutout.dates[cutout.date]}
+        is_plain = self.method == "copy_paste"
+        if change.is_decoy:
+            pair = paints[cutout.date], seen_again(paints[cutout.date], rng)
+            paints = dict(zip(rng.permutation(2).tolist(), pair, strict=True))
+        elif (
+            self.material.legend
+            or (taken & (cutout.alpha > 0)).any()
+            or (not is_plain and rng.random() < _BOTH_DATES_SHARE)
+        ):
+            paints = dict(enumerate(cutout.dates))
+        for date, paint in paints.items():
+            if is_plain:
+                dates[date][changed] = paint[changed]
+            else:
+                lit = relit(paint, dates[date], (cutout.alpha > 0) & ~changed & ~taken)
+                dates[date] = blended(dates[date], lit, cutout.alpha)
+
+    def _repaint(
+        self,
+        after: np.ndarray,
+        change: Change,
+        cutout: Cutout,
+        box: Box,
+        decoys: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        assert self.inpainter is not None
+        region = np.zeros_like(decoys)
+        region[box] = cutout.kinds > 0
+        names = [self.material.name_of(kind) for kind in count_kinds(cutout.kinds) if kind]
+        subject = change.description or ", ".join(name.split(" to ")[-1] for name in names[:3])
+        # A generator of its own leaves the later objects where they would be without it.
+        seed = int(rng.spawn(1)[0].integers(2**31))
+        return self.inpainter.repaint(after, region, decoys, subject, seed)
+
+    def _describe(self, change: Change, donor: int, cutout: Cutout) -> dict[str, Any]:
+        counts, area = count_kinds(cutout.kinds).items(), self.material.side**2
         return {
-            "donor": _where(self.knowledge.donors[change.donor].tile),
-            "shares": {
-                self.material.name_of(kind): count / patch.kinds.size
-                for kind, count in counts.items()
-                if kind
-            },
+            "donor": _where(self.knowledge.donors[donor].tile),
+            "shares": {self.material.name_of(kind): n / area for kind, n in counts if kind},
             **({"place": change.place, "description": change.description} if change.place else {}),
         }
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from changewise.data_modules.files.images import for_display
 from changewise.errors import ChangewiseError
-from changewise.tools.synthesis.render import mixed
+from changewise.tools.synthesis.render import blended
 
 log = logging.getLogger(__name__)
 
@@ -58,4 +59,6 @@ class Inpainter:
             log.warning("The pipeline's filter blanked an image, which keeps its blended change.")
             return image
         picture = result.images[0].convert("RGB").resize(region.shape, Image.Resampling.LANCZOS)
-        return mixed(image, np.asarray(picture, np.float32) / 255, region | decoy, 0.8)
+        # The seam leans outwards, to keep thin shapes.
+        alpha = np.minimum(1.3 * ndimage.gaussian_filter(np.float32(region | decoy), 0.8), 1)
+        return blended(image, np.asarray(picture, np.float32) / 255, alpha)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import median_low
 from typing import Self
 
@@ -13,6 +12,7 @@ from changewise.console import counted
 from changewise.data_modules.checks.fingerprints import Hasher
 from changewise.data_modules.corpus import Dataset
 from changewise.data_modules.files.images import Decoder
+from changewise.data_modules.files.mask_codes import read_codes
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.sampling.windows import cover, spread
 from changewise.data_modules.synthetic import Origin
@@ -26,8 +26,9 @@ UNKNOWN = -1
 #: Statistics settle long before this many labelled squares.
 _MAX_DONORS = 1024
 _MIN_SIDE = 32
-#: A background with more than this share of nodata is passed over.
+#: A first date with more than this share of nodata is passed over.
 _MAX_GAPS = 0.02
+_MAX_DRAWS = 200
 
 
 @dataclass(frozen=True)
@@ -101,23 +102,28 @@ class Material:
         before, after = (np.pad(date, [*margins, (0, 0)], "symmetric") for date in dates)
         return Square(before, after, np.pad(kinds, margins, "symmetric").astype(np.int32))
 
-    def square_of(self, number: int, down: float, across: float) -> Tile:
-        """The square that lies so far through a scene, from 0 to below 1."""
-        scene = self.scenes[number]
-        assert scene.window is not None
-        top, left, height, width = scene.window
-        top += int(down * (height - self.side + 1))
-        left += int(across * (width - self.side + 1))
-        return replace(scene, window=Window(top, left, self.side, self.side))
+    def draw_first_date(self, rng: np.random.Generator) -> tuple[Tile, np.ndarray]:
+        """Any square of any scene, and its first date."""
+        for _ in range(_MAX_DRAWS):
+            scene = self.scenes[rng.integers(len(self.scenes))]
+            assert scene.window is not None
+            room = np.subtract(scene.window[2:], self.side - 1)
+            top, left = (scene.window[:2] + rng.integers(room)).tolist()
+            tile = replace(scene, window=Window(top, left, self.side, self.side))
+            image = self.decoder.read_image(tile.pair.before, tile.window, None)
+            if np.isnan(image[..., 0]).mean() <= _MAX_GAPS:
+                return tile, _without_gaps(image)
+        raise ChangewiseError(
+            f"None of {_MAX_DRAWS} squares of {self.side} px in the first dates was free of "
+            "nodata. Lower data.crop, or check data.nodata."
+        )
 
-    def read_background(self, tile: Tile) -> np.ndarray | None:
-        image = self.decoder.read_image(tile.pair.before, tile.window, None)
-        return None if np.isnan(image[..., 0]).mean() > _MAX_GAPS else _without_gaps(image)
-
-    def read_synthetic(self, path: Path) -> np.ndarray:
-        """An image that synthesis wrote, which has only the chosen bands, and no gaps."""
+    def read_synthetic(self, pair: Pair) -> Square:
+        """A pair that synthesis wrote, which has only the chosen bands. All its change is 1."""
+        assert pair.mask is not None
         plain = replace(self.decoder, bands=None, nodata=None, names=None, units=None)
-        return plain.read_image(path, None, None)
+        before, after = (plain.read_image(path, None, None) for path in (pair.before, pair.after))
+        return Square(before, after, np.sign(read_codes(pair.mask, None, None, frozenset())))
 
     def classes_of(self, kinds: np.ndarray | int) -> tuple[np.ndarray, ...]:
         """The class numbers in each of the legend's maps."""

@@ -25,9 +25,10 @@ from changewise.tools.synthesis.generator import GENERATOR_VERSION, Generator
 from changewise.tools.synthesis.inpaint import Inpainter
 from changewise.tools.synthesis.knowledge import Knowledge
 from changewise.tools.synthesis.material import Material
-from changewise.tools.synthesis.plan import Plan, plan_by_statistics
+from changewise.tools.synthesis.plan import Plan, draw_plans
 from changewise.tools.synthesis.quality import image_quality, label_quality
 from changewise.tools.synthesis.sheet import REPORT, write_sheet
+from changewise.tools.synthesis.shortcuts import MAX_PAIRS, shortcut_auc
 from changewise.tools.synthesis.store import Line, Store
 from changewise.tools.synthesis.text import with_text
 from changewise.tools.synthesis.vlm import plan_by_model
@@ -71,6 +72,7 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
         write_manifest(out / MANIFEST_NAME, {"train": pairs})
         quality = earlier.quality if earlier and earlier.pairs == count else {}
         quality |= label_quality(generator.knowledge.pixels, _pixels(lines), material)
+        quality |= _shortcuts(generator, pairs)
         notes = [NOTE, *filter(None, [config.notice])]
         found = {"pairs": count, "quality": quality, "notes": notes}
         store.write_record(record := record.model_copy(update=found))
@@ -127,13 +129,15 @@ def _complete(
     """Make those of the first `count` pairs that are not there yet."""
     lines = store.finished()
     if options.planner:  # A set that names a planner has no change that was planned otherwise.
-        lines = {n: x for n, x in lines.items() if x["planner"] == "model" or not x["changes"]}
+        lines = {n: x for n, x in lines.items() if x["planner"] == "model"}
     missing = sum(number not in lines for number in range(1, count + 1))
     log.info("Making %s of %s pairs in %s", f"{missing:,}", f"{count:,}", store.folder)
     if missing:
         with ExitStack() as stack:
             planner = "statistics" if generator.method == "knowledge" else "random"
-            every = islice(plan_by_statistics(generator.knowledge, options.seed, planner), count)
+            every = islice(
+                draw_plans(len(generator.knowledge.donors), options.seed, planner), count
+            )
             plans: Iterable[Plan] = (plan for plan in every if plan.number not in lines)
             workers = options.workers or default_workers(missing)
             if options.inpainter:
@@ -156,6 +160,14 @@ def _pixels(lines: Sequence[Line]) -> Counter[int]:
     return sum((Counter(dict(line["pixels"])) for line in lines), Counter())
 
 
+def _shortcuts(generator: Generator, pairs: Sequence[Pair]) -> dict[str, float | None]:
+    material, donors = generator.material, spread(generator.knowledge.donors, MAX_PAIRS)
+    return {
+        "shortcut_auc": shortcut_auc(map(material.read_synthetic, pairs[:MAX_PAIRS])),
+        "real_shortcut_auc": shortcut_auc(material.read_donor(donor.tile) for donor in donors),
+    }
+
+
 def _later_dates(
     material: Material, pairs: Sequence[Pair]
 ) -> tuple[Iterator[np.ndarray], Iterator[np.ndarray]]:
@@ -168,5 +180,5 @@ def _later_dates(
         for window, _ in cover(scene.window, side, side)
     ]
     real = (material.decoder.read(*square).after for square in spread(squares, _MAX_IMAGES))
-    made = (material.read_synthetic(pair.after) for pair in pairs[:_MAX_IMAGES])
+    made = (material.read_synthetic(pair).after for pair in pairs[:_MAX_IMAGES])
     return map(for_display, real), map(for_display, made)

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from changewise.data_modules.files.images import for_display
-from changewise.data_modules.files.mask_codes import read_codes
 from changewise.data_modules.sampling.windows import spread
 from changewise.data_modules.synthetic import Record
 from changewise.records import IGNORE, Pair
@@ -15,7 +14,7 @@ from changewise.reports.pictures import TRUE_CHANGE, paint_truth
 from changewise.reports.synthesis import write_synthesis_report
 from changewise.tools.synthesis.generator import Generator
 from changewise.tools.synthesis.knowledge import Donor
-from changewise.tools.synthesis.material import UNKNOWN, Material
+from changewise.tools.synthesis.material import UNKNOWN, Material, Square
 from changewise.tools.synthesis.store import Line
 
 REPORT = "report.html"
@@ -40,19 +39,16 @@ def write_sheet(
 
 
 def _made_card(pair: Pair, line: Line, material: Material) -> Card:
-    assert pair.mask is not None
-    before, after = map(material.read_synthetic, (pair.before, pair.after))
     texts = [pair.captions[0].text, *(f"{q.text} {q.answer}" for q in pair.questions[-1:])]
     texts += _classes({kind: n / material.side**2 for kind, n in line["pixels"] if kind}, material)
-    texts.append(f"Ground of {line['background']['pair']}, look of {line['exemplar']['pair']}.")
-    panels = _panels(before, after, read_codes(pair.mask, None, None, frozenset()) > 0)
+    donors = ", ".join(dict.fromkeys(change["donor"]["pair"] for change in line["changes"]))
+    texts.append(f"Ground of {line['background']['pair']}, change added from {donors or 'none'}.")
+    panels = _panels(material.read_synthetic(pair))
     return Card(pair.id, f"{_percent(line['facts']['share'])} changed", panels, texts)
 
 
 def _card(donor: Donor, material: Material) -> Card:
-    square = material.read_donor(donor.tile)
-    mask = np.where(square.kinds == UNKNOWN, IGNORE, square.kinds > 0)
-    panels = _panels(square.before, square.after, mask)
+    panels = _panels(material.read_donor(donor.tile))
     texts = _classes(donor.shares, material)
     return Card(donor.tile.id, f"{_percent(donor.share)} changed", panels, texts)
 
@@ -68,6 +64,7 @@ def _percent(share: float) -> str:
     return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
 
 
-def _panels(before: np.ndarray, after: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
-    dates = {"before": for_display(before), "after": for_display(after)}
+def _panels(square: Square) -> dict[str, np.ndarray]:
+    mask = np.where(square.kinds == UNKNOWN, IGNORE, square.kinds > 0)
+    dates = {"before": for_display(square.before), "after": for_display(square.after)}
     return dates | {"mask": paint_truth(mask, TRUE_CHANGE)}

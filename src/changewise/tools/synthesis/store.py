@@ -3,8 +3,7 @@
 - `A/`, `B/`, `label/`: PNG files, or float32 TIFF in the source's units for other bands and types.
   `label1/` and `label2/` hold each date's classes, if the source has them.
 - `manifest.jsonl`: the pairs with their text.
-- `provenance.jsonl`: each pair's background, exemplar and planner, and each change's donor and
-  area.
+- `provenance.jsonl`: each pair's background and planner, and each added change's donor and area.
 - `synthesis.json`: the settings, the quality, and hashes of all the real data that synthesis could
   see.
 - `report.html`: a contact sheet, with real pairs to compare.

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice, tee
+from itertools import tee
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field, create_model
 
 from changewise.data_modules.files.images import for_display
@@ -21,8 +20,8 @@ _MAX_KINDS = 30
 #: How often an image is asked about again, while the replies cannot be read.
 _RESAMPLES = 3
 _PROMPT = """\
-This is a satellite or aerial image. Imagine a later image of the same place, in which about \
-{percent}% of the ground has changed. The kinds of change that occur in this region are: {kinds}.
+This is a satellite or aerial image. Imagine a later image of the same place, in which some \
+of the ground has changed. The kinds of change that occur in this region are: {kinds}.
 
 Propose up to {most} changes that are plausible here, the largest first. Consider what covers the \
 ground now, and what is near it: water spreads from rivers and over low fields, and building \
@@ -35,21 +34,18 @@ Reply in JSON with a list "changes". Each has "kind", one of those above; "place
 def plan_by_model(
     plans: Iterable[Plan], generator: Generator, client: ChatClient
 ) -> Iterator[Plan]:
-    """The model chooses kinds and places. Areas stay, so they keep their real distribution."""
+    """The model chooses kinds and places. The decoys stay, and find room around those."""
     knowledge = generator.knowledge
-    common = sorted(knowledge.placement, key=lambda kind: -knowledge.pixels.get(kind, 0))
+    shown = sorted({kind for donor in knowledge.donors for kind in donor.shares})
+    common = sorted(shown, key=lambda kind: -knowledge.pixels.get(kind, 0))
     kinds = {generator.material.name_of(kind): kind for kind in common[:_MAX_KINDS]}
     form, (asked, plans) = _form(tuple(kinds)), tee(plans)
-    sent, requests = tee(_request(p, generator, kinds, form) for p in asked if p.changes)
+    sent, requests = tee(_request(p, generator, kinds, form) for p in asked)
     replies = zip(requests, client.ask_all(sent), strict=True)
-    proposals = (_proposal(request, reply, client) for request, reply in replies)
-    # The first is awaited before any pair, so that a model which fails leaves the folder free.
-    in_turn = chain(list(islice(proposals, 1)), proposals)
-    for plan in plans:
-        if plan.changes:
-            changes = _changes(plan, next(in_turn), kinds, generator)
-            plan = replace(plan, changes=changes, planner="model")
-        yield plan
+    for plan, (request, reply) in zip(plans, replies, strict=True):
+        changes = (_change(said, kinds) for said in _proposal(request, reply, client))
+        decoys = (change for change in plan.changes if change.is_decoy)
+        yield replace(plan, changes=(*changes, *decoys), planner="model")
 
 
 def _proposal(request: Request[Any], reply: Reply[Any], client: ChatClient) -> list[Any]:
@@ -74,26 +70,14 @@ def _form(names: tuple[str, ...]) -> Any:
 
 def _request(plan: Plan, generator: Generator, kinds: Iterable[str], form: Any) -> Request[Any]:
     prompt = _PROMPT.format(
-        percent=max(1, round(100 * plan.changes[0].share)),
         kinds=", ".join(map(quote, kinds)),
         most=_MAX_CHANGES,
         places=", ".join(map(quote, PLACES)),
     )
-    image = Image.from_array(for_display(generator.background(plan)[1]))
+    image = Image.from_array(for_display(generator.background(plan)[1].before))
     return Request((image, prompt), form)
 
 
-def _changes(
-    plan: Plan, proposed: list[Any], kinds: dict[str, int], generator: Generator
-) -> tuple[Change, ...]:
-    """Each change has half the area of the one before, and a donor that shows its kind."""
-    rng, donors = generator.rng(plan, "donors"), generator.knowledge.donors
-    weights = 0.5 ** np.arange(len(proposed))
-    changes = []
-    for said, share in zip(proposed, plan.changes[0].share * weights / weights.sum(), strict=True):
-        kind = kinds[said.kind]
-        able = [number for number, donor in enumerate(donors) if kind in donor.shares]
-        donor = plan.exemplar if plan.exemplar in able else int(rng.choice(able))
-        description = said.description.encode(errors="replace").decode()[:200]
-        changes.append(Change(donor, (kind,), float(share), said.place, description))
-    return tuple(changes)
+def _change(said: Any, kinds: dict[str, int]) -> Change:
+    description = said.description.encode(errors="replace").decode()[:200]
+    return Change(kind=kinds[said.kind], place=said.place, description=description)
