@@ -49,13 +49,13 @@ def test_help_has_examples_that_parse_and_lists_the_config_choices(name, capsys)
     with pytest.raises(SystemExit, match="0"):
         PARSER.parse_args([*name.split()[1:], "--help"])
     text = capsys.readouterr().out
-    examples = section(text, "examples").splitlines()
+    examples = section(text, "examples").replace("\\\n", "").splitlines()
     assert examples
     for example in examples:
         assert example.strip().startswith(f"{name} ")
         words = getattr(PARSER.parse_args(shlex.split(example)[1:]), "overrides", [])
         for key, value in (word.split("=", 1) for word in words if "=" in word):
-            assert key in every_key() | {"split", "out"}
+            assert key in every_key() | {"split", "out", "save_masks"}
             assert key not in GROUPS or value in shipped(key)
     listed = re.findall(r"(\w+)=(\w+(?:\s+\|\s+\w+)*)", section(text, "config choices"))
     assert bool(listed) == any(action.dest == "overrides" for action in COMMANDS[name]._actions)

@@ -25,6 +25,7 @@ from changewise.evaluation.saved_masks import refuse_other_masks
 from changewise.evaluation.saving import REPORT, refuse_run_folder
 from changewise.files import hash_whole
 from changewise.models.base import ChangeModel
+from changewise.models.blueprint import Decoding
 from changewise.models.folder import WEIGHTS, StoredModel
 from changewise.records import Task
 from changewise.storage.opening import open_stored
@@ -139,7 +140,7 @@ def _values(
 ) -> dict[str, Any]:
     fresh = compose({})
     trained_on = stored.trained_on if stored else {"data": fresh["data"], "mix": {}}
-    decoding = stored.decoding.model_dump() if stored else {}
+    decoding = (stored.decoding if stored else Decoding()).model_dump()
     defaults: dict[str, Any] = {
         "split": "test",
         "out": None,

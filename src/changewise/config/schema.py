@@ -194,6 +194,9 @@ class RunConfig(Settings):
                 raise ChangewiseError(f"{name} is a section. Set its keys, as in {name}.KEY=VALUE.")
         model = _without_unweighted_heads(values["model"], LossConfig.parse(values["loss"], "loss"))
         data, mix = parse_datasets(values)
+        if isinstance(scoring := values.get("evaluation"), dict) and scoring.get("views") == "auto":
+            # A model that never saw a turned pair may find nothing in one.
+            values["evaluation"] = scoring | {"views": 2 if data.augment.flips else 1}
         config = cls.parse({**values, "model": model, "data": data, "mix": mix})
         config._check_across_sections()
         if "mask" not in model.tasks:  # so that one sweep can hold runs with and without the head

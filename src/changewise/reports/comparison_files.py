@@ -73,7 +73,7 @@ def write_comparison(folder: Path, title: str, comparison: Comparison, grid: Any
 
 def _write_plots(folder: Path, comparison: Comparison, grid: Any) -> dict[str, str]:
     """The heading of each figure that has something to show, by its files' name."""
-    drawn = {}
+    drawn: dict[str, str] = {}
     for name, (heading, draw) in _PLOTS.items():
         save_figure(figure := None if comparison.is_mixed else draw(comparison), folder / name)
         drawn |= {name: heading} if figure else {}

@@ -68,9 +68,9 @@ def _panels(samples: Sequence[Sample]) -> list[tuple[np.ndarray | None, str]]:
     asked = next((x.answers[0] for x in samples if x.answers), None)
     truth = first.truth if first.truth is None else paint_outcomes(first.truth == 1, first.truth)
     panels = [
-        (first.before, _text(asked and f"Q: {asked.question}")),
+        (first.before, _text(f"Q: {asked.question}" if asked else None)),
         (first.after, ""),
-        (truth, _text(caption, asked and f"A: {asked.reference}")),
+        (truth, _text(caption, f"A: {asked.reference}" if asked else None)),
     ]
     for sample in samples:
         errors = None if sample.mask is None else paint_outcomes(sample.mask, first.truth)
@@ -95,7 +95,7 @@ def _add_legend(figure: Any, samples: Sequence[Sample], corner: tuple[float, flo
     truths = [x.truth for x in samples if x.truth is not None and x.mask is not None]
     names = [*ERROR_COLOURS][: 4 + any((truth == IGNORE).any() for truth in truths)]
     look: Any = {"edgecolor": "black", "linewidth": 0.5}
-    keys = [Patch(facecolor=np.divide(ERROR_COLOURS[x], 255), label=x, **look) for x in names]
+    keys = [Patch(fc=np.divide(ERROR_COLOURS[x], 255), label=x, **look) for x in names]
     place = {"loc": "upper left", "bbox_to_anchor": corner, "borderaxespad": 0, "borderpad": 0.2}
     if truths:
         figure.legend(handles=keys, ncols=len(keys), frameon=False, fontsize=7, **place)

@@ -81,8 +81,8 @@ def method_rows(comparison: Comparison) -> list[list[object]]:
         lines.append([row.name, len(row.runs), *numbers, None])
     for quoted in comparison.published:
         figures = (quoted.figures.get(key) for key in columns)
-        numbers = (x for f in figures for x in (f and f.mean, f and f.deviation))
-        lines.append([quoted.name, None, *numbers, quoted.source or "a publication"])
+        given = (x for f in figures for x in (f and f.mean, f and f.deviation))
+        lines.append([quoted.name, None, *given, quoted.source or "a publication"])
     return lines
 
 

@@ -220,9 +220,11 @@ class TrainingModule(LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self.tiles: dict[str, Tile] = {tile.id: tile for tile in self.data.val_tiles}
+        self.model.views = 1  # More would take longer, and raise every checkpoint alike.
 
     def on_test_epoch_start(self) -> None:
         self.tiles = {tile.id: tile for tile in self.data.mixture.split("test")}
+        self.model.views = self.config.evaluation.views
 
     def validation_step(self, batches: list[Batch], batch_idx: int) -> None:
         with out_of_memory(TO_SCORE_IN_LESS):

@@ -105,7 +105,7 @@ class Material:
     def draw_first_date(self, rng: np.random.Generator) -> tuple[Tile, np.ndarray]:
         """Any square of any scene, and its first date."""
         for _ in range(_MAX_DRAWS):
-            scene = self.scenes[rng.integers(len(self.scenes))]
+            scene = self.scenes[int(rng.integers(len(self.scenes)))]
             assert scene.window is not None
             room = np.subtract(scene.window[2:], self.side - 1)
             top, left = (scene.window[:2] + rng.integers(room)).tolist()
