@@ -39,6 +39,10 @@ class Made:
     def images(self, folder):
         return np.stack([np.asarray(Image.open(p)) for p in sorted(self.root.glob(f"{folder}/*"))])
 
+    def backgrounds(self, world, folder):
+        names = [line["background"]["pair"].split("/")[-1] for line in self.lines("provenance")]
+        return np.stack([np.asarray(Image.open(world / folder / f"{name}.png")) for name in names])
+
     def files(self):
         paths = [*self.root.glob("*/*"), *self.root.glob("*.jsonl")]
         return {path.relative_to(self.root): path.read_bytes() for path in paths}

@@ -42,13 +42,13 @@ def pipeline(tmp_path_factory):
     return str(folder)
 
 
-def test_the_pipeline_repaints_the_change_and_repeats_itself(make, pipeline):
+def test_the_pipeline_repaints_the_change_and_repeats_itself(make, pipeline, world):
     blended, painted, again = make(2), make(2, inpainter=pipeline), make(2, inpainter=pipeline)
     assert painted.files() == again.files()
     assert all(np.array_equal(blended.images(x), painted.images(x)) for x in ("A", "label"))
     differs = (blended.images("B") != painted.images("B")).any(axis=-1)
     changed = painted.images("label") > 0
-    assert differs[changed].mean() > 0.95
+    assert differs[painted.images("label") > painted.backgrounds(world, "label")].mean() > 0.95
     assert 0 < differs[~changed].mean() < 0.5
 
 

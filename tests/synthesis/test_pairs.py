@@ -29,11 +29,6 @@ def is_water(images):
     return images[..., 2].astype(int) - images[..., 0] > 60
 
 
-def of_backgrounds(made, world, folder):
-    names = [line["background"]["pair"].split("/")[-1] for line in made.lines("provenance")]
-    return np.stack([np.asarray(Image.open(world / folder / f"{name}.png")) for name in names])
-
-
 def iou(one, other):
     return (one & other).sum() / (one | other).sum()
 
@@ -68,8 +63,8 @@ def test_text_is_true_of_the_masks(made, data):
 
 def test_change_goes_where_real_change_went_unless_placed_at_random(made, make, world):
     def share_on_dark_land(made):
-        added = made.images("label") > of_backgrounds(made, world, "label")
-        return (of_backgrounds(made, world, "A")[..., 0] < 130)[added].mean()
+        added = made.images("label") > made.backgrounds(world, "label")
+        return (made.backgrounds(world, "A")[..., 0] < 130)[added].mean()
 
     assert share_on_dark_land(made) > 0.8
     assert share_on_dark_land(make(24, HALF, RANDOM)) < 0.6
@@ -80,7 +75,7 @@ def test_ground_with_nothing_pasted_keeps_both_real_dates(made, world):
     far = np.array([cv2.dilate(np.uint8(x), np.ones((11, 11))) == 0 for x in is_water(after)])
     assert far.mean() > 0.2
     for date in "AB":
-        assert np.array_equal(made.images(date)[far], of_backgrounds(made, world, date)[far])
+        assert np.array_equal(made.images(date)[far], made.backgrounds(world, date)[far])
 
 
 def test_the_control_has_hard_edges_and_otherwise_identical_dates(make):
@@ -104,8 +99,38 @@ def test_unlabelled_change_does_not_reach_a_background(make, world, tmp_path):
         Image.fromarray(np.asarray(Image.open(path)) // 2).save(path)
     made = make(16, f"data.root={root}", "data.labels.ignore=[127]")
     before, after = (is_water(made.images(date)) for date in "AB")
-    assert (of_backgrounds(made, root, "label") == 127).any()
+    assert (made.backgrounds(root, "label") == 127).any()
     assert iou(made.images("label") > 0, after & ~before) > 0.9
+
+
+def test_an_object_in_a_wide_unlabelled_border_stays_visible(make, world, tmp_path):
+    root = shutil.copytree(world, tmp_path / "world")
+    for path in root.glob("label/*"):
+        mask = np.asarray(Image.open(path))
+        Image.fromarray(np.maximum(mask, cv2.dilate(mask, np.ones((7, 7))) // 2)).save(path)
+    made = make(8, f"data.root={root}", "data.labels.ignore=[127]")
+    assert is_water(made.images("B"))[made.images("label") > 0].mean() > 0.9
+
+
+def test_new_things_show_even_where_the_first_date_has_more_contrast(make, world, tmp_path):
+    root, rng = shutil.copytree(world, tmp_path / "world"), np.random.default_rng(0)
+    for path in root.glob("A/*"):
+        flooded = np.asarray(Image.open(root / "label" / path.name))[..., None] > 0
+        Image.fromarray(np.uint8(rng.integers(20, size=(48, 48, 3)) + 230 * flooded)).save(path)
+    made = make(8, f"data.root={root}")
+    assert is_water(made.images("B"))[made.images("label") > 0].mean() > 0.9
+
+
+def test_no_pair_only_repeats_a_real_one(made, world):
+    assert (made.images("B") != made.backgrounds(world, "B")).any(axis=(1, 2, 3)).all()
+
+
+def test_a_square_that_is_mostly_nodata_is_no_background(make, world, tmp_path):
+    root = shutil.copytree(world, tmp_path / "world")
+    for path in root.glob("A/p1?.png"):
+        Image.fromarray(np.asarray(Image.open(path)) * (np.arange(48) > 30)[:, None]).save(path)
+    lines = make(16, f"data.root={root}", "data.nodata=0").lines("provenance")
+    assert all(line["background"]["pair"][-2] == "p" for line in lines)
 
 
 def test_the_report_gives_both_proportions(made, data):
@@ -116,15 +141,15 @@ def test_the_report_gives_both_proportions(made, data):
 
 
 @given(st.integers(1, 30), st.integers(0, 9))
-def test_every_donor_has_its_turn_as_the_background(donors, seed):
+def test_every_background_has_its_turn(donors, seed):
     plans = list(islice(draw_plans(donors, seed, ""), 2 * donors))
     assert sorted(plan.background for plan in plans) == sorted(2 * list(range(donors)))
 
 
-def only_object(top, left, height, width):
+def only_object(top, left, height, width, bands=1):
     kinds = np.zeros((96, 96), np.int32)
     kinds[top : top + height, left : left + width] = 3
-    after = np.float32(kinds[..., None] > 0)
+    after = np.float32(kinds[..., None] > 0).repeat(bands, axis=-1)
     (cutout,) = cut_out(Square(0 * after, after, kinds))
     return cutout, kinds > 0
 
@@ -142,6 +167,11 @@ def test_a_moved_object_keeps_its_label_and_its_cut_edges_hidden(top, left, heig
         return sum(edge.any() for edge in (mask[0], mask[-1], mask[:, 0], mask[:, -1]))
 
     assert edges(placed) >= edges(real)
+
+
+def test_a_speck_of_many_bands_keeps_its_label():
+    cutout, rng = only_object(40, 40, 1, 1, bands=200)[0], np.random.default_rng(0)
+    assert all((cutout.posed(96, rng).kinds == 3).sum() == 1 for _ in range(10))
 
 
 @pytest.mark.parametrize("place", PLACES)

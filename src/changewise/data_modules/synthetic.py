@@ -1,8 +1,8 @@
 """A synthetic set joins the training data only after a check that it leaks nothing.
 
 All its splits are for training. The vocabulary, the normalisation and the length of an epoch come
-from the real pairs. At a ratio of 1, the real data gives only validation and test. To pretrain in
-that way, give the finished run as `init_from` to a run on the real pairs.
+from the real pairs. At a ratio of 1, real pairs are trained on only as the set's backgrounds. To
+pretrain in that way, give the finished run as `init_from` to a run on the real pairs.
 
 `data.synthetic.root` may be any dataset that is binary or has the real data's classes. Choose its
 reader with `+data@data.synthetic=second`, and set its keys as in `+data.synthetic.bands=[3,2,1]`.

@@ -9,10 +9,10 @@ generators.
 2. Each object is a cluster of changed pixels from a labelled square, with a margin that holds its
    shadow. It is turned, flipped and zoomed. It goes to free ground that resembles the ground on
    which it really stood.
-3. The object takes on the light of its new place, and is blended into the date at which it stands
-   out. Some objects bring both their dates, as all do if there are classes. Others are pasted at
-   both dates and labelled unchanged, so that a seam does not show where the change is.
-   `--inpainter` repaints the change, and needs the `inpaint` extra and three bands.
+3. The object takes on the light of its new place, and is blended into the second date. Some objects
+   bring both their dates, as all removals and all classes do. Others are pasted at both dates and
+   labelled unchanged, so that a seam does not show where the change is. `--inpainter` repaints the
+   added change, and needs the `inpaint` extra and three bands.
 
 Pairs are squares of `data.crop`, or of the images' usual side if that is less. Where a background
 has no label, its first date stands in for its second.
@@ -25,6 +25,7 @@ The method has these limits:
 
 - The pairs inherit the faults and the variety of the real labels. They show known objects on known
   ground, in new combinations.
-- They have more change than the real pairs.
+- They keep their backgrounds' real change, so they have more change than the real pairs. Where
+  change covers much of the ground, as floods do, there is little room to add any.
 - It knows colours and roughness, but not objects, so a new building may lie across an old one.
 """

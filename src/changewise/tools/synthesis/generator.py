@@ -1,6 +1,6 @@
 """The three stages for one pair. Its pixels depend on the seed and its plan alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from changewise.language.facts import mask_facts
 from changewise.tools.synthesis.knowledge import Knowledge, count_kinds
 from changewise.tools.synthesis.material import UNKNOWN, Material, Square
 from changewise.tools.synthesis.objects import Box, Cutout, cut_out, find_spot, ground_features
-from changewise.tools.synthesis.plan import Change, Plan
+from changewise.tools.synthesis.plan import Change, Plan, draw_plans
 from changewise.tools.synthesis.render import blended, relit, seen_again
 
 if TYPE_CHECKING:
@@ -46,15 +46,21 @@ class Generator:
     seed: int
     inpainter: "Inpainter | None" = None
 
+    def plans(self) -> Iterator[Plan]:
+        planner = "statistics" if self.method == "knowledge" else "random"
+        return draw_plans(len(self.knowledge.backgrounds), self.seed, planner)
+
     def make(self, plan: Plan) -> Made:
         (tile, square), rng = self.background(plan), self._rng(plan, "pair")
         dates, kinds = np.stack([square.before, square.after]), square.kinds.copy()
         grounds = [ground_features(d) if self.method == "knowledge" else None for d in dates]
-        taken, decoys, described = kinds > 0, np.zeros(kinds.shape, bool), []
+        taken, decoys, added = kinds > 0, np.zeros(kinds.shape, bool), []
         for change in plan.changes:
             if change.is_decoy and self.method == "copy_paste":
                 continue
-            if (found := self._find(change, taken, grounds, rng)) is None:
+            # With nothing pasted, the pair would only repeat a real one.
+            is_needed = bool(change.place) or not (added or decoys.any())
+            if (found := self._find(change, is_needed, taken, grounds, rng)) is None:
                 continue
             donor, cutout, box = found
             self._paste(dates[:, *box], cutout, change, taken[box], rng)
@@ -63,15 +69,16 @@ class Generator:
             taken[box] |= covered
             if change.is_decoy:
                 decoys[box] |= covered
-                continue
-            described.append(self._describe(change, donor, cutout))
-            if self.inpainter:
+            else:
+                added.append((change, donor, cutout, box))
+        for change, _, cutout, box in added if self.inpainter else ():
+            if cutout.date == 1 or self.material.legend:  # What was removed needs no painting.
                 dates[1] = self._repaint(dates[1], change, cutout, box, decoys, rng)
         provenance = {
             "number": plan.number,
             "planner": plan.planner,
             "background": _where(tile),
-            "changes": described,
+            "changes": [self._describe(*each[:3]) for each in added],
             "pixels": list(map(list, count_kinds(kinds).items())),
             "facts": asdict(mask_facts(kinds > 0)),
         }
@@ -82,7 +89,7 @@ class Generator:
         if self.method == "copy_paste":
             tile, image = self.material.draw_first_date(rng)
             return tile, Square(image, image, np.zeros(image.shape[:2], np.int32))
-        tile = self.knowledge.donors[plan.background].tile
+        tile = self.knowledge.backgrounds[plan.background]
         square = self.material.read_donor(tile)
         if not (unknown := square.kinds == UNKNOWN).any():
             return tile, square
@@ -106,11 +113,12 @@ class Generator:
     def _find(
         self,
         change: Change,
+        is_needed: bool,
         taken: np.ndarray,
         grounds: list[np.ndarray | None],
         rng: np.random.Generator,
     ) -> tuple[int, Cutout, Box] | None:
-        """A donor, its object and a spot. What a model has planned is placed even without room."""
+        """A donor, its object and a spot. One that `is_needed` is placed even without room."""
         tried, kind = [], change.kind
         for donor in rng.choice(self.knowledge.showing(kind), _TRIES).tolist():
             cutouts = self._cutouts(donor)
@@ -122,7 +130,7 @@ class Generator:
             if is_free and cost <= _MAX_COST and not change.place:
                 return donor, cutout, box
             tried.append((cost, (donor, cutout, box)))
-        return min(tried, key=lambda each: each[0])[1] if change.place else None
+        return min(tried, key=lambda each: each[0])[1] if is_needed else None
 
     def _paste(
         self,
@@ -132,7 +140,10 @@ class Generator:
         taken: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
-        """Paint into (2, h, w, C) `dates`. Over other change, only both dates keep labels true."""
+        """Paint into (2, h, w, C) `dates`.
+
+        Classes, what may be a removal, and change over other change need both dates to be true.
+        """
         changed, paints = cutout.kinds > 0, {cutout.date: cutout.dates[cutout.date]}
         is_plain = self.method == "copy_paste"
         if change.is_decoy:
@@ -140,6 +151,7 @@ class Generator:
             paints = dict(zip(rng.permutation(2).tolist(), pair, strict=True))
         elif (
             self.material.legend
+            or cutout.date == 0
             or (taken & (cutout.alpha > 0)).any()
             or (not is_plain and rng.random() < _BOTH_DATES_SHARE)
         ):
@@ -148,7 +160,7 @@ class Generator:
             if is_plain:
                 dates[date][changed] = paint[changed]
             else:
-                lit = relit(paint, dates[date], (cutout.alpha > 0) & ~changed & ~taken)
+                lit = relit(paint, dates[date], (cutout.kinds == 0) & ~taken)
                 dates[date] = blended(dates[date], lit, cutout.alpha)
 
     def _repaint(
@@ -165,9 +177,7 @@ class Generator:
         region[box] = cutout.kinds > 0
         names = [self.material.name_of(kind) for kind in count_kinds(cutout.kinds) if kind]
         subject = change.description or ", ".join(name.split(" to ")[-1] for name in names[:3])
-        # A generator of its own leaves the later objects where they would be without it.
-        seed = int(rng.spawn(1)[0].integers(2**31))
-        return self.inpainter.repaint(after, region, decoys, subject, seed)
+        return self.inpainter.repaint(after, region, decoys, subject, int(rng.integers(2**31)))
 
     def _describe(self, change: Change, donor: int, cutout: Cutout) -> dict[str, Any]:
         counts, area = count_kinds(cutout.kinds).items(), self.material.side**2

@@ -12,8 +12,10 @@ from changewise.data_modules.sampling.tiles import Tile
 from changewise.errors import ChangewiseError
 from changewise.tools.synthesis.material import UNKNOWN, Material
 
-#: A square with less than this share labelled has too little real ground to be a background.
+#: A square with less than this share labelled has too little to give.
 _MIN_LABELLED = 0.1
+#: A background has at least this share of the labelled pixels of the best labelled square.
+_MIN_OF_BEST = 0.9
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,15 @@ class Donor:
 
 @dataclass(frozen=True)
 class Knowledge:
-    """`pixels` counts the real labels by kind."""
+    """`pixels` counts the real labels by kind. `backgrounds` have few gaps in data and labels."""
 
     donors: Sequence[Donor]
+    backgrounds: Sequence[Tile]
     pixels: dict[int, int]
 
     @classmethod
     def learn(cls, material: Material) -> Self:
-        donors, pixels = [], Counter[int]()
+        donors, sizes, pixels = [], [], Counter[int]()
         for tile in track(material.donors, "Learning from the labelled pairs"):
             kinds = material.read_donor(tile).kinds
             assert tile.window is not None
@@ -47,12 +50,15 @@ class Knowledge:
             if (labelled := sum(counts.values())) >= _MIN_LABELLED * kinds.size:
                 shares = {kind: count / labelled for kind, count in counts.items() if kind}
                 donors.append(Donor(tile, shares))
+                sizes.append(labelled)
         if not any(donor.shares for donor in donors):
             raise ChangewiseError(
                 f"The {len(material.origin.labels):,} labelled training pairs show no change to "
                 "learn from. Raise data.real_fraction, or choose other pairs with data.real_seed."
             )
-        return cls(donors, dict(pixels))
+        enough = _MIN_OF_BEST * max(sizes)
+        whole = [donor.tile for donor, size in zip(donors, sizes, strict=True) if size >= enough]
+        return cls(donors, whole, dict(pixels))
 
     def showing(self, kind: int | None) -> list[int]:
         """The numbers of the donors that have this kind of change, or any."""

@@ -13,6 +13,8 @@ from changewise.tools.synthesis.material import UNKNOWN, Square
 #: The pixels around a change that travel with it. They hold its shadow, and the seam.
 _MARGIN = 8
 _ZOOM = 1.25
+#: Zooming could lose a change of so few pixels.
+_SPECK = 16
 _SPOTS = 24
 #: A spot is judged on about so many of the object's pixels.
 _PROBES = 512
@@ -26,6 +28,8 @@ Box = tuple[slice, slice]
 @dataclass(frozen=True)
 class Cutout:
     """(2, h, w, C) `dates`, (h, w) `kinds`, and an (h, w) opacity that fades over the margin.
+
+    `kinds` is 0 on the margin, and unknown where the cutout is transparent.
 
     `date` is the one at which the object stands out, and `ground` (h, w, C + 1) describes what the
     other shows. `cut` (2, 2) says whether the image's top, bottom, left and right edges cut it.
@@ -41,20 +45,23 @@ class Cutout:
     def posed(self, side: int, rng: np.random.Generator) -> Self:
         """Flipped, turned and zoomed at random, to fit within `side`."""
         longest = max(self.kinds.shape)
-        zoom = 1 if longest == side else min(_ZOOM ** rng.uniform(-1, 1), side / longest)
+        keeps_size = longest == side or np.count_nonzero(self.kinds > 0) <= _SPECK
+        zoom = 1 if keeps_size else min(_ZOOM ** rng.uniform(-1, 1), side / longest)
         size = [max(1, round(zoom * length)) for length in self.kinds.shape[::-1]]
         down, across, turn = rng.choice([1, -1], 3).tolist()
 
         def move(values: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:
-            zoomed = cv2.resize(values, size, interpolation=method)
-            zoomed = zoomed.reshape(*size[::-1], *values.shape[2:])[::down, ::across]
-            return zoomed.swapaxes(0, 1) if turn < 0 else zoomed
+            if values.ndim == 3:  # OpenCV takes only so many bands at once.
+                return np.dstack([move(band, method) for band in np.moveaxis(values, -1, 0)])
+            zoomed = cv2.resize(values, size, interpolation=method)[::down, ::across]
+            return zoomed.T if turn < 0 else zoomed
 
+        kinds = move(self.kinds, cv2.INTER_NEAREST_EXACT)
         return replace(
             self,
             dates=np.stack([move(date, cv2.INTER_CUBIC) for date in self.dates]),
-            kinds=move(self.kinds, cv2.INTER_NEAREST_EXACT),
-            alpha=move(self.alpha),
+            kinds=kinds,
+            alpha=move(self.alpha) * (kinds != UNKNOWN),
             ground=move(self.ground),
             cut=np.stack([self.cut[0, ::down], self.cut[1, ::across]])[::turn],
         )
@@ -67,25 +74,26 @@ def cut_out(square: Square) -> list[Cutout]:
     distance = ndimage.distance_transform_edt(square.kinds <= 0).astype(np.float32)
     opacity = np.clip(2 - 2 * distance / margin, 0, 1) * (square.kinds != UNKNOWN)
     clusters, _ = ndimage.label(distance < margin)
-    cutouts = []
+    cutouts, contrasts = [], dates.std(axis=(1, 2, 3), keepdims=True) + 1e-6
     for number, box in enumerate(ndimage.find_objects(clusters), 1):
         alpha = opacity[box] * (clusters[box] == number)
-        kinds, own = square.kinds[box] * (alpha > 0), dates[:, *box]
-        if kinds.any():
-            date = _date_of_object(own, kinds > 0, (alpha > 0) & (kinds == 0))
-            spans = (at + span.start for at, span in zip(np.nonzero(kinds), box, strict=True))
-            cut = np.array([(at.min() == 0, at.max() == side - 1) for at in spans])
+        kinds, own = np.where(alpha > 0, square.kinds[box], UNKNOWN), dates[:, *box]
+        if (kinds > 0).any():
+            date = _date_of_object(own / contrasts, kinds > 0, kinds == 0)
+            spans = (at + span.start for at, span in zip(np.nonzero(kinds > 0), box, strict=True))
+            # Labels often stop just short of the edge.
+            cut = np.array([(at.min(), side - 1 - at.max()) for at in spans]) < margin / 2
             cutouts.append(Cutout(own.copy(), kinds, alpha, grounds[1 - date][box], cut, date))
     return cutouts
 
 
 def _date_of_object(dates: np.ndarray, changed: np.ndarray, rim: np.ndarray) -> int:
-    """The second, unless something was clearly removed."""
+    """The one at which the change differs more from the ground around it."""
     if not rim.any():
         return 1
     around = np.median(dates[:, rim], axis=1, keepdims=True)
     first, second = np.abs(dates[:, changed] - around).mean(axis=(1, 2))
-    return int(first <= 1.5 * second)
+    return int(first <= second)
 
 
 def ground_features(image: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Plan:
-    """`background` is the number of a donor."""
+    """`background` is a number among the backgrounds."""
 
     number: int
     background: int
@@ -34,10 +34,10 @@ class Plan:
     planner: str
 
 
-def draw_plans(donors: int, seed: int, planner: str) -> Iterator[Plan]:
-    """Endless plans, in which every donor is the background once in each round."""
+def draw_plans(backgrounds: int, seed: int, planner: str) -> Iterator[Plan]:
+    """Endless plans, in which every background has its turn in each round."""
     rng, numbers = np.random.default_rng(seed), count(1)
     while True:
-        for background in rng.permutation(donors).tolist():
+        for background in rng.permutation(backgrounds).tolist():
             decoys = rng.random(1 + rng.poisson(_MORE_OBJECTS)) < _DECOY_SHARE
             yield Plan(next(numbers), background, tuple(map(Change, decoys.tolist())), planner)

@@ -24,8 +24,8 @@ from changewise.tools.chat import ChatClient, ChatConfig
 from changewise.tools.synthesis.generator import GENERATOR_VERSION, Generator
 from changewise.tools.synthesis.inpaint import Inpainter
 from changewise.tools.synthesis.knowledge import Knowledge
-from changewise.tools.synthesis.material import Material
-from changewise.tools.synthesis.plan import Plan, draw_plans
+from changewise.tools.synthesis.material import UNKNOWN, Material, Square
+from changewise.tools.synthesis.plan import Plan
 from changewise.tools.synthesis.quality import image_quality, label_quality
 from changewise.tools.synthesis.sheet import REPORT, write_sheet
 from changewise.tools.synthesis.shortcuts import MAX_PAIRS, shortcut_auc
@@ -134,10 +134,7 @@ def _complete(
     log.info("Making %s of %s pairs in %s", f"{missing:,}", f"{count:,}", store.folder)
     if missing:
         with ExitStack() as stack:
-            planner = "statistics" if generator.method == "knowledge" else "random"
-            every = islice(
-                draw_plans(len(generator.knowledge.donors), options.seed, planner), count
-            )
+            every = islice(generator.plans(), count)
             plans: Iterable[Plan] = (plan for plan in every if plan.number not in lines)
             workers = options.workers or default_workers(missing)
             if options.inpainter:
@@ -162,8 +159,14 @@ def _pixels(lines: Sequence[Line]) -> Counter[int]:
 
 def _shortcuts(generator: Generator, pairs: Sequence[Pair]) -> dict[str, float | None]:
     material, donors = generator.material, spread(generator.knowledge.donors, MAX_PAIRS)
+
+    def without_real_change(pair: Pair, plan: Plan) -> Square:
+        made, own = material.read_synthetic(pair), generator.background(plan)[1].kinds
+        return replace(made, kinds=np.where(own > 0, UNKNOWN, made.kinds))
+
+    added = map(without_real_change, pairs[:MAX_PAIRS], generator.plans())
     return {
-        "shortcut_auc": shortcut_auc(map(material.read_synthetic, pairs[:MAX_PAIRS])),
+        "shortcut_auc": shortcut_auc(added),
         "real_shortcut_auc": shortcut_auc(material.read_donor(donor.tile) for donor in donors),
     }
 

@@ -2,9 +2,9 @@
 
 It is a linear model on the fine detail around each pixel: how strong that is at each date, and how
 much the dates agree in it. It sees no colour and no shape. It is fitted on every other pair, and
-scored on the rest by the area under the ROC curve. `shortcut_auc` is its score on up to 64
-synthetic pairs, and `real_shortcut_auc` on as many real ones. Guessing gives 0.5. If the synthetic
-score is far above the real one, a model can learn a cue that real pairs do not have.
+scored on the rest by the area under the ROC curve. `shortcut_auc` is its score on the pasted change
+of up to 64 synthetic pairs, and `real_shortcut_auc` on as many real pairs. Guessing gives 0.5. If
+the first is far above the second, a model can learn a cue that real pairs do not have.
 """
 
 from collections.abc import Iterable
