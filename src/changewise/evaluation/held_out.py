@@ -27,7 +27,7 @@ from changewise.metrics.results import Result, Results, label_ids
 from changewise.metrics.scoring import ScoreOptions, score
 from changewise.metrics.similarity import DEFAULT_EMBEDDER, sharpened_similarities
 from changewise.models.base import ChangeModel
-from changewise.models.precision import Hardware
+from changewise.models.precision import Hardware, keep_freed_memory
 from changewise.records import RANDOM_START
 from changewise.reports.run import Sample
 
@@ -68,6 +68,8 @@ def evaluate(
     options = ScoreOptions(config.meteor, embedder, config.resamples)
     if embedder:  # fail now, not after the model has run
         ranks.from_leader(lambda: sharpened_similarities(["a road"], [["a road"]], embedder))
+    if hardware.device.type == "cpu":
+        keep_freed_memory()
     model.views = config.views
     predictor = Predictor(model.eval(), data.main.config, hardware, config.beams)
     predictor = replace(predictor, threshold=_threshold(predictor, data, config))
