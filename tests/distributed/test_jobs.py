@@ -232,6 +232,7 @@ def test_both_ranks_of_a_baseline_hold_the_weights_that_are_saved(cli, quick, tm
     """Validation during training uses each rank's own weights, and the last scoring rank 0's."""
     data = [word for word in quick if not word.startswith("model")] + ["data.eval_batch_size=1"]
     words = ["model=siamese_resnet_tiny", "trainer.max_steps=30", "trainer.val_every_n_steps=30"]
+    words += ["evaluation.views=1"]  # as validation during training has
     saved = json.loads(job("train", *data, *words, *TWO, f"run_dir={tmp_path}", "--json"))
     logged = read_history(tmp_path / "log.csv")[-1]["val/mask/miou"]
     assert logged == pytest.approx(saved["metrics"]["mask/miou"], rel=1e-6)
