@@ -54,7 +54,8 @@ class Generator:
         (tile, square), rng = self.background(plan), self._rng(plan, "pair")
         dates, kinds = np.stack([square.before, square.after]), square.kinds.copy()
         grounds = [ground_features(d) if self.method == "knowledge" else None for d in dates]
-        taken, decoys, added = kinds > 0, np.zeros(kinds.shape, bool), []
+        taken, decoys = kinds > 0, np.zeros(kinds.shape, bool)
+        added: list[tuple[Change, int, Cutout, Box]] = []
         for change in plan.changes:
             if change.is_decoy and self.method == "copy_paste":
                 continue
