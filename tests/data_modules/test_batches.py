@@ -16,9 +16,9 @@ from PIL import Image
 from changewise.data_modules.config import AugmentConfig
 from changewise.data_modules.files.images import Decoder, Pixels
 from changewise.data_modules.files.mask_encoding import MaskEncoding
-from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling.augment import Augment, Sample, crop
 from changewise.data_modules.sampling.batches import Batch
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.splits import split_off
 from changewise.errors import ChangewiseError

@@ -19,7 +19,8 @@ from changewise.data_modules.checks.fingerprints import Hasher
 from changewise.data_modules.config import parse_datasets
 from changewise.data_modules.generated import write_scenes
 from changewise.data_modules.manifests.table import write_manifest
-from changewise.data_modules.mixture import SYNTHETIC_NOTE, WeightedTiles, load_mixture
+from changewise.data_modules.mixture import SYNTHETIC_NOTE, load_mixture
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.stream import Stream
 from changewise.data_modules.synthetic import RECORD, Origin, Record
 from changewise.errors import ChangewiseError

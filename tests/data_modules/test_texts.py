@@ -16,8 +16,8 @@ from PIL import Image
 
 from changewise.data_modules.files.images import Decoder
 from changewise.data_modules.files.mask_encoding import MaskEncoding
-from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling import zero_shot
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.language import claims
 from changewise.language.augmentation.paraphrases import paraphrase

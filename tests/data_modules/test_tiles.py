@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from changewise.data_modules.corpus import load_dataset
-from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.stream import Stream
 from changewise.data_modules.sampling.tiles import cut
 from changewise.data_modules.sampling.windows import cover, partition

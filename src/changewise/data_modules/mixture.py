@@ -10,23 +10,22 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import median_low
 from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
 
 from changewise.data_modules.checks.fingerprints import Fingerprint, Hasher
 from changewise.data_modules.checks.leakage import Leak, find_leaks, leak_problems, seen_of_test
 from changewise.data_modules.checks.scan import Scan
-from changewise.data_modules.checks.survey import SAMPLED_PAIRS
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.contents import Contents, contents, data_ids
 from changewise.data_modules.corpus import Dataset, refusal
-from changewise.data_modules.files.declared import Band, are_comparable, contradict, find_bands
-from changewise.data_modules.files.ground import FAR_RESOLUTION, resolution
-from changewise.data_modules.files.images import Decoder
+from changewise.data_modules.matching import read_as_trained, with_bands_of
+from changewise.data_modules.sampling.sources import (
+    WeightedTiles,
+    labelled_tiles,
+    with_share,
+    without_rule_text,
+)
 from changewise.data_modules.sampling.tiles import Tile
-from changewise.data_modules.sampling.windows import spread
 from changewise.data_modules.synthetic import load_real, load_synthetic
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Legend, Pair, Problem, Task
@@ -36,22 +35,7 @@ if TYPE_CHECKING:  # It imports torch.
 
 log = logging.getLogger(__name__)
 
-#: Band statistics settle long before this many tiles.
-_STATISTICS_TILES = 128
 SYNTHETIC_NOTE = "Training used synthetic pairs. None of them is in validation or test."
-
-
-@dataclass(frozen=True)
-class WeightedTiles:
-    """One dataset's training tiles, and its share of the samples relative to the others'.
-
-    `subject` is what its masks mark. With none, rules ask only about pairs that have text.
-    """
-
-    tiles: Sequence[Tile]
-    weight: float
-    subject: str | None = None
-    is_synthetic: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,35 +109,7 @@ class Mixture:
         return replace(self, main=narrowed(self.main), others=others)
 
     def read_as_trained(self, imagery: "Imagery | None", trained: Mapping[str, Any]) -> Self:
-        """Give a stored model its bands in its order and its numbers, from whatever data.
-
-        `trained` is the `data` section of its training.
-        """
-        if not (imagery and imagery.bands and imagery.scales):
-            return self
-        main, numbers = _noting_size(self.main, imagery.resolution), trained.get("bands")
-        layout = list(map(Band, imagery.bands, imagery.scales, imagery.offsets))
-        decoder = _with_bands_of(main, layout, numbers)
-        wanted, own = _chosen(layout, numbers), _chosen(main.scan.bands, decoder.bands)
-        read, names = ([band.name or "?" for band in bands] for bands in (own, wanted))
-        differ = contradict((band.name for band in own), (band.name for band in wanted))
-        if differ and main.config.check_values and main.config.bands in (None, numbers):
-            raise ChangewiseError(
-                f"The bands of {main.name} are {', '.join(read)}, and the model's are "
-                f"{', '.join(names)}. Choose others with data.bands or, to score these, set "
-                "data.check_values=false."
-            )
-        ends = main.config.value_range
-        is_trained_range = ends and list(ends) == list(trained.get("value_range") or ())
-        units = tuple(band[1:] for band in wanted)
-        if is_trained_range and len(own) == len(units) and units != tuple(x[1:] for x in own):
-            if not are_comparable(own, wanted):
-                raise ChangewiseError(
-                    f"Only one of {main.name} and the training data declares a scale, so the "
-                    "model's value range may not suit. Set data.value_range to another, or to null."
-                )
-            decoder = replace(decoder, units=units)
-        return replace(self, main=main if decoder == main.decoder else _read_by(main, decoder))
+        return replace(self, main=read_as_trained(self.main, imagery, trained))
 
     def training_on_validation(self) -> Self:
         def joined(dataset: Dataset) -> Dataset:
@@ -173,7 +129,7 @@ class Mixture:
         synthetic = self._synthetic(tasks) if self.main.config.synthetic.is_used else None
         has_own_text = any(tile.stored_text - {"rule"} for tile in self.splits.get("train", ()))
         if synthetic and has_own_text and not self.main.config.synthetic.rule_text:
-            synthetic = _without_rule_text(synthetic)
+            synthetic = without_rule_text(synthetic)
         train = [*train, *(synthetic.splits["train"] if synthetic else ())]
         for task in tasks:
             if not any(self._teaches(tile, task) for tile in train):
@@ -185,7 +141,7 @@ class Mixture:
                 )
         by_size, sources = all(d.config.weight is None for d in real), []
         for dataset in real:
-            tiles = _labelled(dataset, tasks)
+            tiles = labelled_tiles(dataset, tasks)
             weight = len(tiles) if by_size else dataset.config.weight or 1
             sources.append(WeightedTiles(tiles, weight, dataset.config.subject))
         if not synthetic:
@@ -197,7 +153,7 @@ class Mixture:
                 "Keep the mask head, or set data.synthetic.rule_text=true."
             )
         extra = WeightedTiles(tiles, 1, synthetic.config.subject, True)
-        return _with_share(sources, extra, ratio)
+        return with_share(sources, extra, ratio)
 
     def _teaches(self, tile: Tile, task: Task) -> bool:
         """A dataset that names its subject can take its questions from its masks."""
@@ -220,44 +176,6 @@ class Mixture:
                     "from the synthetic set."
                 )
         return dataset
-
-
-def _without_rule_text(dataset: Dataset) -> Dataset:
-    """Beside a dataset's own text, templates would teach the text heads another style."""
-
-    def bare(tile: Tile) -> Tile:
-        captions = tuple(caption for caption in tile.captions if caption.origin != "rule")
-        questions = tuple(question for question in tile.questions if question.origin != "rule")
-        origins = tile.stored_text - {"rule"}
-        return replace(tile, captions=captions, questions=questions, stored_text=origins)
-
-    log.info("The real pairs have their own text, so the synthetic pairs' rule text is not used.")
-    subjectless = dataset.config.model_copy(update={"subject": None})
-    return replace(
-        dataset, config=subjectless, splits={"train": [*map(bare, dataset.splits["train"])]}
-    )
-
-
-def _labelled(dataset: Dataset, tasks: Collection[Task]) -> list[Tile]:
-    tiles = dataset.splits.get("train", [])
-    if not (tiles := [tile for tile in tiles if any(map(tile.has_labels, tasks))]):
-        raise ChangewiseError(
-            f"The {dataset.name} data has no training pair with labels for "
-            f"{' or '.join(tasks)}. Remove it from the mix."
-        )
-    return tiles
-
-
-def _with_share(
-    real: Sequence[WeightedTiles], extra: WeightedTiles, ratio: float | None
-) -> list[WeightedTiles]:
-    """Give `extra` its share of the samples, and the real sources the rest as before."""
-    if ratio is None:
-        ratio = len(extra.tiles) / (len(extra.tiles) + sum(len(source.tiles) for source in real))
-    log.info("Synthetic pairs make up %.4g%% of the training samples.", 100 * ratio)
-    total = sum(source.weight for source in real)
-    shrunk = (replace(source, weight=(1 - ratio) * source.weight / total) for source in real)
-    return [*shrunk, replace(extra, weight=ratio)]
 
 
 def load_mixture(
@@ -337,7 +255,7 @@ def _leaks_between(datasets: Sequence[Dataset]) -> Iterator[Leak]:
 
 def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
     """Give a dataset the main one's band count, and ids that cannot clash with its ids."""
-    decoder = _with_bands_of(dataset, main.scan.bands, main.config.bands)
+    decoder = with_bands_of(dataset, main.scan.bands, main.config.bands)
     bands, own = main.decoder.band_count, decoder.band_count
     if own not in (1, bands):
         raise ChangewiseError(
@@ -355,61 +273,3 @@ def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
     headers = {f"{key}:{name}": header for name, header in dataset.scan.headers.items()}
     found = replace(dataset.scan, headers=headers)
     return replace(dataset, splits=splits, decoder=decoder, scan=found)
-
-
-def _chosen(layout: Sequence[Band], numbers: Sequence[int] | None) -> list[Band]:
-    return [layout[min(number, len(layout)) - 1] for number in numbers] if numbers else [*layout]
-
-
-def _with_bands_of(
-    dataset: Dataset, layout: Sequence[Band], numbers: Sequence[int] | None
-) -> Decoder:
-    """A decoder that finds another layout's bands by name, unless the dataset chooses its own."""
-    decoder, own = dataset.decoder, dataset.scan.bands
-    wanted = [band.name for band in _chosen(layout, numbers)]
-    read = [band.name for band in _chosen(own, decoder.bands)]
-    if dataset.config.bands not in (None, numbers) or not contradict(read, wanted):
-        return decoder
-    if not (found := find_bands(wanted, [band.name for band in own])):
-        return decoder
-    log.info("The bands of %s are found by name: %s.", dataset.name, ", ".join(wanted))
-    units = decoder.units and tuple(band[1:] for band in _chosen(own, found))
-    return replace(decoder, band_count=len(found), bands=found, names=tuple(wanted), units=units)
-
-
-def _noting_size(dataset: Dataset, trained: float | None) -> Dataset:
-    """Labels are scored on their own grid, so nothing is resampled."""
-    grids = spread(list(dataset.scan.headers.values()), SAMPLED_PAIRS) if trained else ()
-    size = median_low(sizes) if (sizes := list(filter(None, map(resolution, grids)))) else None
-    if not (size and trained) or max(size / trained, trained / size) <= FAR_RESOLUTION:
-        return dataset
-    note = (
-        f"The images have {size:.3g} m a pixel, and the model was trained on {trained:.3g} m. They "
-        "are scored as they are, although predict would resample them."
-    )
-    log.warning(note)
-    return replace(dataset, notes=(*dataset.notes, note))
-
-
-def _read_by(dataset: Dataset, decoder: Decoder) -> Dataset:
-    splits = {x: [replace(t, decoder=decoder) for t in own] for x, own in dataset.splits.items()}
-    return replace(dataset, splits=splits, decoder=decoder)
-
-
-def band_statistics(sources: Sequence[WeightedTiles]) -> dict[str, list[float]]:
-    """Each band's `mean` and `std` over both dates, with each source at its weight."""
-    moments, weights = [], []
-    for source in sources:
-        tiles = spread(source.tiles, _STATISTICS_TILES)
-        for tile in tiles:
-            pixels = tile.read()
-            values = np.stack([pixels.before, pixels.after]).astype(np.float64)
-            if len(values := values[~np.isnan(values[..., 0])]):
-                moments.append([values.mean(axis=0), (values**2).mean(axis=0)])
-                weights.append(
-                    source.weight / len(tiles) * len(values) / pixels.before[..., 0].size
-                )
-    if not moments:
-        raise ChangewiseError("The training images hold nothing but nodata. Check data.nodata.")
-    mean, square = np.average(moments, axis=0, weights=weights)
-    return {"mean": mean.tolist(), "std": np.sqrt(np.maximum(square - mean**2, 1e-8)).tolist()}

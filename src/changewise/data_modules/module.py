@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from changewise.data_modules.mixture import Mixture, WeightedTiles, load_mixture
+from changewise.data_modules.mixture import Mixture, load_mixture
 from changewise.data_modules.sampling.augment import Augment, moves_pixels
 from changewise.data_modules.sampling.batches import Batch, pairs_that_fit
 from changewise.data_modules.sampling.loaders import (
@@ -17,6 +17,7 @@ from changewise.data_modules.sampling.loaders import (
     evaluation_loader,
     training_loader,
 )
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.steps import StepPlan, TrainingSteps
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.data_modules.sampling.windows import spread

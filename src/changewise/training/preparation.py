@@ -17,8 +17,9 @@ from changewise.config.schema import RunConfig
 from changewise.data_modules.checks.survey import typical_dark
 from changewise.data_modules.contents import Contents
 from changewise.data_modules.files.ground import resolution
-from changewise.data_modules.mixture import Mixture, band_statistics
+from changewise.data_modules.mixture import Mixture
 from changewise.data_modules.module import DataModule
+from changewise.data_modules.sampling.sources import band_statistics
 from changewise.data_modules.sampling.windows import spread
 from changewise.distributed import ranks
 from changewise.errors import ChangewiseError

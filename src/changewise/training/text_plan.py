@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from changewise.data_modules.config import DataConfig
-from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.texts import Texts
 from changewise.data_modules.sampling.windows import spread
 from changewise.language.asking.scope import Scope

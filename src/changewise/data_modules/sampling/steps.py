@@ -19,9 +19,9 @@ import numpy as np
 
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files.images import Pixels
-from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling.augment import Augment, Sample, crop
 from changewise.data_modules.sampling.batches import Batch, Pass, batched
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.stream import Stream
 from changewise.data_modules.sampling.texts import Texts
 from changewise.records import Task

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.tiles import Tile
 
 

@@ -26,8 +26,8 @@ import numpy as np
 
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.corpus import known_facts
-from changewise.data_modules.mixture import WeightedTiles
 from changewise.data_modules.sampling.augment import Sample
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.language.augmentation.paraphrases import paraphrase
 from changewise.language.augmentation.premises import deny

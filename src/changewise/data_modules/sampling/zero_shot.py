@@ -8,7 +8,7 @@ import numpy as np
 
 from changewise.console import track
 from changewise.data_modules.config import TextConfig
-from changewise.data_modules.mixture import WeightedTiles
+from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.errors import ChangewiseError
 from changewise.models.image_text import Encoder
