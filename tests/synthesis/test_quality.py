@@ -12,7 +12,7 @@ from changewise.tools.synthesis.shortcuts import shortcut_auc
 
 
 def material(legend):
-    return Material(32, None, legend, "change", True, [], [], None)
+    return Material(32, None, legend, "change", True, [], [], [], None)
 
 
 def test_the_class_distance_of_worked_examples():

@@ -13,7 +13,7 @@ from changewise.errors import ChangewiseError, require_extra
 if TYPE_CHECKING:
     from changewise.tools.synthesis.run import Options
 
-_METHODS = ("knowledge", "random", "copy_paste")
+_METHODS = ("knowledge", "random", "copy_paste", "self_training")
 _EXAMPLES = """
 changewise synthesize data/ombria --out synthetic --count 1000 data.real_fraction=0.05
 changewise synthesize data/sztaki --out control --count 500 --method copy_paste --fid
@@ -31,7 +31,8 @@ def register(commands: Command) -> None:
     parser.add_out("a new folder, or one to continue", required=True)
     add = parser.add_argument
     add("--count", type=count, metavar="N", help="how many pairs (default: 1000)")
-    add("--method", choices=_METHODS, help="the last two are controls (default: knowledge)")
+    add("--method", choices=_METHODS, help="the last three are controls (default: knowledge)")
+    add("--teacher", metavar="RUN", help="a trained model, to use the unlabelled pairs too")
     add("--seed", type=int, default=0, metavar="N", help="(default: 0)")
     add("--workers", type=count, metavar="N", help="processes (default: by the number of cores)")
     add(
@@ -75,7 +76,8 @@ def _options(arguments: argparse.Namespace) -> "Options":
     if arguments.inpainter:
         require_extra("inpaint", "diffusers")
     planner = chat_options.chat_config(arguments, "planner") if arguments.planner else None
-    return Options(arguments.seed, planner, arguments.inpainter, arguments.fid, arguments.workers)
+    plain = ("seed", "inpainter", "fid", "workers", "teacher")
+    return Options(planner=planner, **{name: getattr(arguments, name) for name in plain})
 
 
 def _print_text(summary: Mapping[str, Any]) -> None:

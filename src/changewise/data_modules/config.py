@@ -91,7 +91,7 @@ class DownloadConfig(Settings):
     licence: str
 
 
-Method = Literal["knowledge", "random", "copy_paste"]
+Method = Literal["knowledge", "random", "copy_paste", "self_training"]
 
 
 class SyntheticConfig(Settings):

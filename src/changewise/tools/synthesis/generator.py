@@ -1,7 +1,7 @@
 """The three stages for one pair. Its pixels depend on the seed and its plan alone."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from changewise.tools.synthesis.material import UNKNOWN, Material, Square
 from changewise.tools.synthesis.objects import Box, Cutout, cut_out, find_spot, ground_features
 from changewise.tools.synthesis.plan import Change, Plan, draw_plans
 from changewise.tools.synthesis.render import blended, relit, seen_again
+from changewise.tools.synthesis.teacher import PseudoLabel
 
 if TYPE_CHECKING:
     from changewise.tools.synthesis.inpaint import Inpainter
@@ -45,10 +46,12 @@ class Generator:
     method: Method
     seed: int
     inpainter: "Inpainter | None" = None
+    pseudo_labels: Sequence[PseudoLabel] = ()
 
     def plans(self) -> Iterator[Plan]:
         planner = "statistics" if self.method == "knowledge" else "random"
-        return draw_plans(len(self.knowledge.backgrounds), self.seed, planner)
+        plans = draw_plans(len(self._backgrounds), self.seed, planner)
+        return (replace(x, changes=()) for x in plans) if self.method == "self_training" else plans
 
     def make(self, plan: Plan) -> Made:
         (tile, square), rng = self.background(plan), self._rng(plan, "pair")
@@ -90,8 +93,11 @@ class Generator:
         if self.method == "copy_paste":
             tile, image = self.material.draw_first_date(rng)
             return tile, Square(image, image, np.zeros(image.shape[:2], np.int32))
-        tile = self.knowledge.backgrounds[plan.background]
-        square = self.material.read_donor(tile)
+        if isinstance(found := self._backgrounds[plan.background], PseudoLabel):
+            tile = found.tile
+            square = self.material.read_unlabelled(tile, found.kinds(self.material.side))
+        else:
+            tile, square = found, self.material.read_donor(found)
         if not (unknown := square.kinds == UNKNOWN).any():
             return tile, square
         stand_in = relit(seen_again(square.before, rng), square.after, square.kinds == 0)
@@ -104,6 +110,11 @@ class Generator:
 
     def _rng(self, plan: Plan, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self.seed, plan.number, *purpose.encode()])
+
+    @cached_property
+    def _backgrounds(self) -> list[Tile | PseudoLabel]:
+        labelled = () if self.method == "self_training" else self.knowledge.backgrounds
+        return [*labelled, *self.pseudo_labels]
 
     @cached_property
     def _cutouts(self) -> Callable[[int], list[Cutout]]:

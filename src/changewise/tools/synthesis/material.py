@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 UNKNOWN = -1
 #: Statistics settle long before this many labelled squares.
 _MAX_DONORS = 1024
+_MAX_UNLABELLED = 4096
 _MIN_SIDE = 32
 #: A first date with more than this share of nodata is passed over.
 _MAX_GAPS = 0.02
@@ -42,9 +43,9 @@ class Square:
 
 @dataclass(frozen=True)
 class Material:
-    """`donors` are labelled squares. `scenes` have no labels, and only their first date is used.
+    """`donors` are the squares with labels, and `unlabelled` are those without.
 
-    The second date of an unlabelled pair holds change that nobody has marked.
+    `scenes` are all the training pairs, whole and with their labels taken off.
     """
 
     side: int
@@ -53,6 +54,7 @@ class Material:
     subject: str
     is_8_bit: bool
     donors: Sequence[Tile]
+    unlabelled: Sequence[Tile]
     scenes: Sequence[Tile]
     origin: Origin
 
@@ -79,6 +81,13 @@ class Material:
             for p in pairs
             if min(extent(p)[2:]) >= side
         ]
+        known = {pair.id for pair in labelled}
+        unlabelled = [
+            replace(scene, window=window)
+            for scene in scenes
+            if scene.id not in known
+            for window, _ in cover(extent(scene.pair), side, side)
+        ]
         origin = Origin(
             **config.model_dump(include={"name", "real_fraction", "real_seed", "bands"}),
             classes=list(dataset.legend.names) if dataset.legend else None,
@@ -86,7 +95,8 @@ class Material:
             images=Hasher(by_date=True).fingerprint(pairs),
         )
         about = dataset.legend, config.subject or "change", config.value_range is None
-        return cls(side, decoder, *about, spread(donors, _MAX_DONORS), scenes, origin)
+        squares = spread(donors, _MAX_DONORS), spread(unlabelled, _MAX_UNLABELLED)
+        return cls(side, decoder, *about, *squares, scenes, origin)
 
     def read_donor(self, tile: Tile) -> Square:
         """A strip that is too narrow is mirrored to fill the square."""
@@ -101,6 +111,10 @@ class Material:
         dates = (_without_gaps(date) for date in (pixels.before, pixels.after))
         before, after = (np.pad(date, [*margins, (0, 0)], "symmetric") for date in dates)
         return Square(before, after, np.pad(kinds, margins, "symmetric").astype(np.int32))
+
+    def read_unlabelled(self, tile: Tile, kinds: np.ndarray) -> Square:
+        pixels = tile.read()
+        return Square(_without_gaps(pixels.before), _without_gaps(pixels.after), kinds)
 
     def draw_first_date(self, rng: np.random.Generator) -> tuple[Tile, np.ndarray]:
         """Any square of any scene, and its first date."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from changewise.tools.synthesis.quality import image_quality, label_quality
 from changewise.tools.synthesis.sheet import REPORT, write_sheet
 from changewise.tools.synthesis.shortcuts import MAX_PAIRS, shortcut_auc
 from changewise.tools.synthesis.store import Line, Store
+from changewise.tools.synthesis.teacher import PseudoLabel, Teacher
 from changewise.tools.synthesis.text import with_text
 from changewise.tools.synthesis.vlm import plan_by_model
 from changewise.tools.synthesis.workers import default_workers, make_pairs
@@ -37,6 +39,7 @@ from changewise.tools.synthesis.workers import default_workers, make_pairs
 log = logging.getLogger(__name__)
 
 NOTE = "The images are synthetic, and the captions and questions are rule-generated."
+_TEACHER_NOTE = "The set uses unlabelled pairs, whose masks are model-labelled."
 #: FID and KID look at no more than this many images of each set.
 _MAX_IMAGES = 1000
 
@@ -50,15 +53,18 @@ class Options:
     inpainter: str | None = None
     fid: str | None = None
     workers: int | None = None
+    teacher: str | None = None
 
 
 def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any]:
     """Make `config.synthetic.count` pairs in `out`, and return a summary of the set."""
-    material = Material.of(load_real(config, ["mask"]))
+    dataset, method = load_real(config, ["mask"]), config.synthetic.method
+    material = Material.of(dataset)
     _refuse_unfit(config, material, options)
-    generator = Generator(
-        material, Knowledge.learn(material), config.synthetic.method, options.seed
-    )
+    generator = Generator(material, Knowledge.learn(material), method, options.seed)
+    if options.teacher:
+        labels = Teacher(options.teacher, dataset).label(material, method != "self_training")
+        generator = replace(generator, pseudo_labels=labels)
     store, count = Store(out, material), config.synthetic.count
     record = Record(settings=_settings(generator, options), origin=material.origin)
     with store.claimed(record) as earlier:
@@ -73,7 +79,7 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
         quality = earlier.quality if earlier and earlier.pairs == count else {}
         quality |= label_quality(generator.knowledge.pixels, _pixels(lines), material)
         quality |= _shortcuts(generator, pairs)
-        notes = [NOTE, *filter(None, [config.notice])]
+        notes = [NOTE, *filter(None, [options.teacher and _TEACHER_NOTE, config.notice])]
         found = {"pairs": count, "quality": quality, "notes": notes}
         store.write_record(record := record.model_copy(update=found))
         try:
@@ -96,9 +102,16 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
 def _refuse_unfit(config: DataConfig, material: Material, options: Options) -> None:
     method, bands = config.synthetic.method, material.decoder.band_count
     if options.planner and method != "knowledge":
-        raise ChangewiseError(f"--method {method} places change at random. Leave out --planner.")
-    if options.inpainter and method == "copy_paste":
-        raise ChangewiseError("--method copy_paste only pastes. Leave out --inpainter.")
+        raise ChangewiseError(f"--method {method} follows no plan. Leave out --planner.")
+    if options.inpainter and method in ("copy_paste", "self_training"):
+        raise ChangewiseError(f"--method {method} paints nothing. Leave out --inpainter.")
+    if options.teacher and method == "copy_paste":
+        raise ChangewiseError("--method copy_paste uses no second date. Leave out --teacher.")
+    if method == "self_training" and not options.teacher:
+        raise ChangewiseError(
+            "The method self_training needs a trained model. Make the set with `changewise "
+            "synthesize --teacher RUN`, and give it as data.synthetic.root."
+        )
     if options.inpainter and bands != 3:
         raise ChangewiseError(
             f"An inpainting pipeline paints red, green and blue, and the images have {bands} "
@@ -115,12 +128,17 @@ def _settings(generator: Generator, options: Options) -> dict[str, Any]:
         "seed": options.seed,
         "planner": options.planner and options.planner.name,
         "inpainter": options.inpainter,
+        "pseudo_labels": _digest(generator.pseudo_labels),
         "size": material.side,
         "value_range": list(material.decoder.value_range),
         "real_fraction": material.origin.real_fraction,
         "real_seed": material.origin.real_seed,
         "label_counts": sorted(map(list, generator.knowledge.pixels.items())),
     }
+
+
+def _digest(labels: Sequence[PseudoLabel]) -> str | None:
+    return sha256(b"".join(label.packed for label in labels)).hexdigest()[:16] if labels else None
 
 
 def _complete(

@@ -123,6 +123,7 @@ class Store:
             key = differing[0]
             is_data = key in ("labels", "images", "label_counts")
             how = "from other data" if is_data else f"with {key}={old.get(key)}, not {new[key]}"
+            how = "with another teacher, or on other hardware" if key == "pseudo_labels" else how
             raise ChangewiseError(
                 f"{self.folder} holds a set that was made {how}. Delete it, or choose a new folder."
             )

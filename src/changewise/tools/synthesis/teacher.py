@@ -1,0 +1,102 @@
+"""A first model labels the unlabelled training pairs, so that they can be backgrounds."""
+
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, special
+
+from changewise.console import track
+from changewise.data_modules.checks.fingerprints import Hasher
+from changewise.data_modules.corpus import Dataset
+from changewise.data_modules.files.folders import name_some
+from changewise.data_modules.sampling.tiles import Tile
+from changewise.errors import ChangewiseError
+from changewise.tools.synthesis.material import UNKNOWN, Material
+
+#: Below the first probability of change, ground is surely unchanged. A region of change is sure if
+#: the median of its pixels is above the second.
+_SURELY_NOT, _SURELY = 0.1, 0.9
+#: The pixels around a doubtful region that are doubted with it.
+_MARGIN = 4
+
+
+@dataclass(frozen=True)
+class PseudoLabel:
+    """The teacher's labels for a square. They are compressed, since every worker holds all."""
+
+    tile: Tile
+    packed: bytes
+
+    def kinds(self, side: int) -> np.ndarray:
+        kinds = np.frombuffer(zlib.decompress(self.packed), np.int8)
+        return kinds.reshape(side, side).astype(np.int32)
+
+
+class Teacher:
+    def __init__(self, run: str, dataset: Dataset) -> None:
+        from changewise.inference.loaded import LoadedModel
+
+        self.model = LoadedModel(run, "auto", "auto", ["mask"])
+        _refuse_unfit(run, self.model.stored.trained_on.get("data", {}), dataset)
+        _refuse_leaks(run, self.model.stored.seen, dataset)
+
+    def label(self, material: Material, only_sure: bool) -> list[PseudoLabel]:
+        if not (squares := material.unlabelled):
+            raise ChangewiseError(
+                "Every training pair has a mask, so there is nothing for --teacher to label. Add "
+                "pairs with no mask, or leave it out."
+            )
+        found = []
+        for tile in track(squares, "Labelling with the teacher"):
+            pixels, decoding = tile.read(), self.model.stored.decoding
+            (scores,), _ = self.model.encode([(pixels.before, pixels.after)], False, decoding.views)
+            chances = special.expit(scores.logits)
+            kinds = sure_kinds(chances) if only_sure else (chances > decoding.threshold)
+            kinds = np.where(np.isnan(pixels.before[..., 0]), UNKNOWN, kinds)
+            found.append(PseudoLabel(tile, zlib.compress(kinds.astype(np.int8).tobytes())))
+        return found
+
+
+def sure_kinds(chances: np.ndarray) -> np.ndarray:
+    """From (S, S) probabilities: 1 for sure change, 0 for surely none, and `UNKNOWN` for the rest.
+
+    A region is kept or doubted whole, since every object's outline is unsure.
+    """
+    regions, count = ndimage.label(chances > 0.5)
+    medians = np.array(
+        [0, *ndimage.median(chances, regions, range(1, count + 1))] if count else [0]
+    )
+    changed = medians[regions] > _SURELY
+    outline = ndimage.binary_dilation(changed, iterations=_MARGIN)
+    doubted = ndimage.binary_dilation((chances > _SURELY_NOT) & ~outline, iterations=_MARGIN)
+    doubted = doubted & ~outline | (regions > 0)
+    return np.select([changed, doubted], [1, UNKNOWN], 0)
+
+
+def _refuse_unfit(run: str, trained: dict[str, object], dataset: Dataset) -> None:
+    if dataset.legend:
+        raise ChangewiseError(
+            f"A teacher labels only binary change, and {dataset.name} has classes. Leave out "
+            "--teacher."
+        )
+    own = dataset.config.model_dump(mode="json", include={"bands", "value_range"})
+    for key in (key for key in own if own[key] != trained.get(key)):
+        raise ChangewiseError(
+            f"{run} was trained with data.{key}={trained.get(key)}, and this data has {own[key]}. "
+            "Use the same, or train the teacher on this data."
+        )
+
+
+def _refuse_leaks(run: str, seen: dict[str, dict[str, list[list[int]]]], dataset: Dataset) -> None:
+    """A teacher may be chosen on the validation pairs, as the model that it teaches will be."""
+    validation, hasher = {pair.id for pair in dataset.pairs("val")}, Hasher(by_date=False)
+    for split, known in seen.items():
+        hidden = [*dataset.withheld, *dataset.held_out]
+        hidden = [pair for pair in hidden if split == "train" or pair.id not in validation]
+        if met := [pair.id for pair in hasher.touching(hidden, known)]:
+            raise ChangewiseError(
+                f"{run} has seen the labels of pairs that this data holds back: "
+                f"{name_some(met, 3)}. Train the teacher with the same data settings, including "
+                "data.real_fraction and data.real_seed."
+            )
