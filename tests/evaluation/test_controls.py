@@ -90,6 +90,22 @@ def test_a_model_that_sees_beats_both_controls(evaluated):
     assert {item.swapped_caption for item in evaluated[0].results.items} == {"Nothing has changed."}
 
 
+@pytest.mark.parametrize(("flips", "views"), [("true", 4), ("false", 1)])
+def test_every_batch_is_scored_in_all_views_and_probed_in_one(
+    evaluated, configure, quick, flips, views
+):
+    data, calls = evaluated[2], set()
+
+    class Watched(Oracle):
+        def predict(self, before, after, *rest):
+            calls.add((torch.equal(before, after), self.views))
+            return super().predict(before, after, *rest)
+
+    config = configure(*quick, f"data.augment.flips={flips}").evaluation
+    evaluate(Watched(data.split("all")), data, "test", config, CPU, {}, {})
+    assert calls == {(False, views), (True, 1)}
+
+
 def test_the_threshold_is_tuned_on_validation_alone(evaluated, configure, quick):
     result, _, data = evaluated
     assert (result.summary["threshold"], result.summary["metrics"]["mask/iou"]) == (0.3, 100)

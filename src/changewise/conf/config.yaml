@@ -41,7 +41,7 @@ cache:              # a frozen encoder's features, shared by all runs
 evaluation:
   beams: 1          # 1 is greedy decoding
   threshold: 0.5    # the probability from which a pixel is changed; tune: the best on validation
-  views: auto       # 1, 2, 4 or 8 flips and turns to average; auto: 2, or 1 with no augment.flips
+  views: auto       # 1, 2, 4 or 8 flips and turns to average; auto: 4, or 1 with no augment.flips
   resamples: 1000   # for bootstrap intervals; 0 is none
   meteor: true      # where the meteor extra and Java are installed
   similarity: false # true: sharpened cosine similarity with Sentence-T5; or an embedder's name

@@ -196,7 +196,7 @@ class RunConfig(Settings):
         data, mix = parse_datasets(values)
         if isinstance(scoring := values.get("evaluation"), dict) and scoring.get("views") == "auto":
             # A model that never saw a turned pair may find nothing in one.
-            values["evaluation"] = scoring | {"views": 2 if data.augment.flips else 1}
+            values["evaluation"] = scoring | {"views": 4 if data.augment.flips else 1}
         config = cls.parse({**values, "model": model, "data": data, "mix": mix})
         config._check_across_sections()
         if "mask" not in model.tasks:  # so that one sweep can hold runs with and without the head

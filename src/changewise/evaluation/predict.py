@@ -169,7 +169,12 @@ class Predictor:
         return result
 
     def _probe(self, batch: Batch, results: Sequence[Result]) -> None:
-        for i, same in enumerate(self._predict(batch.before, batch.before)):
+        views, self.model.views = self.model.views, 1  # or this would double an evaluation's time
+        try:
+            identical = self._predict(batch.before, batch.before)
+        finally:
+            self.model.views = views
+        for i, same in enumerate(identical):
             results[i].identical_caption = same.caption
             if same.mask is not None and (valid := _has_data(batch, i)).any():
                 results[i].identical_share = float(same.mask[valid].mean())

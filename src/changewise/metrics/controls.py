@@ -6,9 +6,9 @@ tile. Further probes test whether the text and the mask agree with the images:
 - `caption/true_mask/whether`, `where`, `how_much`, `both`: claims that match the true mask.
   `caption/own_mask/...` uses the model's own mask. `qa/true_mask/...` and `qa/own_mask/...` do the
   same for rule-generated questions.
-- `mask/identical/marked`, `mask/identical/false_alarms`: with the first date shown twice, the
-  pixels that are marked, and the masks with 1% or more marked. `caption/identical/false_alarms`
-  counts the captions that then report change.
+- `mask/identical/marked`, `mask/identical/false_alarms`: with the first date shown twice, in one
+  view, the pixels that are marked and the masks with 1% or more marked.
+  `caption/identical/false_alarms` counts the captions that then report change.
 
 A place is a cell of a 3 x 3 grid, and matches if it has four fifths as much change as the busiest
 cell. Captions get `where`, `how_much` and `both` only if 95% of the changed pairs' references are
