@@ -1,4 +1,4 @@
-# For one GPU.
+# With its text heads, this preset needs a GPU.
 defaults: [small, _self_]
 
 encoder:

@@ -20,7 +20,8 @@ has no label, its first date stands in for its second.
 With `--teacher RUN`, unlabelled training pairs are backgrounds too. That model labels them, and a
 region that it is sure of stays as change. Where it is in doubt, the first date stands in for the
 second, so that nothing has changed there. Change that it misses entirely is labelled unchanged. The
-teacher must be binary, and must not have seen any label that the data holds back. The control,
+teacher must be binary, and must not have seen any pair that the data holds back. That is checked
+against this data's splits alone, and not when the set is later trained on. The control,
 `--method self_training`, takes the same pairs and all the teacher's labels, and pastes nothing.
 
 `--method random` places the objects on any free ground. `--method copy_paste` is the control. It
