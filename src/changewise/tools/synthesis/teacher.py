@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from changewise.console import track
-from changewise.data_modules.checks.fingerprints import Hasher
+from changewise.data_modules.checks.fingerprints import Fingerprint, Hasher
 from changewise.data_modules.corpus import Dataset
 from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.sampling.tiles import Tile
@@ -88,12 +88,12 @@ def _refuse_unfit(run: str, trained: dict[str, object], dataset: Dataset) -> Non
         )
 
 
-def _refuse_leaks(run: str, seen: dict[str, dict[str, list[list[int]]]], dataset: Dataset) -> None:
+def _refuse_leaks(run: str, seen: dict[str, Fingerprint], dataset: Dataset) -> None:
     """A teacher may be chosen on the validation pairs, as the model that it teaches will be."""
     validation, hasher = {pair.id for pair in dataset.pairs("val")}, Hasher(by_date=False)
+    held_back = [*dataset.withheld, *dataset.held_out]
     for split, known in seen.items():
-        hidden = [*dataset.withheld, *dataset.held_out]
-        hidden = [pair for pair in hidden if split == "train" or pair.id not in validation]
+        hidden = [pair for pair in held_back if split == "train" or pair.id not in validation]
         if met := [pair.id for pair in hasher.touching(hidden, known)]:
             raise ChangewiseError(
                 f"{run} has seen the labels of pairs that this data holds back: "
