@@ -1,10 +1,15 @@
 import json
 import shlex
+import zlib
+from pathlib import Path
 
 import pytest
 import yaml
 
+from changewise.sweeps.trials import Trial
+from changewise.tools.synthesis import run as synthesis
 from changewise.tools.synthesis.generator import Generator
+from changewise.tools.synthesis.teacher import PseudoLabel
 
 SMALL = "data.train=14", "data.test=2", "data.size=32", "data.synthetic.count=3"
 
@@ -13,14 +18,15 @@ def test_each_set_is_made_once_and_ratio_0_is_trained_once(sweep, monkeypatch):
     made, plain = [], Generator.make
     monkeypatch.setattr(Generator, "make", lambda g, p: made.append(g.method) or plain(g, p))
     words = "sweep=synthetic_ratio", *SMALL, "data.real_fraction=0.5"
+    words += "data.synthetic.method=knowledge,copy_paste", "data.synthetic.teacher=false"
     result = sweep(*words, "seed=0", "data.synthetic.ratio=0,0.5")
     assert [setting["setting"] for setting in result["settings"]] == [
         "ratio=0",
-        "method=knowledge, ratio=0.5",
+        "method=knowledge, ratio=0.5, teacher=false",
         "method=copy_paste, ratio=0.5",
     ]
     assert [(c["name"], [p["ratio"] for p in c["points"]]) for c in result["ratios"]] == [
-        ("method=knowledge", [0, 0.5]),
+        ("method=knowledge, teacher=false", [0, 0.5]),
         ("method=copy_paste", [0, 0.5]),
     ]
     result = sweep(*words, "seed=0", "data.synthetic.ratio=0,0.5,1,7")
@@ -29,6 +35,37 @@ def test_each_set_is_made_once_and_ratio_0_is_trained_once(sweep, monkeypatch):
     assert {f["error"][:35] for f in result["failed"]} == {"data.synthetic.ratio=7 is not valid"}
     roots = [word for word in shlex.split(result["settings"][1]["overrides"]) if ".root=" in word]
     assert roots == [f"data.synthetic.root={next(sweep.folder.glob('synthetic/knowledge-3-*'))}"]
+
+
+def test_the_run_at_ratio_0_teaches_each_set_that_has_unlabelled_pairs(sweep, monkeypatch):
+    taught = []
+
+    class Teacher:
+        def __init__(self, run, _):
+            taught.append(yaml.safe_load(Path(run, "config.yaml").read_text()))
+            assert Path(run, "metrics.json").exists()
+
+        def label(self, material, _):
+            blank = zlib.compress(bytes(4 * material.side**2))
+            return [PseudoLabel(tile, blank) for tile in material.unlabelled]
+
+    monkeypatch.setattr(synthesis, "Teacher", Teacher)
+    words = *SMALL, "data.real_fraction=0.5,1", "data.synthetic.method=knowledge,copy_paste"
+    for _ in range(2):
+        result = sweep(*words, "seed=1", "data.synthetic.ratio=0.25,0.5")
+    (config,) = taught
+    data = config["data"]
+    assert (config["seed"], data["real_fraction"], data["synthetic"]["ratio"]) == (0, 0.5, 0)
+    assert (result["failed"], len(sweep.events("started"))) == ([], 2 * 2 * 2 + 1)
+    records = [path.read_text() for path in sweep.folder.glob("synthetic/*/synthesis.json")]
+    assert sorted("unlabelled pairs" in record for record in records) == [False] * 3 + [True]
+
+
+def test_a_teacher_that_fails_is_named(sweep, monkeypatch):
+    monkeypatch.setattr(Trial, "command", lambda *_: ["train", "resume=nowhere"])
+    sweep(*SMALL, "data.real_fraction=0.5", "data.synthetic.ratio=0.5", status=2)
+    teacher, student = json.loads((sweep.folder / "sweep.json").read_text())["trials"]
+    assert f"need the model of {teacher['folder']}" in student["error"]
 
 
 def test_a_set_that_is_given_is_not_trained_once_for_each_method(cli):
@@ -107,13 +144,17 @@ def test_validation_picks_the_ratio_whose_test_gain_is_reported(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_sweep_trains_a_joint_model_and_a_baseline_on_one_set(cli, quick, tmp_path):
+def test_the_sweep_trains_a_joint_model_and_a_baseline_each_with_its_own_teacher(
+    cli, quick, tmp_path
+):
     words = ["train", *quick, "sweep=synthetic_ratio", "model=tiny,fc_siam_diff_tiny", "seed=0"]
     words += ["data.real_fraction=0.75", "data.synthetic.ratio=0,0.5", "data.synthetic.count=8"]
     words += ["data.synthetic.method=knowledge", "trainer.max_steps=2", f"run_dir={tmp_path}"]
     result = json.loads(cli(*words, "--json"))
     assert (result["failed"], [run["steps"] for run in result["runs"]]) == ([], [2] * 4)
     assert len({run["split_id"] for run in result["runs"]}) == 1
-    assert len(list(tmp_path.glob("synthetic/*"))) == 1
+    assert len(list(tmp_path.glob("synthetic/*"))) == 2
+    scored = [path.read_text() for path in tmp_path.glob("*/metrics.json")]
+    assert sum("uses unlabelled pairs" in text for text in scored) == 2
     gains = {curve["name"]: len(curve["points"][1]["gains"]) for curve in result["ratios"]}
     assert gains == {"tiny": 3, "fc_siam_diff_tiny": 1}

@@ -1,7 +1,10 @@
 """Unlabelled pairs as backgrounds, and what their teacher may know."""
 
+import shutil
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from changewise.cli import main
 from changewise.errors import ChangewiseError
@@ -11,13 +14,14 @@ from changewise.tools.synthesis.material import UNKNOWN
 from changewise.tools.synthesis.teacher import sure_kinds
 
 FEW, ALONE = "data.real_fraction=0.25", "data.synthetic.method=self_training"
+TINY = "model=tiny", "data=folder", "loss.weights.caption=0", "loss.weights.qa=0"
+TINY += ("trainer.max_steps=1",)
 
 
 @pytest.fixture(scope="module")
 def teacher(world, tmp_path_factory):
     run = tmp_path_factory.mktemp("teacher") / "run"
-    words = "model=tiny data=folder loss.weights.caption=0 loss.weights.qa=0 trainer.max_steps=1"
-    assert main(["train", *words.split(), f"data.root={world}", FEW, f"run_dir={run}"]) == 0
+    assert main(["train", *TINY, f"data.root={world}", FEW, f"run_dir={run}"]) == 0
     return str(run)
 
 
@@ -113,6 +117,24 @@ def test_an_unfit_teacher_is_refused(make, teacher, tmp_path, words, message):
     with pytest.raises(ChangewiseError, match=message):
         make(2, *words, out=tmp_path / "set", teacher=teacher)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_teacher_names_the_classes_of_change(make, teacher, world, tmp_path, monkeypatch):
+    root = shutil.copytree(world, tmp_path / "classes")
+    for number, path in enumerate(sorted(root.glob("label/*"))):
+        Image.fromarray(np.asarray(Image.open(path)) // 255 * (1 + number % 2)).save(path)
+    words = f"data.root={root}", "data.labels.classes={same:0,shallow:1,deep:2}", FEW
+    with pytest.raises(ChangewiseError, match="has not learned the classes"):
+        make(2, *words, teacher=teacher)
+    assert main(["train", *TINY, *words, f"run_dir={tmp_path / 'run'}"]) == 0
+
+    def encode(_, batch, *__):
+        blue = is_blue(batch[0][1])
+        return [Scores(np.where(blue, 9.0, -9.0), np.full((1, *blue.shape), 2), None)], None
+
+    monkeypatch.setattr(LoadedModel, "encode", encode)
+    made = make(3, *words, ALONE, teacher=str(tmp_path / "run"))
+    assert np.array_equal(made.images("label"), 2 * (made.backgrounds(world, "label") > 0))
 
 
 def test_self_training_needs_a_teacher(make):

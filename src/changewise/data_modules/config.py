@@ -105,6 +105,8 @@ class SyntheticConfig(Settings):
     count: int = Field(ge=1, le=MAX_SYNTHETIC_PAIRS)
     #: A stored run without this key used the set's rule text.
     rule_text: bool = True
+    #: A stored run without this key had a set with no teacher.
+    teacher: bool = False
 
     @property
     def is_used(self) -> bool:

@@ -14,13 +14,14 @@ someone else's set learned from. `init_from` is not checked, so pretrain with th
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from changewise.data_modules.checks.fingerprints import Fingerprint, Hasher
-from changewise.data_modules.config import DataConfig, parse_data_config
+from changewise.data_modules.config import DataConfig, SyntheticConfig, parse_data_config
 from changewise.data_modules.corpus import Dataset, load_dataset
 from changewise.data_modules.files.folders import name_some
 from changewise.errors import ChangewiseError, check_format_version
@@ -29,6 +30,8 @@ from changewise.records import Pair, Task
 
 FORMAT_VERSION = 1
 RECORD = "synthesis.json"
+_MIXING_NOTE = "Training used synthetic pairs. None of them is in validation or test."
+TEACHER_NOTE = "The synthetic set uses unlabelled pairs, whose masks are model-labelled."
 
 
 class Origin(BaseModel):
@@ -68,6 +71,16 @@ def find_record(root: Path) -> Record | None:
         raise ChangewiseError(
             f"{path} is not as changewise wrote it. Restore it, or synthesise the set again."
         ) from error
+
+
+def training_notes(config: SyntheticConfig) -> list[str]:
+    """What a result must say of its run's set. Scoring goes on when the set is gone."""
+    if not config.is_used:
+        return []
+    with suppress(ChangewiseError):
+        if config.root and (record := find_record(config.root)) and TEACHER_NOTE in record.notes:
+            return [_MIXING_NOTE, TEACHER_NOTE]
+    return [_MIXING_NOTE]
 
 
 def sets_behind(pairs: Iterable[Pair]) -> dict[Path, Record]:

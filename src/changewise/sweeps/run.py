@@ -13,7 +13,7 @@ The exit status is 0 if any trial finished, so scripts should read `failed` in `
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -91,9 +91,18 @@ class Sweep:
             yield
 
     def _train(self, trials: Sequence[Trial]) -> None:
+        """A trial whose synthetic set needs a teacher waits for the trials that need none."""
+        settings = {trial.key: own for trial in trials if (own := self.sets.teacher_of(trial))}
+        teachers = {key: self.plan.trials([own])[0] for key, own in settings.items()}
+        self._run([*(x for x in trials if x.key not in teachers), *teachers.values()], {})
+        if teachers:
+            trained = {key: self.trials[teacher.key] for key, teacher in teachers.items()}
+            self._run([trial for trial in trials if trial.key in teachers], trained)
+
+    def _run(self, trials: Sequence[Trial], teachers: Mapping[str, Trial]) -> None:
         new = [trial for trial in distinct(trials) if trial.key not in self.trials]
         tasks = []
-        for trial, error in map(self.sets.supply, new):
+        for trial, error in (self.sets.supply(x, teachers.get(x.key)) for x in new):
             self.trials[trial.key] = trial = self.folders.assign(trial)
             name = trial.folder.name
             if error:

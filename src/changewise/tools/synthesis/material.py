@@ -104,7 +104,7 @@ class Material:
         assert pixels.mask is not None
         kinds = np.where(pixels.mask == IGNORE, UNKNOWN, pixels.mask.astype(np.int32))
         if pixels.classes is not None:
-            packed = np.ravel_multi_index(tuple(pixels.classes.T), self._kind_shape).T
+            packed = self.kinds_of(np.moveaxis(pixels.classes, -1, 0))
             is_named = (packed > 0) & (pixels.classes != IGNORE).all(axis=-1)
             kinds = np.where(kinds == 1, np.where(is_named, packed, UNKNOWN), kinds)
         margins = [(0, self.side - length) for length in kinds.shape]
@@ -138,6 +138,10 @@ class Material:
         plain = replace(self.decoder, bands=None, nodata=None, names=None, units=None)
         before, after = (plain.read_image(path, None, None) for path in (pair.before, pair.after))
         return Square(before, after, np.sign(read_codes(pair.mask, None, None, frozenset())))
+
+    def kinds_of(self, classes: np.ndarray) -> np.ndarray:
+        """One number for each pixel's classes in the legend's (maps, H, W)."""
+        return np.ravel_multi_index(tuple(classes), self._kind_shape)
 
     def classes_of(self, kinds: np.ndarray | int) -> tuple[np.ndarray, ...]:
         """The class numbers in each of the legend's maps."""

@@ -18,7 +18,7 @@ from changewise.data_modules.files.folders import MANIFEST_NAME
 from changewise.data_modules.files.images import for_display
 from changewise.data_modules.manifests.table import write_manifest
 from changewise.data_modules.sampling.windows import cover, spread
-from changewise.data_modules.synthetic import FORMAT_VERSION, Record, load_real
+from changewise.data_modules.synthetic import FORMAT_VERSION, TEACHER_NOTE, Record, load_real
 from changewise.errors import ChangewiseError
 from changewise.records import Pair
 from changewise.tools.chat import ChatClient, ChatConfig
@@ -39,7 +39,6 @@ from changewise.tools.synthesis.workers import default_workers, make_pairs
 log = logging.getLogger(__name__)
 
 NOTE = "The images are synthetic, and the captions and questions are rule-generated."
-_TEACHER_NOTE = "The set uses unlabelled pairs, whose masks are model-labelled."
 #: FID and KID look at no more than this many images of each set.
 _MAX_IMAGES = 1000
 
@@ -65,6 +64,8 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
     if options.teacher:
         labels = Teacher(options.teacher, dataset).label(material, method != "self_training")
         generator = replace(generator, pseudo_labels=labels)
+    elif material.unlabelled and method == "knowledge":
+        log.info("Some training pairs have no mask. With --teacher RUN, they help too.")
     store, count = Store(out, material), config.synthetic.count
     record = Record(settings=_settings(generator, options), origin=material.origin)
     with store.claimed(record) as earlier:
@@ -79,7 +80,7 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
         quality = earlier.quality if earlier and earlier.pairs == count else {}
         quality |= label_quality(generator.knowledge.pixels, _pixels(lines), material)
         quality |= _shortcuts(generator, pairs)
-        notes = [NOTE, *filter(None, [options.teacher and _TEACHER_NOTE, config.notice])]
+        notes = [NOTE, *filter(None, [options.teacher and TEACHER_NOTE, config.notice])]
         found = {"pairs": count, "quality": quality, "notes": notes}
         store.write_record(record := record.model_copy(update=found))
         try:
@@ -109,8 +110,8 @@ def _refuse_unfit(config: DataConfig, material: Material, options: Options) -> N
         raise ChangewiseError("--method copy_paste uses no second date. Leave out --teacher.")
     if method == "self_training" and not options.teacher:
         raise ChangewiseError(
-            "The method self_training needs a trained model. Make the set with `changewise "
-            "synthesize --teacher RUN`, and give it as data.synthetic.root."
+            "The method self_training needs pairs with no mask, and a model to label them. Give "
+            "`changewise synthesize` --teacher RUN, or give a sweep data.synthetic.teacher=true."
         )
     if options.inpainter and bands != 3:
         raise ChangewiseError(

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import ndimage, special
@@ -13,6 +14,9 @@ from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.sampling.tiles import Tile
 from changewise.errors import ChangewiseError
 from changewise.tools.synthesis.material import UNKNOWN, Material
+
+if TYPE_CHECKING:
+    from changewise.models.folder import StoredModel
 
 #: Below the first probability of change, ground is surely unchanged. A region of change is sure if
 #: the median of its pixels is above the second.
@@ -29,8 +33,7 @@ class PseudoLabel:
     packed: bytes
 
     def kinds(self, side: int) -> np.ndarray:
-        kinds = np.frombuffer(zlib.decompress(self.packed), np.int8)
-        return kinds.reshape(side, side).astype(np.int32)
+        return np.frombuffer(zlib.decompress(self.packed), np.int32).reshape(side, side)
 
 
 class Teacher:
@@ -38,7 +41,7 @@ class Teacher:
         from changewise.inference.loaded import LoadedModel
 
         self.model = LoadedModel(run, "auto", "auto", ["mask"])
-        _refuse_unfit(run, self.model.stored.trained_on.get("data", {}), dataset)
+        _refuse_unfit(run, self.model.stored, dataset)
         _refuse_leaks(run, self.model.stored.seen, dataset)
 
     def label(self, material: Material, only_sure: bool) -> list[PseudoLabel]:
@@ -53,8 +56,10 @@ class Teacher:
             (scores,), _ = self.model.encode([(pixels.before, pixels.after)], False, decoding.views)
             chances = special.expit(scores.logits)
             kinds = sure_kinds(chances) if only_sure else (chances > decoding.threshold)
+            if material.legend:
+                kinds = np.where(kinds == 1, material.kinds_of(scores.classes), kinds)
             kinds = np.where(np.isnan(pixels.before[..., 0]), UNKNOWN, kinds)
-            found.append(PseudoLabel(tile, zlib.compress(kinds.astype(np.int8).tobytes())))
+            found.append(PseudoLabel(tile, zlib.compress(kinds.astype(np.int32).tobytes())))
         return found
 
 
@@ -74,12 +79,12 @@ def sure_kinds(chances: np.ndarray) -> np.ndarray:
     return np.select([changed, doubted], [1, UNKNOWN], 0)
 
 
-def _refuse_unfit(run: str, trained: dict[str, object], dataset: Dataset) -> None:
-    if dataset.legend:
+def _refuse_unfit(run: str, stored: "StoredModel", dataset: Dataset) -> None:
+    if dataset.legend not in (None, stored.blueprint.legend):
         raise ChangewiseError(
-            f"A teacher labels only binary change, and {dataset.name} has classes. Leave out "
-            "--teacher."
+            f"{run} has not learned the classes of {dataset.name}. Train the teacher on this data."
         )
+    trained = stored.trained_on.get("data", {})
     own = dataset.config.model_dump(mode="json", include={"bands", "value_range"})
     for key in (key for key in own if own[key] != trained.get(key)):
         raise ChangewiseError(
