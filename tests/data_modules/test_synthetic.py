@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -21,10 +22,11 @@ from changewise.data_modules.generated import write_scenes
 from changewise.data_modules.manifests.table import write_manifest
 from changewise.data_modules.mixture import load_mixture
 from changewise.data_modules.sampling.sources import WeightedTiles
+from changewise.data_modules.sampling.steps import StepPlan, TrainingSteps
 from changewise.data_modules.sampling.stream import Stream
 from changewise.data_modules.synthetic import RECORD, Origin, Record
 from changewise.errors import ChangewiseError
-from changewise.records import TASKS, Pair
+from changewise.records import TASKS, Caption, Pair
 
 training_steps = runpy.run_path(str(Path(__file__).with_name("endless.py")))["training_steps"]
 
@@ -116,6 +118,25 @@ def test_the_ratio_is_exact_on_any_number_of_ranks(load, foreign, ratio, size):
     assert all(drawn(ranks) == alone for ranks in (2, 3, 4, 8))
     counts = np.cumsum([sum(key.startswith("synthetic:") for key in step) for step in alone])
     assert np.abs(counts - ratio * size * np.arange(1, 6)).max() <= 0.5 + 1e-9
+
+
+@pytest.mark.parametrize(("ratio", "displaced"), [(0.3, 0), (0.75, 0), (0.875, 0.5)])
+def test_pairs_with_no_text_fill_the_crop_steps_first(load, foreign, ratio, displaced):
+    def drawn(*words):
+        """The ids (rounds, 4 steps, 4 pairs). Only the real pairs have text."""
+        data, tasks = load(*words), ["mask", "caption"]
+        sources, text = data.sources(["mask"]), (Caption("A field is flooded.", "human"),)
+        sources[0] = replace(
+            sources[0], tiles=[replace(t, captions=text) for t in sources[0].tiles]
+        )
+        steps = TrainingSteps(sources, tasks, data.main.config, 0, StepPlan(4, steps_per_epoch=40))
+        ids = [sorted(key for b in steps[n][0].batches for key in b.ids) for n in range(40)]
+        return np.reshape(ids, (10, 4, 4))
+
+    mixed = drawn(f"data.synthetic.root={foreign}", f"data.synthetic.ratio={ratio}")
+    is_synthetic = np.char.startswith(mixed, "synthetic:")
+    assert (is_synthetic.mean(), is_synthetic[:, 0].mean()) == (ratio, displaced)
+    assert np.array_equal(mixed[:, 0], drawn()[:, 0]) == (displaced == 0)
 
 
 def test_scoring_does_not_need_the_synthetic_set(load, tmp_path):

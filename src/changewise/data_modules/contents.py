@@ -33,9 +33,10 @@ def data_ids(splits: Mapping[str, Contents]) -> dict[str, str]:
     }
 
 
-def sampling_id(tiles: Iterable[Tile]) -> str:
-    """Equal where two runs draw the same windows of the same pairs."""
-    return _hash((tile.id, tile.window, tile.window and tile.crop_area) for tile in tiles)
+def sampling_id(tiles: Iterable[Tile], is_reordered: bool) -> str:
+    """Equal where two runs draw the same windows of the same pairs, in the same steps."""
+    drawn = [(tile.id, tile.window, tile.window and tile.crop_area) for tile in tiles]
+    return _hash([*drawn, *["reordered"] * is_reordered])
 
 
 def _parts(pair: Pair, hashes: Mapping[Path, str]) -> dict[str, str]:

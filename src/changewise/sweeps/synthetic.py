@@ -109,7 +109,7 @@ def _make(data: keys.Config, root: Path, teacher: Trial | None) -> str | None:
     try:
         # To look over a finished set, its teacher would have to label every pair again.
         if not (teacher and (record := find_record(root)) and record.pairs):
-            options = Options(teacher=teacher and str(teacher.folder))
+            options = Options(teacher=str(teacher.folder) if teacher else None)
             synthesize(parse_data_config(data), root, options)
     except ChangewiseError as error:
         return f"Its synthetic pairs cannot be made. {error}"

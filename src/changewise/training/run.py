@@ -16,6 +16,7 @@ from pytorch_lightning import Callback, Trainer
 from changewise.config.schema import RunConfig
 from changewise.data_modules.contents import data_ids, sampling_id
 from changewise.data_modules.module import DataModule
+from changewise.data_modules.sampling.sources import displaces_text
 from changewise.data_modules.sampling.texts import ORIGINS
 from changewise.distributed import ranks
 from changewise.errors import ChangewiseError, SharedError
@@ -175,10 +176,12 @@ def _speed(trainer: Trainer, module: TrainingModule) -> dict[str, Any]:
 def _origins(module: TrainingModule, provenance: dict[str, Any]) -> dict[str, Any]:
     """What, beside its config, makes a run what it is. One that resumes may have had other code."""
     earlier = provenance.get("code_ids", ["unknown"]) if module.start.is_resumed else []
+    sources = module.data.sources
+    tiles = (tile for source in sources for tile in source.tiles)
     return {
         "code_ids": list(dict.fromkeys([*earlier, code_id(module.config.model_dump())])),
         "data_ids": data_ids(module.start.contents),
-        "sampling_id": sampling_id(tile for source in module.data.sources for tile in source.tiles),
+        "sampling_id": sampling_id(tiles, displaces_text(sources, module.config.model.tasks)),
     }
 
 

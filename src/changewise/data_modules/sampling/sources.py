@@ -64,9 +64,37 @@ def with_share(
     if ratio is None:
         ratio = len(extra.tiles) / (len(extra.tiles) + sum(len(source.tiles) for source in real))
     log.info("Synthetic pairs make up %.4g%% of the training samples.", 100 * ratio)
+    return _shared(real, extra, ratio)
+
+
+def by_kind_of_step(
+    sources: Sequence[WeightedTiles], tasks: Collection[Task], crop_steps: int
+) -> tuple[Sequence[WeightedTiles], Sequence[WeightedTiles]]:
+    """The sources of the joint steps, and those of the crop steps."""
+    if not (crop_steps and displaces_text(sources, tasks)):
+        return sources, sources
+    *real, extra = sources
+    in_steps = extra.weight * (crop_steps + 1)
+    joint, crops = max(0, in_steps - crop_steps), min(1, in_steps / crop_steps)
+    return _shared(real, extra, joint), _shared(real, extra, crops)
+
+
+def displaces_text(sources: Sequence[WeightedTiles], tasks: Collection[Task]) -> bool:
+    """Whether synthetic pairs in a joint step would leave the text heads with less to learn."""
+
+    def has_text(source: WeightedTiles) -> bool:
+        return any(tile.has_labels(task) for tile in source.tiles for task in {*tasks} - {"mask"})
+
+    *real, last = sources
+    return last.is_synthetic and not has_text(last) and any(map(has_text, real))
+
+
+def _shared(
+    real: Sequence[WeightedTiles], extra: WeightedTiles, ratio: float
+) -> list[WeightedTiles]:
     total = sum(source.weight for source in real)
     shrunk = (replace(source, weight=(1 - ratio) * source.weight / total) for source in real)
-    return [*shrunk, replace(extra, weight=ratio)]
+    return [source for source in (*shrunk, replace(extra, weight=ratio)) if source.weight]
 
 
 def band_statistics(sources: Sequence[WeightedTiles]) -> dict[str, list[float]]:

@@ -4,6 +4,9 @@ The schedule of joint steps and crop steps is the same for any data and any head
 meets the same pairs in the same order, alone or in a joint run. A run with no mask head skips its
 crop steps, at no cost in time.
 
+There is one exception. In a run with text heads, synthetic pairs that have no text fill the crop
+steps first. With three crop steps a round, the text heads lose no sample up to a ratio of 0.75.
+
 With a `data.subject` and no text, a scene larger than `data.crop` is cut into windows that overlap
 by half, so that rules can describe each. A run with no text head takes the same windows, or random
 ones with `data.subject=null`.
@@ -21,7 +24,7 @@ from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files.images import Pixels
 from changewise.data_modules.sampling.augment import Augment, Sample, crop
 from changewise.data_modules.sampling.batches import Batch, Pass, batched
-from changewise.data_modules.sampling.sources import WeightedTiles
+from changewise.data_modules.sampling.sources import WeightedTiles, by_kind_of_step
 from changewise.data_modules.sampling.stream import Stream
 from changewise.data_modules.sampling.texts import Texts
 from changewise.records import Task
@@ -54,9 +57,10 @@ class TrainingSteps:
         plan: StepPlan,
     ) -> None:
         self.config, self.plan = config, plan
-        masked = [replace(s, tiles=[t for t in s.tiles if t.has_labels("mask")]) for s in sources]
+        joint, crops = by_kind_of_step(sources, tasks, config.augment.crop_steps)
+        masked = [replace(s, tiles=[t for t in s.tiles if t.has_labels("mask")]) for s in crops]
         masked = [source for source in masked if source.tiles and "mask" in tasks]
-        self.joint, self.crops = Stream(sources, seed), Stream(masked, seed + 2**32)
+        self.joint, self.crops = Stream(joint, seed), Stream(masked, seed + 2**32)
         self.augment, self.texts = Augment(config.augment), Texts(sources, tasks, config)
 
     def __len__(self) -> int:
