@@ -20,7 +20,7 @@ from changewise.data_modules.checks.fingerprints import Hasher
 from changewise.data_modules.config import parse_datasets
 from changewise.data_modules.generated import write_scenes
 from changewise.data_modules.manifests.table import write_manifest
-from changewise.data_modules.mixture import load_mixture
+from changewise.data_modules.mixture import SYNTHETIC_NOTE, load_mixture
 from changewise.data_modules.sampling.sources import WeightedTiles
 from changewise.data_modules.sampling.steps import StepPlan, TrainingSteps
 from changewise.data_modules.sampling.stream import Stream
@@ -98,7 +98,7 @@ def test_synthetic_pairs_have_their_share_of_training_and_no_split(load, foreign
     drawn = [stream[n][1].id for n in range(108) if stream[n][1].id.startswith("synthetic:")]
     assert (len(drawn), len(set(drawn))) == (expected, min(expected, 7))
     assert all(tile.pair.before.is_relative_to(load.real) for tile in data.split("all"))
-    assert ("used synthetic pairs" in " ".join(data.notes)) == bool(expected)
+    assert (SYNTHETIC_NOTE in data.notes) == bool(expected)
 
 
 @pytest.mark.parametrize(("ratio", "size"), [(0.25, 4), (0.5, 8), (0.3, 7)])

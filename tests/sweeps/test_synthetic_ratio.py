@@ -37,12 +37,14 @@ def test_each_set_is_made_once_and_ratio_0_is_trained_once(sweep, monkeypatch):
     assert roots == [f"data.synthetic.root={next(sweep.folder.glob('synthetic/knowledge-3-*'))}"]
 
 
-def test_the_run_at_ratio_0_teaches_each_set_that_has_unlabelled_pairs(sweep, monkeypatch):
-    taught = []
+@pytest.fixture
+def taught(monkeypatch):
+    """The config of the teacher behind each set. It finds no change."""
+    configs = []
 
     class Teacher:
         def __init__(self, run, _):
-            taught.append(yaml.safe_load(Path(run, "config.yaml").read_text()))
+            configs.append(yaml.safe_load(Path(run, "config.yaml").read_text()))
             assert Path(run, "metrics.json").exists()
 
         def label(self, material, _):
@@ -50,22 +52,35 @@ def test_the_run_at_ratio_0_teaches_each_set_that_has_unlabelled_pairs(sweep, mo
             return [PseudoLabel(tile, blank) for tile in material.unlabelled]
 
     monkeypatch.setattr(synthesis, "Teacher", Teacher)
+    return configs
+
+
+def test_a_teacher_is_trained_once_where_pairs_are_unlabelled_and_is_no_trial(sweep, taught):
     words = *SMALL, "data.real_fraction=0.5,1", "data.synthetic.method=knowledge,copy_paste"
     for _ in range(2):
-        result = sweep(*words, "seed=1", "data.synthetic.ratio=0.25,0.5")
+        result = sweep(*words, "seed=1", "refit=true", "data.synthetic.ratio=0.25,0.5")
     (config,) = taught
     data = config["data"]
-    assert (config["seed"], data["real_fraction"], data["synthetic"]["ratio"]) == (0, 0.5, 0)
-    assert (result["failed"], len(sweep.events("started"))) == ([], 2 * 2 * 2 + 1)
+    assert (config["seed"], config["refit"], config["loss"]["weights"]["qa"]) == (0, False, 0)
+    assert (data["real_fraction"], data["synthetic"]["ratio"]) == (0.5, 0)
+    assert (result["failed"], len(result["runs"])) == ([], 2 * 2 * 2)
+    assert (sweep.folder / "teachers/events").read_text().count("started") == 1
     records = [path.read_text() for path in sweep.folder.glob("synthetic/*/synthesis.json")]
     assert sorted("unlabelled pairs" in record for record in records) == [False] * 3 + [True]
+
+
+def test_single_tasks_and_all_weightings_share_one_taught_set(sweep, taught):
+    words = *SMALL, "data.real_fraction=0.5", "data.synthetic.ratio=0.5", "loss.weights.mask=1,2"
+    result = sweep(*words, "sweep.single_task=true")
+    assert (len(result["runs"]), len(taught)) == (5, 1)
+    assert len(list(sweep.folder.glob("synthetic/*"))) == 1
 
 
 def test_a_teacher_that_fails_is_named(sweep, monkeypatch):
     monkeypatch.setattr(Trial, "command", lambda *_: ["train", "resume=nowhere"])
     sweep(*SMALL, "data.real_fraction=0.5", "data.synthetic.ratio=0.5", status=2)
-    teacher, student = json.loads((sweep.folder / "sweep.json").read_text())["trials"]
-    assert f"need the model of {teacher['folder']}" in student["error"]
+    (student,) = json.loads((sweep.folder / "sweep.json").read_text())["trials"]
+    assert f"need {next(sweep.folder.glob('teachers/teacher-*')).name}," in student["error"]
 
 
 def test_a_set_that_is_given_is_not_trained_once_for_each_method(cli):
@@ -144,16 +159,14 @@ def test_validation_picks_the_ratio_whose_test_gain_is_reported(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_sweep_trains_a_joint_model_and_a_baseline_each_with_its_own_teacher(
-    cli, quick, tmp_path
-):
+def test_the_sweep_trains_a_joint_model_and_a_baseline_on_one_set(cli, quick, tmp_path):
     words = ["train", *quick, "sweep=synthetic_ratio", "model=tiny,fc_siam_diff_tiny", "seed=0"]
     words += ["data.real_fraction=0.75", "data.synthetic.ratio=0,0.5", "data.synthetic.count=8"]
     words += ["data.synthetic.method=knowledge", "trainer.max_steps=2", f"run_dir={tmp_path}"]
     result = json.loads(cli(*words, "--json"))
     assert (result["failed"], [run["steps"] for run in result["runs"]]) == ([], [2] * 4)
     assert len({run["split_id"] for run in result["runs"]}) == 1
-    assert len(list(tmp_path.glob("synthetic/*"))) == 2
+    assert len(list(tmp_path.glob("synthetic/*"))) == 1
     scored = [path.read_text() for path in tmp_path.glob("*/metrics.json")]
     assert sum("uses unlabelled pairs" in text for text in scored) == 2
     gains = {curve["name"]: len(curve["points"][1]["gains"]) for curve in result["ratios"]}

@@ -137,6 +137,26 @@ def test_a_teacher_names_the_classes_of_change(make, teacher, world, tmp_path, m
     assert np.array_equal(made.images("label"), 2 * (made.backgrounds(world, "label") > 0))
 
 
+def test_a_withheld_copy_of_a_training_pair_is_no_leak(make, world, tmp_path):
+    root = shutil.copytree(world, tmp_path / "twice")
+    for path in list(root.glob("*/*.png")):
+        shutil.copy(path, path.with_stem(f"copy_{path.stem}"))
+    words = f"data.root={root}", FEW
+    assert main(["train", *TINY, *words, f"run_dir={tmp_path / 'run'}"]) == 0
+    assert make(2, *words, teacher=str(tmp_path / "run")).summary["pairs"] == 2
+
+
+def test_scores_tell_of_the_unlabelled_pairs_when_the_set_is_gone(
+    make, teacher, world, cli, tmp_path
+):
+    made = make(2, FEW, teacher=teacher)
+    words = f"data.root={world}", FEW, f"data.synthetic.root={made.root}"
+    cli("train", *TINY, *words, f"run_dir={tmp_path}")
+    shutil.rmtree(made.root)
+    told = [cli("evaluate", run, "split=val", "--json") for run in (tmp_path, teacher)]
+    assert ["uses unlabelled pairs" in text for text in told] == [True, False]
+
+
 def test_self_training_needs_a_teacher(make):
     with pytest.raises(ChangewiseError, match="--teacher RUN"):
         make(2, FEW, ALONE)

@@ -96,8 +96,7 @@ class ScoringJob:
         weights = self.source if self.source.is_file() else self.source / WEIGHTS
         code = code_id({**self.values, "model": self.stored.blueprint.config.model_dump()})
         ids = {"weights_id": hash_whole(weights), "code_id": code}
-        start = self.stored.trained_on.get("start")
-        return {"weights": str(self.source), "seed": self.seed, "start": start, **ids}
+        return {"weights": str(self.source), "seed": self.seed, **self.stored.origins, **ids}
 
     @property
     def tasks(self) -> tuple[Task, ...]:

@@ -26,7 +26,7 @@ from changewise.data_modules.sampling.sources import (
     without_rule_text,
 )
 from changewise.data_modules.sampling.tiles import Tile
-from changewise.data_modules.synthetic import load_real, load_synthetic, training_notes
+from changewise.data_modules.synthetic import load_real, load_synthetic
 from changewise.errors import ChangewiseError
 from changewise.records import SPLITS, Legend, Pair, Problem, Task
 
@@ -34,6 +34,8 @@ if TYPE_CHECKING:  # It imports torch.
     from changewise.models.blueprint import Imagery
 
 log = logging.getLogger(__name__)
+
+SYNTHETIC_NOTE = "Training used synthetic pairs. None of them is in validation or test."
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Mixture:
 
     @property
     def notes(self) -> list[str]:
-        synthetic = training_notes(self.main.config.synthetic)
+        synthetic = [SYNTHETIC_NOTE] * self.main.config.synthetic.is_used
         if not self.others:
             return [*self.main.notes, *self.leaks, *synthetic]
         own = [f"{dataset.name}: {note}" for dataset in self.datasets for note in dataset.notes]

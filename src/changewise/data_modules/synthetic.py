@@ -14,7 +14,6 @@ someone else's set learned from. `init_from` is not checked, so pretrain with th
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +29,6 @@ from changewise.records import Pair, Task
 
 FORMAT_VERSION = 1
 RECORD = "synthesis.json"
-_MIXING_NOTE = "Training used synthetic pairs. None of them is in validation or test."
-TEACHER_NOTE = "The synthetic set uses unlabelled pairs, whose masks are model-labelled."
 
 
 class Origin(BaseModel):
@@ -73,14 +70,10 @@ def find_record(root: Path) -> Record | None:
         ) from error
 
 
-def training_notes(config: SyntheticConfig) -> list[str]:
-    """What a result must say of its run's set. Scoring goes on when the set is gone."""
-    if not config.is_used:
-        return []
-    with suppress(ChangewiseError):
-        if config.root and (record := find_record(config.root)) and TEACHER_NOTE in record.notes:
-            return [_MIXING_NOTE, TEACHER_NOTE]
-    return [_MIXING_NOTE]
+def has_teacher(config: SyntheticConfig) -> bool:
+    """Whether a run's set holds unlabelled pairs that a model has labelled."""
+    record = find_record(config.root) if config.is_used and config.root else None
+    return bool(record and record.settings.get("pseudo_labels"))
 
 
 def sets_behind(pairs: Iterable[Pair]) -> dict[Path, Record]:
@@ -176,13 +169,7 @@ def _refuse_leaks(origin: Origin, root: Path, real: Sequence[Dataset]) -> None:
                 f"{root} was made from images that this run holds out of {dataset.name}: "
                 f"{_named(seen)}. Synthesise it again with this run's data settings."
             )
-        # Windows of one mosaic may overlap, so a withheld pair can touch one that is allowed.
-        allowed = whole.fingerprint(dataset.pairs("train"))
-        beyond = {
-            key: [window for window in windows if window not in allowed.get(key, ())]
-            for key, windows in origin.labels.items()
-        }
-        if seen := whole.touching(dataset.withheld, beyond):
+        if seen := whole.touching(dataset.withheld, beyond_training(origin.labels, dataset)):
             config = dataset.config
             raise ChangewiseError(
                 f"{root} learned from labels that this run withholds: {_named(seen)}. It was made "
@@ -190,6 +177,15 @@ def _refuse_leaks(origin: Origin, root: Path, real: Sequence[Dataset]) -> None:
                 f"data.real_seed={origin.real_seed}. Train with those, or synthesise again with "
                 f"data.real_fraction={config.real_fraction:g} data.real_seed={config.real_seed}."
             )
+
+
+def beyond_training(known: Fingerprint, dataset: Dataset) -> Fingerprint:
+    """Pairs may repeat and windows overlap, so a withheld pair can touch one that is allowed."""
+    allowed = Hasher(by_date=False).fingerprint(dataset.pairs("train"))
+    return {
+        key: [window for window in windows if window not in allowed.get(key, ())]
+        for key, windows in known.items()
+    }
 
 
 def _refuse_withheld_pairs(synthetic: Dataset, real: Sequence[Dataset]) -> None:

@@ -40,7 +40,7 @@ _CHECKSUMS = "checksums.json"
 class StoredModel:
     """A blueprint, its trained tensors, and what it was trained on.
 
-    `trained_on` has the run's `data` and `mix` sections and its `start`, and `seen` its pairs'
+    `trained_on` has the run's `data` and `mix` sections and its `origins`, and `seen` its pairs'
     fingerprints.
     """
 
@@ -49,6 +49,11 @@ class StoredModel:
     trained_on: dict[str, Any]
     seen: dict[str, Any] = field(default_factory=dict)
     decoding: Decoding = field(default_factory=Decoding)
+
+    @property
+    def origins(self) -> dict[str, Any]:
+        """What every result must tell of the training. An earlier model may record neither."""
+        return {key: self.trained_on.get(key) for key in ("start", "used_unlabelled")}
 
     def build(
         self, hardware: Hardware | None, source: Path, without: Collection[str] = ()

@@ -1,9 +1,9 @@
 """A sweep plans its trials, trains them and compares them.
 
 Its folder has a run folder `SETTING-HASH/` for each trial, each trial's output in `logs/`, any
-synthetic sets in `synthetic/`, and the comparison on validation. `sweep.json` lists the latest
-command's trials with their status, and a search's proposals. With no `run_dir`, the folder is
-`runs/NAME-HASH`.
+synthetic sets in `synthetic/` with their `teachers/`, and the comparison on validation.
+`sweep.json` lists the latest command's trials with their status, and a search's proposals. With no
+`run_dir`, the folder is `runs/NAME-HASH`.
 
 The comparison covers the latest command's trials. `changewise compare SWEEP/*-*/` shows them all.
 The exit status is 0 if any trial finished, so scripts should read `failed` in `--json`. With
@@ -13,7 +13,7 @@ The exit status is 0 if any trial finished, so scripts should read `failed` in `
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -91,28 +91,19 @@ class Sweep:
             yield
 
     def _train(self, trials: Sequence[Trial]) -> None:
-        """A trial whose synthetic set needs a teacher waits for the trials that need none."""
-        settings = {trial.key: own for trial in trials if (own := self.sets.teacher_of(trial))}
-        teachers = {key: self.plan.trials([own])[0] for key, own in settings.items()}
-        self._run([*(x for x in trials if x.key not in teachers), *teachers.values()], {})
-        if teachers:
-            trained = {key: self.trials[teacher.key] for key, teacher in teachers.items()}
-            self._run([trial for trial in trials if trial.key in teachers], trained)
-
-    def _run(self, trials: Sequence[Trial], teachers: Mapping[str, Trial]) -> None:
         new = [trial for trial in distinct(trials) if trial.key not in self.trials]
-        tasks = []
-        for trial, error in (self.sets.supply(x, teachers.get(x.key)) for x in new):
-            self.trials[trial.key] = trial = self.folders.assign(trial)
-            name = trial.folder.name
+        teachers = self.sets.new_teachers(new, self.plan.trials)
+        for task, error in run_tasks(self._tasks(teachers), self.launch, self.parallel):
             if error:
-                self._fail(name, error)
-                continue
-            trial.write_config()  # This also tells a finished trial where its data lies.
-            if not trial.is_finished:
-                words = trial.command(self.plan.config_dir)
-                output = self.folder / "logs" / f"{name}.log"
-                tasks.append(Task(name, words, trial.folder, output, trial.config["trainer"]))
+                log.warning("%s failed: %s\nIts log is %s", task.name, error, task.log)
+        ready = []
+        for trial, error in map(self.sets.supply, new):
+            self.trials[trial.key] = trial = self.folders.assign(trial)
+            if error:
+                self._fail(trial.folder.name, error)
+            else:
+                ready.append(trial)
+        tasks = self._tasks(ready)
         if finished := sum(self.trials[trial.key].is_finished for trial in new):
             log.info("%d of %d trials are already finished.", finished, len(new))
         causes = Counter(self.folders.stale[t.key] for t in new if t.key in self.folders.stale)
@@ -124,6 +115,16 @@ class Sweep:
                 self._fail(task.name, error)
                 log.info("Its log is %s", task.log)
             self._record()
+
+    def _tasks(self, trials: Sequence[Trial]) -> list[Task]:
+        tasks = []
+        for trial in trials:
+            trial.write_config()  # This also tells a finished trial where its data lies.
+            if not trial.is_finished:
+                name, words = trial.folder.name, trial.command(self.plan.config_dir)
+                output = self.folder / "logs" / f"{name}.log"
+                tasks.append(Task(name, words, trial.folder, output, trial.config["trainer"]))
+        return tasks
 
     def _search(self, search: SearchPlan, count: int) -> None:
         proposals = self.proposals.setdefault(digest(search.space), [])

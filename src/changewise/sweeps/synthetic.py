@@ -4,12 +4,14 @@ Trials with a `data.synthetic.ratio` and no `data.synthetic.root` share one set 
 subset, method and count. It is made with seed 0, on the machine that starts the sweep. Ratio 0
 trains once for all methods. Seeds do not vary the real subset, but `data.real_seed` does.
 
-Where some training pairs have no mask, the set has a teacher: the same setting at ratio 0 and
-seed 0, which is trained first. Each model then has its own set. There is no teacher for
-`copy_paste`, for a run with no mask head, or with `data.synthetic.teacher=false`.
+Where some training pairs have no mask, the sweep first trains a teacher for each real subset, in
+`teachers/`. It has the settings of the first trial that needs it, with seed 0, the mask head alone
+and no synthetic pairs. It is no trial, and enters no comparison. There is none for `copy_paste`,
+with `data.synthetic.teacher=false`, or if no trial has a mask head.
 """
 
 import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,14 +20,17 @@ from changewise.data_modules.config import parse_data_config
 from changewise.data_modules.synthetic import find_record, load_real
 from changewise.errors import ChangewiseError
 from changewise.evaluation.code import code_id
+from changewise.records import TASKS
 from changewise.sweeps import keys
 from changewise.sweeps.keys import Overrides
-from changewise.sweeps.reuse import DataIds
+from changewise.sweeps.reuse import DataIds, Folders
 from changewise.sweeps.trials import Trial
 
 ROOT, RATIO = "data.synthetic.root", "data.synthetic.ratio"
 _METHOD, _TEACHER = "data.synthetic.method", "data.synthetic.teacher"
 _FOLDER = "synthetic"
+_TEACHING = {RATIO: "0", "seed": "0", "refit": "false"}
+_TEACHING |= {f"loss.weights.{task}": str(int(task == "mask")) for task in TASKS}
 #: Keys of `data` that change how a set is trained on, and not the set.
 _OF_TRAINING = (
     "weight", "batch_size", "eval_batch_size", "num_workers", "max_captions", "max_questions",
@@ -52,25 +57,32 @@ def own_set(root: object) -> str | None:
 
 
 class SyntheticSets:
-    """Gives a set to each trial that has a ratio and no root. All seeds and ratios share it."""
+    """Gives a set to each trial that has a ratio and no root. All seeds and models share it."""
 
     def __init__(self, sweep: Path, data: DataIds) -> None:
         self._folder, self._data = sweep.resolve() / _FOLDER, data
         self._errors: dict[Path, str | None] = {}
-        self._has_unlabelled: dict[str, bool] = {}
+        self._home = sweep / "teachers"
+        self._runs = Folders(self._home, data)
+        self._teachers: dict[str, Trial | None] = {}
 
-    def teacher_of(self, trial: Trial) -> Overrides | None:
-        """The setting whose model must label the unlabelled pairs for this trial's set."""
-        data, wanted = trial.config["data"], trial.config["data"]["synthetic"]
-        if wanted["root"] or not (wanted["ratio"] and wanted["teacher"]):
-            return None
-        if wanted["method"] == "copy_paste" or "mask" not in keys.heads_of(trial.config):
-            return None
-        if (key := keys.digest(_real(data))) not in self._has_unlabelled:
-            self._has_unlabelled[key] = _has_unlabelled(data)
-        return trial.overrides | {RATIO: "0", "seed": "0"} if self._has_unlabelled[key] else None
+    def new_teachers(
+        self, trials: Iterable[Trial], check: Callable[[list[Overrides]], list[Trial]]
+    ) -> list[Trial]:
+        """The runs that must finish before these trials' sets are made."""
+        new = []
+        for trial in trials:
+            key = _taught_data(trial)
+            if key and key not in self._teachers and "mask" in keys.heads_of(trial.config):
+                self._teachers[key] = None
+                if _has_unlabelled(trial.config["data"]):
+                    (teacher,) = check([keys.without(trial.overrides, *keys.JOINT) | _TEACHING])
+                    teacher = replace(teacher, folder=self._home / f"teacher-{teacher.key}")
+                    self._teachers[key] = teacher = self._runs.assign(teacher)
+                    new.append(teacher)
+        return new
 
-    def supply(self, trial: Trial, teacher: Trial | None) -> tuple[Trial, str | None]:
+    def supply(self, trial: Trial) -> tuple[Trial, str | None]:
         """The trial with its set, which is made or completed now, and why that failed if it did."""
         data, wanted = trial.config["data"], trial.config["data"]["synthetic"]
         if wanted["root"] or not wanted["ratio"]:
@@ -78,8 +90,8 @@ class SyntheticSets:
         # A set is named after its recipe, the content of the real data and the code.
         unmixed = data | {"real_fraction": 1, "synthetic": wanted | {"ratio": 0}}
         content = self._data.of_split({"data": unmixed}, "train", ["mask"])
-        real = _real(data)
-        taught = teacher and [teacher.identity, code_id(teacher.config)]
+        real, teacher = _real(data), self._teachers.get(_taught_data(trial))
+        taught = teacher and [teacher.identity, self._data.of_training(teacher.config)]
         source = keys.digest([keys.portable(real), content, code_id(real), taught])
         root = self._folder / f"{wanted['method']}-{wanted['count']}-{source}"
         data = data | {"synthetic": wanted | {"root": str(root)}}
@@ -93,11 +105,20 @@ def _real(data: keys.Config) -> keys.Config:
     return {"data": {key: value for key, value in data.items() if key not in _OF_TRAINING}}
 
 
+def _taught_data(trial: Trial) -> str:
+    """A name for the trial's real subset, or none if its set is to have no teacher."""
+    data, wanted = trial.config["data"], trial.config["data"]["synthetic"]
+    is_made = wanted["ratio"] and not wanted["root"]
+    is_taught = is_made and wanted["teacher"] and wanted["method"] != "copy_paste"
+    return keys.digest(_real(data)) if is_taught else ""
+
+
 def _has_unlabelled(data: keys.Config) -> bool:
     """Data that cannot be read has none. Making its set will say why."""
+    from changewise.tools.synthesis.material import Material
+
     with suppress(ChangewiseError):
-        dataset = load_real(parse_data_config(data), ["mask"])
-        return bool(dataset.withheld) or not all(x.label_files for x in dataset.pairs("train"))
+        return bool(Material.of(load_real(parse_data_config(data), ["mask"])).unlabelled)
     return False
 
 
@@ -105,7 +126,7 @@ def _make(data: keys.Config, root: Path, teacher: Trial | None) -> str | None:
     from changewise.tools.synthesis.run import Options, synthesize
 
     if teacher and not teacher.is_finished:
-        return f"Its synthetic pairs need the model of {teacher.folder.name}, which has failed."
+        return f"Its synthetic pairs need {teacher.folder.name}, which has failed."
     try:
         # To look over a finished set, its teacher would have to label every pair again.
         if not (teacher and (record := find_record(root)) and record.pairs):

@@ -141,7 +141,7 @@ def _score_the_best(
     trainer: Trainer, module: TrainingModule, run: RunFolder, scored: int | None
 ) -> Evaluation | None:
     config, stored, hardware = module.config, module.start.stored, module.hardware
-    about = _speed(trainer, module) | {"start": stored.trained_on["start"]}
+    about = _speed(trainer, module) | stored.origins
     model = module.model
     best = ranks.from_leader(lambda: StoredModel.load(run.model).state)
     model.load_trained_state(best, run.model)
@@ -176,12 +176,13 @@ def _speed(trainer: Trainer, module: TrainingModule) -> dict[str, Any]:
 def _origins(module: TrainingModule, provenance: dict[str, Any]) -> dict[str, Any]:
     """What, beside its config, makes a run what it is. One that resumes may have had other code."""
     earlier = provenance.get("code_ids", ["unknown"]) if module.start.is_resumed else []
-    sources = module.data.sources
+    sources, tasks = module.data.sources, module.config.model.tasks
+    crop_steps = module.config.data.augment.crop_steps
     tiles = (tile for source in sources for tile in source.tiles)
     return {
         "code_ids": list(dict.fromkeys([*earlier, code_id(module.config.model_dump())])),
         "data_ids": data_ids(module.start.contents),
-        "sampling_id": sampling_id(tiles, displaces_text(sources, module.config.model.tasks)),
+        "sampling_id": sampling_id(tiles, displaces_text(sources, tasks, crop_steps)),
     }
 
 

@@ -19,7 +19,7 @@ synthetic:          # pairs for training only
   ratio: null       # their exact share of the training samples, from 0 to 1; null: by their number
   method: knowledge # with no root, how a sweep makes them: or random, copy_paste, self_training
   count: 1000       # how many pairs that sweep makes
-  teacher: true     # that sweep's model at ratio 0 labels the pairs with no mask, as backgrounds
+  teacher: true     # that sweep first trains a model to label the pairs with no mask
   rule_text: false  # true: use their rule text even beside real pairs with text of their own
 
 bands: null         # the bands to use, counted from 1, such as [3, 2, 1]; null: all

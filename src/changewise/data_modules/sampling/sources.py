@@ -71,7 +71,7 @@ def by_kind_of_step(
     sources: Sequence[WeightedTiles], tasks: Collection[Task], crop_steps: int
 ) -> tuple[Sequence[WeightedTiles], Sequence[WeightedTiles]]:
     """The sources of the joint steps, and those of the crop steps."""
-    if not (crop_steps and displaces_text(sources, tasks)):
+    if not displaces_text(sources, tasks, crop_steps):
         return sources, sources
     *real, extra = sources
     in_steps = extra.weight * (crop_steps + 1)
@@ -79,14 +79,16 @@ def by_kind_of_step(
     return _shared(real, extra, joint), _shared(real, extra, crops)
 
 
-def displaces_text(sources: Sequence[WeightedTiles], tasks: Collection[Task]) -> bool:
-    """Whether synthetic pairs in a joint step would leave the text heads with less to learn."""
+def displaces_text(
+    sources: Sequence[WeightedTiles], tasks: Collection[Task], crop_steps: int
+) -> bool:
+    """Whether synthetic pairs would cost the joint steps text, and can go to other steps."""
 
     def has_text(source: WeightedTiles) -> bool:
         return any(tile.has_labels(task) for tile in source.tiles for task in {*tasks} - {"mask"})
 
     *real, last = sources
-    return last.is_synthetic and not has_text(last) and any(map(has_text, real))
+    return crop_steps > 0 and last.is_synthetic and not has_text(last) and any(map(has_text, real))
 
 
 def _shared(

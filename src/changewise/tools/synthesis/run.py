@@ -18,9 +18,9 @@ from changewise.data_modules.files.folders import MANIFEST_NAME
 from changewise.data_modules.files.images import for_display
 from changewise.data_modules.manifests.table import write_manifest
 from changewise.data_modules.sampling.windows import cover, spread
-from changewise.data_modules.synthetic import FORMAT_VERSION, TEACHER_NOTE, Record, load_real
+from changewise.data_modules.synthetic import FORMAT_VERSION, Record, load_real
 from changewise.errors import ChangewiseError
-from changewise.records import Pair
+from changewise.records import TEACHER_NOTE, Pair
 from changewise.tools.chat import ChatClient, ChatConfig
 from changewise.tools.synthesis.generator import GENERATOR_VERSION, Generator
 from changewise.tools.synthesis.inpaint import Inpainter
@@ -64,8 +64,6 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
     if options.teacher:
         labels = Teacher(options.teacher, dataset).label(material, method != "self_training")
         generator = replace(generator, pseudo_labels=labels)
-    elif material.unlabelled and method == "knowledge":
-        log.info("Some training pairs have no mask. With --teacher RUN, they help too.")
     store, count = Store(out, material), config.synthetic.count
     record = Record(settings=_settings(generator, options), origin=material.origin)
     with store.claimed(record) as earlier:
@@ -94,6 +92,7 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
         "root": str(out),
         **found,
         "labelled_pairs": sum(map(len, material.origin.labels.values())),
+        "unused_unlabelled": bool(material.unlabelled) and not options.teacher,
         "backgrounds": len({line["background"]["pair"] for line in lines}),
         "settings": record.settings,
         "report": str(out / REPORT),
@@ -108,10 +107,15 @@ def _refuse_unfit(config: DataConfig, material: Material, options: Options) -> N
         raise ChangewiseError(f"--method {method} paints nothing. Leave out --inpainter.")
     if options.teacher and method == "copy_paste":
         raise ChangewiseError("--method copy_paste uses no second date. Leave out --teacher.")
+    if (options.teacher or method == "self_training") and not material.unlabelled:
+        raise ChangewiseError(
+            "Every training pair has a mask, or cannot be used, so a teacher has nothing to label. "
+            "Add pairs with no mask, or leave out --teacher and the method self_training."
+        )
     if method == "self_training" and not options.teacher:
         raise ChangewiseError(
-            "The method self_training needs pairs with no mask, and a model to label them. Give "
-            "`changewise synthesize` --teacher RUN, or give a sweep data.synthetic.teacher=true."
+            "The method self_training needs a model to label the pairs. Give `changewise "
+            "synthesize` --teacher RUN. A sweep needs a mask head and data.synthetic.teacher=true."
         )
     if options.inpainter and bands != 3:
         raise ChangewiseError(

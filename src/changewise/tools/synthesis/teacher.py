@@ -12,6 +12,7 @@ from changewise.data_modules.checks.fingerprints import Fingerprint, Hasher
 from changewise.data_modules.corpus import Dataset
 from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.sampling.tiles import Tile
+from changewise.data_modules.synthetic import beyond_training
 from changewise.errors import ChangewiseError
 from changewise.tools.synthesis.material import UNKNOWN, Material
 
@@ -45,13 +46,8 @@ class Teacher:
         _refuse_leaks(run, self.model.stored.seen, dataset)
 
     def label(self, material: Material, only_sure: bool) -> list[PseudoLabel]:
-        if not (squares := material.unlabelled):
-            raise ChangewiseError(
-                "Every training pair has a mask, so there is nothing for --teacher to label. Add "
-                "pairs with no mask, or leave it out."
-            )
         found = []
-        for tile in track(squares, "Labelling with the teacher"):
+        for tile in track(material.unlabelled, "Labelling with the teacher"):
             pixels, decoding = tile.read(), self.model.stored.decoding
             (scores,), _ = self.model.encode([(pixels.before, pixels.after)], False, decoding.views)
             chances = special.expit(scores.logits)
@@ -99,9 +95,9 @@ def _refuse_leaks(run: str, seen: dict[str, Fingerprint], dataset: Dataset) -> N
     held_back = [*dataset.withheld, *dataset.held_out]
     for split, known in seen.items():
         hidden = [pair for pair in held_back if split == "train" or pair.id not in validation]
-        if met := [pair.id for pair in hasher.touching(hidden, known)]:
+        if met := [pair.id for pair in hasher.touching(hidden, beyond_training(known, dataset))]:
             raise ChangewiseError(
                 f"{run} has seen the labels of pairs that this data holds back: "
                 f"{name_some(met, 3)}. Train the teacher with the same data settings, including "
-                "data.real_fraction and data.real_seed."
+                "data.real_fraction and data.real_seed, and with no refit or init_from."
             )
