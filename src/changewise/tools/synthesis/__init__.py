@@ -20,8 +20,8 @@ has no label, its first date stands in for its second.
 With `--teacher RUN`, unlabelled training pairs are backgrounds too. That model labels them, and a
 region that it is sure of stays as change. Where it is in doubt, the first date stands in for the
 second, so that nothing has changed there. Change that it misses entirely is labelled unchanged. The
-teacher must be binary, and must not have seen any pair that the data holds back. That is checked
-against this data's splits alone, and not when the set is later trained on. The control,
+teacher must know the data's classes, and must not have seen a pair that the data holds back. That
+is checked against this data's splits alone, and not when the set is later trained on. The control,
 `--method self_training`, takes the same pairs and all the teacher's labels, and pastes nothing.
 
 `--method random` places the objects on any free ground. `--method copy_paste` is the control. It
@@ -34,5 +34,8 @@ The method has these limits:
   ground, in new combinations.
 - They keep their backgrounds' real change, so they have more change than the real pairs. Where
   change covers much of the ground, as floods do, there is little room to add any.
-- It knows colours and roughness, but not objects, so a new building may lie across an old one.
+- It knows colours and roughness, but not objects, so a new building may lie across an old one, on a
+  road or in water.
+- An object keeps its own season and sharpness, so its patch can often be seen. The objects that
+  stand at both dates teach a model that such a patch is no change.
 """
