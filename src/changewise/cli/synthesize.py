@@ -86,7 +86,5 @@ def _print_text(summary: Mapping[str, Any]) -> None:
     facts = details(summary)
     facts.setdefault("Images", "the same command with --fid measures FID and KID")
     notes = (f"Note: {note}" for note in summary["notes"])
-    if summary["unused_unlabelled"] and summary["settings"]["method"] == "knowledge":
-        facts["Teacher"] = "none; with --teacher RUN, the pairs with no mask would help too"
     ending = f"Contact sheet: {summary['report']}", f"Train with: {summary['train_command']}"
     say(format_facts(facts), "", *notes, *ending)

@@ -169,7 +169,8 @@ def _refuse_leaks(origin: Origin, root: Path, real: Sequence[Dataset]) -> None:
                 f"{root} was made from images that this run holds out of {dataset.name}: "
                 f"{_named(seen)}. Synthesise it again with this run's data settings."
             )
-        if seen := whole.touching(dataset.withheld, beyond_training(origin.labels, dataset)):
+        allowed = whole.fingerprint(dataset.pairs("train"))
+        if seen := whole.touching(dataset.withheld, beyond(origin.labels, allowed)):
             config = dataset.config
             raise ChangewiseError(
                 f"{root} learned from labels that this run withholds: {_named(seen)}. It was made "
@@ -179,9 +180,8 @@ def _refuse_leaks(origin: Origin, root: Path, real: Sequence[Dataset]) -> None:
             )
 
 
-def beyond_training(known: Fingerprint, dataset: Dataset) -> Fingerprint:
+def beyond(known: Fingerprint, allowed: Fingerprint) -> Fingerprint:
     """Pairs may repeat and windows overlap, so a withheld pair can touch one that is allowed."""
-    allowed = Hasher(by_date=False).fingerprint(dataset.pairs("train"))
     return {
         key: [window for window in windows if window not in allowed.get(key, ())]
         for key, windows in known.items()

@@ -92,7 +92,6 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
         "root": str(out),
         **found,
         "labelled_pairs": sum(map(len, material.origin.labels.values())),
-        "unused_unlabelled": bool(material.unlabelled) and not options.teacher,
         "backgrounds": len({line["background"]["pair"] for line in lines}),
         "settings": record.settings,
         "report": str(out / REPORT),

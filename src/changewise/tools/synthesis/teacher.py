@@ -12,7 +12,7 @@ from changewise.data_modules.checks.fingerprints import Fingerprint, Hasher
 from changewise.data_modules.corpus import Dataset
 from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.sampling.tiles import Tile
-from changewise.data_modules.synthetic import beyond_training
+from changewise.data_modules.synthetic import beyond
 from changewise.errors import ChangewiseError
 from changewise.tools.synthesis.material import UNKNOWN, Material
 
@@ -93,9 +93,10 @@ def _refuse_leaks(run: str, seen: dict[str, Fingerprint], dataset: Dataset) -> N
     """A teacher may be chosen on the validation pairs, as the model that it teaches will be."""
     validation, hasher = {pair.id for pair in dataset.pairs("val")}, Hasher(by_date=False)
     held_back = [*dataset.withheld, *dataset.held_out]
+    allowed = hasher.fingerprint(dataset.pairs("train"))
     for split, known in seen.items():
         hidden = [pair for pair in held_back if split == "train" or pair.id not in validation]
-        if met := [pair.id for pair in hasher.touching(hidden, beyond_training(known, dataset))]:
+        if met := [pair.id for pair in hasher.touching(hidden, beyond(known, allowed))]:
             raise ChangewiseError(
                 f"{run} has seen the labels of pairs that this data holds back: "
                 f"{name_some(met, 3)}. Train the teacher with the same data settings, including "
