@@ -1,135 +1,33 @@
 """The readers whose text files list the pairs, on miniatures of each layout."""
 
-import csv
-import importlib
 import json
 import re
 import subprocess
 import sys
 from contextlib import suppress
-from functools import cache
 
 import pytest
+import text_layouts
+from text_layouts import (
+    CHOICE,
+    NAMES,
+    c3_bench,
+    cdvqa,
+    defaults,
+    ids,
+    levir_cc,
+    levir_record,
+    problems,
+    read,
+    rscc,
+    rscc_record,
+    rsrcc,
+    save,
+    touch,
+)
 
-from changewise.config.composition import compose
 from changewise.errors import ChangewiseError
 from changewise.language.claims import check_for, read_choice
-from changewise.records import TASKS
-
-NAMES = ("levir_cc", "levir_mci", "cdvqa", "rscc", "rsrcc", "c3_bench", "conversations")
-
-
-@cache
-def defaults(name):
-    return compose({"data": name, "data.root": "."})["data"]
-
-
-def read(name, root, tasks=TASKS, **keys):
-    reader = importlib.import_module(f"changewise.data_modules.readers.{defaults(name)['reader']}")
-    return reader.read(reader.Config.parse({**defaults(name), "root": root, **keys}), tasks)
-
-
-def touch(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
-
-
-def save(path, content):
-    touch(path.parent, path.name)
-    lines = content if path.suffix == ".jsonl" else [content]
-    path.write_text("\n".join(map(json.dumps, lines)))
-    return path
-
-
-def ids(corpus):
-    return {split: [pair.id for pair in pairs] for split, pairs in corpus.splits.items()}
-
-
-def problems(corpus):
-    return {problem.kind: problem.message for problem in corpus.problems}
-
-
-def levir_record(split, number=1):
-    sentences = [{"raw": " a road appears ."}] * 4 + [{"tokens": ["no", "change"]}]
-    name = f"{split}_{number:06d}.png"
-    return {"filepath": split, "filename": name, "split": split, "sentences": sentences}
-
-
-def levir_cc(root, *extra, parts=("A", "B")):
-    splits = ("train", "val", "test")
-    touch(root, *(f"images/{s}/{part}/{s}_000001.png" for s in splits for part in parts))
-    return save(root / "LevirCCcaptions.json", {"images": [*map(levir_record, splits), *extra]})
-
-
-def levir_mci(root):
-    return levir_cc(root, parts=("A", "B", "label"))
-
-
-def cdvqa(root, split="Val", questions=()):
-    images = [{"id": n, "file_name": f"0000{n // 2}.png", "active": True} for n in range(4)]
-    asked = [
-        {"id": n, "img_id": n, "type": "change_or_not", "question": "Did the water change?"}
-        for n in range(4)
-    ]
-    answers = [{"id": 9 - n, "question_id": n, "answer": ("no", "yes")[n % 2]} for n in range(4)]
-    save(root / f"{split}_images.json", {"images": images})
-    save(root / f"{split}_answers.json", {"answers": answers[::-1]})
-    return save(root / f"{split}_questions.json", {"questions": [*asked, *questions]})
-
-
-def rscc_record(part, event="flood_00000001", **keys):
-    dates = {f"{d}_image": f"/mnt/x/{event}_{d}_disaster_part{part}.png" for d in ("pre", "post")}
-    return {**dates, "change_caption": f"Part {part} is flooded.", **keys}
-
-
-def rscc(root, *extra):
-    for date in ("pre", "post"):
-        names = [f"flood_00000001_{date}_disaster_part{n}.png" for n in (1, 2, 3)]
-        touch(root / "xbd/images-w512-h512/flood", *names)
-        touch(root / "xbdsubset/flood/images", names[2])
-    return save(root / "captions.jsonl", [*map(rscc_record, (1, 2, 3)), *extra])
-
-
-CHOICE = "**Question:** What is new?\n**A)** A road\n**B)** A pool\n**C)** Trees\n**D)** Nothing\n"
-
-
-def rsrcc(root, *texts):
-    texts = texts or (f"{CHOICE}**Answer:** B", "Question: Is there a new house? Answer: Yes")
-    for split in ("train", "test"):
-        paths = [f"images/bucket_00/7_{date}.png" for date in ("before", "after")]
-        touch(root / split, *paths)
-        with (root / split / "metadata.csv").open("w", newline="") as file:
-            header = ["before_file_name", "after_file_name", "text"]
-            csv.writer(file).writerows([header, *([*paths, text] for text in texts)])
-    return root / "train/metadata.csv"
-
-
-def c3_bench(root):
-    records = []
-    for index, domain in enumerate(("satellite_imagery", "anomaly")):
-        paths = {f"image_t{n}_path": f"data/{domain}/water/t{n}.png" for n in (0, 1)}
-        touch(root, *paths.values())
-        records.append(
-            {"index": index, **paths, "captions": ["A lake dries."] if index else "Dry."}
-        )
-    return save(root / "annotations.json", records)
-
-
-def chat(*texts, split="train"):
-    turns = [{"from": ("human", "gpt")[n % 2], "value": text} for n, text in enumerate(texts)]
-    return {"id": 1, "image": [f"{split}/A/x.png", f"{split}/B/x.png"], "conversations": turns}
-
-
-def conversations(root):
-    touch(root, *(f"images/{split}/{date}/x.png" for split in ("train", "test") for date in "AB"))
-    test = {"image_A": "test/A/x.png", "image_B": "test/B/x.png", "captions": ["a", "a", "b"]}
-    save(root / "changechat_105k_test.json", [test])
-    records = [
-        chat("<image> <image> Please briefly describe the changes in these two images.", "A road."),
-        chat("<image>\n<image>\nHow many houses are new?", "Two.", "Where?", "Top left."),
-    ]
-    return save(root / "changechat_105k_train.json", records)
 
 
 def test_levir_cc_keeps_its_splits_and_repeated_captions(tmp_path):
@@ -293,75 +191,6 @@ def test_c3_bench_is_test_only(tmp_path):
         read("c3_bench", tmp_path, domain="satellite")
 
 
-def test_conversations_merge_by_pair(tmp_path):
-    file = conversations(tmp_path)
-    corpus = read("conversations", tmp_path)
-    (train,), (test,) = corpus.splits["train"], corpus.splits["test"]
-    assert [caption.text for caption in train.captions] == ["A road."]
-    assert [(q.text, q.answer, q.kind) for q in train.questions] == [
-        ("How many houses are new?", "Two.", "count"),
-        ("Where?", "Top left.", "location"),
-    ]
-    assert (test.before, len(test.captions)) == (tmp_path / "images/test/A/x.png", 3)
-    assert len(corpus.notes) == 2
-    assert read("conversations", file).splits == {"train": [train]}
-
-
-@pytest.mark.parametrize(
-    ("prompt", "is_caption"),
-    [
-        ("<image><image>", True),
-        ("Describe what has changed.", True),
-        ("Describe the changes to the roads.", False),
-        ("What has changed?", False),
-    ],
-)
-def test_only_a_plain_request_for_a_description_gives_a_caption(tmp_path, prompt, is_caption):
-    file = save(tmp_path / "own.jsonl", [chat(prompt, "A road.")])
-    (pair,) = read("conversations", file).splits["train"]
-    assert (len(pair.captions), len(pair.questions)) == (is_caption, not is_caption)
-
-
-def test_conversations_in_the_chat_template_shape(tmp_path):
-    content = [{"type": "image"}, {"type": "image"}, {"type": "text", "text": "Any roads?"}]
-    turns = {"system": "Be brief.", "user": content, "assistant": "No."}
-    record = {
-        "images": [r"D:\work\train\A\x.png", r"D:\work\train\B\x.png"],
-        "messages": [{"role": role, "content": value} for role, value in turns.items()],
-    }
-    touch(tmp_path / "pictures", "train/A/x.png", "train/B/x.png")
-    file = save(tmp_path / "text/val.jsonl", [record])
-    (pair,) = read("conversations", file, images=tmp_path / "pictures").splits["val"]
-    assert (pair.after, pair.questions[0].text) == (
-        tmp_path / "pictures/train/B/x.png",
-        "Any roads?",
-    )
-
-
-@pytest.mark.parametrize(("written", "folder"), [("pics", "."), ("../pics/sub", "sub")])
-def test_paths_may_repeat_the_name_of_the_images_folder(tmp_path, written, folder):
-    images = tmp_path / "elsewhere/pics"
-    touch(images / folder, "a.png", "b.png")
-    record = {"image_A": f"{written}/a.png", "image_B": f"{written}/b.png", "captions": ["A road."]}
-    file = save(tmp_path / "texts/x.json", [record])
-    (pair,) = read("conversations", file, images=images).splits["train"]
-    assert (pair.before, pair.after) == (images / folder / "a.png", images / folder / "b.png")
-
-
-def test_a_namesake_never_stands_in_for_a_missing_image(tmp_path):
-    conversations(tmp_path)
-    (tmp_path / "images/train/A/x.png").unlink()
-    assert not read("conversations", tmp_path).splits["train"][0].before.exists()
-    touch(tmp_path, "copy/test/A/x.png")
-    assert "copy" in problems(read("conversations", tmp_path))["ambiguous_image"]
-
-
-def test_conversations_that_cannot_be_paired_are_reported(tmp_path):
-    records = [chat("Any?", "No."), chat("Any?"), chat("Any?", "No.") | {"image": "x.png"}]
-    found = problems(read("conversations", save(tmp_path / "own.json", records)))
-    assert re.search("do not alternate.*needs two paths", found["bad_entry"])
-
-
 def spoiled(content):
     """Copies of a document with one part, at any depth, of another type."""
     yield from (None, 1.5, "", "/", [], [[]], {"x": {}})
@@ -374,7 +203,7 @@ def spoiled(content):
 
 @pytest.mark.parametrize("name", ["levir_cc", "cdvqa", "rscc", "c3_bench", "conversations"])
 def test_no_shape_gives_a_traceback(tmp_path, name):
-    file = globals()[name](tmp_path)
+    file = getattr(text_layouts, name)(tmp_path)
     lines = [json.loads(line) for line in file.read_text().splitlines()]
     for content in spoiled(lines if name == "rscc" else lines[0]):
         file.write_text(json.dumps(content))
@@ -391,7 +220,7 @@ def test_a_missing_dataset_says_where_to_get_it(tmp_path, name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_layout_is_known_by_its_signature(tmp_path, name):
-    globals()[name](tmp_path / "set")
+    getattr(text_layouts, name)(tmp_path / "set")
     listing = [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*")]
     signatures = {other: defaults(other)["signature"] for other in NAMES}
     fitting = [
