@@ -17,7 +17,7 @@ SPLITS = ("train", "val", "test")
 #: The mask value of a pixel with no label. It counts in neither losses nor scores.
 IGNORE = 255
 #: What a synthetic set with a teacher says, and so do the results of a run on it.
-TEACHER_NOTE = "The synthetic set uses unlabelled pairs, whose masks are model-labelled."
+UNLABELLED_NOTE = "The synthetic set uses unlabelled pairs. Any masks of theirs are model-labelled."
 #: The `start` of a run with no pretrained part. Its results say so.
 RANDOM_START = "random weights"
 

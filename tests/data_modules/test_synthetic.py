@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import changewise
 from changewise.config.composition import compose, set_values
 from changewise.config.overrides import split_overrides
 from changewise.data_modules.checks.check import check
@@ -231,3 +232,19 @@ def test_another_reader_is_found_or_chosen(load, tmp_path, chosen):
 def test_bad_settings_are_named(load, words, message):
     with pytest.raises(ChangewiseError, match=message):
         load(*words).sources(["mask"])
+
+
+@pytest.mark.parametrize("ratio", [0, 0.5, 1])
+def test_an_epoch_counts_the_real_pairs_with_labels_at_any_ratio(tmp_path, foreign, ratio):
+    root = write_pairs(tmp_path, 7, 7)
+    files = [[root / folder / f"p{n}.png" for folder in ("A", "B", "label")] for n in range(7)]
+    pairs = [Pair(f"p{n}", f"p{n}", *paths) for n, paths in enumerate(files)]
+    worded = [replace(pair, mask=None, captions=(Caption("A road.", "dataset"),)) for pair in pairs]
+    write_manifest(root / "manifest.jsonl", {"train": pairs[:2] + worded[2:6], "val": pairs[6:]})
+    words = ["data=folder", f"data.root={root}", "loss.weights.caption=0", "loss.weights.qa=0"]
+    words += [
+        f"data.synthetic.root={foreign}",
+        f"data.synthetic.ratio={ratio}",
+        "data.test_fraction=0",
+    ]
+    assert changewise.DataModule(changewise.compose(words)).epoch_size == 2

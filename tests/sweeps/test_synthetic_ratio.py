@@ -1,10 +1,13 @@
 import json
 import shlex
+import shutil
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
+from PIL import Image
 
 from changewise.sweeps.trials import Trial
 from changewise.tools.synthesis import run as synthesis
@@ -66,7 +69,7 @@ def test_a_teacher_is_trained_once_where_pairs_are_unlabelled_and_is_no_trial(sw
     assert (result["failed"], len(result["runs"])) == ([], 2 * 2 * 2)
     assert (sweep.folder / "teachers/events").read_text().count("started") == 1
     records = [path.read_text() for path in sweep.folder.glob("synthetic/*/synthesis.json")]
-    assert sorted("unlabelled pairs" in record for record in records) == [False] * 3 + [True]
+    assert sorted("unlabelled pairs" in record for record in records) == [False] * 2 + [True] * 2
 
 
 def test_single_tasks_and_all_weightings_share_one_taught_set(sweep, taught):
@@ -83,9 +86,52 @@ def test_a_teacher_that_fails_is_named(sweep, monkeypatch):
     assert f"need {next(sweep.folder.glob('teachers/teacher-*')).name}," in student["error"]
 
 
+def test_a_teacher_that_fails_later_leaves_the_other_trials_running(sweep, taught, monkeypatch):
+    words, command = (*SMALL, "data.real_fraction=0.5"), Trial.command
+    sweep(*words, "data.synthetic.ratio=0.5")
+    shutil.rmtree(sweep.folder / "teachers")
+    shutil.rmtree(sweep.folder / "synthetic")
+
+    def failing(trial, *rest):
+        is_teacher = trial.folder.name.startswith("teacher")
+        return ["train", "resume=nowhere"] if is_teacher else command(trial, *rest)
+
+    monkeypatch.setattr(Trial, "command", failing)
+    result = sweep(*words, "data.synthetic.ratio=0,0.5")
+    assert ["need teacher-" in trial["error"] for trial in result["failed"]] == [True]
+    assert len(result["runs"]) == 1
+
+
+def test_trials_that_may_see_other_labels_have_other_teachers(sweep, taught, tmp_path):
+    other = f"mix.b.root={tmp_path / 'b'}", "mix.b.train=12", "mix.b.test=2", "mix.b.size=32"
+    words = "+data@mix.b=generated", *other, "mix.b.seed=5", "mix.b.real_fraction=1,0.5"
+    sweep(*SMALL, *words, "data.real_fraction=0.5", "data.synthetic.ratio=0.5")
+    assert [config["mix"]["b"]["real_fraction"] for config in taught] == [1, 0.5]
+
+
+def test_more_unlabelled_pairs_give_a_new_set_from_the_same_teacher(sweep, taught, tmp_path):
+    root, rng = tmp_path / "own", np.random.default_rng(0)
+
+    def add(name, folders):
+        for folder in folders:
+            (root / folder).mkdir(parents=True, exist_ok=True)
+            pixels = rng.integers(256, size=(32, 32, 3), dtype=np.uint8)
+            values = 255 * np.tri(32, dtype=np.uint8) if folder == "label" else pixels
+            Image.fromarray(values).save(root / folder / f"{name}.png")
+
+    for name in "abcdefghij":
+        add(name, ["A", "B", "label"])
+    words = "data=folder", f"data.root={root}", "data.unlabelled=true", "data.subject=flooding"
+    for name in "yz":
+        add(name, "AB")
+        sweep(*words, "data.synthetic.count=3", "data.synthetic.ratio=0.5")
+    assert len(taught) == len(list(sweep.folder.glob("synthetic/*"))) == 2
+    assert len(list(sweep.folder.glob("teachers/teacher-*"))) == 1
+
+
 def test_a_set_that_is_given_is_not_trained_once_for_each_method(cli):
     words = "data=generated", "sweep=synthetic_ratio", "seed=0", "data.synthetic.root=theirs"
-    assert len(yaml.safe_load(cli("train", *words, "--cfg", "job"))["trials"]) == 2 * 5
+    assert len(yaml.safe_load(cli("train", *words, "--cfg", "job"))["trials"]) == 2 * 4
 
 
 def test_a_given_set_is_never_made_anew_even_in_the_sweep_s_own_folder(sweep):

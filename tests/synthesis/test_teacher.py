@@ -151,10 +151,12 @@ def test_scores_tell_of_the_unlabelled_pairs_when_the_set_is_gone(
 ):
     made = make(2, FEW, teacher=teacher)
     words = f"data.root={world}", FEW, f"data.synthetic.root={made.root}"
-    cli("train", *TINY, *words, f"run_dir={tmp_path}")
+    first, tuned = tmp_path / "first", tmp_path / "tuned"
+    cli("train", *TINY, *words, f"run_dir={first}")
     shutil.rmtree(made.root)
-    told = [cli("evaluate", run, "split=val", "--json") for run in (tmp_path, teacher)]
-    assert ["uses unlabelled pairs" in text for text in told] == [True, False]
+    cli("train", *TINY, *words[:2], f"init_from={first}", f"run_dir={tuned}")
+    told = [cli("evaluate", run, "split=val", "--json") for run in (first, tuned, teacher)]
+    assert ["uses unlabelled pairs" in text for text in told] == [True, True, False]
 
 
 def test_self_training_needs_a_teacher(make):

@@ -136,6 +136,7 @@ class DataConfig(Settings):
     weight: PositiveFloat | None
     real_fraction: float = Field(gt=0, le=1)
     real_seed: NonNegativeInt
+    unlabelled: bool = False
     synthetic: SyntheticConfig
     notice: str | None
     subject: str | None

@@ -36,6 +36,7 @@ class Dataset:
     """`config` has the value range in use, unless 8-bit. `legend` is None for binary change.
 
     `withheld` are the training pairs that `real_fraction` leaves out, without their labels.
+    `unlabelled` are those that never had any.
     `leaks` forbid training, and `kept_out` are pairs that would have leaked if trained on.
     """
 
@@ -49,6 +50,7 @@ class Dataset:
     withheld: tuple[Pair, ...]
     leaks: tuple[Problem, ...]
     kept_out: tuple[Pair, ...]
+    unlabelled: tuple[Pair, ...]
 
     def pairs(self, split: str) -> list[Pair]:
         return list({tile.pair.id: tile.pair for tile in self.splits.get(split, ())}.values())
@@ -127,6 +129,7 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
         tuple(withheld),
         tuple(leaks),
         tuple(plan.kept_out),
+        tuple(plan.unlabelled),
     )
 
 

@@ -64,7 +64,9 @@ class DataModule(LightningDataModule):
         """What a model is fitted to before it trains. A synthetic ratio changes none of it."""
         if real := [source for source in self.sources if not source.is_synthetic]:
             return [replace(source, weight=source.weight / real[0].weight) for source in real]
-        return [WeightedTiles(self.mixture.split("train"), 1, self.config.data.subject)]
+        train, tasks = self.mixture.split("train"), self.config.model.tasks
+        tiles = [tile for tile in train if any(map(tile.has_labels, tasks))] or train
+        return [WeightedTiles(tiles, 1, self.config.data.subject)]
 
     @property
     def epoch_size(self) -> int:

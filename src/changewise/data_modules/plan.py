@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from changewise.console import counted
 from changewise.data_modules.checks import leakage
 from changewise.data_modules.checks.faults import Faults
 from changewise.data_modules.checks.scan import Scan, all_pairs, has_publisher
@@ -20,6 +21,7 @@ from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files.folders import name_some
 from changewise.data_modules.limits import MAX_WHOLE_SIDE
 from changewise.data_modules.splits import Holdout, hold_out
+from changewise.data_modules.unlabelled import apart_from, excusing, is_unlabelled
 from changewise.records import Corpus, Pair, Problem, Task
 
 #: Anyone can arrange files in these layouts, so a split is the publisher's only in a copy of the
@@ -50,13 +52,15 @@ class Plan:
     leak_problems: list[Problem]
     notes: list[str]
     kept_out: list[Pair]
+    unlabelled: list[Pair]
 
 
 def plan_splits(
     corpus: Corpus, scan: Scan, config: DataConfig, tasks: Collection[Task], train_only: bool
 ) -> Plan:
     """Find what leaks, leave out the pairs that the config says to, and add missing splits."""
-    problems = [*corpus.problems, *scan.problems, *_too_large(corpus, scan, tasks)]
+    bare = {p.id for p in corpus.splits.get("train", ()) if config.unlabelled and is_unlabelled(p)}
+    problems = [*excusing(corpus.problems, bare), *scan.problems, *_too_large(corpus, scan, tasks)]
     leaks = leakage.find_leaks(corpus.splits, scan)
     leaking = leakage.leak_problems(leaks, published=is_as_published(corpus, config))
     passed_over = [x for x in problems if x.serious] + leaking if config.skip_problems else []
@@ -65,17 +69,26 @@ def plan_splits(
         name: [pair for pair in scan.readable(pairs) if pair.id not in skipped]
         for name, pairs in corpus.splits.items()
     }
+    if spare := [pair for pair in given.get("train", ()) if pair.id in bare]:
+        given["train"] = [pair for pair in given["train"] if pair.id not in bare]
     holdout = Holdout({}) if train_only else hold_out(given, config, scan)
+    splits = given | holdout.splits
+    unlabelled = apart_from(spare, splits, scan)
     remarks = [x for x in (*problems, *leaking) if not (x.serious or skipped & set(x.pairs))]
     notes = [x.message for x in (*remarks, *shared_scenes(corpus, config)) if x.kind in _CARRIED]
     if skipped:
         notes.append(f"{len(skipped):,} of the pairs had problems, and are left out.")
     if kinds := dict.fromkeys(problem.kind for problem in passed_over if not problem.pairs):
         notes.append(f"data.skip_problems=true passed over serious problems: {name_some(kinds)}.")
+    if spare:
+        notes.append(
+            f"Of {counted(len(spare), 'pair')} with no labels, synthesis may use the "
+            f"{len(unlabelled):,} apart from validation and test."
+        )
     notes += holdout.notes
     leaking += holdout.problems
     kept_out = [*(leakage.seen_of_test(leaks) if config.skip_problems else ()), *holdout.kept_out]
-    return Plan(given | holdout.splits, holdout, problems, leaks, leaking, notes, kept_out)
+    return Plan(splits, holdout, problems, leaks, leaking, notes, kept_out, unlabelled)
 
 
 def is_as_published(corpus: Corpus, config: DataConfig) -> bool:

@@ -51,6 +51,7 @@ class Record(BaseModel):
     settings: dict[str, Any]
     quality: dict[str, Any] = {}
     notes: list[str] = []
+    used_unlabelled: bool = False
     origin: Origin
 
 
@@ -70,10 +71,9 @@ def find_record(root: Path) -> Record | None:
         ) from error
 
 
-def has_teacher(config: SyntheticConfig) -> bool:
-    """Whether a run's set holds unlabelled pairs that a model has labelled."""
+def uses_unlabelled(config: SyntheticConfig) -> bool:
     record = find_record(config.root) if config.is_used and config.root else None
-    return bool(record and record.settings.get("pseudo_labels"))
+    return bool(record and record.used_unlabelled)
 
 
 def sets_behind(pairs: Iterable[Pair]) -> dict[Path, Record]:
@@ -100,7 +100,8 @@ def load_real(config: DataConfig, tasks: Collection[Task]) -> Dataset:
             "also add data.synthetic.ratio=1."
         )
     dataset = load_dataset(config, tasks)
-    if sets := sets_behind([*dataset.pairs("train"), *dataset.withheld, *dataset.held_out]):
+    pairs = [*dataset.pairs("train"), *dataset.withheld, *dataset.unlabelled, *dataset.held_out]
+    if sets := sets_behind(pairs):
         raise ChangewiseError(mixed_in(config.root, sets))
     return dataset
 

@@ -28,7 +28,7 @@ from changewise.metrics.scoring import ScoreOptions, score
 from changewise.metrics.similarity import DEFAULT_EMBEDDER, sharpened_similarities
 from changewise.models.base import ChangeModel
 from changewise.models.precision import Hardware, keep_freed_memory
-from changewise.records import RANDOM_START, TEACHER_NOTE
+from changewise.records import RANDOM_START, UNLABELLED_NOTE
 from changewise.reports.run import Sample
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def evaluate(
     if about.get("start") == RANDOM_START:
         notes.append("The model started from random weights, with no pretraining.")
     if about.get("used_unlabelled"):
-        notes.append(TEACHER_NOTE)
+        notes.append(UNLABELLED_NOTE)
     results = Results(items, model.legend, notes)
     scoring = score(results, options)
     summary = {

@@ -12,7 +12,7 @@ They are `metrics.json`, `report.html`, `predictions.jsonl`, and `scores.md`, `.
 - `data_ids`, `weights_id`, `code_id`: hashes that tell whether a result is still current.
 - `seed`, `threshold`, `views`, `beams`, `embedder`: the settings.
 - `start`: what the weights started from, such as `random weights`, or null if that is not known.
-- `used_unlabelled`: whether a teacher labelled pairs for the run's synthetic set.
+- `used_unlabelled`: whether the model learned from a synthetic set that used unlabelled pairs.
 - `parameters`, `gmacs`, `pairs_per_second`, `hardware`: the cost from pixels to masks, with no
   text.
 - `steps`, `training_seconds`, `training_pairs_per_second`, `peak_memory_gb`: the cost of training.

@@ -90,6 +90,9 @@ class Folders:
                 return replace(trial, folder=folder)
         if earlier:
             self.stale[trial.key] = "other data" if alike else "other code"
+        return self.fresh(trial)
+
+    def fresh(self, trial: Trial) -> Trial:
         name = trial.folder.name
         folders = (trial.folder.with_name(f"{name}.{n}" if n > 1 else name) for n in count(1))
         return replace(trial, folder=next(x for x in folders if not RunFolder(x).config.exists()))

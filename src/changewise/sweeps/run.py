@@ -98,7 +98,8 @@ class Sweep:
                 log.warning("%s failed: %s\nIts log is %s", task.name, error, task.log)
         ready = []
         for trial, error in map(self.sets.supply, new):
-            self.trials[trial.key] = trial = self.folders.assign(trial)
+            place = self.folders.fresh if error else self.folders.assign
+            self.trials[trial.key] = trial = place(trial)
             if error:
                 self._fail(trial.folder.name, error)
             else:

@@ -4,10 +4,11 @@ Trials with a `data.synthetic.ratio` and no `data.synthetic.root` share one set 
 subset, method and count. It is made with seed 0, on the machine that starts the sweep. Ratio 0
 trains once for all methods. Seeds do not vary the real subset, but `data.real_seed` does.
 
-Where some training pairs have no mask, the sweep first trains a teacher for each real subset, in
-`teachers/`. It has the settings of the first trial that needs it, with seed 0, the mask head alone
-and no synthetic pairs. It is no trial, and enters no comparison. There is none for `copy_paste`,
-with `data.synthetic.teacher=false`, or if no trial has a mask head.
+Where some training pairs have no mask, the sweep first trains a teacher in `teachers/`. There is
+one for each real subset, `mix` and `init_from`, since those decide which labels it has seen. Its
+other settings are those of the first trial that needs it, with seed 0, the mask head alone and no
+synthetic pairs. It is no trial, and enters no comparison. There is none for `copy_paste`, with
+`data.synthetic.teacher=false`, or if no trial has a mask head.
 """
 
 import re
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from changewise.data_modules.config import parse_data_config
 from changewise.data_modules.synthetic import find_record, load_real
@@ -25,6 +27,9 @@ from changewise.sweeps import keys
 from changewise.sweeps.keys import Overrides
 from changewise.sweeps.reuse import DataIds, Folders
 from changewise.sweeps.trials import Trial
+
+if TYPE_CHECKING:
+    from changewise.tools.synthesis.material import Material
 
 ROOT, RATIO = "data.synthetic.root", "data.synthetic.ratio"
 _METHOD, _TEACHER = "data.synthetic.method", "data.synthetic.teacher"
@@ -65,6 +70,7 @@ class SyntheticSets:
         self._home = sweep / "teachers"
         self._runs = Folders(self._home, data)
         self._teachers: dict[str, Trial | None] = {}
+        self._materials: dict[str, Material | None] = {}
 
     def new_teachers(
         self, trials: Iterable[Trial], check: Callable[[list[Overrides]], list[Trial]]
@@ -75,7 +81,7 @@ class SyntheticSets:
             key = _taught_data(trial)
             if key and key not in self._teachers and "mask" in keys.heads_of(trial.config):
                 self._teachers[key] = None
-                if _has_unlabelled(trial.config["data"]):
+                if (material := self._material(trial.config["data"])) and material.unlabelled:
                     (teacher,) = check([keys.without(trial.overrides, *keys.JOINT) | _TEACHING])
                     teacher = replace(teacher, folder=self._home / f"teacher-{teacher.key}")
                     self._teachers[key] = teacher = self._runs.assign(teacher)
@@ -88,10 +94,12 @@ class SyntheticSets:
         if wanted["root"] or not wanted["ratio"]:
             return trial, None
         # A set is named after its recipe, the content of the real data and the code.
-        unmixed = data | {"real_fraction": 1, "synthetic": wanted | {"ratio": 0}}
-        content = self._data.of_split({"data": unmixed}, "train", ["mask"])
+        unmixed, material = data | {"synthetic": wanted | {"ratio": 0}}, self._material(data)
+        labels = self._data.of_split({"data": unmixed}, "train", ["mask"])
+        content = [labels, material and material.origin.images]
         real, teacher = _real(data), self._teachers.get(_taught_data(trial))
-        taught = teacher and [teacher.identity, self._data.of_training(teacher.config)]
+        met = teacher and teacher.is_finished and self._data.of_training(teacher.config)
+        taught = teacher and [teacher.identity, met]
         source = keys.digest([keys.portable(real), content, code_id(real), taught])
         root = self._folder / f"{wanted['method']}-{wanted['count']}-{source}"
         data = data | {"synthetic": wanted | {"root": str(root)}}
@@ -100,33 +108,35 @@ class SyntheticSets:
         config, overrides = trial.config | {"data": data}, trial.overrides | {ROOT: str(root)}
         return replace(trial, config=config, overrides=overrides), self._errors[root]
 
+    def _material(self, data: keys.Config) -> "Material | None":
+        """None if the data cannot be read. Making its set will say why."""
+        from changewise.tools.synthesis.material import Material
+
+        if (key := keys.digest(_real(data))) not in self._materials:
+            self._materials[key] = None
+            with suppress(ChangewiseError):
+                self._materials[key] = Material.of(load_real(parse_data_config(data), ["mask"]))
+        return self._materials[key]
+
 
 def _real(data: keys.Config) -> keys.Config:
     return {"data": {key: value for key, value in data.items() if key not in _OF_TRAINING}}
 
 
 def _taught_data(trial: Trial) -> str:
-    """A name for the trial's real subset, or none if its set is to have no teacher."""
+    """A name for the labels that the trial may see, or none if its set is to have no teacher."""
     data, wanted = trial.config["data"], trial.config["data"]["synthetic"]
     is_made = wanted["ratio"] and not wanted["root"]
     is_taught = is_made and wanted["teacher"] and wanted["method"] != "copy_paste"
-    return keys.digest(_real(data)) if is_taught else ""
-
-
-def _has_unlabelled(data: keys.Config) -> bool:
-    """Data that cannot be read has none. Making its set will say why."""
-    from changewise.tools.synthesis.material import Material
-
-    with suppress(ChangewiseError):
-        return bool(Material.of(load_real(parse_data_config(data), ["mask"])).unlabelled)
-    return False
+    others = trial.config.get("mix"), trial.config["init_from"]
+    return keys.digest([_real(data), *others]) if is_taught else ""
 
 
 def _make(data: keys.Config, root: Path, teacher: Trial | None) -> str | None:
     from changewise.tools.synthesis.run import Options, synthesize
 
     if teacher and not teacher.is_finished:
-        return f"Its synthetic pairs need {teacher.folder.name}, which has failed."
+        return f"Its synthetic pairs need {teacher.folder.name}, which has failed. See its log."
     try:
         # To look over a finished set, its teacher would have to label every pair again.
         if not (teacher and (record := find_record(root)) and record.pairs):

@@ -21,7 +21,7 @@ from changewise.data_modules.mixture import Mixture
 from changewise.data_modules.module import DataModule
 from changewise.data_modules.sampling.sources import band_statistics
 from changewise.data_modules.sampling.windows import spread
-from changewise.data_modules.synthetic import has_teacher
+from changewise.data_modules.synthetic import uses_unlabelled
 from changewise.distributed import ranks
 from changewise.errors import ChangewiseError
 from changewise.evaluation.fingerprints import fingerprint, merged
@@ -106,7 +106,9 @@ def prepare(config: RunConfig, data: DataModule, checkpoint: Mapping[str, Any] |
         compile_parts(model, config.trainer.gradient_checkpointing)
     trained_on = config.model_dump(mode="json", include={"data", "mix"})
     trained_on["start"] = start_of(config.model_dump())
-    trained_on["used_unlabelled"] = has_teacher(config.data.synthetic)
+    before = checkpoint["trained_on"] if checkpoint else earlier.trained_on if earlier else {}
+    used = before.get("used_unlabelled") or uses_unlabelled(config.data.synthetic)
+    trained_on["used_unlabelled"] = used
     # A threshold to be tuned is known only once the best weights are, and is stored then.
     given = config.evaluation.model_dump(include=set(Decoding.model_fields))
     decoding = Decoding(**{key: value for key, value in given.items() if value != "tune"})

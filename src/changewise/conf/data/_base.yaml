@@ -14,6 +14,7 @@ weight: null        # its share of the samples in a mix; null: by its size
 
 real_fraction: 1    # share of the training pairs that keep their labels and are trained on
 real_seed: 0        # the seed that chooses those pairs; a larger share includes a smaller one
+unlabelled: false   # true: training pairs may have no labels, and only synthesis uses those
 synthetic:          # pairs for training only
   root: null        # from `changewise synthesize`, or any other dataset
   ratio: null       # their exact share of the training samples, from 0 to 1; null: by their number

@@ -122,7 +122,8 @@ def missing_labels(pairs: Sequence[Pair], root: Path, required: bool = False) ->
         if lacking and (len(lacking) < len(pairs) or (required and label == "mask")):
             message = (
                 f"{root} has no {noun} for {_name_files((p.before for p in lacking), root)}. "
-                "Add the missing files, or move these pairs away."
+                "Add the missing files, or move these pairs away. To keep training pairs with no "
+                "labels for synthesis, set data.unlabelled=true."
             )
             problems.append(Problem("missing_partner", message, pairs=tuple(p.id for p in lacking)))
     return problems

@@ -160,7 +160,8 @@ class Material:
 
 def _apart_from_held_out(dataset: Dataset) -> list[Pair]:
     """A published split may repeat an image. Training goes on with a warning; this does not."""
-    pairs, hasher = [*dataset.pairs("train"), *dataset.withheld], Hasher(by_date=True)
+    pairs = [*dataset.pairs("train"), *dataset.withheld, *dataset.unlabelled]
+    hasher = Hasher(by_date=True)
     shared = {pair.id for pair in hasher.touching(pairs, hasher.fingerprint(dataset.held_out))}
     if shared:
         log.info(

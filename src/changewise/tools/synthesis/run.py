@@ -20,7 +20,7 @@ from changewise.data_modules.manifests.table import write_manifest
 from changewise.data_modules.sampling.windows import cover, spread
 from changewise.data_modules.synthetic import FORMAT_VERSION, Record, load_real
 from changewise.errors import ChangewiseError
-from changewise.records import TEACHER_NOTE, Pair
+from changewise.records import UNLABELLED_NOTE, Pair
 from changewise.tools.chat import ChatClient, ChatConfig
 from changewise.tools.synthesis.generator import GENERATOR_VERSION, Generator
 from changewise.tools.synthesis.inpaint import Inpainter
@@ -78,8 +78,9 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
         quality = earlier.quality if earlier and earlier.pairs == count else {}
         quality |= label_quality(generator.knowledge.pixels, _pixels(lines), material)
         quality |= _shortcuts(generator, pairs)
-        notes = [NOTE, *filter(None, [options.teacher and TEACHER_NOTE, config.notice])]
-        found = {"pairs": count, "quality": quality, "notes": notes}
+        used = bool(options.teacher or (method == "copy_paste" and material.unlabelled))
+        notes = [NOTE, *filter(None, [used and UNLABELLED_NOTE, config.notice])]
+        found = {"pairs": count, "quality": quality, "notes": notes, "used_unlabelled": used}
         store.write_record(record := record.model_copy(update=found))
         try:
             if options.fid:
@@ -109,7 +110,8 @@ def _refuse_unfit(config: DataConfig, material: Material, options: Options) -> N
     if (options.teacher or method == "self_training") and not material.unlabelled:
         raise ChangewiseError(
             "Every training pair has a mask, or cannot be used, so a teacher has nothing to label. "
-            "Add pairs with no mask, or leave out --teacher and the method self_training."
+            "Add pairs with no mask and set data.unlabelled=true, or leave out --teacher and the "
+            "method self_training."
         )
     if method == "self_training" and not options.teacher:
         raise ChangewiseError(

@@ -100,5 +100,6 @@ def _refuse_leaks(run: str, seen: dict[str, Fingerprint], dataset: Dataset) -> N
             raise ChangewiseError(
                 f"{run} has seen the labels of pairs that this data holds back: "
                 f"{name_some(met, 3)}. Train the teacher with the same data settings, including "
-                "data.real_fraction and data.real_seed, and with no refit or init_from."
+                "data.real_fraction and data.real_seed. It must not be refitted, or start "
+                "from an init_from that has seen them."
             )
