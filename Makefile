@@ -9,6 +9,7 @@ DEMO := runs/demo-$(shell date +%Y-%m-%d_%H-%M-%S)
 demo: .venv/.has-base
 	$(BIN)/python train.py experiment=joint_cd_cc_qa data=generated run_dir=$(DEMO) $(OVERRIDES)
 	$(BIN)/changewise evaluate $(DEMO) split=test
+	@test ! -t 1 || $(BIN)/python -m webbrowser "file://$(abspath $(DEMO))/evaluations/test/report.html"
 
 test: .venv/.has-test
 	$(BIN)/pytest -m "not real_data and not slow" --numprocesses 2 --dist worksteal

@@ -63,8 +63,9 @@ def test_the_page_holds_everything_and_links_only_to_itself(render):
         history=[{"step": 1, "train/loss": 2.0}],
         samples=[SAMPLE],
     )
-    in_order = ["are generated", "2 cores", "71.2", "33.3", "another pair's images", "80.00% of"]
-    in_order += ["Training loss", "A road was built.", "A new road.", "✗ wrong", "not checked"]
+    in_order = ["are generated", "2 cores", "71.2", "33.3", "another pair's images"]
+    in_order += ["A road was built.", "A new road.", "✗ wrong", "not checked"]
+    in_order += ["80.00% of", "Training loss"]
     places = [page.text.index(words, page.text.index("are generated")) for words in in_order]
     assert places == sorted(places)
     assert "commonest" not in page.text

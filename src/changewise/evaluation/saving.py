@@ -51,7 +51,7 @@ def save_scores(
     details = {
         key.replace("_", " "): f"{value:,}" if isinstance(value, int) else str(value)
         for key, value in summary.items()
-        if isinstance(value, str | int | float) and key != "format_version"
+        if type(value) in (str, int, float) and key != "format_version"
     }
     metrics, intervals, notes = (summary[key] for key in ("metrics", "intervals", "notes"))
     write_results(folder / PREDICTIONS, results)

@@ -22,9 +22,8 @@ region that it is sure of stays as change. Where it is in doubt, the first date 
 second, so that nothing has changed there. Change that it misses entirely is labelled unchanged. The
 teacher must know the data's classes, and must not have seen a pair that the data holds back. That
 is checked for the teacher's real pairs, and not for a synthetic set that it learned from. The
-teacher averages the views that its run evaluates with. The control, `--method self_training`, takes
-the unlabelled pairs with the teacher's masks, sure or not, and pastes nothing. It repeats pairs if
-there are fewer than `--count`.
+control, `--method self_training`, takes the unlabelled pairs with the teacher's masks, sure or not,
+and pastes nothing. It repeats pairs if there are fewer than `--count`.
 
 `--method random` places the objects on any free ground. `--method copy_paste` is the control. It
 pastes them with hard edges onto the first date of any training pair, labelled or not, and its dates

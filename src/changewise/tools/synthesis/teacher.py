@@ -49,7 +49,8 @@ class Teacher:
         found = []
         for tile in track(material.unlabelled, "Labelling with the teacher"):
             pixels, decoding = tile.read(), self.model.stored.decoding
-            (scores,), _ = self.model.encode([(pixels.before, pixels.after)], False, decoding.views)
+            # One view: four took three times as long, and taught no better.
+            (scores,), _ = self.model.encode([(pixels.before, pixels.after)], False, 1)
             chances = special.expit(scores.logits)
             kinds = sure_kinds(chances) if only_sure else (chances > decoding.threshold)
             if material.legend:
