@@ -244,7 +244,7 @@ def test_folders_of_band_files_are_dates(save, read, config):
                 save(f"{stem}_{name}.tif", layer, n)
         save(f"set/site{n}/change.tif", TRUTH, n)
     pixels, _ = read()
-    assert is_ground(pixels.after[..., 2::-1])
+    assert is_ground(pixels.after[..., :3])
     assert np.allclose(pixels.after[..., 3], 0.5)
     assert kinds(config()) == {"dates_reversed": False}
 

@@ -138,7 +138,7 @@ def test_a_gain_is_against_the_single_task_run_of_the_same_config(compared, tmp_
         assert (gain["difference"], gain["against"]) == (5, f"mask{width}")
     assert settings["joint384"]["gains"] == {}
     assert "training are left out for joint384," in result["notes"][0]
-    assert "mask/iou / 70.00 (mask192)" in result["objective"]
+    assert "mask/iou divided by 70.00 (mask192)" in result["objective"]
 
 
 @pytest.mark.parametrize("drawn", [{}, {"sampling_id": "crops"}])

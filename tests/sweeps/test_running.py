@@ -21,7 +21,7 @@ def test_a_failed_trial_is_named_and_only_it_runs_again(sweep, cli):
     result = sweep("seed=0,13,1")
     (failed,) = result["failed"]
     assert "seed_13" in failed["path"]
-    assert failed["error"] == "13 is unlucky."
+    assert failed["error"] == "There are problems: 13 is unlucky."
     assert [setting["seeds"] for setting in result["settings"]] == [[0, 1]]
     assert "13 is unlucky." in (sweep.folder / "comparison.md").read_text()
     assert json.loads(cli("compare", sweep.folder, "--json"))["failed"] == [failed]

@@ -51,7 +51,7 @@ def test_a_job_outlives_its_sweep_and_saves_before_it_is_requeued(sweep, cluster
 def test_a_job_has_a_task_for_each_device_and_its_failure_is_named(sweep, cluster):
     result = sweep(SLURM, "seed=0,13,-1", "trainer=ddp", "trainer.devices=2", "trainer.num_nodes=3")
     assert len(result["runs"]) == 1
-    assert result["failed"][0]["error"] == "13 is unlucky."
+    assert result["failed"][0]["error"] == "There are problems: 13 is unlucky."
     assert "seed=-1 is not valid" in result["failed"][1]["error"]
     assert len(list(cluster.glob("*.sh"))) == 2
     for line in ("--nodes=3", "--ntasks-per-node=2", "--gpus-per-node=2", "--cpus-per-task=4"):

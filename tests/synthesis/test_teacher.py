@@ -74,6 +74,17 @@ def test_unlabelled_pairs_become_backgrounds_with_their_sure_change(
     assert "model-labelled" not in " ".join(plain.summary["notes"])
 
 
+@pytest.mark.parametrize("logit", [9, -9])
+def test_a_teacher_that_finds_nothing_is_doubted(make, teacher, give_logit, world, logit):
+    give_logit(logit)
+    made = make(12, FEW, ALONE, teacher=teacher)
+    truth = (made.backgrounds(world, "label") > 0).mean()
+    assert made.summary["quality"]["teacher_change_ratio"] == pytest.approx(
+        truth * (logit > 0), 0.2
+    )
+    assert ("marks far less" in " ".join(made.summary["notes"])) == (logit < 0)
+
+
 def test_doubtful_change_is_taken_out_of_the_image(make, teacher, give_logit, world):
     give_logit(0.5)
     labelled, made = ground_names(make(4, FEW)), make(16, FEW, teacher=teacher)

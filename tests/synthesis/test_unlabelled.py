@@ -51,7 +51,7 @@ def test_one_that_shares_an_image_or_a_scene_with_validation_is_left_out(load, r
         (root / f"{date}/p13.png").rename(root / f"{date}/{held}_0256_0000.png")
     dataset = load(ALLOWED)
     assert names(dataset.unlabelled) == BARE - {"p12", "p13"}
-    assert any("8 pairs with no labels" in note and "the 6 apart" in note for note in dataset.notes)
+    assert any("8 unlabelled pairs" in note and "less 2 that" in note for note in dataset.notes)
 
 
 def test_a_test_pair_still_needs_its_mask(load, root):

@@ -108,7 +108,11 @@ def report(
         say(f"\nBest on validation: {best.name}\n  changewise train {best.overrides}")
         if experiment:
             say("Or, as a file:", f"  changewise train {shlex.quote(f'experiment={experiment}')}")
-    say(f"\nReport: {page}" if page else "\n--out DIR writes a page with plots, and the tables.")
+    if out:
+        say(f"\nTable for a paper: {out / 'comparison-table.tex'}")
+        if grid:
+            say(f"Grid: {out / 'comparison-grid.pdf'}")
+    say(f"Report: {page}" if page else "\n--out DIR writes a page with plots, and the tables.")
 
 
 def _write_best(file: Path, comparison: "Comparison") -> Path | None:

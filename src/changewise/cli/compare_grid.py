@@ -35,6 +35,8 @@ def grid_of(comparison: Comparison, count: int, named: Sequence[str]) -> Any:
         results = {result.id: result for result in read_results(Path(run["path"])).items}
         if not ids:
             ids, rule = choose_pairs(list(results.values()), count)
+            if len(ids) < count:
+                log.warning("The grid has only %d rows, since it shows changed pairs.", len(ids))
         for key in (key for key in ids if key not in results):
             if methods:
                 raise ChangewiseError(

@@ -155,6 +155,8 @@ def _values(
     for key in ("bands", "value_range"):
         if values["data"][key] is None and f"data.{key}" not in overrides:
             values["data"][key] = defaults["data"][key]
+    if stored:  # The model decides the order of the bands.
+        values["data"]["rgb_first"] = False
     return values
 
 

@@ -122,6 +122,8 @@ class DataConfig(Settings):
     signature: list[str]
     skip_problems: bool
     bands: Annotated[list[PositiveInt], Field(min_length=1)] | None
+    #: A stored run without this key read its bands in the files' order.
+    rgb_first: bool = False
     value_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None
     nodata: float | None
     align: bool

@@ -52,6 +52,11 @@ class Dataset:
     kept_out: tuple[Pair, ...]
     unlabelled: tuple[Pair, ...]
 
+    @property
+    def bands(self) -> list[int] | None:
+        """The numbers of those that are read, also where the config leaves them open."""
+        return list(self.decoder.bands) if self.decoder.bands else None
+
     def pairs(self, split: str) -> list[Pair]:
         return list({tile.pair.id: tile.pair for tile in self.splits.get(split, ())}.values())
 
@@ -110,6 +115,8 @@ def load_dataset(config: DataConfig, tasks: Collection[Task], train_only: bool =
     log.info("Data: %s in %s, with %s pairs", corpus.name, config.root, sizes)
     for note in notes:
         log.info("Note: %s", note)
+    if scan.decoder.bands and not config.bands:
+        log.info("Red, green and blue are read first: data.bands=%s", list(scan.decoder.bands))
     is_8_bit = next(iter(scan.headers.values())).dtype == "uint8"
     if is_8_bit and config.value_range:
         log.info("The images are 8-bit, so their value range is 0 to 255, not data.value_range.")

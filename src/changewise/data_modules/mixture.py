@@ -255,7 +255,7 @@ def _leaks_between(datasets: Sequence[Dataset]) -> Iterator[Leak]:
 
 def _joined(dataset: Dataset, key: str, main: Dataset) -> Dataset:
     """Give a dataset the main one's band count, and ids that cannot clash with its ids."""
-    decoder = with_bands_of(dataset, main.scan.bands, main.config.bands)
+    decoder = with_bands_of(dataset, main.scan.bands, main.bands)
     bands, own = main.decoder.band_count, decoder.band_count
     if own not in (1, bands):
         raise ChangewiseError(

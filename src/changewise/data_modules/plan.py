@@ -82,8 +82,8 @@ def plan_splits(
         notes.append(f"data.skip_problems=true passed over serious problems: {name_some(kinds)}.")
     if spare:
         notes.append(
-            f"Of {counted(len(spare), 'pair')} with no labels, synthesis may use the "
-            f"{len(unlabelled):,} apart from validation and test."
+            f"The data has {counted(len(spare), 'unlabelled pair')}. Only synthesis uses these, "
+            f"less {len(spare) - len(unlabelled):,} that share ground with validation or test."
         )
     notes += holdout.notes
     leaking += holdout.problems

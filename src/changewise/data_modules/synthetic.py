@@ -150,13 +150,14 @@ def _synthetic_config(main: Dataset, record: Record | None) -> DataConfig:
 
 
 def _check_record(record: Record, root: Path, real: Sequence[Dataset]) -> None:
-    main = real[0].config
+    main = real[0]
     if record.pairs is None:
         raise ChangewiseError(f"{root} is unfinished. Run its `changewise synthesize` again.")
-    if record.origin.name == main.name and record.origin.bands != main.bands:
+    if record.origin.name == main.config.name and record.origin.bands != main.bands:
         raise ChangewiseError(
             f"{root} was made with data.bands={record.origin.bands}, and this run has "
-            f"data.bands={main.bands}. Use the same, or synthesise another set."
+            f"data.bands={main.bands}. Use the same, with data.rgb_first=false for None, or "
+            "synthesise another set."
         )
     _refuse_leaks(record.origin, root, real)
 

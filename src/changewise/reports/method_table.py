@@ -121,7 +121,8 @@ def _about(comparison: Comparison) -> dict[str, list[str]]:
 
 
 def _notes(comparison: Comparison, has_bold: bool) -> Iterator[str]:
-    note = "Mean ± standard deviation over seeds."
+    has_seeds = any(len(row.runs) > 1 for row in comparison.rows)
+    note = "Mean ± standard deviation over seeds." if has_seeds else "Each row is one run."
     if any("weights " in row.name for row in comparison.rows):
         note += " Weights are mask:caption:qa."
     yield note + " The best of each column is in bold." * has_bold

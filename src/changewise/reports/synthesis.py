@@ -34,7 +34,9 @@ def details(summary: Mapping[str, Any]) -> dict[str, str]:
         f"{quality['real_change_ratio']:.2%} in the labelled real pairs",
     }
     if (distance := quality["class_js_distance"]) is not None:
-        facts["Classes"] = f"Jensen-Shannon distance {distance:.4f}"
+        facts["Classes"] = f"Jensen-Shannon distance {distance:.4f} from the real ones; 0 is alike"
+    if (marked := quality.get("teacher_change_ratio")) is not None:
+        facts["Teacher"] = f"it marks {marked:.2%} of the unlabelled pixels as changed"
     if None not in (probed := (quality["shortcut_auc"], quality["real_shortcut_auc"])):
         facts["Shortcuts"] = (
             f"seams and texture alone find the change with an AUC of {probed[0]:.2f}, against "

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -97,8 +98,10 @@ def _failure(task: Task, ended: str) -> str | None:
     if (task.folder / METRICS).exists() and ended == ending(0):
         return None
     lines = task.tail()
-    messages = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
-    return messages[0] if messages else " ".join([ended, *(f"Last words: {x}" for x in lines[-1:])])
+    if not (said := list(dropwhile(lambda line: not line.startswith("Error: "), lines))):
+        return " ".join([ended, *(f"Last words: {x}" for x in lines[-1:])])
+    listed = takewhile(lambda line: line.startswith("- "), said[1:])
+    return " ".join([said[0].removeprefix("Error: "), *(x.removeprefix("- ") for x in listed)])
 
 
 @contextmanager

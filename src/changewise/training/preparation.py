@@ -84,7 +84,8 @@ def prepare(config: RunConfig, data: DataModule, checkpoint: Mapping[str, Any] |
         seen = merged(own, earlier.seen if earlier else {})
     blueprint = Blueprint.from_plain(plain)
     mix = {key: dataset.config for key, dataset in mixture.others.items()}
-    config = config.changed("data", value_range=mixture.main.config.value_range)
+    main = mixture.main
+    config = config.changed("data", bands=main.bands, value_range=main.config.value_range)
     config = config.model_copy(update={"model": blueprint.config, "mix": mix})
 
     def build() -> ChangeModel:

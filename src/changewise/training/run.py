@@ -239,6 +239,8 @@ def _task_schedule(config: RunConfig) -> str:
     setting = f"(data.augment.crop_steps={crops})"
     if not crops:
         return f"every step trains all heads on whole pairs {setting}"
+    if set(tasks) == {"mask"}:
+        return f"1 step in {crops + 1} takes whole pairs, and the rest take crops {setting}"
     rest = "the mask alone on crops" if "mask" in tasks else "nothing, as there is no mask head"
     joint = f"1 step in {crops + 1} trains all heads on whole pairs"
     return f"{joint}, and the rest train {rest} {setting}"

@@ -34,7 +34,7 @@ def save(*_):
 signal.signal(signal.SIGTERM, save)
 note("resumed" if (folder / "saved").exists() else "started")
 if config["seed"] == 13:
-    sys.exit("Error: 13 is unlucky.")
+    sys.exit("Error: There are problems:\n- 13 is unlucky.\nTry again.")
 while (folder.parent / "hold").exists() and not (folder / "saved").exists():
     time.sleep(0.02)
 

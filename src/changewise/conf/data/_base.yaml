@@ -24,6 +24,7 @@ synthetic:          # pairs for training only
   rule_text: false  # true: use their rule text even beside real pairs with text of their own
 
 bands: null         # the bands to use, counted from 1, such as [3, 2, 1]; null: all
+rgb_first: true     # with no bands chosen, those that the files name red, green and blue come first
 value_range: null   # [dark, bright] of images that are not 8-bit; null: learned before splitting
 nodata: null        # a fill value that the files do not declare
 align: false        # true: resample a georeferenced second date and mask onto the first's grid

@@ -2,6 +2,10 @@
 
 Files are converted to the order, scale and offset that most of them declare, and the results say
 so. A mixed dataset follows the main one, and data that a stored model scores follows that model.
+
+Unless `data.bands` is set, bands that are named red, green and blue are read first, in that order.
+Pretrained encoders and all pictures take the first three bands for those colours. A run records the
+order as its `data.bands`.
 """
 
 import logging
@@ -12,6 +16,7 @@ from dataclasses import dataclass
 from changewise.data_modules.checks.faults import Faults
 from changewise.data_modules.config import DataConfig
 from changewise.data_modules.files.declared import (
+    COLOURS,
     Band,
     are_comparable,
     contradict,
@@ -28,13 +33,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Layout:
-    """`bands` are those of most files, and `chosen` those that are read.
+    """`bands` are those of most files, and `chosen` those that are read, by their `numbers`.
 
     `names` and `units` are a decoder's, if any file differs.
     """
 
     bands: tuple[Band, ...]
     chosen: tuple[Band, ...]
+    numbers: tuple[int, ...] | None
     dtype: str
     names: tuple[str, ...] | None
     units: tuple[tuple[float, float], ...] | None
@@ -63,7 +69,8 @@ def check_bands(
     count = 3 if counts.keys() == {1, 3} else counts.most_common(1)[0][0]
     dtype = Counter(header.dtype for header in headers).most_common(1)[0][0]
     usual, orders = _usual([header for header in headers if header.bands == count])
-    numbers = config.bands or range(1, count + 1)
+    picked = tuple(config.bands or ()) or (_colours_first(usual) if config.rgb_first else None)
+    numbers = picked or range(1, count + 1)
     wanted = [usual[min(number, count) - 1] for number in numbers]
     names, is_reordered, is_converted = tuple(band.name for band in wanted), False, False
     for pair in pairs:
@@ -90,7 +97,15 @@ def check_bands(
                 kind = "scale_differs" if are_comparable(own, wanted) else "scale_mismatch"
                 faults.add(kind, pair, f"{path} declares {_step(*unlike[0])}")
     units = tuple(band[1:] for band in wanted) if is_converted else None
-    return Layout(usual, tuple(wanted), dtype, names if is_reordered else None, units)
+    return Layout(usual, tuple(wanted), picked, dtype, names if is_reordered else None, units)
+
+
+def _colours_first(bands: Sequence[Band]) -> tuple[int, ...] | None:
+    """None if they are first already, or are not all there."""
+    colours = find_bands(COLOURS, [band.name for band in bands])
+    if not colours or colours == (1, 2, 3):
+        return None
+    return (*colours, *(number for number in range(1, len(bands) + 1) if number not in colours))
 
 
 def _usual(headers: Sequence[Header]) -> tuple[tuple[Band, ...], int]:

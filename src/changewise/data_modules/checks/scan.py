@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from changewise.console import track
 from changewise.data_modules.checks import survey
-from changewise.data_modules.checks.bands import check_bands
+from changewise.data_modules.checks.bands import Layout, check_bands
 from changewise.data_modules.checks.faults import Faults
 from changewise.data_modules.checks.sampled import cover_problems, learn_range
 from changewise.data_modules.config import DataConfig, LabelConfig
@@ -99,7 +99,7 @@ def scan_files(corpus: Corpus, config: DataConfig, thorough: bool = False) -> Sc
     if not usable:
         return scan
     try:
-        decoder, remarks = _make_decoder(config, len(layout.chosen), labels, changes)
+        decoder, remarks = _make_decoder(config, layout, labels, changes)
     except ChangewiseError as error:
         return replace(scan, problems=(*scan.problems, Problem("mask_encoding", str(error))))
     pairs, dtype = scan.readable(pairs), layout.dtype
@@ -155,7 +155,7 @@ def _present(listed: list[Pair], config: DataConfig) -> tuple[list[Pair], list[P
 
 
 def _make_decoder(
-    config: DataConfig, band_count: int, labels: CodeHistogram, changes: CodeHistogram
+    config: DataConfig, layout: Layout, labels: CodeHistogram, changes: CodeHistogram
 ) -> tuple[Decoder, list[Problem]]:
     """`changes` counts the masks beside each date's classes: binary, or else of those classes."""
     encoding, remarks = infer_encoding(config.labels, labels)
@@ -164,8 +164,8 @@ def _make_decoder(
         change, more = infer_encoding(LabelConfig(classes=None, ignore=ignore), changes)
     except ChangewiseError:
         change, more = infer_encoding(config.labels, changes)
-    bands = tuple(config.bands) if config.bands else None
-    decoder = Decoder(band_count, encoding, bands, nodata=config.nodata, align=config.align)
+    count = len(layout.chosen)
+    decoder = Decoder(count, encoding, layout.numbers, nodata=config.nodata, align=config.align)
     return replace(decoder, change_encoding=change if changes.pixels else None), remarks + more
 
 

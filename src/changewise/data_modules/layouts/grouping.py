@@ -9,8 +9,9 @@
   `lyon/20210503.tif`.
 
 Images may lie up to five folders below the root, and system files such as `Thumbs.db` are ignored.
-Pairs with no mask are read as unlabelled. A mask for each date is refused, because either the later
-mask or their difference could be the change. Only with xBD's file names is it the later one.
+If only some pairs have a mask, the others are a fault unless `data.unlabelled=true`. A mask for
+each date is refused, because either the later mask or their difference could be the change. Only
+with xBD's file names is it the later one.
 """
 
 import re

@@ -32,7 +32,7 @@ def draw(
     """
     panels = {"Before": before, "After": after}
     if mask is not None:
-        panels["Predicted change"] = paint_change(after, mask)
+        panels["Predicted change, in colour"] = paint_change(after, mask)
     lines = [x for line in words.splitlines() for x in textwrap.wrap(line, _LINE_CHARACTERS)]
     (height, width), (top, left) = before.shape[:2], shown[:2]
     heights = (

@@ -70,9 +70,14 @@ class Objective:
         points = [[self.scores[name][key].mean for key in self.keys] for name in names]
         return [names[index] for index in pareto_front(points)]
 
+    def _source(self, key: str) -> str:
+        if self.references[key] == _FLOOR:
+            return "the least divisor"
+        return next(iter(self.singles[key]), "the best setting")
+
     def describe(self) -> str:
         terms = (
-            f"{key} / {score:.2f} ({next(iter(self.singles[key]), 'the best setting')})"
+            f"{key} divided by {score:.2f} ({self._source(key)})"
             for key, score in self.references.items()
         )
         return f"Objective: on validation, 100 times the mean of {', '.join(terms)}."

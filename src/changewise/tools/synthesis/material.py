@@ -89,7 +89,8 @@ class Material:
             for window, _ in cover(extent(scene.pair), side, side)
         ]
         origin = Origin(
-            **config.model_dump(include={"name", "real_fraction", "real_seed", "bands"}),
+            **config.model_dump(include={"name", "real_fraction", "real_seed"}),
+            bands=dataset.bands,
             classes=list(dataset.legend.names) if dataset.legend else None,
             labels=Hasher(by_date=False).fingerprint(labelled),
             images=Hasher(by_date=True).fingerprint(pairs),

@@ -2,6 +2,7 @@
 
 `change_ratio` and `real_change_ratio` are the changed shares of the pixels. `class_js_distance` is
 the Jensen-Shannon distance, from 0 to 1, between `classes` and `real_classes`.
+`teacher_change_ratio` is the share of the unlabelled pixels that a teacher marks.
 
 `--fid` adds `fid`, `kid`, `kid_deviation` and `feature_network`, on up to 1,000 second dates of
 each kind. It uses Inception with the `fid` extra, and otherwise a ResNet-18. FID is biased upwards

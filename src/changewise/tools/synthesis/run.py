@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,12 @@ from changewise.tools.synthesis.workers import default_workers, make_pairs
 log = logging.getLogger(__name__)
 
 NOTE = "The images are synthetic, and the captions and questions are rule-generated."
+_BLIND_TEACHER = (
+    "The teacher marks far less change than the labelled pairs have. Change that it misses is "
+    "labelled unchanged, so check its validation scores, or train it for longer."
+)
+#: A teacher is doubted if it marks less than this share of the labelled pairs' rate of change.
+_LEAST_MARKED = 0.2
 #: FID and KID look at no more than this many images of each set.
 _MAX_IMAGES = 1000
 
@@ -80,6 +87,10 @@ def synthesize(config: DataConfig, out: Path, options: Options) -> dict[str, Any
         quality |= _shortcuts(generator, pairs)
         used = bool(options.teacher or (method == "copy_paste" and material.unlabelled))
         notes = [NOTE, *filter(None, [used and UNLABELLED_NOTE, config.notice])]
+        if generator.pseudo_labels:
+            marked = fmean((x.kinds(material.side) > 0).mean() for x in generator.pseudo_labels)
+            quality["teacher_change_ratio"] = marked
+            notes += [_BLIND_TEACHER] * (marked < _LEAST_MARKED * quality["real_change_ratio"])
         found = {"pairs": count, "quality": quality, "notes": notes, "used_unlabelled": used}
         store.write_record(record := record.model_copy(update=found))
         try:

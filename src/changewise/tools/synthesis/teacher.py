@@ -82,7 +82,7 @@ def _refuse_unfit(run: str, stored: "StoredModel", dataset: Dataset) -> None:
             f"{run} has not learned the classes of {dataset.name}. Train the teacher on this data."
         )
     trained = stored.trained_on.get("data", {})
-    own = dataset.config.model_dump(mode="json", include={"bands", "value_range"})
+    own = dataset.config.model_dump(mode="json", include={"value_range"}) | {"bands": dataset.bands}
     for key in (key for key in own if own[key] != trained.get(key)):
         raise ChangewiseError(
             f"{run} was trained with data.{key}={trained.get(key)}, and this data has {own[key]}. "
