@@ -78,7 +78,7 @@ def test_each_section_has_a_link(report):
     assert report.get_by_role("link").all_inner_texts() == headings
     assert {"Scores", "Training loss", "Typical pairs"} <= set(headings)
     for heading in headings:
-        report.get_by_role("link", name=heading).click()
+        report.get_by_role("link", name=heading, exact=True).click()
         expect(report.get_by_role("heading", name=heading, exact=True)).to_be_in_viewport()
 
 
