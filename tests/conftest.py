@@ -97,7 +97,7 @@ def with_meteor(without_meteor, monkeypatch):
 
     monkeypatch.setattr(meteor, "_find_jar", without_meteor)
     if reason := meteor.why_no_meteor():
-        pytest.skip(reason)
+        pytest.skip(f"METEOR is absent. {reason}")
 
 
 @pytest.fixture(scope="session")

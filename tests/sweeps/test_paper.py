@@ -20,6 +20,7 @@ from changewise.config.overrides import split_overrides
 from changewise.language.facts import mask_facts
 from changewise.metrics.results import Result, read_results
 from changewise.reports import grid
+from changewise.reports.run import Sample
 from changewise.sweeps.axes import parse_axes
 
 PUBLISHED = "method,source,mask/f1,parameters\nOld & slow,Lee 2020,61.3,41\nNew,,80.9 ± 0.3,\n"
@@ -102,6 +103,7 @@ def test_the_latex_compiles_whatever_the_names(table, tmp_path):
     )
     done = subprocess.run(["pdflatex", "-halt-on-error", "a"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout
+    assert r"\newlabel{tab:comparison}{{1}" in (tmp_path / "a.aux").read_text()
 
 
 @pytest.mark.parametrize(
@@ -209,6 +211,16 @@ def test_the_colours_of_errors_differ_in_grey():
     painted = grid.paint_outcomes(mask, truth)
     assert list(map(tuple, painted[0])) == list(grid.ERROR_COLOURS.values())
     assert np.diff(np.sort(np.asarray(Image.fromarray(painted).convert("L"))[0])).min() >= 40
+
+
+@pytest.mark.parametrize("caption", ["MANY NEW HOMES WERE MADE " * 4, "W" * 99], ids=len)
+def test_a_caption_stays_under_its_own_picture(caption):
+    image, mask = np.zeros((8, 8, 3), np.uint8), np.eye(8, dtype=np.uint8)
+    sample = Sample("p", image, image, mask, mask == 1, caption, [caption], [])
+    figure = grid.draw_grid({"Ours": [sample]}, "")
+    truth, ours = (text.get_window_extent() for text in figure.texts[2:4])
+    assert truth.x1 < ours.x0
+    assert ours.x1 < figure.bbox.x1
 
 
 def test_a_run_gives_an_editable_grid_of_what_was_scored_and_its_config(

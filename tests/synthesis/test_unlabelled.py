@@ -33,6 +33,10 @@ def test_a_missing_mask_is_a_fault_unless_it_is_allowed(load):
     assert names(load(ALLOWED).unlabelled) == BARE
 
 
+def test_the_check_counts_them(cli, root, tmp_path):
+    assert "8 unlabelled pairs" in cli("data", "check", root, ALLOWED, "--out", tmp_path / "out")
+
+
 @pytest.mark.parametrize("fraction", [1, 0.5])
 def test_unlabelled_pairs_change_no_split(load, root, fraction):
     words = "data.test_fraction=0.2", f"data.real_fraction={fraction}"

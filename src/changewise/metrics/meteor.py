@@ -27,10 +27,10 @@ _lock = threading.Lock()
 def why_no_meteor() -> str | None:
     """What is missing and how to install it, or None if METEOR can be computed."""
     if _find_jar() is None:
-        return 'METEOR needs an extra. In the changewise clone, run: pip install ".[meteor]"'
+        return 'It needs an extra. In the changewise clone, run: pip install ".[meteor]"'
     if shutil.which("java") is None:
         return (
-            "METEOR needs Java. Install it with: apt install default-jre-headless "
+            "It needs Java. Install it with: apt install default-jre-headless "
             "(or: conda install -c conda-forge openjdk)"
         )
     return None

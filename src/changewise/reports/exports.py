@@ -78,9 +78,10 @@ def _latex_table(table: Table) -> str:
     if table.rule:
         rows.insert(table.rule, r"\midrule")
     caption = _latex(" ".join([f"{table.title}.", *table.notes]))
+    label = rf"\label{{{table.label}}}" if table.label else ""
     columns = "l" + "r" * (len(table.headers) - 1)
     return "\n".join([
-        r"\begin{table}", r"\centering", rf"\caption{{{caption}}}",
+        r"\begin{table}", r"\centering", rf"\caption{{{caption}}}{label}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows,
         r"\bottomrule", r"\end{tabular}}", r"\end{table}", "",

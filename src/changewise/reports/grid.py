@@ -39,7 +39,7 @@ def draw_grid(methods: Mapping[str, Sequence[Sample]], footnote: str) -> Any:
     footnote = wrapped(footnote, int(_LETTERS * (width - _MARGIN) / _PANEL))
     head, foot = 0.1 + 0.14 * max(map(_lines, titles)), 0.3 + _LINE * _lines(footnote)
     heights = [_PANEL + _GAP + _LINE * max(_lines(text) for _, text in row) for row in rows]
-    figure = Figure(figsize=(width, height := head + sum(heights) + foot))
+    figure = Figure(figsize=(width, height := head + sum(heights) + foot), dpi=600)
     top = height - head
     for row, row_height, sample in zip(rows, heights, next(iter(methods.values())), strict=True):
         for column, (picture, text) in enumerate(row):
@@ -48,7 +48,10 @@ def draw_grid(methods: Mapping[str, Sequence[Sample]], footnote: str) -> Any:
             axes = figure.add_axes(box, xticks=[], yticks=[], frame_on=picture is not None)
             if picture is not None:
                 axes.imshow(picture, interpolation="none")
-            figure.text(box[0], box[1] - 0.03 / height, text, va="top", fontsize=_FONT)
+            label = figure.text(box[0], box[1] - 0.03 / height, text, va="top", fontsize=_FONT)
+            # Lines are wrapped by their number of letters, and capitals are wider than the rest.
+            inches = label.get_window_extent().width / figure.dpi
+            label.set_fontsize(_FONT * _PANEL / max(inches, _PANEL))
             if row is rows[0]:
                 axes.set_title(titles[column], fontsize=8, pad=3)
             if not column:

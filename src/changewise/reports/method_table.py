@@ -67,6 +67,7 @@ def method_table(comparison: Comparison) -> Table:
         main=True,
         bold=bold,
         rule=len(rows) if published else None,
+        label="tab:comparison",
     )
 
 

@@ -93,6 +93,8 @@ class Table:
     #: The (row, column) of each cell in bold, and the row that has a line above it.
     bold: frozenset[tuple[int, int]] = frozenset()
     rule: int | None = None
+    #: What LaTeX's `\ref` calls it.
+    label: str | None = None
 
     def cells(self, plain: Callable[[str], str], bold: str) -> list[list[str]]:
         """Each row as `plain` writes it, with the format string `bold` round the cells in bold."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from changewise.console import track
+from changewise.console import counted, track
 from changewise.data_modules.checks.faults import Faults
 from changewise.data_modules.checks.leakage import Leak, leak_problems
 from changewise.data_modules.checks.lenient import read_leniently
@@ -76,6 +76,8 @@ def check(config: DataConfig) -> Findings:
 
     tasks = _trainable(corpus.splits.get("train") or pairs, config)
     notes = [*corpus.notes, *_holdout_notes(plan)]
+    if plan.unlabelled:
+        notes.append(f"Only synthesis uses {counted(len(plan.unlabelled), 'unlabelled pair')}.")
     train, val = (set(_trainable(plan.splits.get(x, ()), config)) for x in ("train", "val"))
     if tasks and not (synthetic or train & val or any(x.serious for x in problems)):
         tasks = ()
