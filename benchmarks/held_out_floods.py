@@ -1,7 +1,8 @@
-"""Split OMBRIA's Sentinel-2 tiles by whole floods, to measure a model on floods it never saw.
+r"""Split OMBRIA's Sentinel-2 tiles by whole floods, to measure a model on floods it never saw.
 
     python benchmarks/held_out_floods.py data/ombria/OmbriaS2 floods
-    python train.py data=folder data.root=floods loss.weights.caption=0 loss.weights.qa=0
+    python train.py data=folder data.root=floods loss.weights.caption=0 loss.weights.qa=0 \
+        data.budget.epochs=14
 
 OMBRIA does not say which flood a tile shows, but it numbers the tiles along each flood's ground. A
 run of numbers ends where no image edge continues in a later tile. A model viewed the runs, and

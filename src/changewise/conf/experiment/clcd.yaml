@@ -1,5 +1,5 @@
 # @package _global_
-# CLCD's masks with the larger encoder. It takes about two hours on one CPU core.
+# CLCD's masks with the larger model, in a budget that a CPU can afford.
 defaults:
   - override /data: clcd
   - override /model: base

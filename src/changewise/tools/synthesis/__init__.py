@@ -21,13 +21,13 @@ With `--teacher RUN`, unlabelled training pairs are backgrounds too. That model 
 region that it is sure of stays as change. Where it is in doubt, the first date stands in for the
 second, so that nothing has changed there. Change that it misses entirely is labelled unchanged. The
 teacher must know the data's classes, and must not have seen a pair that the data holds back. That
-is checked for the teacher's real pairs, and not for a synthetic set that it learned from. The
-control, `--method self_training`, takes the unlabelled pairs with the teacher's masks, sure or not,
-and pastes nothing. It repeats pairs if there are fewer than `--count`.
+is checked for the teacher's real pairs, and not for a synthetic set that it learned from.
 
-`--method random` places the objects on any free ground. `--method copy_paste` is the control. It
-pastes them with hard edges onto the first date of any training pair, labelled or not, and its dates
-are otherwise identical.
+There are three controls. `--method self_training` takes the unlabelled pairs with the teacher's
+masks, sure or not, and pastes nothing. It repeats pairs if there are fewer than `--count`.
+`--method random` places the objects on any free ground. `--method copy_paste` pastes them with hard
+edges onto the first date of any training pair, labelled or not, and its dates are otherwise
+identical.
 
 The method has these limits:
 
