@@ -3,9 +3,10 @@ defaults: [_base, _self_]
 
 reader: generated
 root: ${oc.env:CHANGEWISE_DATA,data}/generated
-train: 625
+train: 550
 test: 60
 size: 128
 seed: 0
-val_fraction: 0.04
-budget: {epochs: 4, minutes: 5.5}
+val_fraction: 0.09
+augment: {crop_steps: 1}   # these masks are easy, so the text gets more of the steps
+budget: {epochs: 4, minutes: 7}
