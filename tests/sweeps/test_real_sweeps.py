@@ -89,7 +89,6 @@ def test_every_baseline_ends_in_the_table_and_wandb_has_a_run_a_trial(
 
 
 def test_a_search_on_two_ranks_stops_and_continues(cli, quick, tmp_path, when, no_plots):
-    pytest.importorskip("optuna")
     words = ["train", *quick, "trainer=ddp", "trainer.devices=2", "trainer.max_steps=12"]
     words += ["loss.weights.caption=0", "loss.weights.qa=0", f"run_dir={tmp_path}"]
     words += ["sweep.search=2", "optimizer.lr.heads=tag(log,interval(1e-4,1e-2))"]

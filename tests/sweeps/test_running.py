@@ -100,7 +100,6 @@ def test_a_folder_holds_one_sweep_at_a_time_and_is_no_run(sweep):
 
 
 def test_a_search_in_two_sittings_is_the_search_in_one(sweep, tmp_path):
-    pytest.importorskip("optuna")
     words = ["sweep=loss_search", "seed=0", "loss.weights.qa=0"]
     whole = sweep(*words, "sweep.search=7")
     assert [setting["setting"] for setting in whole["settings"][:2]] == [
@@ -114,7 +113,6 @@ def test_a_search_in_two_sittings_is_the_search_in_one(sweep, tmp_path):
 
 
 def test_a_search_tries_each_setting_once_and_a_failed_seed_fails_it(sweep, monkeypatch):
-    pytest.importorskip("optuna")
     told = []
 
     def listen(space, taken, results):
@@ -127,7 +125,6 @@ def test_a_search_tries_each_setting_once_and_a_failed_seed_fails_it(sweep, monk
 
 
 def test_a_search_passes_over_an_invalid_proposal(sweep):
-    pytest.importorskip("optuna")
     words = (
         "hydra/sweeper=optuna",
         "hydra.sweeper.n_trials=5",
@@ -142,7 +139,6 @@ def test_a_search_passes_over_an_invalid_proposal(sweep):
     "edit", [{"+callbacks.x._target_": "pytorch_lightning.callbacks.Timer"}, {"loss.dice": "9"}]
 )
 def test_a_search_takes_no_other_overrides_from_its_record(sweep, edit):
-    pytest.importorskip("optuna")
     words = "sweep.search=1", "loss.dice=interval(0,2)"
     sweep(*words)
     record = json.loads((path := sweep.folder / "sweep.json").read_text())
@@ -153,7 +149,6 @@ def test_a_search_takes_no_other_overrides_from_its_record(sweep, edit):
 
 
 def test_a_search_climbs():
-    pytest.importorskip("optuna")
     space, results = {"x": Interval(0.0, 10.0, False), "kind": ["good", "bad"]}, []
     for _ in range(30):
         setting = search.propose(space, [setting for setting, _ in results], results)
