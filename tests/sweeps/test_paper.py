@@ -218,6 +218,7 @@ def test_a_caption_stays_under_its_own_picture(caption):
     image, mask = np.zeros((8, 8, 3), np.uint8), np.eye(8, dtype=np.uint8)
     sample = Sample("p", image, image, mask, mask == 1, caption, [caption], [])
     figure = grid.draw_grid({"Ours": [sample]}, "")
+    figure.set_dpi(300)  # As it is saved: letters are rounded to whole pixels.
     truth, ours = (text.get_window_extent() for text in figure.texts[2:4])
     assert truth.x1 < ours.x0
     assert ours.x1 < figure.bbox.x1

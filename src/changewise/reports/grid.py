@@ -39,7 +39,7 @@ def draw_grid(methods: Mapping[str, Sequence[Sample]], footnote: str) -> Any:
     footnote = wrapped(footnote, int(_LETTERS * (width - _MARGIN) / _PANEL))
     head, foot = 0.1 + 0.14 * max(map(_lines, titles)), 0.3 + _LINE * _lines(footnote)
     heights = [_PANEL + _GAP + _LINE * max(_lines(text) for _, text in row) for row in rows]
-    figure = Figure(figsize=(width, height := head + sum(heights) + foot), dpi=600)
+    figure = Figure(figsize=(width, height := head + sum(heights) + foot))
     top = height - head
     for row, row_height, sample in zip(rows, heights, next(iter(methods.values())), strict=True):
         for column, (picture, text) in enumerate(row):
@@ -48,10 +48,7 @@ def draw_grid(methods: Mapping[str, Sequence[Sample]], footnote: str) -> Any:
             axes = figure.add_axes(box, xticks=[], yticks=[], frame_on=picture is not None)
             if picture is not None:
                 axes.imshow(picture, interpolation="none")
-            label = figure.text(box[0], box[1] - 0.03 / height, text, va="top", fontsize=_FONT)
-            # Lines are wrapped by their number of letters, and capitals are wider than the rest.
-            inches = label.get_window_extent().width / figure.dpi
-            label.set_fontsize(_FONT * _PANEL / max(inches, _PANEL))
+            figure.text(box[0], box[1] - 0.03 / height, text, va="top", fontsize=_fitting(text))
             if row is rows[0]:
                 axes.set_title(titles[column], fontsize=8, pad=3)
             if not column:
@@ -86,6 +83,16 @@ def _panels(samples: Sequence[Sample]) -> list[tuple[np.ndarray | None, str]]:
 
 def _text(*parts: str | None) -> str:
     return "\n".join(wrapped(part, _LETTERS, _MAX_LINES) for part in parts if part)
+
+
+def _fitting(text: str) -> float:
+    """A font size. Lines are wrapped by their number of letters, but capitals are wider."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
+    font, room = FontProperties(size=_FONT), 72 * _PANEL
+    sizes = (text_to_path.get_text_width_height_descent(x, font, False) for x in text.splitlines())
+    return _FONT * room / max([room, *(width for width, _, _ in sizes)])
 
 
 def _lines(text: str) -> int:
